@@ -1,0 +1,1 @@
+"""The vocabulary of configs: layer functions that build ops."""

@@ -1,0 +1,65 @@
+"""What a batch must satisfy before any kernel may trust it, and the message when it does not."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rgm.errors import SampleError
+from rgm.frames import kernels, spaces
+from rgm.frames.spaces import Index, Planned, Space
+
+if TYPE_CHECKING:
+    from rgm.machine.planner import Planner
+    from rgm.machine.shard import Shard
+
+
+def locate(shard: Shard, space: Space, row: int) -> tuple[int, str]:
+    """The sample of a row, and its position within it, as in '[2][0]'."""
+    path = ""
+    while space.parent or space.frames:
+        if space.frames:
+            row = int(np.argmax(shard.array(space.frames.unit_of_step, space.count) == row))
+            space = space.frames.steps
+        else:
+            offsets = shard.offsets(space)
+            owner = int(np.searchsorted(offsets, row, side="right")) - 1
+            path, row, space = f"[{row - offsets[owner]}]{path}", owner, space.levels[-2]
+    return int(shard.samples[row]), path
+
+
+def same_lengths(
+    outer: tuple[Space, Space], inner: tuple[Space, Space], names: tuple[str, str], user: str
+) -> Planned[None]:
+    """Two values must have as many `inner` rows for each `outer` row."""
+    offsets = [spaces.offsets_from(*pair) for pair in zip(inner, outer, strict=True)]
+
+    def describe(shard: Shard, row: int) -> SampleError:
+        sample, path = locate(shard, outer[0], row)
+        found = []
+        for name, space, each in zip(names, inner, offsets, strict=True):
+            start, stop = shard.array(each, outer[0].count, extra=1)[row : row + 2]
+            origin = f" (from '{space.field}')" if space.field not in ("", name) else ""
+            found.append(f"'{name}'{origin} has length {stop - start}")
+        return SampleError(sample, f"{' but '.join(found)}{path and ' at '}{path}; {user} needs them equal")
+
+    return Planned(lambda plan: plan.check(describe, kernels.check_lengths, *offsets, outer[0].count))
+
+
+def within(ids: Index, low: int, limit: int, name: str, reason: str) -> Index:
+    """The same ids, once they are known to be from `low` to below `limit`."""
+
+    def describe(shard: Shard, row: int) -> SampleError:
+        sample, path = locate(shard, ids.space, row)
+        found = shard.array(ids, ids.space.count)[row]
+        return SampleError(sample, f"{name}{path} is {found}; expected an id from 0 to {limit - 1}{reason}")
+
+    def emit(plan: Planner) -> None:
+        plan.check(describe, kernels.check_ids, ids, ids.space.count, low, limit)
+
+    return after(ids, Planned(emit))
+
+
+def after(index: Index, check: Planned[None]) -> Index:
+    return Index(index.space, index.use, lambda plan: plan.get(check) or plan.get(index))

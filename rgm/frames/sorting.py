@@ -1,0 +1,81 @@
+"""A group's frames: its sequences sorted by falling number of steps, so that nothing is padded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from rgm.frames import kernels, spaces
+from rgm.frames.spaces import Index, Planned, Space, Use
+from rgm.graph.nodes import Group
+
+if TYPE_CHECKING:
+    from rgm.machine.instructions import Word
+    from rgm.machine.planner import Planner
+
+
+class Frames:
+    """The units of a group, which are its steps in the order of execution, and the indexes that lead in and out."""
+
+    def __init__(self, group: Group, steps: Space) -> None:
+        self.group, self.steps, self.outer = group, steps, steps.levels[0]
+        self.units = Space(group, steps.count)
+        self.units.frames = self
+        sort = Planned(self._sort)
+        self.unit_of_step = Index(steps, Use.PERMUTATION, lambda plan: plan.get(sort)[0])
+        self.starts = Planned(lambda plan: plan.get(sort)[1])
+        self.frames = Space(group, Planned(lambda plan: plan.get(sort)[2]))
+        self.frame_of_unit = spaces.computed(self.units, Use.ANY, kernels.find_owners, self.starts, self.frames.count)
+
+        self.step = spaces.inverse(self.unit_of_step, self.units)
+        self.owner = spaces.compose(spaces.owners(steps, self.outer), self.step)
+        earlier = spaces.compose(spaces.neighbours(steps, 1 if group.reverse else -1), self.step)
+        self.previous = spaces.compose(self.unit_of_step, earlier)
+        # The owner again, but only at each sequence's first step, which is where a memory boots.
+        self.opening = spaces.compose(spaces.inverse(spaces.edges(steps, self.outer, group.reverse), steps), self.step)
+
+    def _sort(self, plan: Planner) -> tuple[Word, Word, Word]:
+        if around := plan.sorted_within(self.group):
+            blocks, block_count = plan.get(around.bounds(self.outer)), plan.get(around.frames.count)
+        else:  # one block, from 0 to the number of sequences
+            blocks, block_count = plan.compute(1, kernels.count_up, 2, self.outer.count), plan.constant(1)
+        count = self.steps.count
+        units, starts, found, ranks = plan.array(count), plan.array(count), plan.number(), plan.array(count)
+        operands = (self.steps.offsets, blocks, block_count, self.group.reverse, ranks)
+        plan.call(kernels.sort_into_frames, units, starts, found.address, *operands)
+        return units, starts, found
+
+    @spaces.once
+    def bounds(self, space: Space) -> Planned[Word]:
+        """Where each frame starts among the rows of a space in this group, or in one that is sorted within it."""
+        if space is self.units:
+            return self.starts
+        # An inner group has as many units as steps, and sorts them only within our frames.
+        outer, inner = (space.frames.outer, space.frames.steps) if space.frames else (space.levels[-2], space)
+        return spaces.through(inner.offsets, self.bounds(outer), self.frames)
+
+    @spaces.once
+    def widest(self, space: Space) -> Planned[Word]:
+        return Planned(lambda plan: plan.measure(kernels.find_widest, self.bounds(space), self.frames.count))
+
+    def remembered(self, depth: int, boot: Space | None, source: Callable[[], Space]) -> list[Index]:
+        """Where a memory's rows lie in its source, which is known only later, and in its boot value."""
+        indexes = [self.previous, self.opening] if boot else [self.previous]
+        for number in range(1, depth + 1):
+            indexes = self._remembered_level(indexes, number, boot, source)
+        return indexes
+
+    def _remembered_level(
+        self, indexes: Sequence[Index], number: int, boot: Space | None, source: Callable[[], Space]
+    ) -> list[Index]:
+        offsets = [Planned(lambda plan: plan.get(source().levels[number].offsets))]
+        offsets += [boot.levels[number].offsets] if boot else []
+
+        def emit(plan: Planner) -> Word:
+            if boot and source().levels[number] is space:  # the lengths never change, so they are the boot value's
+                return plan.get(spaces.descend(self.owner, boot.levels[1 : number + 1]).space.offsets)
+            operands = spaces.joined_offsets(indexes, offsets)
+            return plan.steady_offsets(space.offsets, indexes[0].space.count, kernels.pick_offsets, *operands)
+
+        space = spaces.level(indexes[0].space, Planned(emit))
+        return spaces.picked_items(space, indexes, offsets)

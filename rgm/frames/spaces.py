@@ -1,0 +1,201 @@
+"""Row spaces, and indexes between them, as recipes that every batch follows before any arithmetic.
+
+A space is the set of rows of a value, over a whole batch and all steps. The outermost space of a scope is its units:
+the samples, or a group's steps in the order of execution. Each further level is a space with offsets from its parent.
+A recipe becomes instructions only if something asks for it, and only once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from rgm.frames import kernels
+from rgm.graph.nodes import ROOT, Group
+from rgm.kernels.jit import Kernel
+
+if TYPE_CHECKING:
+    from rgm.frames.sorting import Frames
+    from rgm.machine.instructions import Word
+    from rgm.machine.planner import Planner
+
+Result = TypeVar("Result", covariant=True)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Planned(Generic[Result]):
+    """Something that the plan of each batch computes. `emit` writes the instructions, and says where the result is."""
+
+    def __init__(self, emit: Callable[[Planner], Result]) -> None:
+        self.emit = emit
+
+
+class Space:
+    """`offsets` say which rows each row of `parent` has. A scope's units have neither, but a group's have `frames`."""
+
+    def __init__(
+        self,
+        scope: Group,
+        count: Planned[Word],
+        parent: Space | None = None,
+        offsets: Planned[Word] | None = None,
+        field: str = "",
+    ) -> None:
+        self.scope, self.count, self.parent, self._offsets = scope, count, parent, offsets
+        self.field = field  # the input that gives it its lengths
+        self.frames: Frames | None = None
+        self.levels: tuple[Space, ...] = (*parent.levels, self) if parent else (self,)
+
+    @property
+    def depth(self) -> int:
+        return len(self.levels) - 1
+
+    @property
+    def offsets(self) -> Planned[Word]:
+        assert self._offsets is not None, "units have no offsets"
+        return self._offsets
+
+
+class Use(Enum):
+    """How an index uses the rows that it points at, which decides how a gather may be moved and reversed."""
+
+    PERMUTATION = "permutes"  # each row once
+    SELECTION = "selects"  # no row twice; there may be gaps
+    REPETITION = "repeats"  # no gaps
+    ANY = "picks"
+
+    def after(self, other: Use) -> Use:
+        return other if self is Use.PERMUTATION else self if other in (self, Use.PERMUTATION) else Use.ANY
+
+    @property
+    def is_one_to_one(self) -> bool:
+        return self in (Use.PERMUTATION, Use.SELECTION)
+
+
+class Index(Planned["Word"]):
+    """An integer for each row of a space."""
+
+    def __init__(self, space: Space, use: Use, emit: Callable[[Planner], Word]) -> None:
+        super().__init__(emit)
+        self.space, self.use = space, use
+
+
+def once(function: Function) -> Function:
+    """Give the same recipe for the same arguments. It is kept on the first of them, and goes with it."""
+
+    @wraps(function)
+    def remembering(first: Any, *others: Any) -> Any:
+        known = vars(first).setdefault("_derived", {})
+        if (function, others) not in known:
+            known[function, others] = function(first, *others)
+        return known[function, others]
+
+    return cast(Function, remembering)
+
+
+def computed(space: Space, use: Use, kernel: Kernel, *operands: Any) -> Index:
+    """The index that a kernel writes to its first operand."""
+    return Index(space, use, lambda plan: plan.compute(space.count, kernel, *operands))
+
+
+def level(parent: Space, offsets: Planned[Word], field: str = "") -> Space:
+    count = Planned(lambda plan: plan.measure(kernels.read_entry, offsets, parent.count))
+    return Space(parent.scope, count, parent, offsets, field)
+
+
+@once
+def identity(space: Space) -> Index:
+    return computed(space, Use.PERMUTATION, kernels.count_up, space.count, 1)
+
+
+@once
+def compose(inner: Index, outer: Index) -> Index:
+    """inner[outer[row]]."""
+    return computed(outer.space, inner.use.after(outer.use), kernels.compose, inner, outer, outer.space.count)
+
+
+@once
+def inverse(index: Index, target: Space) -> Index:
+    assert index.use.is_one_to_one
+    return computed(target, index.use, kernels.invert, target.count, index, index.space.count)
+
+
+@once
+def offsets_from(space: Space, ancestor: Space) -> Planned[Word]:
+    """Which rows of a space each row of one of its outer levels has."""
+    if space is ancestor:
+        return Planned(lambda plan: plan.compute(space.count, kernels.count_up, plan.get(space.count) + 1, 1))
+    assert space.parent is not None
+    if space.parent is ancestor:
+        return space.offsets
+    return through(space.offsets, offsets_from(space.parent, ancestor), ancestor)
+
+
+def through(inner: Planned[Word], outer: Planned[Word], space: Space) -> Planned[Word]:
+    """Offsets from `space` across two levels."""
+    return Planned(lambda plan: plan.compute(space.count, kernels.compose, inner, outer, plan.get(space.count) + 1))
+
+
+@once
+def owners(space: Space, ancestor: Space) -> Index:
+    return computed(space, Use.REPETITION, kernels.find_owners, offsets_from(space, ancestor), ancestor.count)
+
+
+@once
+def edges(space: Space, ancestor: Space, last: bool) -> Index:
+    return computed(ancestor, Use.SELECTION, kernels.find_edges, offsets_from(space, ancestor), ancestor.count, last)
+
+
+@once
+def neighbours(space: Space, distance: int) -> Index:
+    return computed(space, Use.SELECTION, kernels.find_neighbours, space.offsets, space.levels[-2].count, distance)
+
+
+@once
+def distinct(ids: Index) -> tuple[Index, Index]:
+    """The different ids of a batch, in a space of their own, and each id's place among them."""
+
+    def emit(plan: Planner) -> tuple[Word, Word, Word]:
+        count = ids.space.count
+        values, found, ranks = plan.array(count), plan.number(), plan.array(count)
+        plan.call(kernels.find_distinct, ids, count, values, found.address, ranks, plan.array(count, times=4))
+        return values, found, ranks
+
+    search = Planned(emit)
+    space = Space(ROOT, Planned(lambda plan: plan.get(search)[1]))
+    return (
+        Index(space, Use.SELECTION, lambda plan: plan.get(search)[0]),
+        Index(ids.space, Use.REPETITION, lambda plan: plan.get(search)[2]),
+    )
+
+
+def joined_offsets(indexes: Sequence[Index], offsets: Sequence[Planned[Word]]) -> list[Any]:
+    """The operands of `pick_offsets` after the first."""
+    second = (indexes[1], offsets[1]) if len(indexes) > 1 else (None, None)
+    return [indexes[0].space.count, indexes[0], offsets[0], *second]
+
+
+def picked_items(space: Space, indexes: Sequence[Index], offsets: Sequence[Planned[Word]]) -> list[Index]:
+    """For a level that joins picked sequences, where its rows lie in each source."""
+    uses = [index.use if len(indexes) == 1 else index.use.after(Use.SELECTION) for index in indexes]
+    return [
+        computed(space, use, kernels.pick_items, space.offsets, index.space.count, index, source, position > 0)
+        for position, (use, index, source) in enumerate(zip(uses, indexes, offsets, strict=True))
+    ]
+
+
+def pick(indexes: Sequence[Index], offsets: Sequence[Planned[Word]], field: str) -> list[Index]:
+    """Follow one or two indexes a level down: a new level that joins the picked sequences, and indexes for its rows."""
+    parent, operands = indexes[0].space, joined_offsets(indexes, offsets)
+    joined = Planned(lambda plan: plan.compute(parent.count, kernels.pick_offsets, *operands))
+    return picked_items(level(parent, joined, field), indexes, offsets)
+
+
+@once
+def descend(index: Index, levels: tuple[Space, ...]) -> Index:
+    """Follow an index into some rows down through the levels below those rows."""
+    if not levels:
+        return index
+    return pick([descend(index, levels[:-1])], [levels[-1].offsets], levels[-1].field)[0]

@@ -1,0 +1,162 @@
+"""The parts of a graph.
+
+A model graph says what happens to one sample. Unrolling it (`rgm.passes.unroll`) gives a flat graph of the same
+classes, in which a node is one matrix for a whole batch and all its steps, and groups have become gathers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from rgm.frames.spaces import Planned, Space
+    from rgm.ops.base import Op
+    from rgm.ragged import InputType
+
+Item = TypeVar("Item")
+Kind = Literal["dense", "ids", "sparse", "weights", "steps"]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A scope whose nodes are evaluated once for each step of a sequence in its parent."""
+
+    name: str
+    parent: Group | None
+    reverse: bool = False
+
+    @cached_property
+    def chain(self) -> tuple[Group, ...]:
+        """The enclosing groups from the outermost, and this one. The root is not a group."""
+        return (*self.parent.chain, self) if self.parent else ()
+
+    def encloses(self, other: Group) -> bool:
+        return self.parent is None or self in other.chain
+
+
+ROOT = Group("", None)
+
+
+class Loop(NamedTuple):
+    """One run through a group's frames. A group has several when its recurrences can run one after another."""
+
+    group: Group
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class Type:
+    """`width` counts columns, or for ids the values that they can take. `depth` counts levels within one step."""
+
+    kind: Kind
+    width: int
+    depth: int = 0
+    scope: Group = ROOT
+    height: int = 0  # of weights
+    field: str = ""  # the input that holds sparse rows
+
+    def __str__(self) -> str:
+        if self.kind == "weights":
+            return f"{self.height} x {self.width} weights"
+        row = f"ids below {self.width}" if self.kind == "ids" else f"{self.kind} rows of size {self.width}"
+        return f"{row} at depth {self.depth}"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A matrix that is learnt: its shape, how it starts, and where its update differs from the optimiser's."""
+
+    name: str
+    height: int
+    width: int
+    initial_mean: float = 0.0
+    initial_std: float | None = None  # 1 / sqrt(height) when None
+    initial_range: tuple[float, float] | None = None  # uniform, in place of the normal
+    is_static: bool = False
+    learning_rate: float = 1.0
+    momentum: float | None = None
+    l1_rate: float | None = None
+    l2_rate: float | None = None
+    sparse_update: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.height * self.width
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    op: Op
+    inputs: tuple[Node, ...]
+    type: Type
+    layer: str = ""  # the layer that it is part of, for messages and profiles
+    # In flat graphs only:
+    rows: Space | None = None
+    plans: tuple[Planned[Any], ...] = ()  # indexes and offsets that its kernels read
+    loops: tuple[Loop, ...] = ()  # outermost first
+    deferred: bool = False  # its weights' gradient is taken over many frames at once
+
+    @property
+    def space(self) -> Space:
+        assert self.rows is not None, f"{self} has no rows"
+        return self.rows
+
+    @property
+    def width(self) -> int:
+        return self.type.width
+
+    @property
+    def is_weights(self) -> bool:
+        return self.type.kind == "weights"
+
+    def __repr__(self) -> str:
+        return f"<{self.op} of '{self.layer}'>"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A model. Layers are the nodes that can be asked for by name; `costs`, `outputs` and `prints` name some."""
+
+    layers: Mapping[str, Node]
+    memories: Mapping[Node, Node]  # each memory, and the node whose previous step it holds
+    parameters: Mapping[str, Parameter]
+    inputs: Mapping[str, InputType]
+    costs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    prints: tuple[str, ...] = ()
+    checks: tuple[Planned[None], ...] = field(default=(), repr=False)  # flat graphs: what a batch must satisfy
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """All nodes, each after its inputs."""
+        return self.needed_by(self.layers.values())
+
+    def needed_by(self, roots: Iterable[Node]) -> list[Node]:
+        """The nodes that these depend on, through memories too, each after its inputs."""
+        return in_order(reachable(roots, self.sources), lambda node: node.inputs)
+
+    def sources(self, node: Node) -> tuple[Node, ...]:
+        """The inputs of a node, and last, for a memory, the node that it remembers."""
+        return (*node.inputs, self.memories[node]) if node in self.memories else node.inputs
+
+
+def in_order(roots: Iterable[Item], before: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """Depth first, each item after those that must come before it. A cycle is cut where it is met again."""
+    order: list[Item] = []
+    seen: set[Item] = set()
+    stack: list[tuple[Any, Any]] = [(None, iter(roots))]
+    while stack:
+        for item in stack[-1][1]:
+            if item not in seen:
+                seen.add(item)
+                stack.append((item, iter(before(item))))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]
+
+
+reachable = in_order  # the same walk, where only the set matters

@@ -1,0 +1,139 @@
+"""Compile kernels once for each machine, and load them in milliseconds after that.
+
+numba's own cache keeps an old callee when another file changes, and trusts a cut-off file. Here each module's kernels
+are one object file, named by a hash of every source that they can reach, the compiler and the processor. It carries
+a checksum and is written atomically, so a damaged or half-written file is only a miss.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import hashlib
+import importlib
+import logging
+import os
+import pkgutil
+import sys
+import tempfile
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numba
+
+from rgm.kernels import compiler, target
+from rgm.kernels.jit import KERNELS, Kernel
+
+_COMPILER = ("rgm.kernels.compiler", "rgm.kernels.jit", "rgm.kernels.target", "rgm.kernels.types")
+_PACKAGES = ("rgm.kernels", "rgm.frames", "rgm.ops", "rgm.machine", "rgm.training")
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+_lock = threading.RLock()
+_built: dict[str, bytes] = {}
+_addresses: dict[str, int] = {}
+
+
+def folders() -> list[Path]:
+    """Where compiled kernels are kept, best first."""
+    if chosen := os.environ.get("RGM_CACHE_DIR"):
+        return [Path(chosen)]
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return [Path(home, "rgm"), Path(tempfile.gettempdir(), f"rgm-{_user()}")]
+
+
+def load(kernel: Kernel) -> int:
+    """The kernel's address. The first miss compiles all kernels, so that no later config has to wait."""
+    module = kernel.function.__module__
+    with _lock:
+        if kernel.symbol not in _addresses:
+            code = _built.get(module) or _read(module) or _compile_missing()[module]
+            engine = _engine()
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _addresses.update({each.symbol: engine.get_function_address(each.symbol) for each in _kernels(module)})
+        return _addresses[kernel.symbol]
+
+
+def all_kernels() -> dict[str, list[Kernel]]:
+    """Every kernel, by module."""
+    for package in _PACKAGES:
+        for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(found.name)
+    return {module: _kernels(module) for module in dict.fromkeys(each.function.__module__ for each in KERNELS)}
+
+
+def _kernels(module: str) -> list[Kernel]:
+    return [each for each in KERNELS if each.function.__module__ == module]
+
+
+def _compile_missing() -> dict[str, bytes]:
+    logging.getLogger("rgm").info("Compiling kernels for this processor. This happens once, and takes under a minute.")
+    for module, kernels in all_kernels().items():
+        if module not in _built and not _read(module):
+            _built[module] = compiler.compile_object(kernels)
+            _write(module, _built[module])
+    return _built
+
+
+@cache
+def _engine() -> Any:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.target_machine())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # never freed: a worker may spin in it while Python exits
+    return engine
+
+
+def _reached(module: str) -> set[str]:
+    """The modules whose native functions this one can call, itself included."""
+    reached, waiting = set(), [module]
+    while waiting:
+        if (name := waiting.pop()) not in reached:
+            reached.add(name)
+            native = (item for item in vars(sys.modules[name]).values() if type(item).__name__ == "_Intrinsic")
+            waiting += [item._defn.defined_in for item in native]
+    return reached
+
+
+@cache
+def _file_name(module: str) -> str:
+    key = hashlib.sha256(repr((numba.__version__, llvmlite.__version__, target.TRIPLE, target.CPU)).encode())
+    key.update(target.FEATURES.encode())
+    for name in sorted(_reached(module).union(_COMPILER)):
+        key.update(Path(str(sys.modules[name].__file__)).read_bytes())
+        # numba freezes the numbers that a module imports, wherever they were defined.
+        constants = {label: item for label, item in vars(sys.modules[name]).items() if label.isupper()}
+        key.update(repr([pair for pair in constants.items() if isinstance(pair[1], int | float)]).encode())
+    return f"{module}-{key.hexdigest()[:24]}.o"
+
+
+def _user() -> int:
+    return os.getuid() if hasattr(os, "getuid") else 0
+
+
+def _is_ours(folder: Path) -> bool:
+    """These files are code, so a folder that another user made in a shared place is not used."""
+    return folder.stat().st_uid in (_user(), 0)
+
+
+def _read(module: str) -> bytes | None:
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            stored = (folder / _file_name(module)).read_bytes()
+            checksum, code = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+            if _is_ours(folder) and hashlib.sha256(code).digest() == checksum:
+                return code
+    return None
+
+
+def _write(module: str, code: bytes) -> None:
+    """Keep the code in the first folder that takes it. With none, every run compiles."""
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if _is_ours(folder):
+                with tempfile.NamedTemporaryFile(dir=folder, suffix=".part", delete=False) as file:
+                    file.write(hashlib.sha256(code).digest() + code)
+                os.replace(file.name, folder / _file_name(module))
+                return

@@ -1,0 +1,142 @@
+"""The four ways to write native code, and the only place that sets numba's options.
+
+- `@kernel`: an entry point that an instruction, or Python, can call.
+- `@routine` and `@inline`: functions that kernels call.
+- `@primitive`: a function that writes LLVM IR, for what numba cannot say.
+
+Annotations give the types (see `types`). Native code allocates nothing, raises nothing and checks no bounds.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable
+from functools import cached_property
+from inspect import Parameter, Signature
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from rgm.kernels.types import NUMBA_TYPES, convert
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
+Builder = Any  # llvmlite's IRBuilder, which has no annotations
+
+OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
+FAILED = -1  # a kernel returns this to stop the program, a position to jump there, or else 0 or nothing
+KERNELS: list[Kernel] = []
+
+
+def _annotations(function: Callable[..., Any]) -> tuple[list[str], str]:
+    """Type names of the parameters and of the result. `Vector | float` is a vector."""
+    *parameters, result = (
+        getattr(note, "__name__", str(note)).split(" | ")[0] for note in function.__annotations__.values()
+    )
+    return parameters, result
+
+
+def float_bits(number: float) -> int:
+    """A float as the 64-bit word that carries it to a kernel."""
+    return int(struct.unpack("q", struct.pack("d", number))[0])
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+class Kernel:
+    """A compiled function behind the one signature that the instruction loop calls: `int64 f(int64 *words)`."""
+
+    def __init__(self, function: Callable[..., int | None]) -> None:
+        self.function = function
+        self.name = function.__name__
+        self.symbol = f"{function.__module__}.{self.name}"
+        self.parameters, self.result = _annotations(function)
+
+    @cached_property
+    def address(self) -> int:
+        from rgm.kernels.cache import load  # the cache needs this module
+
+        return load(self)
+
+    @cached_property
+    def entry(self) -> Callable[[Any], int]:
+        """The kernel as a C function of its words' address. It runs without the GIL."""
+        return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self.address)
+
+    def __call__(self, *arguments: Any) -> int:
+        """Call from Python with numbers, arrays and None. Vector loads read up to `SLACK` bytes past an array."""
+        words: list[int] = []
+        for kind, argument in zip(self.parameters, arguments, strict=True):
+            if isinstance(argument, np.ndarray):
+                words.append(address_of(argument))
+            else:
+                words.append(float_bits(argument) if kind == "float" else int(argument or 0))
+            if kind == "Matrix":
+                words.append(0 if argument is None else argument.strides[0] // 4)
+        return self.entry((ctypes.c_int64 * len(words))(*words))
+
+
+def kernel(function: Callable[..., int | None]) -> Kernel:
+    KERNELS.append(Kernel(function))
+    return KERNELS[-1]
+
+
+def _jit(function: Function, *, forceinline: bool) -> Function:
+    compiled = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    parameters, result = _annotations(function)
+
+    # Left to itself, numba compiles a function again for each literal argument.
+    def define(_: Any, *given: Any) -> Any:
+        signature = NUMBA_TYPES[result](*(NUMBA_TYPES[name] for name in parameters))
+
+        def lower(context: Any, builder: Builder, _: Any, values: Any) -> Any:
+            compiled.compile(signature)
+            callee = compiled.overloads[signature.args]
+            context.add_linking_libs([callee.library])
+            converted = [convert(context, builder, *each) for each in zip(values, given, signature.args, strict=True)]
+            # Native code raises nothing, so the status is dropped, and with it every path back into Python.
+            return context.call_internal_no_propagate(builder, callee.fndesc, signature, converted)[1]
+
+        return signature.return_type(*given), lower
+
+    return cast(Function, _intrinsic(function, len(parameters), define))
+
+
+def routine(function: Function) -> Function:
+    return _jit(function, forceinline=False)
+
+
+def inline(function: Function) -> Function:
+    return _jit(function, forceinline=True)
+
+
+def primitive(function: Callable[Concatenate[Builder, Arguments], Result]) -> Callable[Arguments, Result]:
+    """The function takes a builder and IR values, and returns IR. `Any` lets an argument keep its own type."""
+    (_, *parameters), result = _annotations(function)
+
+    def define(_: Any, *given: Any) -> Any:
+        wanted = [NUMBA_TYPES.get(name, own) for name, own in zip(parameters, given, strict=True)]
+
+        def lower(context: Any, builder: Builder, _: Any, values: Any) -> Any:
+            converted = [convert(context, builder, *each) for each in zip(values, given, wanted, strict=True)]
+            made = cast(Any, function)(builder, *converted)
+            return context.get_dummy_value() if made is None else made
+
+        return NUMBA_TYPES[result](*given), lower
+
+    return cast(Callable[Arguments, Result], _intrinsic(function, len(parameters), define))
+
+
+def _intrinsic(function: Callable[..., Any], count: int, define: Callable[..., Any]) -> Any:
+    # numba reads the number of arguments from the signature, and would pack `*given` into one tuple.
+    names = ["context", *(f"argument{index}" for index in range(count))]
+    signature = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names])
+    define.__dict__.update(__signature__=signature, defined_in=function.__module__)
+    define.__name__, define.__doc__ = function.__name__, function.__doc__
+    return intrinsic(define)

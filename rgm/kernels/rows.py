@@ -1,0 +1,84 @@
+"""Moving and adding whole rows."""
+
+from __future__ import annotations
+
+from rgm.kernels.jit import inline, kernel
+from rgm.kernels.simd import deposit, fma, load, present, store
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Floats, Ints, Matrix
+
+
+@inline
+def clear(out: Floats, width: int) -> None:
+    for column in range(0, width, LANES):
+        store(out + column, 0.0, width - column)
+
+
+@inline
+def put(out: Floats, accumulate: bool, x: Floats, width: int) -> None:
+    for column in range(0, width, LANES):
+        deposit(out + column, load(x + column), width - column, accumulate)
+
+
+@kernel
+def clear_rows(start: int, stop: int, out: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        clear(out[row], width)
+
+
+@kernel
+def add_rows(
+    start: int, stop: int, out: Matrix, accumulate: bool, x: Matrix, width: int, scale: float, shift: float
+) -> None:
+    """out (+)= scale * x + shift. Where `out` has stride 0, this sums the rows."""
+    for row in range(start, stop):
+        for column in range(0, width, LANES):
+            deposit(out[row] + column, fma(load(x[row] + column), scale, shift), width - column, accumulate)
+
+
+@kernel
+def gather_rows(
+    start: int,
+    stop: int,
+    out: Matrix,
+    accumulate: bool,
+    width: int,
+    x: Matrix,
+    index: Ints,
+    other: Matrix,
+    second: Ints,
+) -> None:
+    """out (+)= x[index], or where the index has a gap other[second], or else zeros."""
+    for row in range(start, stop):
+        if index[row] >= 0:
+            put(out[row], accumulate, x[index[row]], width)
+        elif present(second) and second[row] >= 0:
+            put(out[row], accumulate, other[second[row]], width)
+        elif not accumulate:
+            clear(out[row], width)
+
+
+@inline
+def sparse_row(gradient: Matrix, used: Ints, height: int, width: int, row: int) -> Floats:
+    """Where a table's gradient has a row, which starts as zeros.
+
+    `used` is null for a dense gradient. For a row-sparse one it is [count, each row's slot + 1 or 0, each slot's row].
+    """
+    if not present(used):
+        return gradient[row]
+    if not used[1 + row]:
+        clear(gradient[used[0]], width)
+        used[1 + height + used[0]] = row
+        used[0] += 1
+        used[1 + row] = used[0]
+    return gradient[used[1 + row] - 1]
+
+
+@kernel
+def scatter_rows(
+    start: int, stop: int, out: Matrix, used: Ints, height: int, width: int, x: Matrix, index: Ints
+) -> None:
+    """out[index] += x."""
+    for row in range(start, stop):
+        if index[row] >= 0:
+            put(sparse_row(out, used, height, width, index[row]), True, x[row], width)

@@ -1,0 +1,125 @@
+"""The innermost loop of every matrix product, written out for each shape of tile.
+
+Weights are packed in panels of `PANEL` columns: [panel][depth][PANEL]. A tile keeps some rows by some panels of the
+result in registers. A frame of one or two rows takes more panels, so that there are still enough independent sums to
+hide the latency of a multiply-add.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from numba.core import cgutils
+
+from rgm.kernels.jit import Builder, primitive, routine
+from rgm.kernels.simd import emit_fma, emit_load, emit_prefetch, emit_present, emit_store
+from rgm.kernels.target import LANES, VECTOR_REGISTERS
+from rgm.kernels.types import VECTOR, WORD, Floats, Matrix, repeat, row_of
+
+PANEL = 2 * LANES
+TILE_ROWS = 6
+UNROLL = 4
+
+
+def panels_for(height: int) -> int:
+    """As many panels as fit in three quarters of the registers, rounded down to a power of two."""
+    return next(panels for panels in (4, 2, 1) if 2 * panels * height <= VECTOR_REGISTERS * 3 // 4)
+
+
+@dataclass
+class _Strip:
+    """IR values that describe `out = start + x @ weights` for a few rows."""
+
+    builder: Builder
+    x: Any
+    x_step: Any
+    depth: Any
+    weights: Any
+    panel_size: Any
+    start: Any
+    out: Any
+    width: Any
+
+    def emit(self, height: int) -> None:
+        builder, done = self.builder, WORD(0)
+        padded = builder.and_(builder.add(self.width, WORD(PANEL - 1)), WORD(-PANEL))
+        for panels in sorted({panels_for(height), 1}, reverse=True):
+            stop = builder.and_(padded, WORD(-panels * PANEL))
+            with cgutils.for_range_slice(builder, done, stop, WORD(panels * PANEL)) as (column, _):
+                self._tile(height, panels, column)
+            done = stop
+
+    def _tile(self, height: int, panels: int, column: Any) -> None:
+        builder = self.builder
+        sums = {(row, at): cgutils.alloca_once(builder, VECTOR) for row in range(height) for at in range(2 * panels)}
+
+        def place(rows: Any, row: int, at: int) -> Any:
+            return builder.gep(row_of(builder, rows, WORD(row)), [builder.add(column, WORD(at * LANES))])
+
+        for (row, at), total in sums.items():
+            builder.store(VECTOR(None), total)
+            if at * LANES % 16 == 0:
+                emit_prefetch(builder, place(self.out, row, at))
+        first = builder.gep(self.weights, [builder.mul(builder.udiv(column, WORD(PANEL)), self.panel_size)])
+        unrolled = builder.and_(self.depth, WORD(-UNROLL))
+        for begin, end, count in ((WORD(0), unrolled, UNROLL), (unrolled, self.depth, 1)):
+            with cgutils.for_range_slice(builder, begin, end, WORD(count)) as (step, _):
+                for ahead in range(count):
+                    self._step(sums, height, panels, first, builder.add(step, WORD(ahead)))
+        with builder.if_then(emit_present(builder, self.start)):
+            for (row, at), total in sums.items():
+                builder.store(builder.fadd(builder.load(total), emit_load(builder, place(self.start, row, at))), total)
+        remaining = builder.sub(self.width, column)
+        for at in range(2 * panels):
+            left = builder.sub(remaining, WORD(at * LANES)) if at >= 2 * panels - 2 else None
+            for row in range(height):
+                emit_store(builder, place(self.out, row, at), builder.load(sums[row, at]), left)
+
+    def _step(self, sums: dict[tuple[int, int], Any], height: int, panels: int, first: Any, step: Any) -> None:
+        builder = self.builder
+        weights: dict[int, Any] = {}
+        inputs: dict[int, Any] = {}
+        # Whichever side has fewer vectors stays in registers, and the other passes through one.
+        for row, at in sorted(sums, key=lambda pair: pair if panels == 1 or height > 2 * panels else pair[::-1]):
+            if at not in weights:
+                panel = builder.gep(first, [builder.mul(WORD(at // 2), self.panel_size)])
+                within = builder.add(builder.mul(step, WORD(PANEL)), WORD(at % 2 * LANES))
+                weights[at] = emit_load(builder, builder.gep(panel, [within]))
+            if row not in inputs:
+                element = builder.gep(row_of(builder, self.x, WORD(row)), [builder.mul(step, self.x_step)])
+                inputs[row] = repeat(builder, builder.load(element))
+            builder.store(emit_fma(builder, inputs[row], weights[at], builder.load(sums[row, at])), sums[row, at])
+
+
+@primitive
+def _strip(
+    builder: Builder,
+    height: int,
+    x: Matrix,
+    depth: int,
+    weights: Floats,
+    panel_size: int,
+    start: Matrix,
+    out: Matrix,
+    width: int,
+) -> None:
+    for rows in range(1, TILE_ROWS + 1):
+        with builder.if_then(builder.icmp_signed("==", height, WORD(rows))):
+            _Strip(builder, x, WORD(1), depth, weights, panel_size, start, out, width).emit(rows)
+
+
+@routine
+def multiply_strip(
+    height: int, x: Matrix, depth: int, weights: Floats, panel_size: int, start: Matrix, out: Matrix, width: int
+) -> None:
+    """out[:height, :width] = start + x[:height, :depth] @ weights, for up to TILE_ROWS rows. `start` may be null."""
+    _strip(height, x, depth, weights, panel_size, start, out, width)
+
+
+@primitive
+def add_transposed_strip(
+    builder: Builder, x: Matrix, depth: int, weights: Floats, panel_size: int, out: Matrix, width: int
+) -> None:
+    """out[:TILE_ROWS, :width] += x @ weights, where x has stride 1 and is stored as [depth][TILE_ROWS]."""
+    _Strip(builder, x, WORD(TILE_ROWS), depth, weights, panel_size, out, out, width).emit(TILE_ROWS)

@@ -1,0 +1,83 @@
+"""The kernels that steer a program: its memory, its loops and its frame records."""
+
+from __future__ import annotations
+
+from rgm.kernels.jit import FAILED, inline, kernel
+from rgm.kernels.memory import ALIGNMENT
+from rgm.kernels.types import Ints
+
+NEXT, END, GAP = range(3)  # of the arena's registers
+TABLE_WIDTH = 4
+
+
+@inline
+def _take(arena: Ints, size: int) -> int:
+    address = arena[NEXT]
+    arena[NEXT] += (size + arena[GAP] + ALIGNMENT - 1) & -ALIGNMENT
+    return address
+
+
+@kernel
+def reserve(out: Ints, arena: Ints, count: int, times: int) -> int:
+    """Room for `times * (count + 1)` integers, unless an earlier round of the plan made it."""
+    if not out[0]:
+        out[0] = _take(arena, 8 * times * (count + 1))
+    return FAILED if arena[NEXT] > arena[END] else 0
+
+
+@kernel
+def place_buffers(registers: Ints, arena: Ints, table: Ints, count: int) -> int:
+    """Each entry is (slot, register for the address, register of the row count, row bytes). A slot fits its largest."""
+    size = 0
+    for number in range(count):
+        entry = table + TABLE_WIDTH * number
+        registers[entry[1]] = arena[NEXT]
+        size = max(size, registers[entry[2]] * entry[3])
+        if number + 1 == count or entry[TABLE_WIDTH] != entry[0]:
+            _take(arena, size)
+            size = 0
+    return FAILED if arena[NEXT] > arena[END] else 0
+
+
+@kernel
+def open_loop(frame: Ints, last: Ints, frame_of_unit: Ints, start: int, stop: int, backward: bool) -> None:
+    frame[0] = frame_of_unit[stop] if backward else frame_of_unit[start] - 1
+    last[0] = frame_of_unit[start] if backward else frame_of_unit[stop] - 1
+
+
+@kernel
+def next_frame(frame: Ints, last: int, direction: int, done: int) -> int:
+    if frame[0] == last:
+        return done
+    frame[0] += direction
+    return 0
+
+
+@kernel
+def jump(target: int) -> int:
+    return target
+
+
+@kernel
+def read_bounds(start: Ints, stop: Ints, bounds: Ints, frame: int) -> None:
+    start[0], stop[0] = bounds[frame], bounds[frame + 1]
+
+
+@kernel
+def rebase(address: Ints, base: int, start: int, row_bytes: int) -> None:
+    """Let a buffer that holds one frame be addressed by the row numbers of the whole batch."""
+    address[0] = base - start * row_bytes
+
+
+@kernel
+def assign(out: Ints, value: int) -> None:
+    out[0] = value
+
+
+@kernel
+def collect_rows(start: Ints, stop: Ints, pending: Ints, reached: int, enough: int) -> None:
+    """Backward has finished the rows from `reached` to `pending`. Hand them over, if they are enough."""
+    stop[0] = pending[0]
+    if pending[0] - reached >= enough:
+        pending[0] = reached
+    start[0] = pending[0]

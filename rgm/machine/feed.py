@@ -1,0 +1,95 @@
+"""Handing a batch to the threads: check it, find its arrays, and divide its samples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rgm.errors import DataError, SampleError, suggest
+from rgm.kernels.jit import kernel
+from rgm.kernels.types import Ints
+from rgm.ragged import InputType, Ragged, Sparse, from_nested
+from rgm.ragged.value import Array
+
+Batch = Mapping[str, Ragged | Sequence[Any]]
+
+
+def checked(batch: Batch, types: Mapping[str, InputType], names: Sequence[str]) -> dict[str, Ragged]:
+    """The named fields, as kernels may read them. The plan checks ids and lengths as it meets them."""
+    fields = {}
+    for name in names:
+        if name not in batch:
+            raise DataError(f"the batch has no field '{name}'. {suggest(name, batch)}")
+        given = batch[name]
+        fields[name] = (
+            _checked(given, types[name], name) if isinstance(given, Ragged) else from_nested(given, types[name], name)
+        )
+        if len(fields[name]) != len(fields[names[0]]):
+            raise DataError(
+                f"field '{names[0]}' has {len(fields[names[0]])} samples, but '{name}' has {len(fields[name])}"
+            )
+    return fields
+
+
+def _checked(value: Ragged, wanted: InputType, name: str) -> Ragged:
+    rows = value.rows
+    if isinstance(rows, Sparse):
+        fits, found = wanted.kind in ("sparse", "binary"), "sparse rows"
+    elif rows.ndim == 1:
+        fits, found = wanted.kind == "ids", "ids"
+    else:
+        fits, found = wanted.kind == "dense" and rows.shape[1] == wanted.size, f"vectors of {rows.shape[1]} numbers"
+    if not fits or value.depth != wanted.depth:
+        raise DataError(
+            f"field '{name}' holds {found} at depth {value.depth}; expected for each sample {wanted.describe()}"
+        )
+    if isinstance(rows, Sparse):
+        bad = np.flatnonzero((rows.ids < 0) | (rows.ids >= wanted.size) | ~np.isfinite(rows.values))
+        if len(bad):
+            row = np.searchsorted(rows.offsets, bad[0], side="right") - 1
+            raise _bad_row(value, int(row), name, f"{rows.values[bad[0]]} in column {rows.ids[bad[0]]}", wanted)
+    elif rows.ndim == 2 and rows.size and not (np.isfinite(rows.min()) and np.isfinite(rows.max())):
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        raise _bad_row(value, int(row), name, f"{rows[row, column]} in column {column}", wanted)
+    return value
+
+
+def _bad_row(value: Ragged, row: int, name: str, found: str, wanted: InputType) -> SampleError:
+    sample = int(np.searchsorted(value.row_offsets(), row, side="right")) - 1
+    return SampleError(sample, f"field '{name}' has {found}; expected {wanted.describe()}")
+
+
+def part_of(value: Ragged, part: int | str) -> Array:
+    """The array that `Planner.field` names."""
+    if isinstance(part, int):
+        return value.offsets[part]
+    if isinstance(value.rows, Sparse):
+        return {"starts": value.rows.offsets, "rows": value.rows.ids, "values": value.rows.values}[part]
+    return value.rows
+
+
+def token_counts(batch: Mapping[str, Ragged], count: int) -> Array:
+    """The rows of each sample, over all fields."""
+    ends = sum((value.row_offsets() for value in batch.values() if value.offsets), np.arange(count + 1))
+    return np.asarray(ends[1:] - ends[:-1])
+
+
+def divide(weights: Array, parts: int) -> list[Array]:
+    """Positions for each part, in rising order, such that the parts weigh about the same."""
+    owners, loads = np.empty(len(weights), np.int64), np.zeros(parts, np.int64)
+    deal(owners, loads, parts, np.argsort(-weights, kind="stable"), weights, len(weights))
+    return [np.flatnonzero(owners == part) for part in range(parts)]
+
+
+@kernel
+def deal(owners: Ints, loads: Ints, parts: int, order: Ints, weights: Ints, count: int) -> None:
+    """Heaviest first, each to the part that has least so far."""
+    for turn in range(count):
+        lightest = 0
+        for part in range(parts):
+            if loads[part] < loads[lightest]:
+                lightest = part
+        owners[order[turn]] = lightest
+        loads[lightest] += weights[order[turn]]

@@ -1,0 +1,112 @@
+"""One thread's part of a batch: its samples, its registers and its arena."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rgm.frames.spaces import Planned, Space
+from rgm.kernels.jit import address_of
+from rgm.kernels.memory import ALIGNMENT, allocate
+from rgm.kernels.product import WORKSPACE
+from rgm.machine import instructions as fixed
+from rgm.machine.instructions import Word
+from rgm.machine.link import Program
+from rgm.machine.results import Kept, Total
+from rgm.ragged import Ragged, Sparse
+from rgm.ragged.value import Array
+
+FIRST_ARENA = 1 << 20
+GUARD_BYTES = 2 * ALIGNMENT
+POISON = 0xFF  # a NaN as a float
+
+
+class Shard:
+    """The arena is reused from batch to batch, and only ever grows."""
+
+    def __init__(self, gradients: int, guarded: bool) -> None:
+        self.program: Program
+        self.samples: Array
+        self._gradients, self._guarded = gradients, guarded
+        self._workspace = allocate(WORKSPACE)
+        self._workspace_address = address_of(self._workspace)
+        self._registers = np.zeros(0, np.int64)
+        self._registers_address = 0
+        self.grow(FIRST_ARENA)
+
+    def grow(self, size: int) -> None:
+        self._arena = np.zeros(0, np.uint8)  # let go of the old one first
+        self._arena = allocate(size, np.uint8)
+        self._base = address_of(self._arena)
+
+    @property
+    def capacity(self) -> int:
+        return len(self._arena)
+
+    @property
+    def needed(self) -> int:
+        """The bytes that the last run took, or at least wanted when it stopped."""
+        return self.number(fixed.ARENA_NEXT) - self._base
+
+    def prepare(
+        self, program: Program, samples: Array, given: list[int], fields: tuple[Array, list[int]], limit: int
+    ) -> list[int]:
+        """Set the registers for a run, and return its job. `given` fills the registers from NUMBERS on."""
+        self.program, self.samples = program, samples
+        if len(self._registers) < program.register_count:
+            self._registers = allocate(program.register_count, np.int64)
+            self._registers_address = address_of(self._registers)
+        if self._guarded:
+            self._arena[:] = POISON
+        arena = [self._base, self._base + min(self.capacity, limit), GUARD_BYTES * self._guarded]
+        buffers = [self._workspace_address, self._gradients, address_of(samples), len(samples)]
+        self._registers.fill(0)
+        self._registers[1 : len(fixed.FIXED)] = [self._registers_address, *arena, 0, *buffers, *given]
+        self._registers[fields[0]] = fields[1]
+        return [program.address, self._registers_address, fixed.FIRST_POSITION, len(program.table)]
+
+    def number(self, word: Word) -> int:
+        return int(self._registers[word.register]) + word.offset
+
+    def total(self, total: Word, rows: Word) -> Total:
+        return Total(float(self._registers.view(np.float64)[total.register]), self.number(rows))
+
+    def array(self, planned: Planned[Word], count: Planned[Word], extra: int = 0) -> Array:
+        """A view of integers that the plan computed."""
+        start = self.number(self.program.planned[planned]) - self._base
+        return self._arena[start : start + 8 * (self.number(self.program.planned[count]) + extra)].view(np.int64)
+
+    def offsets(self, space: Space) -> Array:
+        return self.array(space.offsets, space.levels[-2].count, extra=1)
+
+    def read(self, kept: Kept, batch: Mapping[str, Ragged]) -> Ragged:
+        """A copy of a result."""
+        count, start = self.number(self.program.planned[kept.space.count]), self.number(kept.rows.start)
+        levels = [self.offsets(level).copy() for level in kept.space.levels[1:]]
+        if kept.type.kind == "dense":
+            return Ragged.trusted(self._view(start, (count, kept.type.width), kept.rows.stride).copy(), levels)
+        ids = self._arena[start - self._base :][: 8 * count].view(np.int64)
+        if kept.type.kind == "ids":
+            return Ragged.trusted(ids.astype(np.int32), levels)
+        stored = batch[kept.type.field].rows
+        assert isinstance(stored, Sparse)
+        with_blank = Sparse(stored.ids, stored.values, np.append(stored.offsets, stored.offsets[-1]))
+        return Ragged.trusted(with_blank[ids % len(with_blank)], levels)
+
+    def _view(self, address: int, shape: tuple[int, int], stride: int) -> Array:
+        if not shape[0]:
+            return np.zeros(shape, np.float32)
+        holders: list[Any] = [self._arena] if stride else [*self.program.constants, self._arena]
+        holder = next(each for each in holders if each is self._arena or 0 <= address - address_of(each) < each.nbytes)
+        start = self._base if holder is self._arena else address_of(holder)
+        return np.ndarray(shape, np.float32, holder, address - start, (4 * stride, 4))
+
+    def check_guards(self) -> None:
+        """Fail if a kernel wrote just past the end of any array or buffer."""
+        ends = [self.number(at) + 8 * times * (self.number(count) + 1) for at, count, times in self.program.arrays]
+        ends += [self._registers[at] + self._registers[count] * size for _, at, count, size in self.program.buffers]
+        for end in ends:
+            guard = self._arena[end - self._base :][:GUARD_BYTES]
+            assert (guard == POISON).all(), "a kernel wrote out of bounds"

@@ -1,0 +1,62 @@
+"""The ops that layers are built from. Each file holds its ops' type rules, references, gradients and kernels."""
+
+from rgm.ops.activations import Activate, Softmax
+from rgm.ops.arithmetic import Add, Affine, Multiply, Scale
+from rgm.ops.base import Op
+from rgm.ops.cells import CellState, Gru, Lstm
+from rgm.ops.classes import CrossEntropy, MaxId, Mismatch
+from rgm.ops.columns import Columns, Concat, Fold, Repeat
+from rgm.ops.gather import Lookup
+from rgm.ops.groups import Enter, Exit, Memory, Static, Steps
+from rgm.ops.linear import Linear
+from rgm.ops.noise import Mask, Uniform
+from rgm.ops.pooling import Pool, SequenceSoftmax
+from rgm.ops.sequences import Edge, Expand, Flatten, Join, Regroup, Shift
+from rgm.ops.sources import Constant, ConstantId, Input, Tile, Weights
+from rgm.ops.sparse import Densify, SparseProduct
+from rgm.ops.taps import ClipGradient
+
+__all__ = [
+    "Activate",
+    "Add",
+    "Affine",
+    "CellState",
+    "ClipGradient",
+    "Columns",
+    "Concat",
+    "Constant",
+    "ConstantId",
+    "CrossEntropy",
+    "Densify",
+    "Edge",
+    "Enter",
+    "Exit",
+    "Expand",
+    "Flatten",
+    "Fold",
+    "Gru",
+    "Input",
+    "Join",
+    "Linear",
+    "Lookup",
+    "Lstm",
+    "Mask",
+    "MaxId",
+    "Memory",
+    "Mismatch",
+    "Multiply",
+    "Op",
+    "Pool",
+    "Regroup",
+    "Repeat",
+    "Scale",
+    "SequenceSoftmax",
+    "Shift",
+    "Softmax",
+    "SparseProduct",
+    "Static",
+    "Steps",
+    "Tile",
+    "Uniform",
+    "Weights",
+]

@@ -1,0 +1,174 @@
+"""Activations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.activations import CODES, NAMES, activate, activate_backward
+from rgm.kernels.functions import INFINITY, bounded_exp
+from rgm.kernels.jit import inline, kernel, routine
+from rgm.kernels.simd import (
+    deposit,
+    dot,
+    keep,
+    lane_maximum,
+    lane_sum,
+    load,
+    maximum,
+    splat,
+    store,
+    stride,
+)
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Floats, Matrix
+from rgm.ops.base import (
+    RowOp,
+    expect,
+    require,
+)
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+
+
+SOFTMAX_FLOOR = -64.0  # as in the original trainer: no probability is ever 0, so its logarithm is finite
+
+PLAIN: dict[str, Callable[[Array], Array]] = {
+    "linear": lambda x: x,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-np.clip(x, -40, 13))),
+    "relu": lambda x: np.maximum(x, 0),
+    "brelu": lambda x: np.clip(x, 0, 24),
+    "softrelu": lambda x: np.log1p(np.exp(np.clip(x, -40, 40))),
+    "stanh": lambda x: 1.7159 * np.tanh(2 * x / 3),
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "reciprocal": lambda x: 1 / x,
+    "abs": np.abs,
+    "square": np.square,
+    "log": np.log,
+    "gelu": lambda x: 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
+}
+
+
+def expect_fusable(*names: str) -> None:
+    for name in names:
+        require(name in NAMES, f"the activation here must be one of {', '.join(NAMES)}, not '{name}'")
+
+
+@dataclass(frozen=True)
+class Activate(RowOp):
+    """A function of each element, named as in `PLAIN`."""
+
+    function: str
+
+    @property
+    def reads_output(self) -> bool:
+        return self.function in NAMES
+
+    def infer(self, x: Type) -> Type:
+        require(self.function in CODES, f"there is no activation '{self.function}'")
+        expect(x, "dense")
+        return x
+
+    def rows(self, *inputs: Any) -> Array:
+        return PLAIN[self.function](inputs[0])
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        (x,) = node.inputs
+        out = code.overwriting(x) if self.reads_output else code.rows(node)
+        code.call(activate_rows, node.space, out, code.value(x), node.width, CODES[self.function])
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        (x,) = node.inputs
+        seen = code.value(node if self.reads_output else x)
+        code.call(activate_rows_backward, node.space, *code.gradient(x), d_out, seen, node.width, CODES[self.function])
+
+
+@kernel
+def activate_rows(start: int, stop: int, out: Matrix, x: Matrix, width: int, function: int) -> None:
+    if stride(out) == stride(x) == width:
+        activate(function, out[start], x[start], (stop - start) * width)
+    else:
+        for row in range(start, stop):
+            activate(function, out[row], x[row], width)
+
+
+@kernel
+def activate_rows_backward(
+    start: int, stop: int, d_x: Matrix, accumulate: bool, d_out: Matrix, seen: Matrix, width: int, function: int
+) -> None:
+    for row in range(start, stop):
+        activate_backward(function, d_x[row], accumulate, d_out[row], seen[row], width)
+
+
+def plain_softmax(x: Array) -> Array:
+    grown = np.exp(np.maximum(x - x.max(axis=1, keepdims=True), SOFTMAX_FLOOR))
+    return np.asarray(grown / grown.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Softmax(RowOp):
+    @property
+    def reads_output(self) -> bool:
+        return True
+
+    def infer(self, x: Type) -> Type:
+        expect(x, "dense")
+        return x
+
+    def rows(self, *inputs: Any) -> Array:
+        return plain_softmax(inputs[0])
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.overwriting(node.inputs[0])
+        code.call(softmax, node.space, out, code.value(node.inputs[0]), node.width)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        code.call(softmax_backward, node.space, *code.gradient(node.inputs[0]), d_out, code.value(node), node.width)
+
+
+@inline
+def row_maximum(x: Floats, width: int) -> float:
+    top = splat(-INFINITY)
+    for column in range(0, width, LANES):
+        top = maximum(top, keep(load(x + column), width - column, -INFINITY))
+    return lane_maximum(top)
+
+
+@routine
+def softmax_row(out: Floats, x: Floats, width: int) -> None:
+    top, total = row_maximum(x, width), splat(0.0)
+    for column in range(0, width, LANES):
+        grown = bounded_exp(maximum(load(x + column) - top, SOFTMAX_FLOOR))
+        total += keep(grown, width - column, 0.0)
+        store(out + column, grown, width - column)
+    share = 1.0 / splat(lane_sum(total))
+    for column in range(0, width, LANES):
+        store(out + column, load(out + column) * share, width - column)
+
+
+@kernel
+def softmax(start: int, stop: int, out: Matrix, x: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        softmax_row(out[row], x[row], width)
+
+
+@kernel
+def softmax_backward(
+    start: int, stop: int, d_x: Matrix, accumulate: bool, d_out: Matrix, out: Matrix, width: int
+) -> None:
+    for row in range(start, stop):
+        mean = dot(d_out[row], out[row], width)
+        for column in range(0, width, LANES):
+            change = load(out[row] + column) * (load(d_out[row] + column) - mean)
+            deposit(d_x[row] + column, change, width - column, accumulate)

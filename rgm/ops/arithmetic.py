@@ -1,0 +1,154 @@
+"""Element-wise arithmetic. One row of weights may stand in for the rows of any input but the first."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import kernel
+from rgm.kernels.rows import add_rows
+from rgm.kernels.simd import (
+    deposit,
+    dot,
+    load,
+    store,
+)
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Matrix
+from rgm.ops.base import (
+    RowOp,
+    expect,
+    expect_rows,
+)
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+
+
+@dataclass(frozen=True)
+class Add(RowOp):
+    def infer(self, first: Type, *others: Type) -> Type:
+        expect(first, "dense", role="each input")
+        for other in others:
+            expect_rows(other, first.width)
+        return first
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(sum(inputs))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        terms = list(node.inputs)
+        first = next(filter(code.may_overwrite, terms), terms[0])
+        terms.remove(first)
+        if not terms:
+            return code.claim(first)
+        out, held = code.overwriting(first), code.value(first)
+        for term in terms:
+            code.call(add_pair, node.space, out, held, code.value(term), node.width)
+            held = out
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        for term in node.inputs:
+            code.share(term, d_out)
+
+
+@kernel
+def add_pair(start: int, stop: int, out: Matrix, a: Matrix, b: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        for column in range(0, width, LANES):
+            store(out[row] + column, load(a[row] + column) + load(b[row] + column), width - column)
+
+
+@dataclass(frozen=True)
+class Affine(RowOp):
+    slope: float = 1.0
+    intercept: float = 0.0
+
+    def infer(self, x: Type) -> Type:
+        expect(x, "dense")
+        return x
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(self.slope * inputs[0] + self.intercept)
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, x = code.overwriting(node.inputs[0]), code.value(node.inputs[0])
+        code.call(add_rows, node.space, out, False, x, node.width, self.slope, self.intercept)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        code.call(add_rows, node.space, *code.gradient(node.inputs[0]), d_out, node.width, self.slope, 0.0)
+
+
+@dataclass(frozen=True)
+class Multiply(RowOp):
+    def infer(self, a: Type, b: Type) -> Type:
+        expect(a, "dense", role="each input")
+        expect_rows(b, a.width)
+        return a
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(inputs[0] * inputs[1])
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.rows(node)
+        code.call(multiply_rows, node.space, out, False, *map(code.value, node.inputs), node.width)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        for factor, other in (node.inputs, node.inputs[::-1]):
+            if code.wants(factor):
+                code.call(multiply_rows, node.space, *code.gradient(factor), d_out, code.value(other), node.width)
+
+
+@kernel
+def multiply_rows(start: int, stop: int, out: Matrix, accumulate: bool, a: Matrix, b: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        for column in range(0, width, LANES):
+            deposit(out[row] + column, load(a[row] + column) * load(b[row] + column), width - column, accumulate)
+
+
+@dataclass(frozen=True)
+class Scale(RowOp):
+    """Each row times a single number."""
+
+    def infer(self, x: Type, factor: Type) -> Type:
+        expect(x, "dense")
+        expect_rows(factor, 1, "the weight")
+        return x
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(inputs[0] * inputs[1])
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.rows(node)
+        code.call(scale_rows, node.space, out, False, *map(code.value, node.inputs), node.width)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        x, factor = node.inputs
+        if code.wants(x):
+            code.call(scale_rows, node.space, *code.gradient(x), d_out, code.value(factor), node.width)
+        if code.wants(factor):
+            code.call(dot_rows, node.space, *code.gradient(factor), d_out, code.value(x), node.width)
+
+
+@kernel
+def scale_rows(start: int, stop: int, out: Matrix, accumulate: bool, x: Matrix, factors: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        factor = factors[row][0]
+        for column in range(0, width, LANES):
+            deposit(out[row] + column, load(x[row] + column) * factor, width - column, accumulate)
+
+
+@kernel
+def dot_rows(start: int, stop: int, out: Matrix, accumulate: bool, a: Matrix, b: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        product = dot(a[row], b[row], width)
+        out[row][0] = out[row][0] + product if accumulate else product

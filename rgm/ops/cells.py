@@ -1,0 +1,288 @@
+"""One step of an LSTM and of a GRU. Both overwrite their gates: with the activations, and then with the gradient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.activations import CODES, activate, slope
+from rgm.kernels.jit import kernel
+from rgm.kernels.simd import (
+    deposit,
+    fma,
+    load,
+    present,
+    store,
+)
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Floats, Matrix
+from rgm.ops.activations import PLAIN, expect_fusable
+from rgm.ops.arithmetic import multiply_rows
+from rgm.ops.base import (
+    Op,
+    RowOp,
+    dense,
+    expect,
+    expect_weights,
+    matrix_of,
+    refill,
+    require,
+)
+from rgm.ops.linear import add_gradient, multiply
+from rgm.ops.taps import Observe
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.graph.reference import Place
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.passes.unroll import Unroller
+
+
+@dataclass(frozen=True)
+class Lstm(RowOp):
+    """From summed gates [a, i, f, o], the state before and peepholes [i, f, o], the output. See `CellState`."""
+
+    activation: str = "tanh"
+    gate_activation: str = "sigmoid"
+    state_activation: str = "tanh"
+
+    def infer(self, gates: Type, state: Type, peepholes: Type) -> Type:
+        expect_fusable(self.activation, self.gate_activation, self.state_activation)
+        expect(state, "dense", role="the state")
+        expect(gates, "dense", 4 * state.width)
+        expect_weights(peepholes, 1, 3 * state.width)
+        return dense(gates, state.width)
+
+    def step(self, gates: Array, before: Array, peepholes: Array) -> tuple[Array, Array]:
+        gate = PLAIN[self.gate_activation]
+        (a, i, f, o), (peep_i, peep_f, peep_o) = np.split(gates, 4, axis=1), np.split(peepholes, 3, axis=1)
+        state = PLAIN[self.activation](a) * gate(i + before * peep_i) + before * gate(f + before * peep_f)
+        return gate(o + state * peep_o) * PLAIN[self.state_activation](state), state
+
+    def rows(self, *inputs: Any) -> Array:
+        return self.step(*inputs)[0]
+
+    def _shared(self, code: Code, node: Node) -> list[Any]:
+        codes = [CODES[name] for name in (self.activation, self.gate_activation, self.state_activation)]
+        return [node.space, code.saved[node][0], *map(code.value, node.inputs[1:]), node.width, *codes]
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        gates, out, state = code.claim(node.inputs[0]), code.rows(node), code.rows(node)
+        code.saved[node] = gates, state
+        code.call(lstm, *self._shared(code, node), out, state)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        gates, before, peepholes = node.inputs
+        d_before = code.gradient(before) if code.wants(before) else (code.rows(node), False)
+        d_peepholes = code.gradient(peepholes)[0] if code.wants(peepholes) else None
+        d_state = code.holder.take(node, slot=1) or code.constant([0.0] * node.width)
+        code.call(lstm_backward, *self._shared(code, node), d_out, d_state, *d_before, d_peepholes, code.rows(node))
+        code.share(gates, code.saved[node][0])
+
+
+@dataclass(frozen=True)
+class CellState(Op):
+    """The second result of an `Lstm` node: its new state."""
+
+    is_view = True
+    unread_inputs = (0,)
+
+    def infer(self, output: Type) -> Type:
+        expect(output, "dense")
+        return output
+
+    def reference(self, node: Node, at: Place) -> Any:
+        (cell,) = node.inputs
+        assert isinstance(cell.op, Lstm)
+        gates, before = (matrix_of(at(each), each.type) for each in cell.inputs[:2])
+        return refill(at(cell), node.type.depth, iter(cell.op.step(gates, before, at(cell.inputs[2]))[1]))
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        cell = inputs[0].inputs[0] if isinstance(inputs[0].op, Observe) else inputs[0]
+        require(isinstance(cell.op, Lstm), f"'{cell.layer}' is not an LSTM step, so it has no state")
+        return flat.node(self, [cell], cell.space)
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        return code.saved[node.inputs[0]][1]
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        code.holder.share(node.inputs[0], d_out, slot=1)
+
+
+@kernel
+def lstm(
+    start: int,
+    stop: int,
+    gates: Matrix,
+    before: Matrix,
+    peepholes: Floats,
+    size: int,
+    activation: int,
+    gate_activation: int,
+    state_activation: int,
+    out: Matrix,
+    state: Matrix,
+) -> None:
+    for row in range(start, stop):
+        a, i, f, o = gates[row], gates[row] + size, gates[row] + 2 * size, gates[row] + 3 * size
+        for at in range(0, size, LANES):
+            old = load(before[row] + at)
+            store(i + at, fma(old, load(peepholes + at), load(i + at)), size - at)
+            store(f + at, fma(old, load(peepholes + size + at), load(f + at)), size - at)
+        activate(activation, a, a, size)
+        activate(gate_activation, i, i, 2 * size)
+        for at in range(0, size, LANES):
+            new = fma(load(a + at), load(i + at), load(before[row] + at) * load(f + at))
+            store(state[row] + at, new, size - at)
+            store(o + at, fma(new, load(peepholes + 2 * size + at), load(o + at)), size - at)
+        activate(gate_activation, o, o, size)
+        activate(state_activation, out[row], state[row], size)
+        for at in range(0, size, LANES):
+            store(out[row] + at, load(out[row] + at) * load(o + at), size - at)
+
+
+@kernel
+def lstm_backward(
+    start: int,
+    stop: int,
+    gates: Matrix,
+    before: Matrix,
+    peepholes: Floats,
+    size: int,
+    activation: int,
+    gate_activation: int,
+    state_activation: int,
+    d_out: Matrix,
+    d_state: Matrix,
+    d_before: Matrix,
+    accumulate: bool,
+    d_peepholes: Floats,
+    spare: Matrix,
+) -> None:
+    """The state is computed again from the gates, which costs less than keeping it for every token."""
+    for row in range(start, stop):
+        a, i, f, o = gates[row], gates[row] + size, gates[row] + 2 * size, gates[row] + 3 * size
+        shown = spare[start]
+        for at in range(0, size, LANES):
+            store(shown + at, fma(load(a + at), load(i + at), load(before[row] + at) * load(f + at)), size - at)
+        activate(state_activation, shown, shown, size)
+        for at in range(0, size, LANES):
+            left, old, squashed, d_h = size - at, load(before[row] + at), load(shown + at), load(d_out[row] + at)
+            fresh, admit, retain, emit = load(a + at), load(i + at), load(f + at), load(o + at)
+            d_o = d_h * squashed * slope(gate_activation, emit)
+            d_new = fma(d_h * emit, slope(state_activation, squashed), load(d_state[row] + at))
+            d_new = fma(d_o, load(peepholes + 2 * size + at), d_new)
+            d_i = d_new * fresh * slope(gate_activation, admit)
+            d_f = d_new * old * slope(gate_activation, retain)
+            store(a + at, d_new * admit * slope(activation, fresh), left)
+            store(i + at, d_i, left)
+            store(f + at, d_f, left)
+            store(o + at, d_o, left)
+            d_old = fma(d_i, load(peepholes + at), fma(d_f, load(peepholes + size + at), d_new * retain))
+            deposit(d_before[row] + at, d_old, left, accumulate)
+            if present(d_peepholes):
+                deposit(d_peepholes + at, d_i * old, left, True)
+                deposit(d_peepholes + size + at, d_f * old, left, True)
+                deposit(d_peepholes + 2 * size + at, d_o * fma(fresh, admit, old * retain), left, True)
+
+
+@dataclass(frozen=True)
+class Gru(RowOp):
+    """From the inputs [update, reset, candidate], the output before, and the two recurrent matrices, the output."""
+
+    activation: str = "tanh"
+    gate_activation: str = "sigmoid"
+    defers = True
+
+    def infer(self, x: Type, before: Type, gate_weights: Type, candidate_weights: Type) -> Type:
+        expect_fusable(self.activation, self.gate_activation)
+        expect(before, "dense", role="the memory")
+        expect(x, "dense", 3 * before.width)
+        expect_weights(gate_weights, before.width, 2 * before.width)
+        expect_weights(candidate_weights, before.width, before.width)
+        return dense(x, before.width)
+
+    def rows(self, *inputs: Any) -> Array:
+        x, before, gate_weights, candidate_weights = inputs
+        gates, candidate = np.split(x, [2 * before.shape[1]], axis=1)
+        update, reset = np.split(PLAIN[self.gate_activation](gates + before @ gate_weights), 2, axis=1)
+        candidate = PLAIN[self.activation](candidate + (reset * before) @ candidate_weights)
+        return np.asarray((1 - update) * before + update * candidate)
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        (x, previous, gate_weights, candidate_weights), size = node.inputs, node.width
+        given, before = code.value(x), code.value(previous)
+        gates, kept, out = code.overwriting(x), code.rows(node), code.rows(node)
+        code.saved[node] = gates, kept
+        multiply(code, gates, given, before, gate_weights, False, self.gate_activation)
+        code.call(multiply_rows, node.space, kept, False, gates + size, before, size)
+        multiply(code, gates + 2 * size, given + 2 * size, kept, candidate_weights, False, self.activation)
+        code.call(gru_blend, node.space, out, gates, before, size)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        (x, previous, gate_weights, candidate_weights), size = node.inputs, node.width
+        (gates, kept), before, d_kept = code.saved[node], code.value(previous), code.rows(node)
+        d_before, accumulate = code.gradient(previous) if code.wants(previous) else (code.rows(node), False)
+        shared = (node.space, gates, before, d_before, size, CODES[self.gate_activation])
+        code.call(gru_blend_backward, *shared, CODES[self.activation], d_out, accumulate)
+        multiply(code, d_kept, None, gates + 2 * size, candidate_weights, True)
+        code.call(gru_reset_backward, *shared, d_kept)
+        if code.wants(previous):
+            multiply(code, d_before, d_before, gates, gate_weights, True)
+        add_gradient(code, gate_weights, before, gates)
+        add_gradient(code, candidate_weights, kept, gates + 2 * size)
+        code.share(x, gates)
+
+
+@kernel
+def gru_blend(start: int, stop: int, out: Matrix, gates: Matrix, before: Matrix, size: int) -> None:
+    for row in range(start, stop):
+        for at in range(0, size, LANES):
+            old = load(before[row] + at)
+            store(out[row] + at, fma(load(gates[row] + at), load(gates[row] + 2 * size + at) - old, old), size - at)
+
+
+@kernel
+def gru_blend_backward(
+    start: int,
+    stop: int,
+    gates: Matrix,
+    before: Matrix,
+    d_before: Matrix,
+    size: int,
+    gate_activation: int,
+    activation: int,
+    d_out: Matrix,
+    accumulate: bool,
+) -> None:
+    for row in range(start, stop):
+        for at in range(0, size, LANES):
+            update, candidate, d_h = load(gates[row] + at), load(gates[row] + 2 * size + at), load(d_out[row] + at)
+            change = candidate - load(before[row] + at)
+            store(gates[row] + at, d_h * change * slope(gate_activation, update), size - at)
+            store(gates[row] + 2 * size + at, d_h * update * slope(activation, candidate), size - at)
+            deposit(d_before[row] + at, d_h * (1.0 - update), size - at, accumulate)
+
+
+@kernel
+def gru_reset_backward(
+    start: int,
+    stop: int,
+    gates: Matrix,
+    before: Matrix,
+    d_before: Matrix,
+    size: int,
+    gate_activation: int,
+    d_kept: Matrix,
+) -> None:
+    for row in range(start, stop):
+        for at in range(0, size, LANES):
+            reset, d_product = load(gates[row] + size + at), load(d_kept[row] + at)
+            store(gates[row] + size + at, d_product * load(before[row] + at) * slope(gate_activation, reset), size - at)
+            deposit(d_before[row] + at, d_product * reset, size - at, True)

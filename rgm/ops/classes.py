@@ -1,0 +1,145 @@
+"""Classification: the cost of a label, the best class, and whether they agree."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import kernel
+from rgm.kernels.simd import (
+    deposit,
+    load,
+)
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Ints, Matrix
+from rgm.ops.activations import row_maximum
+from rgm.ops.base import (
+    RowOp,
+    dense,
+    expect,
+)
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.passes.unroll import Unroller
+
+
+@dataclass(frozen=True)
+class CrossEntropy(RowOp):
+    """-log p[label]. The missing label of an empty sequence costs nothing."""
+
+    def infer(self, probabilities: Type, label: Type) -> Type:
+        expect(probabilities, "dense")
+        expect(label, "ids", role="the label")
+        return dense(probabilities, 1)
+
+    def rows(self, *inputs: Any) -> Array:
+        probabilities, labels = inputs
+        return np.asarray(-np.log(np.where(labels >= 0, probabilities[np.arange(len(labels)), labels], 1))[:, None])
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        return super().unroll(flat, node, inputs[0], flat.below(inputs[1], inputs[0].width))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.rows(node)
+        code.call(cross_entropy, node.space, out, *map(code.value, node.inputs[:2]))
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        d_probabilities = code.holder.zeroed(node.inputs[0])
+        code.call(cross_entropy_backward, node.space, d_probabilities, d_out, *map(code.value, node.inputs))
+
+
+@dataclass(frozen=True)
+class SoftmaxCrossEntropy(CrossEntropy):
+    """With the softmax's own input as a third: the gradient p - onehot goes straight there, and divides by nothing."""
+
+    constant_inputs = (0,)
+    unread_inputs = (2,)
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        probabilities, labels, scores = node.inputs
+        operands = (d_out, code.value(probabilities), code.value(labels), scores.width)
+        code.call(softmax_cross_entropy_backward, node.space, *code.gradient(scores), *operands)
+
+
+@kernel
+def cross_entropy(start: int, stop: int, out: Matrix, probabilities: Matrix, labels: Ints) -> None:
+    for row in range(start, stop):
+        out[row][0] = -math.log(probabilities[row][labels[row]]) if labels[row] >= 0 else 0.0
+
+
+@kernel
+def cross_entropy_backward(
+    start: int, stop: int, d_x: Matrix, d_out: Matrix, probabilities: Matrix, labels: Ints
+) -> None:
+    for row in range(start, stop):
+        if labels[row] >= 0:
+            d_x[row][labels[row]] -= d_out[row][0] / probabilities[row][labels[row]]
+
+
+@kernel
+def softmax_cross_entropy_backward(
+    start: int, stop: int, d_x: Matrix, accumulate: bool, d_out: Matrix, probabilities: Matrix, labels: Ints, width: int
+) -> None:
+    for row in range(start, stop):
+        weight = d_out[row][0] if labels[row] >= 0 else 0.0
+        for column in range(0, width, LANES):
+            deposit(d_x[row] + column, load(probabilities[row] + column) * weight, width - column, accumulate)
+        d_x[row][max(labels[row], 0)] -= weight
+
+
+@dataclass(frozen=True)
+class MaxId(RowOp):
+    """The column of each row's first maximum."""
+
+    def infer(self, x: Type) -> Type:
+        expect(x, "dense")
+        return replace(x, kind="ids")
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(inputs[0].argmax(axis=1))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.rows(node)
+        code.call(max_id, node.space, out, code.value(node.inputs[0]), node.width)
+        return out
+
+
+@kernel
+def max_id(start: int, stop: int, out: Ints, x: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        top, column = row_maximum(x[row], width), 0
+        while column < width - 1 and x[row][column] < top:
+            column += 1
+        out[row] = column
+
+
+@dataclass(frozen=True)
+class Mismatch(RowOp):
+    """1 where two ids differ, and 0 where they agree."""
+
+    def infer(self, first: Type, second: Type) -> Type:
+        expect(first, "ids")
+        expect(second, "ids", role="the label")
+        return dense(first, 1)
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(inputs[0] != inputs[1], np.float64)[:, None]
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.rows(node)
+        code.call(mismatch, node.space, out, *map(code.value, node.inputs))
+        return out
+
+
+@kernel
+def mismatch(start: int, stop: int, out: Matrix, first: Ints, second: Ints) -> None:
+    for row in range(start, stop):
+        out[row][0] = first[row] != second[row]

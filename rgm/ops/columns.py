@@ -1,0 +1,161 @@
+"""Ops that rearrange the columns of each row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import kernel
+from rgm.kernels.rows import add_rows, put
+from rgm.kernels.simd import (
+    deposit,
+    keep,
+    lane_sum,
+    load,
+    splat,
+)
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Matrix
+from rgm.ops.base import (
+    RowOp,
+    dense,
+    expect,
+    require,
+)
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+
+
+@dataclass(frozen=True)
+class Columns(RowOp):
+    """`size` columns from `offset` on."""
+
+    offset: int
+    size: int
+    is_view = True
+
+    def infer(self, x: Type) -> Type:
+        expect(x, "dense")
+        last = self.offset + self.size
+        require(self.offset >= 0 and last <= x.width, f"columns {self.offset} to {last} are not within size {x.width}")
+        return dense(x, self.size)
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(inputs[0][:, self.offset : self.offset + self.size])
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        return code.value(node.inputs[0]) + self.offset
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        d_x = code.holder.zeroed(node.inputs[0]) + self.offset
+        code.call(add_rows, node.space, d_x, True, d_out, self.size, 1.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Concat(RowOp):
+    def infer(self, first: Type, *others: Type) -> Type:
+        for part in (first, *others):
+            expect(part, "dense", role="each input")
+        return dense(first, first.width + sum(other.width for other in others))
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.hstack(inputs)
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = at = code.rows(node)
+        for part in node.inputs:
+            code.call(add_rows, node.space, at, False, code.value(part), part.width, 1.0, 0.0)
+            at += part.width
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        for part in node.inputs:
+            code.share(part, d_out)
+            d_out += part.width
+
+
+@dataclass(frozen=True)
+class Repeat(RowOp):
+    """[a, b] twice is [a, b, a, b], or with `each` [a, a, b, b]."""
+
+    times: int
+    each: bool = False
+
+    def infer(self, x: Type) -> Type:
+        expect(x, "dense")
+        return dense(x, x.width * self.times)
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.repeat(inputs[0], self.times, axis=1) if self.each else np.tile(inputs[0], self.times)
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, (x,) = code.rows(node), node.inputs
+        code.call(repeat_columns, node.space, out, False, code.value(x), x.width, self.times, self.each)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        (x,) = node.inputs
+        code.call(fold_columns, node.space, *code.gradient(x), d_out, x.width, self.times, self.each)
+
+
+@dataclass(frozen=True)
+class Fold(RowOp):
+    """Sum down to `size` columns: [a, b, c, d] to two is [a + c, b + d], or with `each` [a + b, c + d]."""
+
+    size: int
+    each: bool = False
+
+    def infer(self, x: Type) -> Type:
+        expect(x, "dense")
+        require(self.size > 0 and x.width % self.size == 0, f"size {x.width} is not a multiple of {self.size}")
+        return dense(x, self.size)
+
+    def rows(self, *inputs: Any) -> Array:
+        (count, width), x = inputs[0].shape, inputs[0]
+        shape = (self.size, width // self.size)
+        return np.asarray(x.reshape(count, *shape).sum(2) if self.each else x.reshape(count, *shape[::-1]).sum(1))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, (x,) = code.rows(node), node.inputs
+        code.call(fold_columns, node.space, out, False, code.value(x), self.size, x.width // self.size, self.each)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        (x,) = node.inputs
+        code.call(repeat_columns, node.space, *code.gradient(x), d_out, self.size, x.width // self.size, self.each)
+
+
+@kernel
+def repeat_columns(
+    start: int, stop: int, out: Matrix, accumulate: bool, x: Matrix, width: int, times: int, each: bool
+) -> None:
+    for row in range(start, stop):
+        if each or width == 1:
+            for column in range(width):
+                for at in range(0, times, LANES):
+                    deposit(out[row] + column * times + at, splat(x[row][column]), times - at, accumulate)
+        else:
+            for copy in range(times):
+                put(out[row] + copy * width, accumulate, x[row], width)
+
+
+@kernel
+def fold_columns(
+    start: int, stop: int, out: Matrix, accumulate: bool, x: Matrix, width: int, times: int, each: bool
+) -> None:
+    for row in range(start, stop):
+        if each or width == 1:
+            for column in range(width):
+                total = splat(0.0)
+                for at in range(0, times, LANES):
+                    total += keep(load(x[row] + column * times + at), times - at, 0.0)
+                out[row][column] = out[row][column] + lane_sum(total) if accumulate else lane_sum(total)
+        else:
+            for copy in range(times):
+                put(out[row], accumulate or copy > 0, x[row] + copy * width, width)

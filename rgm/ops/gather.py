@@ -1,0 +1,112 @@
+"""Taking rows by index. Once a graph is unrolled, this is all that is left of groups, memories and embeddings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.frames.spaces import Index
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import kernel
+from rgm.kernels.rows import gather_rows, scatter_rows
+from rgm.kernels.simd import (
+    present,
+)
+from rgm.kernels.types import Ints
+from rgm.ops.base import (
+    Op,
+    RowOp,
+    dense,
+    expect,
+)
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.passes.unroll import Unroller
+
+
+@dataclass(frozen=True)
+class Known(Op):
+    """Ids that the plan of a batch already holds."""
+
+    is_view = True
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        return code.planned_ids(node.plans[0])
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """Each row from the first source whose index has no gap there, or else blank. There are one or two sources."""
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        sources = zip(code.source_values(node), node.plans, strict=True)
+        operands: list[Any] = [each for pair in sources for each in pair]
+        operands += [None] * (4 - len(operands))
+        out = code.rows(node)
+        if node.type.kind == "dense":
+            code.call(gather_rows, node.space, out, False, node.width, *operands)
+        else:
+            code.call(gather_ids, node.space, out, *operands)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        for source, index in zip(node.inputs, node.plans, strict=True):
+            assert isinstance(index, Index)
+            if code.wants(source):
+                code.holder.add_rows(source, d_out, index)
+
+
+@dataclass(frozen=True)
+class Recall(Gather):
+    """A memory: a gather whose last source is the node that it remembers."""
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        if node.inputs and code.wants(node.inputs[0]):
+            assert isinstance(node.plans[0], Index)
+            code.holder.add_rows(node.inputs[0], d_out, node.plans[0])
+        code.holder.add_to_previous_step(node, d_out)
+
+
+@kernel
+def gather_ids(start: int, stop: int, out: Ints, ids: Ints, index: Ints, other: Ints, second: Ints) -> None:
+    for row in range(start, stop):
+        if index[row] >= 0:
+            out[row] = ids[index[row]]
+        else:
+            out[row] = other[second[row]] if present(second) and second[row] >= 0 else -1
+
+
+@dataclass(frozen=True)
+class Lookup(RowOp):
+    """The row of a table for each id. The missing id of an empty sequence gives zeros."""
+
+    def infer(self, ids: Type, table: Type) -> Type:
+        expect(ids, "ids")
+        expect(table, "weights", role="the table")
+        return dense(ids, table.width)
+
+    def rows(self, *inputs: Any) -> Array:
+        ids, table = inputs
+        return np.where(ids[:, None] >= 0, table[ids], 0.0)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        ids, table = flat.below(inputs[0], inputs[1].type.height), inputs[1]
+        if isinstance(ids.op, Known):
+            assert isinstance(ids.plans[0], Index)
+            return flat.gather([table], [ids.plans[0]])
+        return flat.node(self, (ids, table), ids.space)
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        ids, table = map(code.value, node.inputs)
+        out = code.rows(node)
+        code.call(gather_rows, node.space, out, False, node.width, table, ids, None, None)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        ids, table = node.inputs
+        code.call(scatter_rows, node.space, *code.holder.table(table), d_out, code.value(ids))

@@ -1,0 +1,147 @@
+"""Groups: the ops that open one, lead values in and out of it, and carry them from step to step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from rgm.frames import checks, spaces
+from rgm.frames.sorting import Frames
+from rgm.frames.spaces import Index
+from rgm.graph.nodes import Group, Node, Type
+from rgm.ops.base import (
+    Op,
+    blank,
+    expect,
+    expect_value,
+    require,
+)
+from rgm.ops.gather import Recall
+
+if TYPE_CHECKING:
+    from rgm.graph.reference import Place
+    from rgm.passes.unroll import Unroller
+
+
+@dataclass(frozen=True)
+class Steps(Op):
+    """Open a group that steps over the outermost level of its input. The other ops here take this node first."""
+
+    group: Group
+    crosses_scopes = True
+
+    def infer(self, sequence: Type) -> Type:
+        expect_value(sequence, 1, "a stepped input")
+        require(sequence.scope is self.group.parent, "a group's inputs must come from the scope around it")
+        return Type("steps", 1, scope=self.group)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        return flat.node(self, inputs, flat.open(self.group, inputs[0].space.levels[1]).units)
+
+
+def _inside(steps: Type, outer: Type, role: str, depth: int = 0) -> Type:
+    expect(steps, "steps")
+    expect_value(outer, depth, role)
+    require(outer.scope is steps.scope.parent, f"{role} must come from the scope around its group")
+    return replace(outer, scope=steps.scope, depth=outer.depth - depth)
+
+
+def _frames(steps: Node) -> Frames:
+    assert steps.space.frames is not None
+    return steps.space.frames
+
+
+@dataclass(frozen=True)
+class Enter(Op):
+    """One item of a sequence at each step."""
+
+    crosses_scopes = True
+
+    def infer(self, steps: Type, sequence: Type) -> Type:
+        return _inside(steps, sequence, "a stepped input", 1)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        return at.around(node.inputs[1])[at.position]
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        steps, sequence = inputs
+        step = _frames(steps).step
+        for check in flat.align(steps.inputs[0], sequence, depth=1, user=f"group '{node.type.scope.name}'"):
+            step = checks.after(step, check)
+        return flat.gather([sequence], [spaces.descend(step, sequence.space.levels[2:])])
+
+
+@dataclass(frozen=True)
+class Static(Op):
+    """The same value at every step."""
+
+    crosses_scopes = True
+
+    def infer(self, steps: Type, value: Type) -> Type:
+        return _inside(steps, value, "a static input")
+
+    def reference(self, node: Node, at: Place) -> Any:
+        return at.around(node.inputs[1])
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        steps, value = inputs
+        return flat.gather([value], [spaces.descend(_frames(steps).owner, value.space.levels[1:])])
+
+
+@dataclass(frozen=True)
+class Memory(Op):
+    """Another node's value at the step before. It starts as its boot value, or else as zeros or an empty sequence."""
+
+    kind: Literal["dense", "ids"]
+    size: int
+    depth: int = 0
+    crosses_scopes = True
+
+    def infer(self, steps: Type, boot: Type | None = None) -> Type:
+        expect(steps, "steps")
+        require(self.kind in ("dense", "ids") and self.depth >= 0, "a memory holds dense rows or ids")
+        held = Type(self.kind, self.size, self.depth, steps.scope)
+        if boot:
+            given = _inside(steps, boot, "the boot layer")
+            fits = replace(given, width=max(given.width, self.size)) if self.kind == "ids" else given
+            require(fits == held, f"the memory holds {held}, but its boot layer has {boot}")
+        return held
+
+    def reference(self, node: Node, at: Place) -> Any:
+        steps = at.around.steps(node.inputs[0])
+        before = at.position + (1 if node.type.scope.reverse else -1)
+        if 0 <= before < len(steps):
+            return steps[before](at.graph.memories[node])
+        return at.around(node.inputs[1]) if node.inputs[1:] else [] if self.depth else blank(node.type)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        steps, *boot = inputs
+        indexes = _frames(steps).remembered(self.depth, boot[0].space if boot else None, flat.source_space(node))
+        return flat.node(Recall(), boot, indexes[0].space, *reversed(indexes))
+
+
+@dataclass(frozen=True)
+class Exit(Op):
+    """The values of all steps, as a sequence outside the group."""
+
+    crosses_scopes = True
+
+    def infer(self, steps: Type, value: Type) -> Type:
+        expect(steps, "steps")
+        expect_value(value, role="a step's result")
+        require(value.scope is steps.scope, "a step must return layers of its own group")
+        assert steps.scope.parent is not None
+        return replace(value, scope=steps.scope.parent, depth=value.depth + 1)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        return at.gathered(node.inputs[1], node.inputs[:1])
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        return flat.gather([inputs[1]], [way_out(inputs[1].space)])
+
+
+def way_out(space: spaces.Space) -> Index:
+    """For each row of a value in the scope around its group, that row inside."""
+    frames = space.levels[0].frames
+    assert frames is not None
+    return spaces.descend(frames.unit_of_step, space.levels[1:])

@@ -1,0 +1,85 @@
+"""The linear layer: a product, with a bias or other rows added and an activation applied while it is in cache."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.activations import CODES
+from rgm.kernels.product import add_weight_gradient, fused_linear
+from rgm.ops.activations import PLAIN, activate_rows_backward, expect_fusable
+from rgm.ops.base import (
+    RowOp,
+    dense,
+    expect,
+    expect_rows,
+)
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+
+
+@dataclass(frozen=True)
+class Linear(RowOp):
+    """activation(x @ weights + initial). Layers need only the product: the `fuse` pass finds the rest."""
+
+    transposed: bool = False
+    activation: str = "linear"
+    defers = True
+
+    @property
+    def reads_output(self) -> bool:
+        return self.activation != "linear"
+
+    def infer(self, x: Type, weights: Type, initial: Type | None = None) -> Type:
+        expect_fusable(self.activation)
+        expect(weights, "weights", role="the weight")
+        depth, width = (weights.width, weights.height) if self.transposed else (weights.height, weights.width)
+        expect(x, "dense", depth)
+        if initial:
+            expect_rows(initial, width, "the bias")
+        return dense(x, width)
+
+    def rows(self, *inputs: Any) -> Array:
+        x, weights, *initial = inputs
+        return PLAIN[self.activation](x @ (weights.T if self.transposed else weights) + sum(initial))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        x, weights, *added = node.inputs
+        out = code.overwriting(added[0]) if added else code.rows(node)
+        initial = code.value(added[0]) if added else None
+        multiply(code, out, initial, code.value(x), weights, self.transposed, self.activation)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        x, weights, *added = node.inputs
+        if self.activation != "linear":
+            d_sum, function = code.rows(node), CODES[self.activation]
+            code.call(activate_rows_backward, node.space, d_sum, False, d_out, code.value(node), node.width, function)
+            d_out = d_sum
+        if code.wants(x):
+            d_x, accumulate = code.gradient(x)
+            multiply(code, d_x, d_x if accumulate else None, d_out, weights, not self.transposed)
+        sides = (code.value(x), d_out)
+        add_gradient(code, weights, *(sides[::-1] if self.transposed else sides))
+        for initial in added:
+            code.share(initial, d_out)
+
+
+def multiply(
+    code: Code, out: Rows, initial: Rows | None, x: Rows, weights: Node, transposed: bool, activation: str = "linear"
+) -> None:
+    """Emit out = activation(initial + x @ weights) for the rows of the current node."""
+    depth, width = (weights.width, weights.type.height) if transposed else (weights.type.height, weights.width)
+    packed = code.packed(weights, transposed)
+    code.call(fused_linear, code.node.space, out, initial, x, packed, depth, width, CODES[activation])
+
+
+def add_gradient(code: Code, weights: Node, x: Rows, d_out: Rows) -> None:
+    """Emit d_weights += x.T @ d_out, unless the weights are frozen."""
+    if code.wants(weights):
+        d_weights, _ = code.gradient(weights)
+        code.defer(add_weight_gradient, d_weights, x, d_out, weights.type.height, weights.width, code.workspace)

@@ -1,0 +1,194 @@
+"""Arithmetic across the rows of a sequence."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from rgm.frames import spaces
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import inline, kernel
+from rgm.kernels.rows import clear
+from rgm.kernels.simd import (
+    deposit,
+    fma,
+    if_less,
+    load,
+    maximum,
+    minimum,
+    store,
+)
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Ints, Matrix
+from rgm.ops.activations import plain_softmax, softmax_row
+from rgm.ops.base import (
+    Op,
+    expect,
+    map_level,
+    matrix_of,
+    refill,
+    require,
+)
+from rgm.ops.sequences import without_levels
+
+if TYPE_CHECKING:
+    from rgm.graph.reference import Place
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.passes.unroll import Unroller
+
+
+POOLINGS = ("max", "sum", "average", "sqrt")
+MAXIMUM, SUM, AVERAGE, SQRT = range(len(POOLINGS))
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """One row for the innermost `levels`; `sqrt` is the sum over the root of the length. Nothing pools to zeros."""
+
+    method: Literal["max", "sum", "average", "sqrt"]
+    levels: int
+
+    @property
+    def reads_output(self) -> bool:
+        return self.method == "max"
+
+    def infer(self, sequence: Type) -> Type:
+        require(self.method in POOLINGS, f"there is no pooling '{self.method}'")
+        expect(sequence, "dense")
+        return without_levels(sequence, self.levels)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        def pool(sequence: Any) -> Any:
+            rows = matrix_of(sequence, node.type, self.levels)
+            if self.method == "max" and len(rows):
+                return rows.max(axis=0)
+            return rows.sum(axis=0) / max(len(rows), 1) ** {"average": 1, "sqrt": 0.5}.get(self.method, 0)
+
+        return map_level(pool, at(node.inputs[0]), node.type.depth)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        outer = inputs[0].space.levels[node.type.depth]
+        return flat.node(self, inputs, outer, spaces.offsets_from(inputs[0].space, outer))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, x = code.rows(node), code.value(node.inputs[0])
+        code.call(pool, node.space, node.plans[0], out, x, node.width, POOLINGS.index(self.method))
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        operands = (node.space, node.plans[0], *code.gradient(node.inputs[0]), d_out, node.width)
+        if self.method == "max":
+            code.call(max_pool_backward, *operands, code.value(node.inputs[0]), code.value(node))
+        else:
+            code.call(sum_pool_backward, *operands, POOLINGS.index(self.method))
+
+
+@inline
+def _share(method: int, length: int) -> float:
+    return 1 / max(length, 1) if method == AVERAGE else 1 / math.sqrt(max(length, 1)) if method == SQRT else 1
+
+
+@kernel
+def pool(start: int, stop: int, offsets: Ints, out: Matrix, x: Matrix, width: int, method: int) -> None:
+    for sequence in range(start, stop):
+        first, last = offsets[sequence], offsets[sequence + 1]
+        clear(out[sequence], width)
+        share = _share(method, last - first)
+        for row in range(first, last):
+            for column in range(0, width, LANES):
+                value, held = load(x[row] + column), load(out[sequence] + column)
+                if method != MAXIMUM:
+                    value = fma(value, share, held)
+                elif row > first:
+                    value = maximum(value, held) + 0.0 * minimum(maximum(held, -1.0), 1.0)  # a NaN that is held stays
+                store(out[sequence] + column, value, width - column)
+
+
+@kernel
+def sum_pool_backward(
+    start: int, stop: int, offsets: Ints, d_x: Matrix, accumulate: bool, d_out: Matrix, width: int, method: int
+) -> None:
+    for sequence in range(start, stop):
+        share = _share(method, offsets[sequence + 1] - offsets[sequence])
+        for row in range(offsets[sequence], offsets[sequence + 1]):
+            for column in range(0, width, LANES):
+                deposit(d_x[row] + column, load(d_out[sequence] + column) * share, width - column, accumulate)
+
+
+@kernel
+def max_pool_backward(
+    start: int,
+    stop: int,
+    offsets: Ints,
+    d_x: Matrix,
+    accumulate: bool,
+    d_out: Matrix,
+    width: int,
+    x: Matrix,
+    out: Matrix,
+) -> None:
+    """The first row that reaches the maximum takes the gradient, and leaves none for the rest."""
+    for sequence in range(start, stop):
+        for column in range(0, width, LANES):
+            left, top = load(d_out[sequence] + column), load(out[sequence] + column)
+            for row in range(offsets[sequence], offsets[sequence + 1]):
+                value = load(x[row] + column)
+                deposit(d_x[row] + column, if_less(value, top, 0.0, left), width - column, accumulate)
+                left = if_less(value, top, left, 0.0)
+
+
+@dataclass(frozen=True)
+class SequenceSoftmax(Op):
+    """Softmax of single numbers across the innermost `levels`."""
+
+    levels: int
+
+    @property
+    def reads_output(self) -> bool:
+        return True
+
+    def infer(self, sequence: Type) -> Type:
+        expect(sequence, "dense", 1, "the input of a sequence softmax")
+        without_levels(sequence, self.levels)
+        return sequence
+
+    def reference(self, node: Node, at: Place) -> Any:
+        def normalise(sequence: Any) -> Any:
+            scores = matrix_of(sequence, node.type, self.levels)
+            return refill(sequence, self.levels, iter(plain_softmax(scores.T).T)) if len(scores) else sequence
+
+        return map_level(normalise, at(node.inputs[0]), node.type.depth - self.levels)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        space = inputs[0].space
+        return flat.node(self, inputs, space, spaces.offsets_from(space, space.levels[-1 - self.levels]))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.claim(node.inputs[0])  # a buffer of width 1 has its rows side by side
+        code.call(sequence_softmax, node.space.levels[-1 - self.levels], node.plans[0], out)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        outer, gradient = node.space.levels[-1 - self.levels], code.gradient(node.inputs[0])
+        code.call(sequence_softmax_backward, outer, node.plans[0], *gradient, d_out, code.value(node))
+
+
+@kernel
+def sequence_softmax(start: int, stop: int, offsets: Ints, scores: Matrix) -> None:
+    for sequence in range(start, stop):
+        first = scores[offsets[sequence]]
+        softmax_row(first, first, offsets[sequence + 1] - offsets[sequence])
+
+
+@kernel
+def sequence_softmax_backward(
+    start: int, stop: int, offsets: Ints, d_x: Matrix, accumulate: bool, d_out: Matrix, out: Matrix
+) -> None:
+    for sequence in range(start, stop):
+        mean = 0.0
+        for row in range(offsets[sequence], offsets[sequence + 1]):
+            mean += d_out[row][0] * out[row][0]
+        for row in range(offsets[sequence], offsets[sequence + 1]):
+            d_x[row][0] = out[row][0] * (d_out[row][0] - mean) + (d_x[row][0] if accumulate else 0.0)

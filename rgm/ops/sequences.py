@@ -1,0 +1,185 @@
+"""Ops that only rearrange the rows of sequences. Each unrolls to a gather."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from rgm.frames import kernels as planning
+from rgm.frames import spaces
+from rgm.frames.spaces import Use
+from rgm.graph.nodes import Node, Type
+from rgm.ops.base import (
+    Op,
+    blank,
+    expect,
+    expect_value,
+    leaves,
+    map_level,
+    refill,
+    require,
+)
+
+if TYPE_CHECKING:
+    from rgm.graph.reference import Place
+    from rgm.passes.unroll import Unroller
+
+
+def expect_same_rows(value: Type, other: Type, role: str) -> Type:
+    """The type that holds the rows of both."""
+    expect(other, value.kind, None if value.kind == "ids" else value.width, role)
+    require(value.field == other.field, f"{role} has sparse rows of another input")
+    return replace(value, width=max(value.width, other.width))
+
+
+def without_levels(sequence: Type, levels: int) -> Type:
+    require(levels > 0, f"levels must be at least 1, not {levels}")
+    expect_value(sequence, levels)
+    return replace(sequence, depth=sequence.depth - levels)
+
+
+@dataclass(frozen=True)
+class Edge(Op):
+    """The first or last row across the innermost `levels`. Where there is none, the second input's row, or zeros."""
+
+    last: bool
+    levels: int
+
+    def infer(self, sequence: Type, fallback: Type | None = None) -> Type:
+        result = without_levels(sequence, self.levels)
+        if fallback is None:
+            return result
+        require(fallback.depth == result.depth, f"the value for empty sequences must have depth {result.depth}")
+        return expect_same_rows(result, fallback, "the value for empty sequences")
+
+    def reference(self, node: Node, at: Place) -> Any:
+        def edge(sequence: Any, fallback: Any = blank(node.type)) -> Any:  # noqa: B008
+            rows = leaves(sequence, self.levels)
+            return rows[-1 if self.last else 0] if rows else fallback
+
+        return map_level(edge, at(node.inputs[0]), node.type.depth, *map(at, node.inputs[1:]))
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        inner, outer = inputs[0].space, inputs[0].space.levels[node.type.depth]
+        indexes = [spaces.edges(inner, outer, self.last)]
+        if inputs[1:]:
+            flat.align(*inputs, depth=outer.depth)
+            offsets = spaces.offsets_from(inner, outer)
+            indexes.append(spaces.computed(outer, Use.SELECTION, planning.find_empty, offsets, outer.count))
+        return flat.gather(inputs, indexes)
+
+
+@dataclass(frozen=True)
+class Expand(Op):
+    """Repeat each row through the deeper levels of the second input."""
+
+    def infer(self, value: Type, like: Type) -> Type:
+        expect_value(value)
+        expect_value(like, value.depth + 1, "the layer to expand as")
+        return replace(value, depth=like.depth)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        value, like = node.inputs
+        levels = like.type.depth - value.type.depth
+        return map_level(
+            lambda row, shape: map_level(lambda _: row, shape, levels), at(value), value.type.depth, at(like)
+        )
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        value, like = inputs
+        flat.align(value, like, depth=value.space.depth)
+        return flat.gather([value], [spaces.owners(like.space, like.space.levels[value.space.depth])])
+
+
+@dataclass(frozen=True)
+class Join(Op):
+    """The items of the first sequence, then those of the second."""
+
+    def infer(self, first: Type, second: Type) -> Type:
+        expect_value(first, 1)
+        require(first.depth == second.depth, f"its inputs must have one depth, not {first.depth} and {second.depth}")
+        return expect_same_rows(first, second, "the second input")
+
+    def reference(self, node: Node, at: Place) -> Any:
+        return at(node.inputs[0]) + at(node.inputs[1])
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        indexes = [spaces.identity(inputs[0].space.levels[0])] * 2
+        for levels in zip(*(each.space.levels[1:] for each in inputs), strict=True):
+            indexes = spaces.pick(indexes, [level.offsets for level in levels], "")
+        return flat.gather(inputs, indexes)
+
+
+@dataclass(frozen=True)
+class Shift(Op):
+    """The row `distance` further on in each innermost sequence.
+
+    Beyond its ends there are zeros, or the rows of some weights, whose first `before` rows precede the sequence.
+    """
+
+    distance: int
+    before: int = 0
+
+    def infer(self, sequence: Type, padding: Type | None = None) -> Type:
+        expect_value(sequence, 1)
+        require(abs(self.distance) < 2**31, f"a distance of {self.distance} is too far")
+        if padding:
+            expect(sequence, "dense")
+            expect(padding, "weights", sequence.width, "the padding")
+            enough = max(0, -self.distance) <= self.before <= padding.height - max(0, self.distance)
+            require(enough, f"{padding} are too few to pad a shift of {self.distance}")
+        return sequence
+
+    def reference(self, node: Node, at: Place) -> Any:
+        def row(sequence: list[Any], position: int) -> Any:
+            if 0 <= position < len(sequence):
+                return sequence[position]
+            beyond = position if position < 0 else position - len(sequence)
+            return at(node.inputs[1])[self.before + beyond] if node.inputs[1:] else blank(node.type)
+
+        def shift(sequence: list[Any]) -> list[Any]:
+            return [row(sequence, position + self.distance) for position in range(len(sequence))]
+
+        return map_level(shift, at(node.inputs[0]), node.type.depth - 1)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        space = inputs[0].space
+        operands = (space.offsets, space.levels[-2].count, self.distance, self.before)
+        padding = spaces.computed(space, Use.ANY, planning.find_padding, *operands)
+        return flat.gather(inputs, [spaces.neighbours(space, self.distance), padding][: len(inputs)])
+
+
+@dataclass(frozen=True)
+class Flatten(Op):
+    """All rows as one flat sequence."""
+
+    def infer(self, sequence: Type) -> Type:
+        expect_value(sequence, 1)
+        return replace(sequence, depth=1)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        return leaves(at(node.inputs[0]), node.inputs[0].type.depth)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        space, units = inputs[0].space, inputs[0].space.levels[0]
+        return flat.gather(
+            inputs, [spaces.identity(spaces.level(units, spaces.offsets_from(space, units), space.field))]
+        )
+
+
+@dataclass(frozen=True)
+class Regroup(Op):
+    """The rows of the first input, nested as those of the second."""
+
+    def infer(self, value: Type, like: Type) -> Type:
+        expect_value(value)
+        expect_value(like)
+        return replace(value, depth=like.depth)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        value, like = node.inputs
+        return refill(at(like), like.type.depth, iter(leaves(at(value), value.type.depth)))
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        flat.align(*inputs)
+        return flat.gather(inputs[:1], [spaces.identity(inputs[1].space)])

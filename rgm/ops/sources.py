@@ -1,0 +1,164 @@
+"""Where values start: the batch, the parameters, and constants."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from rgm.frames import checks, spaces
+from rgm.frames import kernels as planning
+from rgm.frames.spaces import Planned, Use
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import kernel
+from rgm.kernels.types import Floats, Ints, Matrix
+from rgm.ops.base import (
+    Op,
+    dense,
+    expect_value,
+    expect_weights,
+    map_level,
+    require,
+)
+
+if TYPE_CHECKING:
+    from rgm.graph.reference import Place
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.passes.unroll import Unroller
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    """A field of the batch."""
+
+    name: str
+    kind: Literal["ids", "dense", "binary", "sparse"]
+    size: int
+    depth: int
+
+    def infer(self) -> Type:
+        if self.kind == "ids" or self.kind == "dense":
+            return Type(self.kind, self.size, self.depth)
+        return Type("sparse", self.size, self.depth, field=self.name)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        def row(given: Any) -> Any:
+            if node.type.kind == "sparse":
+                return np.bincount([column for column, _ in given], [value for _, value in given], self.size)
+            return given if self.kind == "ids" else np.array(given, np.float64)
+
+        return map_level(row, at.sample[self.name], self.depth)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        index = flat.samples
+        for level in range(self.depth):
+            (index,) = spaces.pick([index], [self._part(level)], self.name)
+        space, rows = index.space, self._part("rows")
+        if self.kind == "dense":
+            return flat.node(self, (), space, index, rows)
+        if self.kind == "ids":
+            ids = spaces.computed(space, Use.REPETITION, planning.read_ids, rows, index, space.count)
+            return flat.known(checks.within(ids, 0, self.size, f"field '{self.name}'", ""))
+        return flat.known(index)  # a sparse row travels as its number in the batch
+
+    def _part(self, part: int | str) -> Planned[Any]:
+        return Planned(lambda plan: plan.field(self.name, part))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.rows(node)
+        code.call(read_rows, node.space, out, *node.plans, self.size)
+        return out
+
+
+@kernel
+def read_rows(start: int, stop: int, out: Matrix, index: Ints, stored: Floats, width: int) -> None:
+    """Element by element, since the caller's array has no slack after it."""
+    for row in range(start, stop):
+        target, source = out[row], stored + index[row] * width
+        for column in range(width):
+            target[column] = source[column]
+
+
+@dataclass(frozen=True)
+class Weights(Op):
+    """A matrix that starts `offset` elements into a parameter. It is the same in every scope."""
+
+    name: str
+    height: int
+    width: int
+    offset: int = 0
+
+    def infer(self) -> Type:
+        require(self.height > 0 and self.offset >= 0, f"parameter '{self.name}' needs a positive size")
+        return Type("weights", self.width, height=self.height)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        elements = at.parameters[self.name].ravel()[self.offset : self.offset + self.height * self.width]
+        return elements.reshape(self.height, self.width)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        return node
+
+
+@dataclass(frozen=True)
+class Tile(Op):
+    """One row of weights as a value: a row for each sample."""
+
+    def infer(self, row: Type) -> Type:
+        expect_weights(row, 1)
+        return Type("dense", row.width)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        return at(node.inputs[0])[0]
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        units = flat.samples.space
+        return flat.gather(inputs, [spaces.computed(units, Use.ANY, planning.count_up, units.count, 0)])
+
+
+@dataclass(frozen=True)
+class Constant(Op):
+    """A fixed row for each row of its input, whose values it does not read."""
+
+    values: tuple[float, ...]
+    is_view = True
+
+    def infer(self, like: Type) -> Type:
+        expect_value(like)
+        return dense(like, len(self.values))
+
+    def reference(self, node: Node, at: Place) -> Any:
+        return map_level(lambda _: np.array(self.values, np.float64), at(node.inputs[0]), node.type.depth)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        return flat.node(self, (), inputs[0].space)
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        return code.constant(self.values)
+
+
+@dataclass(frozen=True)
+class ConstantId(Op):
+    """The same id, one of `size`, for each sample."""
+
+    id: int
+    size: int
+
+    def infer(self) -> Type:
+        require(0 <= self.id < self.size, f"the id must be from 0 to {self.size - 1}, not {self.id}")
+        return Type("ids", self.size)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        return self.id
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        units = flat.samples.space
+        return flat.known(spaces.computed(units, Use.REPETITION, fill_ids, units.count, self.id))
+
+
+@kernel
+def fill_ids(out: Ints, count: int, value: int) -> None:
+    for row in range(count):
+        out[row] = value

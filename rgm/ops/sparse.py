@@ -1,0 +1,141 @@
+"""Sparse rows. They stay in the batch's own arrays, and only their numbers move through the graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import inline, kernel
+from rgm.kernels.rows import clear, sparse_row
+from rgm.kernels.simd import (
+    fma,
+    load,
+    present,
+    store,
+)
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Floats, Ints, Matrix, StoredIds
+from rgm.ops.base import (
+    RowOp,
+    dense,
+    expect,
+    expect_weights,
+)
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.passes.unroll import Unroller
+
+
+def _stored(code: Code, rows: Node) -> list[Any]:
+    return [code.value(rows), *(code.field(rows.type.field, part) for part in ("starts", "rows", "values"))]
+
+
+@dataclass(frozen=True)
+class SparseProduct(RowOp):
+    """Sparse rows times weights."""
+
+    def infer(self, x: Type, weights: Type) -> Type:
+        expect(x, "sparse")
+        expect_weights(weights, x.width)
+        return dense(x, weights.width)
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(inputs[0] @ inputs[1])
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, (x, weights) = code.rows(node), node.inputs
+        code.call(sparse_product, node.space, out, code.value(weights), node.width, *_stored(code, x))
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        x, weights = node.inputs
+        code.call(sparse_product_backward, node.space, *code.holder.table(weights), d_out, *_stored(code, x))
+
+
+@inline
+def _add_multiple(out: Floats, x: Floats, factor: float, width: int) -> None:
+    for column in range(0, width, LANES):
+        store(out + column, fma(load(x + column), factor, load(out + column)), width - column)
+
+
+@kernel
+def sparse_product(
+    start: int,
+    stop: int,
+    out: Matrix,
+    weights: Matrix,
+    width: int,
+    rows: Ints,
+    starts: Ints,
+    ids: StoredIds,
+    values: Floats,
+) -> None:
+    for row in range(start, stop):
+        clear(out[row], width)
+        if rows[row] >= 0:
+            for entry in range(starts[rows[row]], starts[rows[row] + 1]):
+                _add_multiple(out[row], weights[ids[entry]], values[entry], width)
+
+
+@kernel
+def sparse_product_backward(
+    start: int,
+    stop: int,
+    d_weights: Matrix,
+    used: Ints,
+    height: int,
+    width: int,
+    d_out: Matrix,
+    rows: Ints,
+    starts: Ints,
+    ids: StoredIds,
+    values: Floats,
+) -> None:
+    for row in range(start, stop):
+        if rows[row] >= 0:
+            for entry in range(starts[rows[row]], starts[rows[row] + 1]):
+                _add_multiple(sparse_row(d_weights, used, height, width, ids[entry]), d_out[row], values[entry], width)
+
+
+@dataclass(frozen=True)
+class Densify(RowOp):
+    """Sparse rows written out, or ids as one-hot rows, in `size` columns."""
+
+    size: int
+
+    def infer(self, x: Type) -> Type:
+        if x.kind != "ids":
+            expect(x, "sparse", self.size)
+        return dense(x, self.size)
+
+    def rows(self, *inputs: Any) -> Array:
+        (x,) = inputs
+        return np.asarray(x if x.ndim == 2 else x[:, None] == np.arange(self.size), np.float64)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        return super().unroll(flat, node, flat.below(inputs[0], self.size))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, (x,) = code.rows(node), node.inputs
+        stored = _stored(code, x) if x.type.kind == "sparse" else [code.value(x), None, None, None]
+        code.call(densify, node.space, out, self.size, *stored)
+        return out
+
+
+@kernel
+def densify(
+    start: int, stop: int, out: Matrix, width: int, rows: Ints, starts: Ints, ids: StoredIds, values: Floats
+) -> None:
+    for row in range(start, stop):
+        clear(out[row], width)
+        if rows[row] >= 0 and present(starts):
+            for entry in range(starts[rows[row]], starts[rows[row] + 1]):
+                out[row][ids[entry]] += values[entry]
+        elif rows[row] >= 0:
+            out[row][rows[row]] = 1.0

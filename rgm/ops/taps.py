@@ -1,0 +1,116 @@
+"""Ops that leave values as they are, and watch or change what passes through."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.frames.spaces import Index
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import kernel
+from rgm.kernels.rows import gather_rows
+from rgm.kernels.simd import (
+    deposit,
+    load,
+    maximum,
+    minimum,
+)
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Doubles, Matrix
+from rgm.ops.base import (
+    Op,
+    RowOp,
+    expect,
+    require,
+)
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+
+
+@dataclass(frozen=True)
+class ClipGradient(RowOp):
+    """Error clipping: the whole gradient that reaches this node is held to [-limit, limit]."""
+
+    limit: float
+    is_view = True
+
+    def infer(self, x: Type) -> Type:
+        expect(x, "dense")
+        require(self.limit > 0, f"a clipping threshold must be above 0, not {self.limit}")
+        return x
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(inputs[0])
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        return code.value(node.inputs[0])
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        code.call(clip_rows, node.space, *code.gradient(node.inputs[0]), d_out, node.width, self.limit)
+
+
+@kernel
+def clip_rows(start: int, stop: int, out: Matrix, accumulate: bool, x: Matrix, width: int, limit: float) -> None:
+    for row in range(start, stop):
+        for column in range(0, width, LANES):
+            deposit(
+                out[row] + column, minimum(maximum(load(x[row] + column), -limit), limit), width - column, accumulate
+            )
+
+
+@dataclass(frozen=True)
+class Output(Op):
+    """Keeps a value for the caller."""
+
+    name: str
+
+    def forward(self, code: Code, node: Node) -> None:
+        code.results.values[self.name] = code.result(code.value(node.inputs[0]), node.type, node.space)
+
+
+@dataclass(frozen=True)
+class Observe(Op):
+    """Keeps the gradient of a value for the caller. Its index leads from the caller's order to the value's rows."""
+
+    names: tuple[str, ...]
+    is_view = True
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        return code.value(node.inputs[0])
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        (index,) = node.plans
+        assert isinstance(index, Index)
+        with code.after_loops():
+            ordered = code.rows(node, index.space)
+            code.call(gather_rows, index.space, ordered, False, node.width, d_out, index, None, None)
+            code.results.gradients.update(dict.fromkeys(self.names, code.result(ordered, node.type, index.space)))
+        code.share(node.inputs[0], d_out)
+
+
+@dataclass(frozen=True)
+class Total(Op):
+    """The sum of all of a value, in float64. Backward starts at those that are costs."""
+
+    name: str
+    is_cost: bool
+
+    def forward(self, code: Code, node: Node) -> None:
+        total = code.number()
+        code.call(sum_all, node.space, total.address, code.value(node.inputs[0]), node.width)
+        code.results.totals[self.name] = total, code.plan.get(node.space.count)
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        code.share(node.inputs[0], code.constant([1.0] * node.width))
+
+
+@kernel
+def sum_all(start: int, stop: int, total: Doubles, x: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        for column in range(width):
+            total[0] += x[row][column]

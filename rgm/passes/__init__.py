@@ -1,0 +1,37 @@
+"""Passes: named functions from flat graph to flat graph. Any may be left out, and none changes a result."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from rgm.errors import ConfigError, suggest
+from rgm.graph.nodes import Graph
+from rgm.passes.distinct import project_distinct
+from rgm.passes.fuse import defer, fuse, localise
+from rgm.passes.loops import flatten, hoist
+from rgm.passes.simplify import simplify
+
+PASSES: dict[str, Callable[[Graph], Graph]] = {
+    "simplify": simplify,
+    "hoist": hoist,
+    "flatten": flatten,
+    "fuse": fuse,
+    "distinct": project_distinct,
+    "localise": localise,
+    "defer": defer,
+}
+
+
+def choose(without: Iterable[str] = ()) -> tuple[str, ...]:
+    """The names of the passes to run, in order."""
+    left_out = list(without)
+    for name in left_out:
+        if name not in PASSES:
+            raise ConfigError(f"there is no pass '{name}'. {suggest(name, PASSES)}")
+    return tuple(name for name in PASSES if name not in left_out)
+
+
+def stages(graph: Graph, names: Iterable[str]) -> Iterator[tuple[str, Graph]]:
+    """A freshly unrolled graph, and then the graph after each pass."""
+    yield "unroll", graph
+    for name in names:
+        graph = PASSES[name](graph)
+        yield name, graph

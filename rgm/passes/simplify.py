@@ -1,0 +1,102 @@
+"""Move fewer rows: join gathers, and turn layers into the flat sums of products that the later passes work on."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rgm.frames import spaces
+from rgm.frames.spaces import Index, Use
+from rgm.graph.nodes import Graph, Node
+from rgm.ops import Add, Concat, CrossEntropy, Linear, Softmax, Weights
+from rgm.ops.gather import Gather, Known, Recall
+from rgm.ops.taps import Total
+from rgm.passes.rewrite import IsPrivate, beside, flat_node, is_product, rewrite, single_gather
+
+
+def simplify(graph: Graph) -> Graph:
+    return rewrite(graph, _simplify)
+
+
+def _simplify(node: Node, private: IsPrivate) -> Node:
+    if type(node.op) is Gather:
+        return _multiply_after_sorting(_join_gathers(node), private)
+    if isinstance(node.op, Add):
+        return _join_sums(node, private)
+    if is_product(node):
+        return _split_concatenation(node, private)
+    if isinstance(node.op, CrossEntropy):
+        return _cost_before_unsorting(node)
+    if isinstance(node.op, Total) and (found := single_gather(node.inputs[0])) and found[1].use is Use.PERMUTATION:
+        return flat_node(node.op, found[:1], node.type, node.layer, found[0].space)
+    return node
+
+
+def _gather(source: Node, index: Index, private: IsPrivate) -> Node:
+    return _simplify(flat_node(Gather(), [source], source.type, source.layer, index.space, [index]), private)
+
+
+def _join_gathers(node: Node) -> Node:
+    """x[i][j] is x[i[j]], so an embedding is read straight into frame order, and only last states leave a group."""
+    sources, indexes = list(node.inputs), list(node.plans)
+    for position, outer in enumerate(node.plans):
+        assert isinstance(outer, Index)
+        found = single_gather(sources[position])
+        # Repeating a selection stays apart, so that work on it can still be done before the repetition.
+        if found and (found[1].use, outer.use) != (Use.SELECTION, Use.REPETITION):
+            sources[position], indexes[position] = found[0], spaces.compose(found[1], outer)
+    return replace(node, inputs=tuple(sources), plans=tuple(indexes))
+
+
+def _multiply_after_sorting(node: Node, private: IsPrivate) -> Node:
+    """Sort a product's narrow input into frames rather than its wide result, which a cell can then overwrite."""
+
+    def widens(product: Node) -> bool:
+        return is_product(product) and private(product) and product.inputs[0].width <= product.width
+
+    found = single_gather(node)
+    if not found or found[1].use is not Use.PERMUTATION or not found[0].space.scope.encloses(node.space.scope):
+        return node
+    source, index = found
+    if widens(source) or (isinstance(source.op, Add) and private(source) and any(map(widens, source.inputs))):
+        inputs = [each if each.is_weights else _gather(each, index, private) for each in source.inputs]
+        return _simplify(flat_node(source.op, inputs, node.type, source.layer, node.space), private)
+    return node
+
+
+def _join_sums(node: Node, private: IsPrivate) -> Node:
+    parts = (term.inputs if isinstance(term.op, Add) and private(term) else (term,) for term in node.inputs)
+    return replace(node, inputs=tuple(term for part in parts for term in part))
+
+
+def _split_concatenation(node: Node, private: IsPrivate) -> Node:
+    """[a, b] @ W is a @ W[:n] + b @ W[n:], which pays when one part is a memory or repeats its rows."""
+
+    def stands_apart(part: Node) -> bool:
+        found = single_gather(part)
+        return isinstance(part.op, Recall) or (found is not None and found[1].use is Use.REPETITION)
+
+    joined, weights = node.inputs
+    if node.op != Linear() or not isinstance(joined.op, Concat) or not any(map(stands_apart, joined.inputs)):
+        return node
+    assert isinstance(weights.op, Weights)
+    terms, offset = [], weights.op.offset
+    for part in joined.inputs:
+        rows = replace(weights.op, height=part.width, offset=offset)
+        terms.append(beside(node, Linear(), part, replace(weights, op=rows, type=rows.infer())))
+        offset += part.width * node.width
+    return _join_sums(beside(node, Add(), *(_split_concatenation(term, private) for term in terms)), private)
+
+
+def _cost_before_unsorting(node: Node) -> Node:
+    """Take the labels to a softmax inside a group, so that it can fuse with its cost."""
+    probabilities, labels = node.inputs
+    found = single_gather(probabilities)
+    if not found or found[1].use is not Use.PERMUTATION:
+        return node
+    softmax, index = found
+    if not isinstance(softmax.op, Softmax) or not isinstance(labels.op, Known):
+        return node
+    moved = spaces.compose(labels.plans[0], spaces.inverse(index, softmax.space))
+    labels = flat_node(Known(), (), labels.type, labels.layer, softmax.space, [moved])
+    cost = flat_node(node.op, [softmax, labels], node.type, node.layer, softmax.space)
+    return flat_node(Gather(), [cost], node.type, node.layer, node.space, [index])

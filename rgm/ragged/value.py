@@ -1,0 +1,175 @@
+"""The one type of value that enters and leaves the machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rgm.errors import DataError
+
+Array = NDArray[Any]
+
+
+def offsets_of(lengths: ArrayLike) -> Array:
+    """[2, 0, 1] -> [0, 2, 2, 3]."""
+    counts = np.asarray(lengths, np.int64)
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, out=offsets[1:])
+    return offsets
+
+
+def _checked_offsets(offsets: ArrayLike, count: int) -> Array:
+    given = np.asarray(offsets)
+    if given.ndim != 1 or not len(given) or given.dtype.kind not in "iu":
+        raise DataError(f"offsets must be a list of whole numbers, not {given!r}")
+    if given[0] != 0 or given[-1] != count or np.count_nonzero(given[1:] < given[:-1]):
+        raise DataError(f"offsets must rise from 0 to {count}, the number of items below them, not {given!r}")
+    return np.ascontiguousarray(given, np.int64)
+
+
+def _checked_ids(ids: Array) -> Array:
+    if ids.dtype == np.int32:
+        return np.ascontiguousarray(ids)
+    narrow = ids.astype(np.int32)
+    if np.count_nonzero(narrow != ids):
+        raise DataError(f"ids must be whole numbers below 2**31, not {ids[narrow != ids][0]}")
+    return narrow
+
+
+def _take(offsets: Array, chosen: Array) -> tuple[Array, Array]:
+    """The offsets of the chosen sequences, and where their items lie."""
+    starts = offsets[chosen]
+    lengths = offsets[chosen + 1] - starts
+    taken = offsets_of(lengths)
+    return taken, np.repeat(starts - taken[:-1], lengths) + np.arange(taken[-1])
+
+
+def _join(parts: Sequence[Array]) -> Array:
+    return offsets_of(np.concatenate([np.diff(part) for part in parts]))
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Rows of mostly zeros: row r has `values[k]` in column `ids[k]`, for k from `offsets[r]` to `offsets[r + 1]`."""
+
+    ids: Array
+    values: Array
+    offsets: Array
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ids", _checked_ids(np.asarray(self.ids)))
+        object.__setattr__(self, "values", np.ascontiguousarray(self.values, np.float32))
+        if self.ids.ndim != 1 or self.ids.shape != self.values.shape:
+            raise DataError(f"sparse rows need one value for each id, not {self.values.shape} for {self.ids.shape}")
+        object.__setattr__(self, "offsets", _checked_offsets(self.offsets, len(self.ids)))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, chosen: Array | slice) -> Sparse:
+        rows = np.arange(*chosen.indices(len(self))) if isinstance(chosen, slice) else chosen
+        offsets, items = _take(self.offsets, rows)
+        return Sparse(self.ids[items], self.values[items], offsets)
+
+    def tolist(self) -> list[list[tuple[int, float]]]:
+        pairs = list(zip(self.ids.tolist(), self.values.tolist(), strict=True))
+        return [pairs[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """A batch of samples, each nested `depth` times.
+
+    `rows` is float32 [n, width], int32 [n] for ids, or `Sparse`. `offsets` runs from the outermost level inwards, and
+    each array counts items of the next: `[[[a, b], [c]], [[d]]]` has offsets `([0, 2, 3], [0, 2, 3, 4])`.
+    """
+
+    rows: Array | Sparse
+    offsets: tuple[Array, ...] = ()
+
+    def __post_init__(self) -> None:
+        rows = self.rows
+        if not isinstance(rows, Sparse):
+            rows = np.asarray(rows)
+            if rows.ndim not in (1, 2) or rows.dtype.kind not in "biuf":
+                raise DataError(f"rows must be ids [n] or numbers [n, width], not {rows.dtype} {list(rows.shape)}")
+            rows = _checked_ids(rows) if rows.ndim == 1 else np.ascontiguousarray(rows, np.float32)
+        levels: list[Array] = []
+        for level in reversed(self.offsets):
+            levels.insert(0, _checked_offsets(level, len(levels[0]) - 1 if levels else len(rows)))
+        object.__setattr__(self, "rows", rows)
+        object.__setattr__(self, "offsets", tuple(levels))
+
+    @classmethod
+    def trusted(cls, rows: Array | Sparse, offsets: Sequence[Array] = ()) -> Ragged:
+        """Skip the checks, for contiguous arrays of the right types that rgm made itself."""
+        value = object.__new__(cls)
+        value.__dict__.update(rows=rows, offsets=tuple(offsets))
+        return value
+
+    @property
+    def depth(self) -> int:
+        return len(self.offsets)
+
+    @property
+    def array(self) -> Array:
+        """The rows, where they are known to be ids or dense."""
+        if isinstance(self.rows, Sparse):
+            raise DataError("expected ids or dense rows, found sparse rows")
+        return self.rows
+
+    def __len__(self) -> int:
+        """The number of samples."""
+        return len(self.offsets[0]) - 1 if self.offsets else len(self.rows)
+
+    def row_offsets(self, level: int = 0) -> Array:
+        """Where each item of a level starts, counted in rows. Level 0 is the samples."""
+        if level == self.depth:
+            return np.arange(len(self.rows) + 1)
+        starts = self.offsets[level]
+        for inner in self.offsets[level + 1 :]:
+            starts = inner[starts]
+        return starts
+
+    def take(self, samples: ArrayLike) -> Ragged:
+        """A copy of some samples, in the order given."""
+        chosen, levels = np.asarray(samples, np.int64), []
+        for level in self.offsets:
+            offsets, chosen = _take(level, chosen)
+            levels.append(offsets)
+        return Ragged.trusted(self.rows[chosen], levels)
+
+    def slice(self, start: int, stop: int) -> Ragged:
+        """A run of samples, sharing their rows."""
+        levels = []
+        for level in self.offsets:
+            part = level[start : stop + 1]
+            start, stop = int(part[0]), int(part[-1])
+            levels.append(part - start)
+        return Ragged.trusted(self.rows[start:stop], levels)
+
+    @staticmethod
+    def concatenate(parts: Sequence[Ragged]) -> Ragged:
+        """The samples of all parts, one part after another."""
+        if len(parts) == 1:
+            return parts[0]
+        levels = [_join(level) for level in zip(*(part.offsets for part in parts), strict=True)]
+        if sparse := [part.rows for part in parts if isinstance(part.rows, Sparse)]:
+            ids, values = np.concatenate([s.ids for s in sparse]), np.concatenate([s.values for s in sparse])
+            return Ragged.trusted(Sparse(ids, values, _join([s.offsets for s in sparse])), levels)
+        return Ragged.trusted(np.concatenate([part.array for part in parts]), levels)
+
+    def nest(self, items: list[Any]) -> list[Any]:
+        """Arrange one item for each row as this value is arranged."""
+        for level in reversed(self.offsets):
+            items = [items[start:stop] for start, stop in pairwise(level.tolist())]
+        return items
+
+    def tolist(self) -> list[Any]:
+        """Nested lists, one for each sample."""
+        return self.nest(self.rows.tolist())

@@ -1,0 +1,1 @@
+"""Fitting a model: optimisers, evaluators, checkpoints and the training loop."""
