@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
 if TYPE_CHECKING:
-    from rgm.frames.spaces import Planned, Space
+    from rgm.frames.spaces import Index, Planned, Space
     from rgm.ops.base import Op
     from rgm.ragged import InputType
 
@@ -103,6 +103,11 @@ class Node:
     def space(self) -> Space:
         assert self.rows is not None, f"{self} has no rows"
         return self.rows
+
+    @property
+    def indexes(self) -> tuple[Index, ...]:
+        """The plans of an op that has only indexes, as a gather does."""
+        return cast("tuple[Index, ...]", self.plans)
 
     @property
     def width(self) -> int:

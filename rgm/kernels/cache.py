@@ -13,7 +13,6 @@ import hashlib
 import importlib
 import logging
 import os
-import pkgutil
 import sys
 import tempfile
 import threading
@@ -29,7 +28,6 @@ from rgm.kernels import compiler, target
 from rgm.kernels.jit import KERNELS, Kernel
 
 _COMPILER = ("rgm.kernels.compiler", "rgm.kernels.jit", "rgm.kernels.target", "rgm.kernels.types")
-_PACKAGES = ("rgm.kernels", "rgm.frames", "rgm.ops", "rgm.machine", "rgm.training")
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _lock = threading.RLock()
 _built: dict[str, bytes] = {}
@@ -59,9 +57,10 @@ def load(kernel: Kernel) -> int:
 
 def all_kernels() -> dict[str, list[Kernel]]:
     """Every kernel, by module."""
-    for package in _PACKAGES:
-        for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-            importlib.import_module(found.name)
+    root = Path(__file__).parents[1]
+    for file in sorted(root.rglob("*.py")):
+        if b"\n@kernel" in file.read_bytes():
+            importlib.import_module(".".join(("rgm", *file.relative_to(root).with_suffix("").parts)))
     return {module: _kernels(module) for module in dict.fromkeys(each.function.__module__ for each in KERNELS)}
 
 

@@ -109,6 +109,8 @@ class Code:
         """Keep rows until the caller has read them."""
         if rows.storage:
             rows.storage.kept = True
+        if kind.field:
+            self.field(kind.field, "rows")  # sparse rows are read from the batch
         self.plan.get(space.count)
         return Kept(rows, kind, space)
 

@@ -117,7 +117,8 @@ def share_of(values: Array, thread: int, threads: int) -> Array:
 
 def _tables(graph: Graph) -> set[str]:
     """The parameters of which only whole rows are ever read by id."""
-    tables, others = set(), set()
+    tables: set[str] = set()
+    others: set[str] = set()
     for node in graph.nodes:
         for each in node.inputs:
             if isinstance(each.op, Weights):

@@ -104,7 +104,7 @@ class GradientHolder:
         return self._cells.pop((node, slot)).own
 
     def _next_step(self, memory: Node) -> Index:
-        return spaces.inverse(memory.plans[-1], self._code.graph.memories[memory].space)
+        return spaces.inverse(memory.indexes[-1], self._code.graph.memories[memory].space)
 
     def _fetch(self, node: Node, slot: int, gradient: Rows | Carried, index: Index) -> None:
         self._code.call(gather_rows, node.space, *self.writable(node, slot), node.width, gradient, index, None, None)

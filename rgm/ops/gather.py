@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rgm.frames.spaces import Index
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import kernel
 from rgm.kernels.rows import gather_rows, scatter_rows
@@ -36,7 +35,7 @@ class Known(Op):
     is_view = True
 
     def forward(self, code: Code, node: Node) -> Rows:
-        return code.planned_ids(node.plans[0])
+        return code.planned_ids(node.indexes[0])
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Gather(Op):
     """Each row from the first source whose index has no gap there, or else blank. There are one or two sources."""
 
     def forward(self, code: Code, node: Node) -> Rows:
-        sources = zip(code.source_values(node), node.plans, strict=True)
+        sources = zip(code.source_values(node), node.indexes, strict=True)
         operands: list[Any] = [each for pair in sources for each in pair]
         operands += [None] * (4 - len(operands))
         out = code.rows(node)
@@ -55,8 +54,7 @@ class Gather(Op):
         return out
 
     def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        for source, index in zip(node.inputs, node.plans, strict=True):
-            assert isinstance(index, Index)
+        for source, index in zip(node.inputs, node.indexes, strict=True):
             if code.wants(source):
                 code.holder.add_rows(source, d_out, index)
 
@@ -67,8 +65,7 @@ class Recall(Gather):
 
     def backward(self, code: Code, node: Node, d_out: Rows) -> None:
         if node.inputs and code.wants(node.inputs[0]):
-            assert isinstance(node.plans[0], Index)
-            code.holder.add_rows(node.inputs[0], d_out, node.plans[0])
+            code.holder.add_rows(node.inputs[0], d_out, node.indexes[0])
         code.holder.add_to_previous_step(node, d_out)
 
 
@@ -97,8 +94,7 @@ class Lookup(RowOp):
     def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
         ids, table = flat.below(inputs[0], inputs[1].type.height), inputs[1]
         if isinstance(ids.op, Known):
-            assert isinstance(ids.plans[0], Index)
-            return flat.gather([table], [ids.plans[0]])
+            return flat.gather([table], [ids.indexes[0]])
         return flat.node(self, (ids, table), ids.space)
 
     def forward(self, code: Code, node: Node) -> Rows:

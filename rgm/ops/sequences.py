@@ -63,7 +63,7 @@ class Edge(Op):
         inner, outer = inputs[0].space, inputs[0].space.levels[node.type.depth]
         indexes = [spaces.edges(inner, outer, self.last)]
         if inputs[1:]:
-            flat.align(*inputs, depth=outer.depth)
+            flat.align(inputs[0], inputs[1], depth=outer.depth)
             offsets = spaces.offsets_from(inner, outer)
             indexes.append(spaces.computed(outer, Use.SELECTION, planning.find_empty, offsets, outer.count))
         return flat.gather(inputs, indexes)
@@ -181,5 +181,5 @@ class Regroup(Op):
         return refill(at(like), like.type.depth, iter(leaves(at(value), value.type.depth)))
 
     def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
-        flat.align(*inputs)
+        flat.align(inputs[0], inputs[1])
         return flat.gather(inputs[:1], [spaces.identity(inputs[1].space)])

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rgm.frames.spaces import Index
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import kernel
 from rgm.kernels.rows import gather_rows
@@ -84,8 +83,7 @@ class Observe(Op):
         return code.value(node.inputs[0])
 
     def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        (index,) = node.plans
-        assert isinstance(index, Index)
+        (index,) = node.indexes
         with code.after_loops():
             ordered = code.rows(node, index.space)
             code.call(gather_rows, index.space, ordered, False, node.width, d_out, index, None, None)

@@ -59,7 +59,8 @@ def _one_loop(graph: Graph, group: Group) -> list[set[Node]]:
 
 
 def _recurrences(graph: Graph, group: Group) -> list[set[Node]]:
-    body, cycles = _Body(graph, group), []
+    body = _Body(graph, group)
+    cycles: list[set[Node]] = []
     for memory in body.cyclic_memories:
         if memory.space.scope is group and not any(memory in cycle for cycle in cycles):
             cycles.append(body.between([memory]))

@@ -47,8 +47,7 @@ def rewrite(graph: Graph, rule: Callable[[Node, IsPrivate], Node]) -> Graph:
 def single_gather(node: Node) -> tuple[Node, Index] | None:
     """The source and index of a plain gather."""
     if type(node.op) is Gather and len(node.inputs) == 1:
-        assert isinstance(node.plans[0], Index)
-        return node.inputs[0], node.plans[0]
+        return node.inputs[0], node.indexes[0]
     return None
 
 

@@ -37,9 +37,8 @@ def _gather(source: Node, index: Index, private: IsPrivate) -> Node:
 
 def _join_gathers(node: Node) -> Node:
     """x[i][j] is x[i[j]], so an embedding is read straight into frame order, and only last states leave a group."""
-    sources, indexes = list(node.inputs), list(node.plans)
-    for position, outer in enumerate(node.plans):
-        assert isinstance(outer, Index)
+    sources, indexes = list(node.inputs), list(node.indexes)
+    for position, outer in enumerate(node.indexes):
         found = single_gather(sources[position])
         # Repeating a selection stays apart, so that work on it can still be done before the repetition.
         if found and (found[1].use, outer.use) != (Use.SELECTION, Use.REPETITION):
@@ -96,7 +95,7 @@ def _cost_before_unsorting(node: Node) -> Node:
     softmax, index = found
     if not isinstance(softmax.op, Softmax) or not isinstance(labels.op, Known):
         return node
-    moved = spaces.compose(labels.plans[0], spaces.inverse(index, softmax.space))
+    moved = spaces.compose(labels.indexes[0], spaces.inverse(index, softmax.space))
     labels = flat_node(Known(), (), labels.type, labels.layer, softmax.space, [moved])
     cost = flat_node(node.op, [softmax, labels], node.type, node.layer, softmax.space)
     return flat_node(Gather(), [cost], node.type, node.layer, node.space, [index])

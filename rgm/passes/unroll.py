@@ -77,7 +77,7 @@ class Unroller:
 
     def gather(self, sources: Sequence[Node], indexes: Sequence[Index]) -> Node:
         if len(sources) == 1 and isinstance(sources[0].op, Known):
-            return self.known(spaces.compose(sources[0].plans[0], indexes[0]))
+            return self.known(spaces.compose(sources[0].indexes[0], indexes[0]))
         return self.node(Gather(), sources, indexes[0].space, *indexes)
 
     def open(self, group: Group, steps: Space) -> Frames:
@@ -111,8 +111,7 @@ class Unroller:
         user = self._current.layer
         if not isinstance(ids.op, Known):
             raise ConfigError(f"'{ids.layer}' gives {ids.type}, but '{user}' takes only ids below {limit}")
-        (index,) = ids.plans
-        assert isinstance(index, Index)
+        (index,) = ids.indexes
         low = 0 if index.use is Use.REPETITION else -1
         return replace(ids, plans=(checks.within(index, low, limit, f"'{ids.layer}'", f", as '{user}' needs"),))
 

@@ -1,0 +1,1 @@
+"""Generating sequences: greedy search, beam search and sampling."""
