@@ -1,0 +1,114 @@
+"""How a model is trained, as plain values that are checked once and that JSON can hold."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from numbers import Real
+
+from rgm.errors import ConfigError, suggest
+
+METHODS = ("momentum", "adagrad", "decayed_adagrad", "rmsprop", "adadelta", "adam", "adamax", "adamw")
+SCHEDULES = ("poly", "constant", "exp", "discexp", "linear", "caffe_poly", "manual", "pass_manual", "cosine")
+
+
+@dataclass(frozen=True)
+class Method:
+    """An update rule. Each reads only its own numbers; plain SGD is `momentum` with a momentum of 0."""
+
+    name: str = "momentum"
+    momentum: float = 0.0
+    beta1: float = 0.9
+    beta2: float = 0.999
+    rho: float = 0.95
+    epsilon: float = 1e-6
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.name not in METHODS:
+            raise ConfigError(f"there is no learning method {self.name!r}. {suggest(str(self.name), METHODS)}")
+        for name in ("momentum", "beta1", "beta2", "rho"):
+            check_number(self, name, below=1)
+        check_number(self, "epsilon", positive=True)
+        check_number(self, "weight_decay")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The names are those of `settings(...)` in a config, and docs/training.md explains them."""
+
+    batch_size: int | None = None
+    batch_tokens: int | None = None
+    learning_method: Method = field(default_factory=Method)
+    learning_rate: float = 1e-3
+    learning_rate_schedule: str = "poly"
+    learning_rate_decay_a: float = 0.0
+    learning_rate_decay_b: float = 0.0
+    learning_rate_args: str = ""
+    warmup_batches: int = 0
+    l2_rate: float = 0.0
+    gradient_clipping_threshold: float | None = None
+    gradient_clipping_norm: float | None = None
+    average_window: float = 0.0
+    max_average_window: int | None = None
+    num_passes: int = 100
+    early_stopping: int | None = None  # passes without a better score on the dev data
+    monitor: str = "cost"  # that score: the cost, or an evaluator's
+    memory_budget: int | None = None  # bytes
+    truncate: int | None = None  # steps
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "batch_tokens", "max_average_window", "early_stopping", "memory_budget", "truncate"):
+            check_number(self, name, whole=True, positive=True, optional=True)
+        for name in ("learning_rate", "learning_rate_decay_a", "learning_rate_decay_b", "l2_rate", "average_window"):
+            check_number(self, name)
+        for name in ("gradient_clipping_threshold", "gradient_clipping_norm"):
+            check_number(self, name, positive=True, optional=True)
+        for name in ("warmup_batches", "num_passes"):
+            check_number(self, name, whole=True)
+        if not isinstance(self.monitor, str):
+            raise ConfigError(f"monitor must be 'cost' or an evaluator's name, not {self.monitor!r}")
+        self._check_schedule()
+
+    def _check_schedule(self) -> None:
+        name = self.learning_rate_schedule
+        if name not in SCHEDULES:
+            raise ConfigError(f"there is no learning_rate_schedule {name!r}. {suggest(str(name), SCHEDULES)}")
+        divisor = {"exp": "b", "discexp": "b", "caffe_poly": "a"}.get(name)
+        if divisor and not getattr(self, f"learning_rate_decay_{divisor}"):
+            raise ConfigError(f"the '{name}' schedule needs a learning_rate_decay_{divisor} above 0")
+        if name in ("manual", "pass_manual"):
+            self.rate_factors()
+        elif self.learning_rate_args:
+            raise ConfigError(f"learning_rate_args is for the manual and pass_manual schedules, not for '{name}'")
+
+    def rate_factors(self) -> list[tuple[int, float]]:
+        """The bounds and factors of a manual schedule."""
+        try:
+            pairs = [part.split(":") for part in self.learning_rate_args.split(",")]
+            factors = [(int(bound), float(factor)) for bound, factor in pairs]
+        except (ValueError, AttributeError):
+            factors = []
+        if not factors or not all(0 <= factor < math.inf for _, factor in factors):
+            raise ConfigError(f"learning_rate_args must look like '1000:1.0,5000:0.1', not {self.learning_rate_args!r}")
+        return factors
+
+
+def check_number(
+    owner: object,
+    name: str,
+    *,
+    whole: bool = False,
+    positive: bool = False,
+    optional: bool = False,
+    below: float = 2.0**63,
+) -> None:
+    """Refuse a field that is out of range, and store it as a plain int or float."""
+    value = getattr(owner, name)
+    if value is None and optional:
+        return
+    number = float(min(value, 2**63)) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (0 <= number < below) or (positive and not number) or (whole and number % 1):
+        bounds = ("above 0" if positive else "of 0 or more") + (f" and below {below:g}" if below < 2**63 else "")
+        raise ConfigError(f"{name} must be a {'whole ' * whole}number {bounds}, not {value!r}")
+    object.__setattr__(owner, name, int(value) if whole else number)
