@@ -1,0 +1,85 @@
+"""What to make of a column."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from rgm.readers.description import Description
+
+Split = Literal["sentences", "words", "spaces", "characters"]
+_COARSENESS = {"sentences": 2, "words": 1, "spaces": 1, "characters": 0}
+
+
+@dataclass(frozen=True)
+class Field(Description):
+    """One input of the model. Its depth is the format's groups, plus the lists in a cell, plus its splits.
+
+    A `category` is an id: a word, a character, a class. `categories` makes the innermost list one set, as for
+    several labels at once or a basket. `numbers` is a vector.
+    """
+
+    name: str
+    kind: Literal["category", "categories", "numbers"] = "category"
+    column: tuple[str, ...] = ()  # the name by default; several for numbers; 'turns.text' reaches into JSON objects
+    target: bool = False  # what is predicted, and so absent when predicting
+    per: str | None = None  # 'sample', or a group whose rows all hold the same value
+    separator: str | None = None  # splits a cell before `split` does, as the | in 'a|b'
+    split: tuple[Split, ...] = ()
+    lower: bool = False
+    max_size: int | None = None  # keep the commonest
+    min_count: int = 1
+    rare_dropout: float = 0.25  # in training, a word seen n times is unknown with chance this / (this + n)
+    vocabulary: str | None = None  # another field, whose ids this one shares
+    marks: Literal["start", "end", "both"] | None = None  # around each innermost sequence
+    next_step: bool = False  # each step's target is the following step's value
+    optional: bool = False  # a blank target has weight 0, and a blank number is the mean
+    missing: tuple[str, ...] = ()  # other spellings of blank, such as '_'
+    class_weights: Literal["balanced"] | Mapping[str, float] | None = None
+    size: int | None = None  # the innermost list is one vector of this many numbers
+    scale: Literal["standard", "log", "none"] = "standard"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        numbers, single = self.kind == "numbers", self.kind == "category"
+        self.refuse_unless(numbers, "size scale", "numbers")
+        self.refuse_unless(not numbers, "lower max_size min_count vocabulary rare_dropout", "categories and words")
+        self.refuse_unless(self.target, "next_step class_weights", "targets: set target = true")
+        self.refuse_unless(not self.target, "rare_dropout", "inputs")
+        self.refuse_unless(single, "marks class_weights", "the kind 'category'")
+        self.refuse_unless(self.vocabulary is None, "max_size min_count", f"the field '{self.vocabulary}'")
+        self.refuse_unless(len(self.columns) == 1, "size", "a single column")
+        if not self.name:
+            raise self.refusal("the name is empty")
+        if len(self.columns) > 1 and not numbers:
+            raise self.refusal("only numbers take several columns; give each category a field of its own")
+        order = [_COARSENESS[split] for split in self.split]
+        if order != sorted(set(order), reverse=True):
+            raise self.refusal("split goes from sentences to words (or spaces) to characters, each at most once")
+        if any(count is not None and not 0 < count < 2**31 for count in (self.max_size, self.min_count, self.size)):
+            raise self.refusal("max_size, min_count and size must be from 1 to 2**31 - 1")
+        weights = self.class_weights.values() if isinstance(self.class_weights, Mapping) else ()
+        if not all(0 <= value < 1e30 for value in (self.rare_dropout, *weights)):
+            raise self.refusal("rare_dropout and class_weights must be from 0 to 1e30")
+        if self.separator == "":
+            raise self.refusal("the separator is empty")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.column or (self.name,)
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether the fields `weight_name` and `known_name` come with this one."""
+        return self.target and (self.optional or self.next_step or self.class_weights is not None)
+
+    @property
+    def weight_name(self) -> str:
+        """For the cost: the class's weight, or 0 at a step with no label."""
+        return f"{self.name}_weight"
+
+    @property
+    def known_name(self) -> str:
+        """For evaluators: 1, or 0 at a step with no label."""
+        return f"{self.name}_known"
