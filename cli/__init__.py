@@ -1,1 +1,59 @@
-"""The command line."""
+"""The `rgm` command. A command's file is imported only when it runs, so that `rgm --help` answers at once."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from rgm import __version__
+from rgm.cli.failures import plain_failures
+from rgm.cli.terminal import library_log
+from rgm.errors import suggest
+
+# In the order of use. Each is the function of that name in the file of that name.
+COMMANDS = {
+    "example": "Copy an example into a folder, and run it.",
+    "init": "Look at a data file, and write a config for it.",
+    "train": "Train a model.",
+    "test": "Measure a trained model on labelled data.",
+    "predict": "Write a model's predictions as JSON Lines.",
+    "inspect": "Show a model's layers, its data, and how it is run.",
+    "plot": "Draw learning curves, or a layer's values over a sample.",
+    "export": "Write a model's parameters in another format.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"there is no command {cmd_name!r}. {suggest(cmd_name, COMMANDS)}")
+        command: click.Command = getattr(import_module(f"rgm.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with plain_failures(), library_log():
+            return super().invoke(ctx)
+
+
+@click.group("rgm", cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="rgm %(version)s")
+def main() -> None:
+    """Train recurrent networks over nested sequences, without padding.
+
+    \b
+    From a file to predictions:
+      rgm init reviews.jsonl --label stars
+      rgm train --config reviews.toml --save_dir model
+      rgm predict --init_model_path model --input new.jsonl
+    """

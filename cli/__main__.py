@@ -1,0 +1,5 @@
+"""`python -m rgm.cli`."""
+
+from rgm.cli import main
+
+main(prog_name="rgm")

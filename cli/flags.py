@@ -1,0 +1,74 @@
+"""Commands that read flags as the original trainer's gflags did, and with dashes too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+TRUTHS = {"true", "false", "yes", "no", "t", "f", "y", "n", "1", "0"}
+
+
+class Switch(click.Option):
+    """A boolean: `--name`, `--name=false`, `--name 0` or `--noname`."""
+
+
+class Command(click.Command):
+    """`--save_dir`, `--save-dir` and `-save_dir` are one flag."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, list(self._respelt(list(args))))
+
+    def _respelt(self, words: list[str]) -> Iterator[str]:
+        options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}
+        while words and words[0] != "--":
+            word = words.pop(0)
+            name, equals, value = word.partition("=")
+            flag = name if name in options else "--" + name.lstrip("-").replace("-", "_")
+            option = options.get(flag)
+            opposite = "--" + flag.removeprefix("--no").lstrip("_")
+            if not word.startswith("-"):
+                yield word
+            elif option is None:
+                yield f"{opposite}=false" if isinstance(options.get(opposite), Switch) and not equals else word
+            elif equals or option.is_flag:
+                yield flag + equals + value
+            elif isinstance(option, Switch):
+                yield f"{flag}={words.pop(0) if words and words[0].lower() in TRUTHS else 'true'}"
+            else:
+                yield flag
+                yield from words[: option.nargs]
+                del words[: option.nargs]
+        yield from words
+
+
+def command(function: Callable[..., Any]) -> click.Command:
+    return click.command(cls=Command)(function)
+
+
+def switch(*names: str, default: bool = False, **settings: Any) -> Decorator:
+    return click.option(*names, cls=Switch, type=bool, default=default, is_flag=False, metavar="", **settings)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator, which lists them in this order."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def given() -> dict[str, str]:
+    """The flags that the running command was given, by the name of their argument."""
+    context = click.get_current_context()
+    return {
+        each.name: each.opts[0]
+        for each in context.command.params
+        if each.name and context.get_parameter_source(each.name) is ParameterSource.COMMANDLINE
+    }

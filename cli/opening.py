@@ -1,0 +1,101 @@
+"""From the flags that name a model to its job, its parameters and its data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rgm.errors import ConfigError
+
+if TYPE_CHECKING:
+    from rgm.machine.parameters import Parameters
+    from rgm.readers.source import Source
+    from rgm.training.job import Job
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """A config says what the model is, and a checkpoint what it has learnt. One of ours says both."""
+
+    config: Path | None = None
+    config_args: str = ""
+    overrides: tuple[str, ...] = ()
+    init_model_path: Path | None = None
+    load_missing_parameter_strategy: str = "fail"
+
+    def job(
+        self,
+        *,
+        train_data: Sequence[str] = (),
+        dev_data: Sequence[str] = (),
+        test_data: Sequence[str] = (),
+        training: bool = False,
+    ) -> Job:
+        """A checkpoint's vocabularies are kept, since its parameters mean nothing under others."""
+        stored = self._stored_job()
+        if self.config is not None:
+            from rgm.layers.config import load_config
+
+            return load_config(
+                self.config,
+                self.config_args,
+                overrides=self.overrides,
+                train_data=train_data or None,
+                dev_data=dev_data or None,
+                test_data=test_data or None,
+                encoding=stored.encoding if stored else None,
+                training=training,
+            )
+        assert stored is not None
+        return replace(
+            stored,
+            train=open_data(stored, train_data, shuffle=True) if train_data else None,
+            dev=open_data(stored, dev_data) if dev_data else None,
+            test=open_data(stored, test_data) if test_data else None,
+        )
+
+    def parameters(self, job: Job, seed: int | None = None) -> Parameters:
+        """Those of --init_model_path, or else the ones that training would start from."""
+        from rgm.machine.parameters import Parameters
+        from rgm.training import checkpoint
+
+        seed = 1 if seed is None else seed
+        if self.init_model_path is not None:
+            return checkpoint.load_parameters(
+                self.init_model_path, job.graph, self.load_missing_parameter_strategy, seed
+            )
+        parameters = Parameters(job.graph.parameters, seed)
+        for name, values in job.initial_values.items():
+            parameters[name] = values
+        return parameters
+
+    def _stored_job(self) -> Job | None:
+        path = self.init_model_path
+        if self.config is None and path is None:
+            raise click.UsageError("name a model with --config or --init_model_path.")
+        if self.config is None and (self.config_args or self.overrides):
+            raise click.UsageError(f"{'--set' if self.overrides else '--config_args'} changes a config: add --config.")
+        if path is None:
+            return None
+        if not path.is_dir():
+            problem = "is a file; give the folder that holds it" if path.exists() else "does not exist"
+            raise ConfigError(f"--init_model_path: {path} {problem}")
+
+        from rgm.training import checkpoint
+
+        if checkpoint.has_model(path):
+            return checkpoint.load(path)[0]
+        if self.config is None:
+            raise ConfigError(f"{path} holds no rgm checkpoint. The original's parameter files need --config too.")
+        return None
+
+
+def open_data(job: Job, paths: Sequence[str], *, shuffle: bool = False) -> Source:
+    """Files as the model reads them. Without readers of ours, that is JSON Lines of ids keyed by field."""
+    if job.encoding is not None:
+        return job.encoding.open(paths, shuffle=shuffle)
+    raise NotImplementedError
