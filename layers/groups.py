@@ -1,0 +1,222 @@
+"""Recurrent groups: a step function, the inputs that it steps over, and its memories."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from rgm import ops
+from rgm.errors import ConfigError, suggest
+from rgm.graph.builder import Builder
+from rgm.graph.nodes import Group, Node
+from rgm.layers.activations import BaseActivation, LinearActivation
+from rgm.layers.attributes import BiasAttr
+from rgm.layers.context import PlacedError, current, here, refuse, require
+from rgm.layers.layer import Build, Layer, name_within
+from rgm.layers.parts import activation, bias_of, expect_size, listed, usable, weights, whole, written_out
+
+__all__ = ["StaticInput", "SubsequenceInput", "memory", "recurrent_group"]
+
+DELAY = "+delay1"
+GIVE_IDS = ("maxid_layer", "sampling_id_layer")
+
+
+@dataclass(frozen=True)
+class StaticInput:
+    """An input that every step sees whole."""
+
+    input: Layer
+    is_seq: bool = False
+    size: int | None = None
+
+    def __post_init__(self) -> None:
+        usable("StaticInput", [self.input])
+        if self.size is not None:
+            expect_size("StaticInput", "its input", self.input, self.size)
+
+
+@dataclass(frozen=True)
+class SubsequenceInput:
+    """A nested input, of which each step sees one subsequence. The bare layer does the same."""
+
+    input: Layer
+
+    def __post_init__(self) -> None:
+        usable("SubsequenceInput", [self.input])
+
+
+GroupInput = Layer | StaticInput | SubsequenceInput
+
+
+def recurrent_group(
+    step: Callable[..., Any],
+    input: GroupInput | Sequence[GroupInput],
+    reverse: bool = False,
+    name: str | None = None,
+    targetInlink: Layer | SubsequenceInput | None = None,
+    is_generating: bool = False,
+) -> Any:
+    """Run `step` along the outermost level of the inputs. Each layer that it returns comes back as a sequence.
+
+    Results keep their own lengths, so `targetInlink` has nothing to decide.
+    """
+    name, inputs = current().name(name, "recurrent_group"), listed(input)
+    kind = f"recurrent_group '{name}'"
+    require(not is_generating, f"{kind}: is_generating=True is not supported. Use beam_search.")
+    require(callable(step), f"{kind}: step must be a function, not {step!r}")
+    stepped = [_layer_in(each) for each in inputs if not isinstance(each, StaticInput)]
+    require(stepped, f"{kind} has no sequence to step over. At least one input must not be a StaticInput.")
+    usable(kind, stepped)
+    require(
+        targetInlink is None or _layer_in(targetInlink) in stepped,
+        f"{kind}: targetInlink must be one of the inputs that it steps over",
+    )
+
+    def opening(builder: Builder, sequence: Node) -> Node:
+        assert group.parent is not None
+        return builder.add(ops.Steps(group), builder.bring(sequence, group.parent))
+
+    with open_group("recurrent_group", name, stepped[:1], opening, reverse=reverse) as group:
+        returned = step(*(static_link(each) if isinstance(each, StaticInput) else _in_link(each) for each in inputs))
+        require(returned is not None, f"{kind}: the step function returns nothing. Return a layer, or several.")
+        results = usable(f"the result of {kind}", returned)
+    links = [_out_link(group, result) for result in results]
+    return links[0] if len(links) == 1 else links
+
+
+@contextmanager
+def open_group(
+    kind: str, name: str, inputs: Sequence[Layer], opening: Build, *, reverse: bool = False
+) -> Iterator[Group]:
+    """Within this, layers belong to a new group. `opening` builds the node that opens it, from the inputs."""
+    network = current()
+    outer = network.scope
+    for other, earlier in network.openings.items():
+        require(
+            (other.name, other.parent) != (name, outer),
+            f"there is already a group '{name}', made at {earlier.place}. Give it another name.",
+        )
+    group = Group(name, outer, bool(reverse))
+    network.openings[group] = network.add(Layer(kind, name, 1, tuple(inputs), outer, here(), opening), named=False)
+    network.scope = group
+    try:
+        yield group
+        for layer in network.members(group):
+            if layer.layer_type == "memory":
+                _close(layer)
+    finally:
+        network.scope = outer
+
+
+def static_link(static: StaticInput) -> Layer:
+    """What the step function of the open group gets for a `StaticInput`."""
+    group = current().scope
+
+    def build(builder: Builder, value: Node) -> Node:
+        if static.is_seq and not value.type.depth:
+            raise ConfigError(f"is_seq=True needs a sequence, but '{static.input.name}' has one row for each sample")
+        return builder.bring(value, group)
+
+    return _link("StaticInput", static.input, build)
+
+
+def memory(
+    name: str,
+    size: int,
+    is_seq: bool = False,
+    boot_layer: Layer | None = None,
+    boot_bias: BiasAttr = None,
+    boot_bias_active_type: BaseActivation | None = None,
+    boot_with_const_id: int | None = None,
+) -> Layer:
+    """The previous step's value of the layer called `name` in this group. It starts as zeros unless it is booted."""
+    network, kind = current(), f"memory '{name}'"
+    group, outer = network.scope, network.scope.parent
+    if outer is None:
+        refuse(f"{kind} must be made in the step function of a recurrent_group")
+    require(isinstance(name, str), f"a memory needs the name of the layer to remember, not {name!r}")
+    size, bias = whole(f"{kind}: size", size), bias_of(kind, boot_bias, default=False)
+    act = activation(kind, boot_bias_active_type, LinearActivation)
+    boots = [each for each in (boot_layer, bias, boot_with_const_id) if each is not None]
+    require(len(boots) < 2, f"{kind} takes only one of boot_layer, boot_bias and boot_with_const_id")
+    require(bias or act.name == "linear", f"{kind}: boot_bias_active_type needs a boot_bias")
+    require(boot_layer or not (is_seq and boots), f"{kind} is a sequence, so only a boot_layer can start it")
+    inputs = [] if boot_layer is None else [_outside(kind, boot_layer, outer)]
+    first_id = None if boot_with_const_id is None else whole(f"{kind}: boot_with_const_id", boot_with_const_id, 0)
+
+    def build(builder: Builder, boot: Node | None = None) -> Node:
+        if bias:
+            boot = act.apply(builder, builder.add(ops.Tile(), weights(builder, bias, "bias", 1, size)))
+        elif first_id is not None:
+            boot = builder.add(ops.ConstantId(first_id, size))
+        holds_ids = boot.type.kind == "ids" if boot else layer.needs[0].layer_type in GIVE_IDS
+        depth = max(boot.type.depth if boot else 0, 1) if is_seq else 0
+        start = [builder.bring(written_out(builder, boot), outer)] if boot else []
+        return builder.add(ops.Memory("ids" if holds_ids else "dense", size, depth), builder.steps(group), *start)
+
+    layer = Layer("memory", name + DELAY, size, tuple(inputs), group, here(), build, is_link=True)
+    return network.add(layer)
+
+
+def _close(held: Layer) -> None:
+    """Tie a memory to the layer that it names, now that the whole step is known."""
+    network, group, name = current(), held.scope, held.name.rpartition(DELAY)[0]
+    source = network.layers.get(name_within(name, group))
+    if source is None:
+        names = ", ".join(layer.name for layer in network.members(group) if layer.layer_type != "memory")
+        hint = suggest(name, names.split(", "))
+        problem = f"memory '{name}': group '{group.name}' has no layer of that name. Its layers are: {names}."
+        raise PlacedError(held.place, f"{problem} {hint}" if hint.startswith("Did") else problem)
+
+    def build(builder: Builder, memory: Node, value: Node) -> Node:
+        builder.remember(memory, written_out(builder, value))
+        return memory
+
+    held.needs = (source,)
+    network.add(Layer("memory", name, held.size, (held, source), group, held.place, build), named=False)
+
+
+def _outside(kind: str, boot: Layer, outer: Group) -> Layer:
+    """A boot layer, as it is outside the group. The step function may have been handed it as a static input."""
+    usable(kind, [boot])
+    if boot.layer_type == "StaticInput" and not boot.scope.encloses(outer):
+        boot = boot.inputs[0]
+    require(
+        boot.scope.encloses(outer),
+        f"{kind}: its boot_layer must be made outside the group, but '{boot.name}' changes with each step",
+    )
+    return boot
+
+
+def _layer_in(given: Any) -> Any:
+    return given.input if isinstance(given, SubsequenceInput) else given
+
+
+def _in_link(given: Layer | SubsequenceInput) -> Layer:
+    group = current().scope
+
+    def build(builder: Builder, sequence: Node) -> Node:
+        assert group.parent is not None
+        if isinstance(given, SubsequenceInput) and sequence.type.depth < 2:
+            raise ConfigError(f"SubsequenceInput needs a nested sequence, but this is {sequence.type}")
+        return builder.add(ops.Enter(), builder.steps(group), builder.bring(sequence, group.parent))
+
+    return _link("input", _layer_in(given), build)
+
+
+def _out_link(group: Group, result: Layer) -> Layer:
+    def build(builder: Builder, value: Node) -> Node:
+        return builder.add(ops.Exit(), builder.steps(group), builder.bring(value, group))
+
+    link = _link("result", result, build)
+    link.needs = (current().openings[group],)
+    return link
+
+
+def _link(kind: str, source: Layer, build: Build) -> Layer:
+    network = current()
+    link = Layer(kind, source.name, source.size, (source,), network.scope, here(), build, source.activation)
+    link.is_link = True
+    return network.add(link)
