@@ -1,0 +1,52 @@
+"""The original's modules, as views of `rgm.layers`."""
+
+import collections
+import functools
+import importlib
+import itertools
+import logging
+from types import ModuleType
+from typing import Any
+
+from rgm.layers.legacy import idioms
+
+_HELPERS = "paddle.trainer_config_helpers"
+_PROVIDER = "paddle.trainer.PyDataProvider2"
+_FAMILIES = "activations attrs config_parser_utils data_sources default_decorators evaluators layers networks optimizers poolings"
+_PREDEFINED = ("get_config_arg", "default_device", "Inputs", "Outputs")
+
+
+def predefined() -> dict[str, Any]:
+    """What the original gave a config without any import."""
+    layers = importlib.import_module("rgm.layers")
+    return {name: getattr(layers, name) for name in _PREDEFINED} | {"logger": logging.getLogger("rgm.config")}
+
+
+def modules() -> dict[str, ModuleType]:
+    """A fresh set, by name, so that what one config does to them reaches no other."""
+    layers, provider = importlib.import_module("rgm.layers"), importlib.import_module("rgm.layers.provider")
+    vocabulary = {name: getattr(layers, name) for name in layers.__all__ if name not in provider.__all__}
+    made = {name: _module(name, {}) for name in ("paddle", "paddle.trainer")}
+    for name in (_HELPERS, *(f"{_HELPERS}.{family}" for family in _FAMILIES.split())):
+        made[name] = _module(name, vocabulary, layers)
+    for name in ("math", "layer_math"):
+        made[f"{_HELPERS}.{name}"] = importlib.import_module("rgm.layers.math")
+    made["paddle.trainer.config_parser"] = _module("paddle.trainer.config_parser", predefined(), layers)
+    # The original's module had no __all__, so providers also received what it had imported.
+    leaked = {module.__name__: module for module in (collections, functools, itertools, logging)}
+    leaked["cPickle"] = idioms.module("cPickle", python_2=True)  # type: ignore[assignment]
+    made[_PROVIDER] = _module(_PROVIDER, {name: getattr(provider, name) for name in provider.__all__} | leaked)
+    for name, module in made.items():
+        parent, _, last = name.rpartition(".")
+        if parent:
+            vars(made[parent]).setdefault("__path__", [])
+            vars(made[parent]).setdefault(last, module)
+    return made
+
+
+def _module(name: str, names: dict[str, Any], fallback: ModuleType | None = None) -> ModuleType:
+    module = ModuleType(name)
+    vars(module).update(names, __all__=list(names))
+    if fallback:
+        vars(module)["__getattr__"] = lambda key: getattr(object if key.startswith("__") else fallback, key)
+    return module
