@@ -23,26 +23,26 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     """A result."""
-    _write(text, sys.stdout)
+    write(text, sys.stdout)
 
 
 def note(text: str) -> None:
     """Anything that is not a result."""
-    _write(text, sys.stderr)
+    write(text, sys.stderr)
 
 
 def warn(text: str) -> None:
     note(f"Warning: {text}")
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(stream: TextIO | None = None) -> Console:
     """A console that reads no markup. Pass users' text through `printable` too."""
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return Console(file=stream or sys.stdout, markup=False, emoji=False, highlight=False)
 
 
-def _write(text: str, stream: TextIO) -> None:
+def write(text: str, stream: TextIO) -> None:
     encoding = getattr(stream, "encoding", None) or "utf-8"
     stream.write(printable(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
     stream.flush()

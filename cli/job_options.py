@@ -1,0 +1,94 @@
+"""The flags of `rgm train` and `rgm test`, and the jobs that each has an effect on."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import click
+
+from rgm.cli.flags import Decorator, switch, together
+from rgm.cli.options import COUNT, PATH, POSITIVE
+
+# A flag that is not here applies to every job.
+APPLIES_TO = {
+    "train_data": ("train", "checkgrad", "time"),
+    "dev_data": ("train",),
+    "test_data": ("train", "test"),
+    "num_passes": ("train", "test"),
+    "save_dir": ("train", "test"),
+    "saving_period": ("train",),
+    "saving_period_by_batches": ("train",),
+    "keep_last": ("train",),
+    "save_only_one": ("train",),
+    "resume": ("train",),
+    "overwrite": ("train",),
+    "start_pass": ("train",),
+    "test_period": ("train", "time"),
+    "log_period": ("train",),
+    "show_parameter_stats_period": ("train",),
+    "print_layers": ("train", "test"),
+    "print_gradients": ("train", "test"),
+    "print_format": ("train", "test"),
+    "as_json": ("test",),
+    "test_pass": ("test",),
+    "model_list": ("test",),
+    "predict_output_dir": ("test",),
+}
+
+passes = together(
+    click.option("--save_dir", type=PATH, metavar="DIR", help="The folder of this run's checkpoints."),
+    click.option(
+        "--num_passes", type=COUNT, metavar="N", help="Passes over the data. By default, the config's or 100."
+    ),
+)
+
+testing = together(
+    switch("--json", "as_json", help="Write the test's scores as JSON."),
+    click.option(
+        "--test_pass",
+        type=click.IntRange(min=-1),
+        default=-1,
+        metavar="N",
+        help="Test the checkpoints in --save_dir from pass N up to --num_passes.",
+    ),
+    click.option("--model_list", type=PATH, metavar="FILE", help="Test the checkpoints that it names, one a line."),
+    click.option("--predict_output_dir", type=PATH, metavar="DIR", help="Write the test's outputs to DIR/rank-00000."),
+)
+
+
+def training(*, hidden: bool) -> Decorator:
+    """Scripts often pass these to their test job too, so `rgm test` takes them, unlisted, and warns."""
+    count = partial(click.option, type=COUNT, default=0, metavar="N", hidden=hidden)
+    return together(
+        count("--saving_period", type=POSITIVE, default=1, help="Save every N passes, and after the last."),
+        count("--saving_period_by_batches", help="Also save every N batches."),
+        count("--keep_last", type=POSITIVE, default=None, help="Keep only the last N checkpoints, and the best."),
+        switch("--save_only_one", hidden=hidden, help="The same as --keep_last=1."),
+        switch("--resume", hidden=hidden, help="Continue from the newest checkpoint in --save_dir, if there is one."),
+        switch("--overwrite", hidden=hidden, help="Replace an earlier run's checkpoints in --save_dir."),
+        count("--start_pass", help="Start from the parameters of pass N - 1 in --save_dir."),
+        count("--test_period", help="Also test every N batches. With --job=time, the batches to time."),
+        count("--log_period", default=100, help="Write a log line every N batches. By default, 100."),
+        count("--show_parameter_stats_period", help="Show the sizes of parameters and gradients every N batches."),
+    )
+
+
+def _refuse_gpu(context: click.Context, option: click.Parameter, use_gpu: bool) -> None:
+    if use_gpu:
+        raise click.ClickException("--use_gpu=true: rgm runs on the CPU only. Pass --use_gpu=false, or leave it out.")
+
+
+def _refuse_servers(context: click.Context, option: click.Parameter, local: bool) -> None:
+    if not local:
+        raise click.ClickException("--local=false: rgm has no parameter servers. Leave the flag out.")
+
+
+# These tuned the original's logging, devices and data pool, and no result depends on them.
+original = together(
+    switch("--use_gpu", callback=_refuse_gpu, expose_value=False, hidden=True),
+    switch("--local", default=True, callback=_refuse_servers, expose_value=False, hidden=True),
+    switch("--parallel_nn", expose_value=False, hidden=True),
+    switch("--test_all_data_in_one_period", expose_value=False, hidden=True),
+    click.option("--dot_period", type=int, expose_value=False, hidden=True),
+    click.option("--average_test_period", type=int, expose_value=False, hidden=True),
+)

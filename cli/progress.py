@@ -1,0 +1,123 @@
+"""A run on a terminal: a bar while a pass lasts, and a line when it is over."""
+
+from __future__ import annotations
+
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TextIO
+
+from rich.console import RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rgm.cli.reporters import Printer
+from rgm.cli.terminal import console, printable
+from rgm.training.job import Job
+from rgm.training.printing import count_of
+from rgm.training.reporter import Report
+
+STYLES = {"train": "", "dev": "cyan", "test": "green"}
+
+
+@dataclass
+class _Pass:
+    title: str
+    total: int | None
+    start: float = field(default_factory=time.monotonic)
+    samples: int = 0
+    cost: float = 0.0
+
+
+class Progress(Printer):
+    """A batch only leaves two numbers here. Another thread draws them, a few times a second."""
+
+    def __init__(self, job: Job, stream: TextIO, print_format: str, *, passes: int | None) -> None:
+        """`passes` is None for a test job."""
+        super().__init__(job, stream, print_format)
+        self.passes = passes
+        self.running: list[_Pass] = []  # a test may fall within a training pass
+        self.console = console(stream=stream)
+        self.write = lambda text: self.console.print(printable(text), soft_wrap=True)
+        self.live = Live(
+            console=self.console,
+            get_renderable=self._bar,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+            redirect_stderr=sys.stderr.isatty(),
+        )
+
+    def started(self, data: str, pass_number: int, sample_count: int | None) -> None:
+        if not self.running and data == "train" and pass_number == 0:
+            size = sum(each.size for each in self.job.graph.parameters.values())
+            samples = "" if sample_count is None else f" on {count_of(sample_count, 'sample')}"
+            self.write(f"Training {count_of(size, 'weight')}{samples}")
+        self.running = [*self.running, _Pass(self._title(data, pass_number), sample_count)]
+
+    def advanced(self, data: str, samples: int, cost: float) -> None:
+        current = self.running[-1]
+        current.samples, current.cost = samples, cost
+
+    def finished(self, report: Report) -> None:
+        self.running = self.running[:-1]
+        scores = {"cost": report.cost} if self.job.graph.costs else {}
+        scores.update(report.evaluators)
+        if self.passes is None:
+            self._summarise(report, scores)
+            return
+        line = Text(self._title(report.data, report.pass_number), STYLES[report.data])
+        for name, value in _without_doubles(scores).items():
+            line.append(f"  {printable(name)} ", "dim").append(_number(value))
+        self.console.print(line.append(f"  {_duration(report.seconds)}", "dim"), soft_wrap=True)
+
+    def saved(self, folder: Path) -> None:
+        self.console.print(f"{self._title('saved', 0)}  {printable(str(folder))}", style="dim", soft_wrap=True)
+
+    def _summarise(self, report: Report, scores: dict[str, float]) -> None:
+        model = f" {report.model}" if report.model else ""
+        self.write(f"Tested{model} on {count_of(report.samples, 'sample')} in {_duration(report.seconds)}")
+        table = Table(box=None, show_header=False)
+        for name, value in scores.items():
+            table.add_row(printable(name), Text(_number(value), "bold", justify="right"))
+        self.console.print(table)
+
+    def _title(self, data: str, pass_number: int) -> str:
+        if self.passes is None:
+            return data
+        counter = f"pass {pass_number + 1:{len(str(self.passes))}}/{self.passes}"
+        return f"{counter if data == 'train' else ' ' * len(counter)}  {data:5}"
+
+    def _bar(self) -> RenderableType:
+        table = Table.grid(padding=(0, 2))
+        for each in self.running:
+            seconds, done = time.monotonic() - each.start, each.samples
+            facts = f"{done:,}/{each.total:,}" if each.total else f"{done:,}"
+            if done:
+                facts += f"  cost {_number(each.cost)}"
+            if done and each.total:
+                facts += f"  {_duration(seconds * max(each.total - done, 0) / done)} left"
+            table.add_row(each.title, ProgressBar(each.total, done, width=20), Text(facts, no_wrap=True))
+        return table
+
+
+def _without_doubles(scores: dict[str, float]) -> dict[str, float]:
+    """A classifier's error says no more than its accuracy."""
+    accuracy = scores.get("accuracy", float("nan"))
+    return {
+        name: value
+        for name, value in scores.items()
+        if not ("classification_error" in name and abs(1 - accuracy - value) < 1e-9)
+    }
+
+
+def _number(value: float) -> str:
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,90 @@
+"""What a run shows: the original trainer's log lines, or on a terminal a progress bar and summaries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TextIO
+
+from rgm.cli.terminal import write
+from rgm.ragged import Ragged
+from rgm.readers.source import Batch
+from rgm.training.job import Job
+from rgm.training.options import Options
+from rgm.training.printing import render_all
+from rgm.training.reporter import ParameterStatistics, Report, Reporter
+
+
+class Printer(Reporter):
+    """Shows printed layers and parameters' statistics, which look the same in a log and on a terminal."""
+
+    def __init__(self, job: Job, stream: TextIO, print_format: str) -> None:
+        self.job = job
+        self.print_format = print_format
+        self.write: Callable[[str], None] = partial(write, stream=stream)
+
+    def printed(self, batch: Batch, values: Mapping[str, Ragged], gradients: Mapping[str, Ragged | None]) -> None:
+        graph = self.job.graph
+        order = (*graph.prints, *(name for name in values if name not in graph.prints))
+        self.write(
+            render_all(
+                graph,
+                values,
+                gradients,
+                order=[name for name in order if name in values],
+                format=self.print_format,
+                encoding=self.job.encoding,
+                batch=batch,
+            )
+        )
+
+    def measured(self, statistics: Sequence[ParameterStatistics]) -> None:
+        width = max((len(each.name) for each in statistics), default=0)
+        for each in statistics:
+            self.write(
+                f"{each.name:{width}} avg_abs_val={each.mean_value:<11g} max_val={each.max_value:<11g}"
+                f" avg_abs_grad={each.mean_gradient:<11g} max_grad={each.max_gradient:g}"
+            )
+
+
+class Log(Printer):
+    """Lines that users' scripts search, so their wording is fixed."""
+
+    def __init__(self, job: Job, stream: TextIO, print_format: str, *, test_job: bool) -> None:
+        super().__init__(job, stream, print_format)
+        self.test_job = test_job
+
+    def logged(self, so_far: Report, recent: Report) -> None:
+        self.write(
+            f" Batch={so_far.batches} samples={so_far.samples} AvgCost={so_far.cost:g} CurrentCost={recent.cost:g}"
+            f" Eval: {so_far.line} CurrentEval: {recent.line}"
+        )
+
+    def finished(self, report: Report) -> None:
+        if report.data == "train":
+            head = f"Pass={report.pass_number} Batch={report.batches} samples={report.samples} AvgCost"
+        elif self.test_job:
+            head = f"Pass={report.pass_number} samples={report.samples} AvgCost"
+        else:
+            head = f"{report.data.capitalize()} samples={report.samples} cost"
+        self.write(f" {head}={report.cost:g} Eval: {report.line}")
+
+    def saved(self, folder: Path) -> None:
+        self.write(f"Saving parameters to {folder}")
+
+
+@contextmanager
+def reporter_for(name: str, job: Job, options: Options, stream: TextIO, print_format: str) -> Iterator[Reporter]:
+    if name not in ("train", "test"):
+        yield Reporter()
+    elif not stream.isatty():
+        yield Log(job, stream, print_format, test_job=name == "test")
+    else:
+        from rgm.cli.progress import Progress
+
+        passes = job.settings.num_passes if options.num_passes is None else options.num_passes
+        progress = Progress(job, stream, print_format, passes=passes if name == "train" else None)
+        with progress.live:
+            yield progress
