@@ -1,0 +1,141 @@
+"""Folders that appear whole or not at all, and the checksums that show whether they stayed whole."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rgm.errors import RgmError
+
+CHECKSUMS = "SHA256SUMS"  # as `sha256sum --check` reads it
+UNFINISHED = ".unfinished-"
+
+
+class CheckpointError(RgmError):
+    """A checkpoint that cannot be read or written."""
+
+
+class Damaged(CheckpointError):
+    """A checkpoint that is not as it was written."""
+
+
+@contextlib.contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Turn a full disk, or any other refusal, into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise CheckpointError(
+            f"cannot write {target}: {error.strerror or error}. What was saved before is whole."
+        ) from None
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes], *, checksums: bool = True) -> None:
+    """Whatever was there is replaced, and only once the new files are on the disk."""
+    if checksums:
+        lines = [f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in files.items()]
+        files = {**files, CHECKSUMS: "".join(lines).encode()}
+    target = folder.resolve()
+    fresh, old = _beside(target), _beside(target)
+    with writing(folder):
+        try:
+            fresh.mkdir(parents=True)
+            for name, content in files.items():
+                _write(fresh / name, content)
+            _flush(fresh)
+            if target.exists():
+                target.rename(old)
+            fresh.rename(target)
+            _flush(target.parent)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+            for each in (fresh, old):
+                shutil.rmtree(each, ignore_errors=True)
+
+
+def write_file(file: Path, content: bytes) -> None:
+    fresh = _beside(file)
+    with writing(file):
+        try:
+            _write(fresh, content)
+            fresh.replace(file)
+        finally:
+            fresh.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """A folder loses its name first, so that half of one is never taken for a checkpoint."""
+    with writing(path):
+        if path.is_symlink() or not path.is_dir():
+            path.unlink(missing_ok=True)
+        else:
+            shutil.rmtree(path.rename(_beside(path)))
+
+
+def read(file: Path) -> bytes:
+    if not file.is_file():  # a pipe or a device might never end
+        raise Damaged(f"{file} is missing")
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise CheckpointError(f"cannot read {file}: {error.strerror}") from None
+
+
+def verified(file: Path, content: bytes | None = None) -> bytes:
+    """A file's content, held to its folder's checksums if there are any."""
+    content, listing = read(file) if content is None else content, file.parent / CHECKSUMS
+    if (
+        listing.exists()
+        and f"{hashlib.sha256(content).hexdigest()}  {file.name}".encode() not in read(listing).splitlines()
+    ):
+        raise Damaged(
+            f"{file} is damaged: its {len(content)} bytes do not match the checksum in {CHECKSUMS}."
+            f" If you changed it on purpose, delete {listing}."
+        )
+    return content
+
+
+def to_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1, default=_listed).encode() + b"\n"
+
+
+def from_json(file: Path, content: bytes) -> dict[str, Any]:
+    try:
+        value = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise Damaged(f"{file} is damaged: it is not JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise Damaged(f"{file} is damaged: it is not a JSON object")
+    return value
+
+
+def _listed(array: Any) -> Any:
+    return array.tolist()
+
+
+def _beside(path: Path) -> Path:
+    return path.parent / f"{UNFINISHED}{uuid.uuid4().hex}"
+
+
+def _write(file: Path, content: bytes) -> None:
+    with file.open("xb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def _flush(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # not every file system can
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,208 @@
+"""Updating parameters from their gradients, on the machine's threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from rgm.errors import ConfigError
+from rgm.graph.nodes import Parameter
+from rgm.kernels.memory import allocate, round_up
+from rgm.machine.gradients import Gradients, share_of
+from rgm.machine.instructions import Instruction
+from rgm.machine.team import Script, Team
+from rgm.ragged.value import Array
+from rgm.training import updates
+from rgm.training.settings import Settings
+
+METHODS = {
+    "momentum": updates.MOMENTUM,
+    "adagrad": updates.ADAGRAD,
+    "decayed_adagrad": updates.DECAYED_ADAGRAD,
+    "rmsprop": updates.RMSPROP,
+    "adadelta": updates.ADADELTA,
+    "adam": updates.ADAM,
+    "adamw": updates.ADAM,
+    "adamax": updates.ADAMAX,
+}
+PLANES = ("velocity", "squares", "other", "last_factor", "mean", "earlier_mean")
+EARLIER_MEAN = updates.MEAN + 1
+SHORTEST_WINDOW = 10_000  # updates, until a pass has shown itself to be shorter
+STAGGER = 208  # floats between planes, so that the same element of each does not fall in one cache set
+
+
+@dataclass
+class Counts:
+    """In updates, but for the rate."""
+
+    update: int = 0
+    rate: float = 0.0
+    decayed_at: int = 0  # the last end of a pass, when lazy rows took the decay that they were owed
+    averaged_at: int = 0  # when lazy rows last joined the average together
+    window: int = 0
+    earlier_window: int = 0
+    shortest_window: int = SHORTEST_WINDOW
+    last_pass: int = 0
+
+
+class Optimiser:
+    def __init__(self, settings: Settings, gradients: Gradients, team: Team) -> None:
+        self.settings, self.gradients, self.parameters, self.team = settings, gradients, gradients.parameters, team
+        self.counts = Counts()
+        self.averages = settings.average_window > 0
+        self._rules = {name: _rule(settings, self.parameters.specifications[name]) for name in gradients.trainable}
+        self._lazy = [name for name, rule in self._rules.items() if rule[updates.LAZY]]
+        self._last_used = {
+            name: allocate(len(self.parameters[name]), np.int64) for name in (*gradients.tables, *self._lazy)
+        }
+        self._stride = round_up(len(self.parameters.flat), 1024) + STAGGER
+        self._planes = allocate(len(PLANES) * self._stride).reshape(len(PLANES), -1)  # unused ones take no memory
+        self._now, self._clock = allocate(4), allocate(4, np.int64)
+        self._script = Script([list(self._instructions(thread, team.size)) for thread in range(team.size)])
+
+    def update(self, rate: float) -> None:
+        """One step along the gradients that the machine holds."""
+        counts, method, limit = self.counts, self.settings.learning_method, self.settings.gradient_clipping_norm
+        counts.update, counts.rate, counts.window = counts.update + 1, rate, counts.window + self.averages
+        correction = 1 / (1 - method.beta1**counts.update)
+        if method.name != "adamax":
+            correction *= math.sqrt(1 - method.beta2**counts.update)
+        scale = limit / max(limit, math.sqrt(self.gradients.squared_norm)) if limit else 1.0
+        self._now[:] = rate, correction, scale, self.averages and 1 / counts.window
+        self._clock[:] = counts.update, counts.decayed_at, counts.averaged_at, counts.window
+        self.team.run(self._script.jobs)
+        self.parameters.changed()
+        if self.averages and self._window_is_full():
+            self._settle_average()
+            self._planes[EARLIER_MEAN], self._planes[updates.MEAN] = self._planes[updates.MEAN], 0
+            counts.earlier_window, counts.window = counts.window, 0
+
+    def finish_pass(self) -> None:
+        """Give the rows of `sparse_update` tables the decay that they are owed."""
+        counts = self.counts
+        if counts.decayed_at == counts.update:  # a run that stopped between passes comes here again
+            return
+        self._settle_average()
+        for name in self._lazy:
+            rule, weights = self._rules[name], self.parameters.region(self.parameters.flat, name)
+            if rule[updates.L1] or rule[updates.DIVISOR]:
+                rates = self._behind(name, counts.decayed_at) * np.float32(counts.rate * rule[updates.RATE_FACTOR])
+                if updates.MOMENTUM < rule[updates.METHOD] < updates.ADAM:
+                    rates = rates * self._plane(updates.LAST_FACTOR, name)
+                sizes = np.maximum(np.abs(weights) - rates * rule[updates.L1], 0) / (1 + rates * rule[updates.DIVISOR])
+                np.copysign(sizes, weights, out=weights)
+                self.parameters.changed()
+        counts.last_pass, counts.decayed_at = counts.update - counts.decayed_at, counts.update
+        counts.shortest_window = min(counts.shortest_window, counts.update)
+
+    def averaged(self) -> Array:
+        """What tests and checkpoints use in place of `parameters.flat`. Asking changes nothing."""
+        counts, flat = self.counts, self.parameters.flat.copy()
+        if total := counts.window + counts.earlier_window:
+            for name in self._rules:
+                mean = self._mean(name)
+                earlier = (self._plane(EARLIER_MEAN, name) - mean) * np.float32(counts.earlier_window / total)
+                self.parameters.region(flat, name)[:] = mean + earlier
+        return flat
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Numbers, and views of arrays: all that `restore` needs."""
+        arrays = {f"last_used/{name}": rows for name, rows in self._last_used.items()}
+        for name, rule in self._rules.items():
+            arrays |= {f"{PLANES[plane]}/{name}": self._plane(plane, name) for plane in self._planes_of(rule)}
+        return asdict(self.counts), arrays
+
+    def restore(self, counts: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+        self.counts = Counts(**{name: type(zero)(counts[name]) for name, zero in asdict(Counts()).items()})
+        for name, array in self.state()[1].items():
+            if name not in arrays or arrays[name].shape != array.shape:
+                raise ConfigError(f"the saved state of the optimiser has no '{name}' of shape {array.shape}")
+            array[:] = arrays[name]
+
+    def _planes_of(self, rule: Array) -> list[int]:
+        method = rule[updates.METHOD]
+        needed = (
+            method >= updates.ADAM or rule[updates.KEEP_1],
+            method != updates.MOMENTUM,
+            method in (updates.RMSPROP, updates.ADADELTA),
+            updates.MOMENTUM < method < updates.ADAM and rule[updates.LAZY],
+            self.averages,
+            self.averages,
+        )
+        return [plane for plane, is_needed in enumerate(needed) if is_needed]
+
+    def _plane(self, plane: int, name: str) -> Array:
+        return self.parameters.region(self._planes[plane], name)
+
+    def _behind(self, name: str, since: int) -> Array:
+        """A column of how many updates have passed each row by."""
+        missed: Array = self.counts.update - np.maximum(self._last_used[name], since)
+        return missed.astype(np.float32)[:, None]
+
+    def _mean(self, name: str) -> Array:
+        mean = self._plane(updates.MEAN, name)
+        if name in self._lazy and self.counts.window:
+            shares = self._behind(name, self.counts.averaged_at) / np.float32(self.counts.window)
+            mean = mean + (self.parameters[name] - mean) * shares
+        return mean
+
+    def _settle_average(self) -> None:
+        for name in self._lazy if self.averages else ():
+            self._plane(updates.MEAN, name)[:] = self._mean(name)
+        self.counts.averaged_at = self.counts.update
+
+    def _window_is_full(self) -> bool:
+        counts, stated = self.counts, self.settings.max_average_window
+        wanted = min(stated or counts.last_pass or math.inf, int(counts.update * self.settings.average_window))
+        return counts.window >= max(wanted, min(counts.shortest_window, stated or math.inf))
+
+    def _instructions(self, thread: int, threads: int) -> Iterator[Instruction]:
+        for name, rule in self._rules.items():
+            arrays = [self.parameters.region(each, name) for each in (self.parameters.flat, self.gradients.flat)]
+            arrays.append(self._plane(0, name))
+            (height, width), shared = arrays[0].shape, (rule, self._now, self._clock)
+            if name not in self._last_used:
+                parts = [share_of(array.ravel(), thread, threads) for array in arrays]
+                yield Instruction(updates.update_dense, (*parts, self._stride, len(parts[0]), *shared))
+                continue
+            table, last_used = (*arrays, self._stride, width, *shared), self._last_used[name]
+            used, changing = self.gradients.used(name) if name in self.gradients.tables else None, self._changing(rule)
+            if used is None or changing == updates.ROWS_USED:
+                yield Instruction(updates.update_used_rows, (*table, used, last_used, height, thread, threads))
+                continue
+            # Words are numbered by frequency, so each thread takes stripes from all over the table.
+            stripe = round_up(-(-height // (8 * threads)), 16)
+            for start in range(thread * stripe, height, threads * stripe):
+                rows = start, min(start + stripe, height)
+                yield Instruction(updates.update_table, (*table, used[1:], last_used, *rows, changing, None))
+
+    def _changing(self, rule: Array) -> int:
+        """A row with no gradient, no state and no decay stays exactly as it is, so it need not be visited."""
+        if rule[updates.LAZY]:
+            return updates.ROWS_USED
+        if self.averages or rule[updates.L2 : updates.WEIGHT_DECAY + 1].any():
+            return updates.ALL_ROWS
+        forgets = rule[updates.KEEP_1] or rule[updates.METHOD] > updates.ADAGRAD
+        return updates.ROWS_EVER_USED if forgets else updates.ROWS_USED
+
+
+def _rule(settings: Settings, parameter: Parameter) -> Array:
+    method, rule = settings.learning_method, np.zeros(updates.LAZY + 1, np.float32)
+    code, l1 = METHODS[method.name], parameter.l1_rate or 0.0
+    l2 = settings.l2_rate if parameter.l2_rate is None else parameter.l2_rate
+    if code >= updates.ADAM:
+        if parameter.momentum:
+            raise ConfigError(f"parameter '{parameter.name}' has a momentum, which {method.name} cannot use; set beta1")
+        keeps = method.beta1, 1 - method.beta1, method.beta2, 1 - method.beta2
+        decays = (l2, l1, method.weight_decay, 0.0) if parameter.sparse_update else (l2, l1, 0.0, method.weight_decay)
+    else:
+        momentum = method.momentum if parameter.momentum is None else parameter.momentum
+        keeps = (momentum, 0.0, 1.0, 1.0) if code == updates.ADAGRAD else (momentum, 0.0, method.rho, 1 - method.rho)
+        decays = (0.0, l1, l2, 0.0) if l1 or parameter.sparse_update else (l2, 0.0, 0.0, 0.0)
+    limit = settings.gradient_clipping_threshold or math.inf
+    rule[:] = code, parameter.learning_rate, limit, *keeps, method.epsilon, *decays, parameter.sparse_update
+    return rule

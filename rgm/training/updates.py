@@ -1,0 +1,207 @@
+"""The optimisers' kernels: clipping, the method, decay and averaging in one pass over each parameter.
+
+`rule` holds one parameter's constants, and `now` and `clock` what changes with each update. `state` points into the
+first of several planes, which are laid out as the parameters are and lie `stride` floats apart.
+"""
+
+from __future__ import annotations
+
+from rgm.kernels.jit import inline, kernel, routine
+from rgm.kernels.simd import absolute, fma, if_less, load, maximum, minimum, present, splat, sqrt, store
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Floats, Ints, Vector
+
+MOMENTUM, ADAGRAD, DECAYED_ADAGRAD, RMSPROP, ADADELTA, ADAM, ADAMAX = range(7)
+# Of `rule`. L2 is added to the gradient, L1 and DIVISOR act after the step, and WEIGHT_DECAY before it.
+METHOD, RATE_FACTOR, LIMIT, KEEP_1, TAKE_1, KEEP_2, TAKE_2, EPSILON, L2, L1, DIVISOR, WEIGHT_DECAY, LAZY = range(13)
+RATE, CORRECTION, SCALE, SHARE = range(4)  # of `now`. SHARE is this update's share of the average, or 0.
+UPDATE, DECAYED_AT, AVERAGED_AT, WINDOW = range(4)  # of `clock`
+VELOCITY, SQUARES, OTHER, LAST_FACTOR, MEAN = range(5)  # the planes
+ALL_ROWS, ROWS_EVER_USED, ROWS_USED = range(3)  # the rows of a table that an update can change
+
+
+@inline
+def _clipped(gradient: Floats, at: int, scale: float, limit: float) -> Vector:
+    if not present(gradient):
+        return splat(0.0)
+    return minimum(maximum(load(gradient + at) * scale, -limit), limit)
+
+
+@inline
+def _shrunk(w: Vector, rate: Vector, l1: float, divisor: float) -> Vector:
+    size = maximum(absolute(w) - rate * l1, 0.0) / fma(rate, divisor, 1.0)
+    return if_less(w, 0.0, 0.0 - size, size)
+
+
+@inline
+def _approach(mean: Floats, w: Vector, share: float, left: int) -> None:
+    store(mean, fma(w - load(mean), share, load(mean)), left)
+
+
+@routine
+def _adam(
+    weights: Floats, gradient: Floats, state: Floats, stride: int, count: int, rule: Floats, now: Floats, batches: float
+) -> None:
+    keep_1, take_1, keep_2, take_2 = rule[KEEP_1], rule[TAKE_1], rule[KEEP_2], rule[TAKE_2]
+    scale, limit, l2, epsilon, share = now[SCALE], rule[LIMIT], rule[L2], rule[EPSILON], now[SHARE]
+    rate, l1, divisor = now[RATE] * rule[RATE_FACTOR], rule[L1] * batches, rule[DIVISOR] * batches
+    step, kept = rate * now[CORRECTION], 1.0 - splat(rate * rule[WEIGHT_DECAY])
+    is_adamax, shrinks, squares = rule[METHOD] == ADAMAX, l1 + divisor > 0, state + SQUARES * stride
+    for at in range(0, count, LANES):
+        w, left = load(weights + at), count - at
+        g = fma(w, l2, _clipped(gradient, at, scale, limit))
+        m = fma(load(state + at), keep_1, g * take_1)
+        if is_adamax:
+            u = maximum(load(squares + at) * keep_2, absolute(g))
+            w -= if_less(0.0, u, m * step / u, 0.0)
+        else:
+            u = fma(load(squares + at), keep_2, g * g * take_2)
+            w = w * kept - m * step / (sqrt(u) + epsilon)
+        if shrinks:
+            w = _shrunk(w, splat(rate), l1, divisor)
+        store(state + at, m, left)
+        store(squares + at, u, left)
+        store(weights + at, w, left)
+        if share:
+            _approach(state + MEAN * stride + at, w, share, left)
+
+
+@inline
+def _factor(method: int, g: Vector, state: Floats, stride: int, left: int, rule: Floats, first: bool) -> Vector:
+    """What an adaptive method multiplies each element's rate by."""
+    keep, take, epsilon, other = rule[KEEP_2], rule[TAKE_2], rule[EPSILON], state + OTHER * stride
+    squares = g * g if first and method != ADADELTA else fma(load(state + SQUARES * stride), keep, g * g * take)
+    store(state + SQUARES * stride, squares, left)
+    if method == ADADELTA:
+        factor = sqrt((load(other) + epsilon) / (squares + epsilon))
+        store(other, fma(load(other), keep, (factor * g) * (factor * g) * take), left)
+        return factor
+    if method == RMSPROP:
+        mean = fma(load(other), keep, g * take)
+        store(other, mean, left)
+        squares = maximum(squares - mean * mean, 0.0)  # rounding can take a variance below 0
+    return 1.0 / sqrt(squares + epsilon)
+
+
+@routine
+def _descend(
+    weights: Floats,
+    gradient: Floats,
+    state: Floats,
+    stride: int,
+    count: int,
+    rule: Floats,
+    now: Floats,
+    batches: float,
+    first: bool,
+) -> None:
+    method, momentum, scale, limit, share = int(rule[METHOD]), rule[KEEP_1], now[SCALE], rule[LIMIT], now[SHARE]
+    l2, l1, divisor = rule[L2], rule[L1] * batches, rule[DIVISOR] * batches
+    base, shrinks = splat(now[RATE] * rule[RATE_FACTOR]), l1 + divisor > 0
+    for at in range(0, count, LANES):
+        w, g, left, rate = load(weights + at), _clipped(gradient, at, scale, limit), count - at, base
+        if method != MOMENTUM:
+            factor = _factor(method, g, state + at, stride, left, rule, first)
+            rate = base * factor
+            if shrinks and rule[LAZY]:
+                store(state + LAST_FACTOR * stride + at, factor, left)
+        step = rate * fma(w, l2, g)
+        if momentum:
+            step = fma(load(state + at), momentum, step)
+            store(state + at, step, left)
+        w -= step
+        if shrinks:
+            w = _shrunk(w, rate, l1, divisor)
+        store(weights + at, w, left)
+        if share:
+            _approach(state + MEAN * stride + at, w, share, left)
+
+
+@inline
+def _update(
+    weights: Floats,
+    gradient: Floats,
+    state: Floats,
+    stride: int,
+    count: int,
+    rule: Floats,
+    now: Floats,
+    clock: Ints,
+    batches: int,
+) -> None:
+    """A run of elements, with the decay of so many batches. A null gradient is zeros."""
+    if rule[METHOD] >= ADAM:
+        _adam(weights, gradient, state, stride, count, rule, now, batches)
+    else:
+        _descend(weights, gradient, state, stride, count, rule, now, batches, clock[UPDATE] == 1)
+
+
+@kernel
+def update_dense(
+    weights: Floats, gradient: Floats, state: Floats, stride: int, count: int, rule: Floats, now: Floats, clock: Ints
+) -> None:
+    _update(weights, gradient, state, stride, count, rule, now, clock, 1)
+
+
+@kernel
+def update_table(
+    weights: Floats,
+    gradient: Floats,
+    state: Floats,
+    stride: int,
+    width: int,
+    rule: Floats,
+    now: Floats,
+    clock: Ints,
+    slots: Ints,
+    last_used: Ints,
+    start: int,
+    stop: int,
+    changing: int,
+    nothing: Floats,
+) -> None:
+    """Rows `start` to `stop`, whether the batch used them or not. `nothing` is null."""
+    row = start
+    while row < stop:
+        at, end = row * width, row + 1
+        if slots[row]:
+            last_used[row] = clock[UPDATE]
+            _update(weights + at, gradient + (slots[row] - 1) * width, state + at, stride, width, rule, now, clock, 1)
+        elif changing == ALL_ROWS or last_used[row]:
+            while end < stop and not slots[end] and (changing == ALL_ROWS or last_used[end]):
+                end += 1
+            _update(weights + at, nothing, state + at, stride, (end - row) * width, rule, now, clock, 1)
+        row = end
+
+
+@kernel
+def update_used_rows(
+    weights: Floats,
+    gradient: Floats,
+    state: Floats,
+    stride: int,
+    width: int,
+    rule: Floats,
+    now: Floats,
+    clock: Ints,
+    used: Ints,
+    last_used: Ints,
+    height: int,
+    thread: int,
+    threads: int,
+) -> None:
+    """One thread's share of the rows that the batch used; with a null `used`, that is all rows.
+
+    Each first catches up with the averaging that it missed, and takes the decay that it missed after its step.
+    """
+    count = used[0] if present(used) else height
+    for slot in range(count * thread // threads, count * (thread + 1) // threads):
+        row = used[1 + height + slot] if present(used) else slot
+        at, missed = row * width, clock[UPDATE] - 1 - max(last_used[row], clock[AVERAGED_AT])
+        if now[SHARE] and missed:
+            for column in range(at, at + width, LANES):
+                share = missed / (clock[WINDOW] - 1)
+                _approach(state + MEAN * stride + column, load(weights + column), share, at + width - column)
+        batches = clock[UPDATE] - max(last_used[row], clock[DECAYED_AT])
+        _update(weights + at, gradient + slot * width, state + at, stride, width, rule, now, clock, batches)
+        last_used[row] = clock[UPDATE]
