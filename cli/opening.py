@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,6 +51,8 @@ class ModelFlags:
                 training=training,
             )
         assert stored is not None
+        if training and stored.encoding is None:
+            raise click.UsageError("this model's data comes from a provider, so training it needs --config too.")
         return replace(
             stored,
             train=open_data(stored, train_data, shuffle=True) if train_data else None,
@@ -94,8 +96,14 @@ class ModelFlags:
         return None
 
 
-def open_data(job: Job, paths: Sequence[str], *, shuffle: bool = False) -> Source:
-    """Files as the model reads them. Without readers of ours, that is JSON Lines of ids keyed by field."""
-    if job.encoding is not None:
-        return job.encoding.open(paths, shuffle=shuffle)
-    raise NotImplementedError
+def open_data(
+    job: Job, paths: Sequence[str], *, fields: Collection[str] | None = None, shuffle: bool = False
+) -> Source:
+    """Files as the model reads them, for these fields at least. A provider's model reads JSON Lines of ids."""
+    wanted = job.graph.inputs if fields is None else fields
+    if job.encoding is None:
+        from rgm.cli.id_lines import IdLines
+
+        return IdLines(paths, {name: kind for name, kind in job.graph.inputs.items() if name in wanted})
+    features = {name for name, field in job.encoding.fields.items() if not field.target}
+    return job.encoding.open(paths, shuffle=shuffle, targets=not features.issuperset(wanted))

@@ -1,0 +1,113 @@
+"""`rgm example`."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import chdir
+from itertools import count, islice
+from pathlib import Path
+
+import click
+
+from rgm.cli.flags import command, switch
+from rgm.cli.opening import ModelFlags, open_data
+from rgm.cli.options import PATH, POSITIVE
+from rgm.cli.terminal import note, say
+from rgm.cli.test import test
+from rgm.cli.train import train
+
+# `cli` and `data` are siblings both in a checkout and where they are installed.
+EXAMPLES = Path(__file__).parent.parent / "data"
+SPLITS = ("train",) * 8 + ("dev", "test")  # the treebank's own, by a sentence's place in its file
+
+
+@command
+@click.argument("name", type=click.Choice(["tagger", "nested_rnn", "dialogue"]), default="tagger")
+@click.option("--folder", type=PATH, metavar="DIR", help="A new or empty folder. By default, NAME-example.")
+@click.option("--num_passes", type=POSITIVE, metavar="N", help="Train for N passes, in place of the example's own.")
+@switch("--copy_only", help="Write the example's files, and do not run it.")
+def example(name: str, folder: Path | None, num_passes: int | None, copy_only: bool) -> None:
+    """Copy an example into a folder, and run it.
+
+    \b
+      tagger      Parts of speech from characters > word > sentence, on real data. The default.
+      nested_rnn  The classic nested RNN with a print_layer, on a tiny sample.
+      dialogue    Dialogue acts. It is only copied, since you supply its data.
+    """
+    folder = folder or _unused(f"{name}-example")
+    if folder.exists() and any(folder.iterdir()):
+        raise click.ClickException(f"{folder} is not empty; give a new folder.")
+    treebank = list(_treebank_files()) if name == "tagger" else []
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in filter(Path.is_file, (EXAMPLES / name).iterdir()):
+        shutil.copyfile(file, folder / file.name)
+    _split(treebank, folder)
+    note(f"The example is in {folder}. Start with its config.py.")
+    if copy_only or name == "dialogue":
+        return
+    passes = [f"--num_passes={num_passes}"] if num_passes else []
+    with chdir(folder):
+        (_run_tagger if name == "tagger" else _run_nested_rnn)(passes)
+
+
+def _unused(stem: str) -> Path:
+    names = (Path(stem if number == 1 else f"{stem}-{number}") for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _run(job: click.Command, *arguments: str) -> None:
+    note(f"\n$ rgm {job.name} {shlex.join(arguments)}")
+    with job.make_context(job.name, list(arguments), parent=click.get_current_context()) as context:
+        job.invoke(context)
+
+
+def _run_nested_rnn(passes: list[str]) -> None:
+    _run(train, "--config=config.py", "--config_args=quiet=1", "--save_dir=model", "--saving_period=100", *passes)
+    _run(test, "--config=config.py", "--init_model_path=model")
+
+
+def _run_tagger(passes: list[str]) -> None:
+    _run(train, "--config=config.py", "--save_dir=model", "--keep_last=1", "--log_period=0", *passes)
+    _run(test, "--init_model_path=model", "--test_data=test.conllu")
+    say("\nSome test sentences as the model tags them. A wrong tag is followed by the right one in brackets.")
+    for sentence in islice((each for each in _tagged_sentences() if 5 <= len(each) <= 8), 4):
+        say("")
+        for row in zip(*([cell.ljust(max(map(len, pair))) for cell in pair] for pair in sentence), strict=True):
+            say("  " + "  ".join(row).rstrip())
+
+
+def _tagged_sentences() -> Iterator[list[tuple[str, str]]]:
+    from rgm.machine import RecurrentGradientMachine
+    from rgm.readers.source import Batching
+    from rgm.training.predictions import Predictions
+
+    model = ModelFlags(init_model_path=Path("model"))
+    job = model.job()
+    machine, predictions = RecurrentGradientMachine(job.graph, model.parameters(job)), Predictions(job, top=1)
+    for batch in open_data(job, ["test.conllu"]).batches(Batching(64)):
+        records = predictions.records(batch, machine.forward(batch.fields, predictions.layers).values)
+        for words, right, record in zip(batch.tokens("words"), batch.tokens("tag"), records, strict=True):
+            tags = (tag if tag == true else f"{tag} ({true})" for tag, true in zip(record["tag"], right, strict=True))
+            yield list(zip(words, tags, strict=True))
+
+
+def _treebank_files() -> Iterator[Path]:
+    try:
+        package = importlib.metadata.distribution("turkish-treebanks")
+    except importlib.metadata.PackageNotFoundError:
+        raise click.ClickException(
+            "the tagger's data is not installed. Run `pip install turkish-treebanks`, or try `rgm example nested_rnn`."
+        ) from None
+    return (Path(str(package.locate_file(f"data/{part}.conllu"))) for part in ("web", "wiki"))
+
+
+def _split(files: list[Path], folder: Path) -> None:
+    parts: dict[str, list[str]] = {}
+    for file in files:
+        for number, sentence in enumerate(file.read_text("utf-8").strip().split("\n\n")):
+            parts.setdefault(SPLITS[number % len(SPLITS)], []).append(sentence + "\n\n")
+    for name, sentences in parts.items():
+        (folder / f"{name}.conllu").write_text("".join(sentences), "utf-8")

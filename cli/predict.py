@@ -1,0 +1,96 @@
+"""`rgm predict`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from rgm.cli.flags import command
+from rgm.cli.opening import ModelFlags, open_data
+from rgm.cli.options import POSITIVE, model_options, print_options, seed_option, threads_option
+from rgm.cli.terminal import UNPRINTABLE, warn
+from rgm.errors import DataError, SampleError
+
+BATCH_SIZE = 64  # where the config states none
+
+
+@command
+@model_options
+@click.option("--input", "inputs", multiple=True, metavar="FILE", help="The samples. By default, standard input.")
+@click.option("--layer", "layers", multiple=True, metavar="NAME", help="Add a layer's output. May be repeated.")
+@click.option("--top", type=POSITIVE, metavar="N", help="Give the probabilities of only the N likeliest labels.")
+@click.option("--batch_size", type=POSITIVE, metavar="N", help="Samples at a time. 1 answers each as it arrives.")
+@seed_option
+@threads_option
+@print_options
+def predict(
+    model: ModelFlags,
+    inputs: tuple[str, ...],
+    layers: tuple[str, ...],
+    top: int | None,
+    batch_size: int | None,
+    seed: int | None,
+    threads: int | None,
+    print_layers: tuple[str, ...],
+    print_gradients: tuple[str, ...],
+    print_format: str,
+) -> None:
+    """Write a model's predictions as JSON Lines, one for each sample, in the order of the input.
+
+    \b
+    The input is laid out as the training data was, and needs no labels.
+      rgm predict --init_model_path model --input new.csv
+      rgm predict --init_model_path model --layer attention < new.jsonl
+    """
+    if not inputs and sys.stdin.isatty():
+        raise click.UsageError("give the samples with --input FILE, or through a pipe. To type them, use --input -")
+
+    import numpy as np
+
+    from rgm.cli.reporters import Printer
+    from rgm.machine import RecurrentGradientMachine
+    from rgm.readers.source import Batching
+    from rgm.training.predictions import Predictions, fields_of
+
+    job = model.job()
+    if model.init_model_path is None:
+        warn("there is no --init_model_path, so these are the predictions of a model that has learnt nothing.")
+    graph, settings, seed = job.graph, job.settings, 1 if seed is None else seed
+    predictions = Predictions(job, layers, top)
+    fields = fields_of(graph, [*predictions.layers, *print_layers])
+    if print_gradients:
+        fields |= fields_of(graph, [*print_gradients, *graph.costs])
+    printed = [*(name for name in graph.prints if fields_of(graph, [name]) <= fields), *print_layers]
+    wanted = list(dict.fromkeys([*predictions.layers, *printed]))
+
+    machine = RecurrentGradientMachine(graph, model.parameters(job, seed), threads=threads)
+    printer = Printer(job, sys.stderr, print_format)
+    tokens = None if batch_size else settings.batch_tokens
+    batching = Batching(batch_size or settings.batch_size or (None if tokens else BATCH_SIZE), tokens)
+    done = 0
+    for batch in open_data(job, inputs or ["-"], fields=fields).batches(batching):
+        numbers = np.arange(done, done + len(batch))  # so that sampling does not depend on the batch size
+        try:
+            if print_gradients:
+                result = machine.backward(
+                    batch.fields, wanted, gradients=print_gradients, training=False, seed=seed, numbers=numbers
+                )
+            else:
+                result = machine.forward(batch.fields, wanted, seed=seed, numbers=numbers)
+            if printed or print_gradients:
+                printer.printed(batch, {name: result.values[name] for name in printed}, result.gradients)
+            _write(predictions.records(batch, result.values, first=done))
+        except SampleError as error:
+            raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
+        done += len(batch)
+
+
+def _write(records: Iterable[dict[str, Any]]) -> None:
+    """As UTF-8 whatever the locale, with escapes for whatever a terminal would obey or a reader take for a line end."""
+    text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    sys.stdout.buffer.write(UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
+    sys.stdout.buffer.flush()
