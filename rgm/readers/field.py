@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -83,3 +84,9 @@ class Field(Description):
     def known_name(self) -> str:
         """For evaluators: 1, or 0 at a step with no label."""
         return f"{self.name}_known"
+
+    def spelling(self, word: str) -> str:
+        """The form of a word that vocabularies hold, or '' for a blank."""
+        if "characters" not in self.split:
+            word = unicodedata.normalize("NFC", word.strip())
+        return "" if word in self.missing else word.lower() if self.lower else word

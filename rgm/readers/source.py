@@ -14,6 +14,7 @@ class Batch:
     fields: Mapping[str, Ragged]
     origin: Callable[[int], str]  # where a sample came from, as in 'train.jsonl, line 12'
     ids: Sequence[Any] | None = None  # the samples' own names, where the data has them
+    tokens: Callable[[str], list[Any] | None] = lambda field: None  # a field's words as the file has them, nested
 
     def __len__(self) -> int:
         return len(next(iter(self.fields.values())))

@@ -1,0 +1,110 @@
+"""CSV and TSV, as programs and spreadsheets write them."""
+
+from __future__ import annotations
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from rgm.readers.format import Format
+from rgm.readers.rows import Rows, bad_line, chunked, matches
+from rgm.readers.text import MAX_LINE
+
+_DELIMITERS = ",;\t|"
+_HEAD_LINES = 200
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    quotes: bool
+    header: Sequence[str]
+    line: int  # the header's last, or 0 with none
+    merit: tuple[float, ...] = ()
+
+
+def _reader(lines: Iterable[str], delimiter: str, quotes: bool, strict: bool = True) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    return csv.reader(
+        (line + "\n" for line in lines),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
+
+
+def _is_quoted(head: Sequence[str]) -> bool:
+    """Spreadsheets quote the cells of a TSV file and most programs do not, which leaves stray quotes."""
+    if len({line.count("\t") for line in head if line.strip()}) == 1:
+        head = [cell for line in head for cell in line.split("\t") if cell.startswith('"')]
+        return all(len(cell) > 1 and cell.endswith('"') and '"' not in cell[1:-1].replace('""', "") for cell in head)
+    return True
+
+
+def _layout(head: Sequence[str], delimiter: str, format: Format, wanted: Sequence[str]) -> Layout:
+    """The header is the row that names most of the wanted columns, or else the first that is as full as the data."""
+    quotes = (delimiter != "\t" or _is_quoted(head)) if format.quotes is None else format.quotes
+    reader, rows = _reader(head, delimiter, quotes, strict=False), []
+    with suppress(csv.Error):
+        rows.extend((reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip())
+    if not rows:
+        return Layout(delimiter, quotes, (), len(head))
+    widths = Counter(len(row) for _, row in reversed(rows))
+    width, count = widths.most_common(1)[0]
+    evenness = count / len(rows) if width > 1 else 0
+    if format.columns:
+        return Layout(delimiter, quotes, format.columns, 0, (widths[len(format.columns)],))
+    fullest = max(sum(map(bool, row)) for _, row in rows if len(row) == width)
+
+    def merit(row: list[str]) -> tuple[int, bool]:
+        filled = sum(map(bool, row))
+        return sum(bool(matches(name, row)) for name in wanted), filled >= max(fullest - 1, min(fullest, 2))
+
+    line, header = max(rows[:30], key=lambda row: merit(row[1]))
+    found = merit(header)[0]
+    return Layout(delimiter, quotes, header, line, (found, len(header) > 1 and line == rows[0][0], evenness))
+
+
+def find_layout(head: Sequence[str], format: Format, wanted: Sequence[str] = ()) -> Layout:
+    usual = "\t" if format.kind == "tsv" else ","
+    layouts = [_layout(head, delimiter, format, wanted) for delimiter in format.delimiter or usual + _DELIMITERS]
+    return max(layouts, key=lambda layout: layout.merit)
+
+
+def read_delimited(lines: Iterator[str], label: str, format: Format, wanted: Sequence[str]) -> Iterator[Rows]:
+    head, filled = [], 0
+    for line in islice(lines, 100 * _HEAD_LINES):
+        head.append(line)
+        filled += bool(line.strip(_DELIMITERS + " "))
+        if filled == _HEAD_LINES:
+            break
+    layout = find_layout(head, format, wanted)
+    return chunked(_rows(chain(head[layout.line :], lines), label, layout), layout.header, layout.delimiter)
+
+
+def _rows(lines: Iterator[str], label: str, layout: Layout) -> Iterator[tuple[int, list[str], int]]:
+    reader, header = _reader(lines, layout.delimiter, layout.quotes), list(layout.header)
+    width, start = len(header), layout.line + 1
+    try:
+        for row in reader:
+            text = "".join(row)
+            if text and not text.isspace() and row != header:  # joined files repeat their header
+                yield start, row if len(row) == width else _fitted(row, layout, label, start), len(text)
+            start = layout.line + reader.line_num + 1
+    except csv.Error as error:
+        problem = f"a quoted cell does not end properly ({error}). If quotes here are plain text, set quotes = false."
+        raise bad_line(label, start, problem) from None
+
+
+def _fitted(row: list[str], layout: Layout, label: str, line: int) -> list[str]:
+    """Delimiters at the end of a line mean nothing."""
+    width = len(layout.header)
+    if "".join([*row[width:], *layout.header[len(row) :]]).strip():
+        hint = f"Put quotes around a cell that holds {layout.delimiter!r}."
+        if len(row) < width:
+            hint = f"There is none for '{layout.header[len(row)]}'."
+        raise bad_line(label, line, f"the row has {len(row)} cells where the header has {width}. {hint}")
+    return (row + [""] * width)[:width]

@@ -1,0 +1,43 @@
+"""A first guess at a file's format, for those who write a config from it."""
+
+from __future__ import annotations
+
+import re
+from itertools import islice
+
+from rgm.errors import DataError
+from rgm.readers.delimited import find_layout
+from rgm.readers.format import Format
+from rgm.readers.parsers import LABEL_PREFIX
+from rgm.readers.text import PathLike, label_of, read_lines, suffix_of
+
+
+def detect_format(path: PathLike, encoding: str | None = None) -> Format:
+    """The kind of a file, and names for its columns where it has no header. Grouping is for the caller to add."""
+    head, suffix = list(islice(read_lines(path, encoding), 2000)), suffix_of(path)
+    filled = [line.strip() for line in head if line.strip()]
+    if not filled:
+        raise DataError(f"{label_of(path)} is empty")
+    if suffix in ("csv", "tsv"):
+        return Format("csv" if suffix == "csv" else "tsv", encoding=encoding)
+    if suffix in ("jsonl", "ndjson", "json") or re.match(r'\[?\s*\{\s*("|$)|\[$', filled[0]):
+        return Format("jsonl", encoding=encoding)
+    if 2 * sum(LABEL_PREFIX in line for line in filled) > len(filled):
+        return Format("fasttext", encoding=encoding)
+    body = [line for line in filled if not line.startswith(("#", "-DOCSTART-"))] or filled
+    if suffix == "conllu" or all(line[0].isdigit() and line.count("\t") == 9 for line in body):
+        return Format("conllu", encoding=encoding)
+    widths = {len(line.split("\t" if "\t" in line else None)) for line in body}
+    width = max(widths)
+    has_sentences = "\n\n" in "\n".join(line.strip() for line in head).strip()
+    if len(widths) == 1 and width > 1 and has_sentences:
+        middle = (f"column{number}" for number in range(2, width))
+        return Format("columns", columns=("word", *middle, "tag"), encoding=encoding)
+    layout = find_layout(head[:200], Format("csv"))
+    is_header = all(re.fullmatch(r"[^\W\d][\w.-]{0,30}( \w+)?", name) for name in layout.header)
+    if layout.merit[-1] > 0.9 and is_header and (layout.delimiter != "\t" or len(layout.header) > 2 or suffix != "txt"):
+        return Format("tsv" if layout.delimiter == "\t" else "csv", encoding=encoding)
+    if all("\t" in line for line in body) and len(widths) == 1 and width > 2:
+        return Format("lines", columns=tuple(f"column{number + 1}" for number in range(width)), encoding=encoding)
+    paired = all("\t" in line or re.match(r"\S+  ", line) for line in body)
+    return Format("lines", columns=("source", "target") if paired else ("text",), encoding=encoding)

@@ -1,0 +1,104 @@
+"""Numbers, with decimal points or decimal commas."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from rgm.ragged.value import Array
+from rgm.readers.rows import CellError, shown
+
+LARGEST = float(np.finfo(np.float32).max)
+_BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+_CURRENCY = "$€£¥ \xa0\u202f"
+_SPACING = " '\xa0\u202f\u2019"
+
+
+def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{thousands}{_SPACING}]\d{{3}})+"
+    return re.compile(rf"[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
+
+
+_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+
+
+def _read(text: str, decimal: str) -> float | None:
+    text = text.strip().strip(_CURRENCY).replace("\u2212", "-")
+    if not _SPELLINGS[decimal].fullmatch(text):
+        return None
+    return float(re.sub(rf"[^-+\deE{decimal}]", "", text).replace(",", "."))
+
+
+def as_number(cell: Any) -> float | None:
+    """A cell's value with either decimal mark, for telling numbers from text."""
+    if not isinstance(cell, str):
+        return float(cell) if isinstance(cell, int | float) and abs(cell) <= LARGEST else None
+    with_point = _read(cell, ".")
+    return _read(cell, ",") if with_point is None else with_point
+
+
+class Numbers:
+    """Reads the numbers of one file. Its decimal mark is stated, or shown by a number that reads only one way."""
+
+    def __init__(self, decimal: str | None = None) -> None:
+        self.decimal = decimal
+
+    def settle(self, cells: Iterable[Any], delimiter: str) -> None:
+        """Look for the mark among some cells. Only a file with semicolons gives reason to doubt a plain point."""
+        if self.decimal:
+            return
+        texts = [cell for cell in cells if isinstance(cell, str)]
+        if delimiter != ";" and "," not in (joined := "".join(texts)):
+            self.decimal = "." if "." in joined else None
+            return
+        for text in texts:
+            if len(marks := [mark for mark in ".," if _read(text, mark) is not None]) == 1:
+                self.decimal = marks[0]
+                return
+
+    def read(self, cells: Sequence[Any], blanks: Sequence[str] = ()) -> Array:
+        """As float64, with NaN for a blank."""
+        kinds = set(map(type, cells))
+        plain = self.decimal == "." and kinds == {str} and "_" not in "".join(cells)
+        if not blanks and (plain or kinds <= {int, float}):
+            with suppress(ValueError, OverflowError):
+                values = np.fromiter(map(float, cells), np.float64, len(cells))
+                if not (np.abs(values) > LARGEST).any():
+                    return values
+        values = np.empty(len(cells))
+        for position, cell in enumerate(cells):
+            try:
+                values[position] = self.one(cell, blanks)
+            except ValueError as error:
+                raise CellError(position, f"{shown(cell)} {error}") from None
+        return values
+
+    def one(self, cell: Any, blanks: Sequence[str] = ()) -> float:
+        if cell is None or (blanks and str(cell).strip() in blanks):
+            return math.nan
+        if isinstance(cell, str):
+            cell = self._spelled(cell)
+        if not isinstance(cell, int | float | np.integer | np.floating | np.bool_):
+            raise ValueError("is not a number")
+        if abs(cell) > LARGEST:
+            raise ValueError("is too large for a 32-bit number")
+        return float(cell)
+
+    def _spelled(self, text: str) -> float:
+        if len(text) < 300 and text.isdecimal():
+            return float(text)
+        if text.strip().lower() in _BLANKS:
+            return math.nan
+        readings = {_read(text, mark) for mark in self.decimal or ".,"} - {None}
+        if len(readings) > 1:
+            raise ValueError('may hold a decimal mark or a thousands mark. Set decimal = "." or decimal = ",".')
+        if (value := next(iter(readings), None)) is not None:
+            return value
+        if as_number(text) is not None:
+            raise ValueError(f"does not fit this file's decimal mark, {self.decimal!r}. Set decimal if that is wrong.")
+        raise ValueError("is not a number")

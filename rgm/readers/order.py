@@ -1,0 +1,92 @@
+"""The numbers, dates and times that order a sample's rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from typing import Any
+
+import numpy as np
+
+from rgm.ragged.value import Array
+from rgm.readers.numbers import Numbers, as_number
+from rgm.readers.rows import CellError, shown
+
+_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})([./-])(\d{1,2})\2\d{2,4}(?![\d/])")
+_LOOKS_LIKE_TIME = re.compile(r"\d[-/.:]\d.*\d|\d{8}T\d|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)")
+_NO_DATE = datetime(2000, 1, 1)
+
+
+def _zone(name: str | None, offset: int | None) -> int:
+    if name and offset is None:
+        raise ValueError("a zone's letters do not give its offset")
+    return offset or 0
+
+
+def _seconds(cell: Any, day_first: bool = False) -> float | None:
+    """Since 1970. A time with no zone is taken as UTC."""
+    text = str(cell).strip()
+    if not isinstance(cell, str | date) or len(text) > 80 or not _LOOKS_LIKE_TIME.search(text):
+        return None
+    with suppress(ValueError, ArithmeticError):
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            from dateutil.parser import parse  # slow to import, and seldom needed
+
+            moment = parse(text, default=_NO_DATE, dayfirst=day_first, tzinfos=_zone)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
+
+
+def is_time(cell: Any) -> bool:
+    return as_number(cell) is None and _seconds(cell) is not None
+
+
+class Order:
+    """Reads one column of one file.
+
+    01/02/2024 has two readings until another date shows which is meant, so each cell gives two keys: month first
+    and day first.
+    """
+
+    def __init__(self, numbers: Numbers, day_first: bool | None) -> None:
+        self.numbers = numbers
+        self.day_first = day_first
+        self.holds_times: bool | None = None
+
+    def keys(self, cells: Sequence[Any]) -> Array:
+        if self.holds_times is None:
+            self.holds_times = is_time(cells[0])
+        if not self.holds_times:
+            try:
+                values = self.numbers.read(cells)
+            except CellError as error:
+                raise CellError(error.position, f"{error.problem}; rows are ordered by numbers or by dates") from None
+            for position in np.flatnonzero(np.isnan(values))[:1]:
+                raise CellError(int(position), "the cell is blank, so the row has no place in the order")
+            return np.column_stack([values, values])
+        known: dict[str, tuple[float, float]] = {}
+        for position, cell in enumerate(cells):
+            if str(cell) not in known:
+                known[str(cell)] = self._readings(cell, position)
+        return np.array([known[str(cell)] for cell in cells])
+
+    def _readings(self, cell: Any, position: int) -> tuple[float, float]:
+        parts = _DAY_AND_MONTH.search(str(cell))
+        month_first = _seconds(cell)
+        day_first = _seconds(cell, day_first=True) if parts else month_first
+        if month_first is None or day_first is None:
+            raise CellError(position, f"{shown(cell)} is not a date or time like the first row's; try 2024-01-31 14:30")
+        if parts and (int(parts[1]) > 12) != (int(parts[3]) > 12):
+            if self.day_first not in (None, int(parts[1]) > 12):
+                first = "day" if self.day_first else "month"
+                raise CellError(
+                    position, f"{shown(cell)} cannot have the {first} first, as day_first or other rows say"
+                )
+            self.day_first = int(parts[1]) > 12
+        elif parts and parts[2] == "." and self.day_first is None:
+            return day_first, day_first  # nobody writes month.day.year
+        return month_first, day_first

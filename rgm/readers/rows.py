@@ -1,0 +1,120 @@
+"""What every parser gives: some rows of a file, column by column."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rgm.errors import DataError, suggest
+
+Item = TypeVar("Item")
+Numbered = Iterator[tuple[int, Item]]  # each with its line
+
+CHUNK_ROWS = 8192
+CHUNK_CHARACTERS = 2**21
+
+
+class CellError(Exception):
+    """A fault in one of many cells that are handled together. The caller knows where that cell came from."""
+
+    def __init__(self, position: int, problem: str) -> None:
+        super().__init__(problem)
+        self.position = position
+        self.problem = problem
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Stands for a key that a record lacks."""
+
+    problem: str
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Lists of cells under a header, or, with no header, JSON objects."""
+
+    lines: Sequence[int]
+    rows: Sequence[Any]
+    header: Sequence[str] | None = None
+    delimiter: str = ""
+
+    def has(self, name: str) -> bool:
+        if self.header is None:
+            return not all(map(_is_absent, self.column(name)))
+        return bool(matches(name, self.header))
+
+    def column(self, name: str) -> list[Any]:
+        if self.header is None:
+            return [_reach(row, name) for row in self.rows]
+        found = matches(name, self.header)
+        if not found:
+            raise CellError(0, f"there is no column '{name}'. {suggest(name, self.header)}")
+        if len(found) > 1:
+            raise CellError(0, f"columns {found[0] + 1} and {found[1] + 1} are both called '{name}'; rename one")
+        return [row[found[0]] for row in self.rows]
+
+    def records(self) -> Numbered[Any]:
+        records = (dict(zip(self.header, row, strict=True)) for row in self.rows) if self.header else self.rows
+        return zip(self.lines, records, strict=True)
+
+
+def _is_absent(cell: Any) -> bool:
+    while isinstance(cell, list) and cell:
+        cell = cell[0]
+    return isinstance(cell, Absent)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def matches(name: str, header: Collection[Any]) -> list[int]:
+    """Where a name is in a header: exactly, or else in another letter case or spacing."""
+    exact = [position for position, other in enumerate(header) if other == name]
+    return exact or [position for position, other in enumerate(header) if _plain(str(other)) == _plain(name)]
+
+
+def _reach(value: Any, path: str, depth: int = 0) -> Any:
+    """Follow a dotted path through objects, keeping the lists on the way."""
+    if isinstance(value, list | tuple) and depth < 32:
+        return [_reach(item, path, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return Absent(f"expected an object with the key '{path}', found {shown(value)}")
+    if path in value:
+        return value[path]
+    head, _, rest = path.partition(".")
+    if rest and head in value:
+        return _reach(value[head], rest, depth)
+    if len(found := matches(path, value)) == 1:
+        return list(value.values())[found[0]]
+    if rest and len(found := matches(head, value)) == 1:
+        return _reach(list(value.values())[found[0]], rest, depth)
+    return Absent(f"there is no key '{path}'; the keys are {', '.join(map(str, value)) or 'none':.200}")
+
+
+def shown(value: Any) -> str:
+    """A value for a message: short, and with no control characters."""
+    return repr(value[:60] + "..." * (len(value) > 60)) if isinstance(value, str) else reprlib.repr(value)
+
+
+def chunked(rows: Iterable[tuple[int, Any, int]], header: Sequence[str] | None, delimiter: str = "") -> Iterator[Rows]:
+    """Gather (line, row, size in characters), so that all later work is on whole columns."""
+    lines, chunk, total = [], [], 0
+    for line, row, size in rows:
+        lines.append(line)
+        chunk.append(row)
+        total += size
+        if total > CHUNK_CHARACTERS or len(chunk) >= CHUNK_ROWS:
+            yield Rows(lines, chunk, header, delimiter)
+            lines, chunk, total = [], [], 0
+    if chunk:
+        yield Rows(lines, chunk, header, delimiter)
+
+
+def bad_line(label: str, line: int, problem: str) -> DataError:
+    return DataError(f"{label}, line {line}: {problem}")

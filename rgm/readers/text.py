@@ -1,0 +1,121 @@
+"""From a file, gzipped or not, to its lines."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import logging
+import math
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+from rgm.errors import DataError
+
+PathLike = str | os.PathLike[str]
+
+MAX_LINE = 2**26  # characters
+MAX_EXPANSION = 500  # text gzips about fivefold
+FREE_EXPANSION = 2**26  # bytes that may come from a gzip file of any size
+_BLOCK = 2**20
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, or a byte that did not decode
+
+log = logging.getLogger("rgm")
+
+
+def label_of(path: PathLike) -> str:
+    return "standard input" if path == "-" else os.fspath(path)
+
+
+def suffix_of(path: PathLike) -> str:
+    return Path(os.fspath(path).lower().removesuffix(".gz")).suffix.removeprefix(".")
+
+
+def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
+    """The lines, without their ends. `-` is standard input, and `encoding` serves a file that is not Unicode."""
+    return chain.from_iterable(_blocks(path, encoding))
+
+
+class _Rewound(io.RawIOBase):
+    """A stream whose head was already read, as a pipe cannot seek. Refuses to outgrow its `packed` form."""
+
+    def __init__(self, head: bytes, rest: IO[bytes] | gzip.GzipFile, packed: _Rewound | None = None) -> None:
+        self.head, self.rest, self.packed = io.BytesIO(head), rest, packed
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.head.read(len(buffer)) or self.rest.read(len(buffer))
+        buffer[: len(data)] = data
+        self.count += len(data)
+        if self.packed and self.count > max(FREE_EXPANSION, MAX_EXPANSION * self.packed.count):
+            raise OSError(f"it expands over {MAX_EXPANSION} times, the limit for gzip; unpack it if it really is data")
+        return len(data)
+
+
+def _open(path: PathLike, encoding: str | None, files: ExitStack) -> io.TextIOWrapper:
+    file = sys.stdin.buffer if path == "-" else files.enter_context(io.BufferedReader(io.FileIO(path)))
+    magic = file.read(4)
+    if magic == b"PK\3\4":
+        raise OSError("it is a zip archive or a workbook; unpack it, or save the sheet as CSV")
+    raw = _Rewound(magic, file)
+    zipped = magic.startswith(b"\x1f\x8b")
+    stream = gzip.GzipFile(fileobj=io.BufferedReader(raw)) if zipped else io.BufferedReader(raw)
+    head = stream.read(8 * _BLOCK)
+    if not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        head += stream.readline(MAX_LINE)  # so as not to end within a character
+    charset = _charset(head, encoding)
+    if charset == "cp1252" and not encoding:
+        log.warning("%s is not UTF-8, so it is read as Windows-1252. Set encoding if it is not.", label_of(path))
+    rewound = io.BufferedReader(_Rewound(head, stream, raw if zipped else None), _BLOCK)
+    return io.TextIOWrapper(rewound, charset, errors="surrogateescape")
+
+
+def _charset(head: bytes, encoding: str | None) -> str:
+    if head.isascii():
+        return encoding or "utf-8"
+    from charset_normalizer import from_bytes  # slow to import, and seldom needed
+
+    candidates = ["utf_8", "utf_16"] if encoding else ["utf_8", "utf_16", "cp1252"]
+    matches = from_bytes(head, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
+    possible = {name for match in matches for name in match.could_be_from_charset}
+    return next((name for name in candidates if name in possible), encoding or "utf-8")
+
+
+def _blocks(path: PathLike, encoding: str | None) -> Iterator[list[str]]:
+    label, done, rest = label_of(path), 0, ""
+    try:
+        with ExitStack() as files:
+            text = _open(path, encoding, files)
+            while block := text.read(_BLOCK):
+                if not block.isascii() or "\0" in block:
+                    block = _checked(block, label, done)
+                lines = block.split("\n")
+                lines[0] = rest + lines[0]
+                if len(lines[0]) > MAX_LINE:
+                    raise DataError(f"{label}, line {done + 1}: longer than {MAX_LINE:,} characters, the limit")
+                rest = lines.pop()
+                done += len(lines)
+                yield lines
+    except (OSError, EOFError, zlib.error, ValueError) as error:
+        raise DataError(f"cannot read {label}: {getattr(error, 'strerror', None) or error}") from None
+    if rest := rest.removesuffix("\x1a"):  # DOS's end of file
+        yield [rest]
+
+
+def _checked(block: str, label: str, done: int) -> str:
+    if fault := _NOT_TEXT.search(block):
+        line = done + block.count("\n", 0, fault.start()) + 1
+        raise DataError(
+            f"{label}, line {line}: byte 0x{ord(fault[0]) & 0xFF:02X} is not text in this file's encoding. "
+            'Save the file as UTF-8, or set its encoding, as in encoding = "windows-1252" or "utf-16-le".'
+        )
+    return block.replace("\ufeff", "")  # files that were joined have byte order marks within

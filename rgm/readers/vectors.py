@@ -1,0 +1,66 @@
+"""Pretrained word vectors, from word2vec's and GloVe's text files."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rgm.errors import DataError
+from rgm.ragged.value import Array
+from rgm.readers.numbers import Numbers, as_number
+from rgm.readers.rows import CellError, bad_line
+from rgm.readers.text import PathLike, label_of, read_lines
+
+log = logging.getLogger("rgm")
+
+
+def load_vectors(path: PathLike, names: Sequence[str], seed: int = 1) -> Array:
+    """A row for each name: its vector, or that of its first spelling in another letter case, or a random one."""
+    label, wanted, numbers = label_of(path), {name.lower() for name in names}, Numbers(".")
+    exact: dict[str, Array] = {}
+    other_case: dict[str, Array] = {}
+    for line, word, cells in _entries(path, wanted):
+        try:
+            vector = numbers.read(cells).astype(np.float32)
+        except CellError as error:
+            raise bad_line(label, line, error.problem) from None
+        if np.isnan(vector).any():
+            raise bad_line(label, line, "the vector lacks a number")
+        other_case.setdefault(word.lower(), exact.setdefault(word, vector))
+    found = {
+        row: exact.get(name, other_case[name.lower()]) for row, name in enumerate(names) if name.lower() in other_case
+    }
+    if not found:
+        raise DataError(f"{label} has a vector for none of the {len(names):,} words")
+    vectors = np.array(list(found.values()))
+    table = np.random.default_rng(seed).normal(0, vectors.std(dtype=float), (len(names), vectors.shape[1]))
+    table[list(found)] = vectors
+    log.info("%s has vectors for %d of %d words.", label, len(found), len(names))
+    return table.astype(np.float32)
+
+
+def _entries(path: PathLike, wanted: set[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Only wanted lines are split, as a file has millions. A word may hold spaces, so numbers count from the end."""
+    width, promised, count = 0, None, 0
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
+        line = line.replace("\t", " ").strip(" ")
+        if not width:
+            cells = line.split()
+            if len(cells) == 2 and all(cell.isdecimal() and len(cell) < 10 and int(cell) for cell in cells):
+                promised, width = map(int, cells)  # word2vec's header
+                continue
+            width = max(len(cells) - 1, 1)
+        count += 1
+        if line.partition(" ")[0].lower() in wanted:
+            word, *cells = line.rsplit(None, width)
+            if len(cells) < width or (" " in word and as_number(word.split()[-1]) is not None):
+                raise bad_line(
+                    label_of(path), number, f"expected a word and {width} numbers, found {len(line.split()) - 1}"
+                )
+            yield number, word, cells
+    if promised is not None and count < promised:
+        raise DataError(f"{label_of(path)} promises {promised:,} vectors and holds {count:,}, so it is cut off")
