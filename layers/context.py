@@ -15,6 +15,7 @@ from rgm.graph.builder import Builder
 from rgm.graph.nodes import ROOT, Graph, Group, Node, in_order, reachable
 from rgm.layers.layer import Layer, name_within
 from rgm.ragged import InputType
+from rgm.training.evaluators import add_implied_accuracy, add_tallies
 from rgm.training.job import Evaluator
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Network:
         self.outputs: list[tuple[Layer | str, str]] = []
         self.prints: list[Layer] = []
         self._order: list[Layer] = []  # of building, with the parts that have no name of their own
-        self._evaluators: list[tuple[str, str, Mapping[str, Layer], Mapping[str, Any]]] = []
+        self._evaluators: list[tuple[str, str, Mapping[str, Layer], Mapping[str, Any], str]] = []
         self._counters: Counter[str] = Counter()
         self._place: str | None = None
         self._tokens: list[Token[Network]] = []
@@ -88,13 +89,13 @@ class Network:
     def add_evaluator(
         self, kind: str, name: str, layers: Mapping[str, Layer], options: Mapping[str, Any] | None = None
     ) -> None:
-        self._evaluators.append((kind, name, layers, options or {}))
+        self._evaluators.append((kind, name, layers, options or {}, here()))
 
     @property
     def evaluators(self) -> tuple[Evaluator, ...]:
         return tuple(
             Evaluator(kind, name, {role: layer.full_name for role, layer in layers.items()}, options)
-            for kind, name, layers, options in self._evaluators
+            for kind, name, layers, options, _ in self._evaluators
         )
 
     def members(self, group: Group) -> list[Layer]:
@@ -129,13 +130,15 @@ class Network:
             if layer in starved:
                 continue
             builder.layer = layer.full_name
-            try:
+            with _blaming(layer.place, f"{layer.layer_type} '{layer.full_name}'"):
                 nodes[layer] = layer.build(builder, *(nodes[each] for each in layer.inputs))
                 if self.layers.get(layer.full_name) is layer:
                     builder.name(layer.full_name, nodes[layer])
-            except ConfigError as error:
-                raise PlacedError(layer.place, f"{layer.layer_type} '{layer.full_name}': {error}") from None
+        for evaluator, (*_, place) in zip(self.evaluators, self._evaluators, strict=True):
+            with _blaming(place, f"evaluator '{evaluator.name}'"):
+                add_tallies(builder, evaluator)
         costs, outputs = self._costs_and_outputs(nodes)
+        add_implied_accuracy(builder, self.evaluators, _names(costs))
         return builder.finish(_names(costs), _names(outputs), [layer.full_name for layer in self.prints])
 
     def _costs_and_outputs(self, nodes: Mapping[Layer, Node]) -> tuple[list[Layer], list[Layer]]:
@@ -169,7 +172,7 @@ class Network:
         return [*layer.inputs, *layer.needs, *opening]
 
     def _required(self) -> list[Layer]:
-        evaluated = [layer for _, _, layers, _ in self._evaluators for layer in layers.values()]
+        evaluated = [layer for _, _, layers, *_ in self._evaluators for layer in layers.values()]
         return reachable([*self.output_layers(), *evaluated, *self.prints], self._sources)
 
     def _starved(self, fields: Mapping[str, InputType]) -> set[Layer]:
@@ -180,6 +183,14 @@ class Network:
                 users[source].append(layer)
         unfed = [layer for layer in unused if layer.layer_type == "data" and layer.name not in fields]
         return set(reachable(unfed, users.__getitem__))
+
+
+@contextmanager
+def _blaming(place: str, culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise PlacedError(place, f"{culprit}: {error}") from None
 
 
 def _costs_in(layer: Layer) -> list[Layer]:

@@ -14,6 +14,7 @@ from rgm.layers.activations import BaseActivation
 from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.context import current, here, refuse, require
 from rgm.layers.layer import Build, Layer
+from rgm.ops.base import expect_value
 
 Item = TypeVar("Item")
 Layers = Layer | Sequence[Layer]
@@ -38,16 +39,22 @@ def add_layer(
     `build(builder, *nodes)` gets its inputs in that group's scope, and sparse ones written out unless `keeps_sparse`.
     The activation, dropout and error clipping follow what it returns.
     """
-    network = current()
-    scope, extra = network.scope, extra_attr(kind, layer_attr)
+    network, complete = current(), completed(kind, build, act, layer_attr, keeps_sparse=keeps_sparse)
+    inputs, size = tuple(usable(kind, inputs)), whole(f"{kind}: size", size)
+    return network.add(Layer(kind, network.name(name, kind), size, inputs, network.scope, here(), complete, act))
+
+
+def completed(
+    kind: str, build: Build, act: BaseActivation | None, layer_attr: ExtraAttr | None, *, keeps_sparse: bool
+) -> Build:
+    scope, extra = current().scope, extra_attr(kind, layer_attr)
 
     def complete(builder: Builder, *nodes: Node) -> Node:
         given = [builder.bring(node, scope) for node in nodes]
         result = build(builder, *(node if keeps_sparse else written_out(builder, node) for node in given))
         return extra.clip(builder, extra.drop(builder, act.apply(builder, result) if act else result))
 
-    inputs, size = usable(kind, inputs), whole(f"{kind}: size", size)
-    return network.add(Layer(kind, network.name(name, kind), size, tuple(inputs), scope, here(), complete, act))
+    return complete
 
 
 def listed(given: Item | Sequence[Item]) -> list[Item]:
@@ -158,3 +165,20 @@ def difference(builder: Builder, a: Node, b: Node) -> Node:
 
 def function(builder: Builder, name: str, x: Node) -> Node:
     return builder.add(ops.Activate(name), x)
+
+
+def flattened(builder: Builder, sequence: Node) -> Node:
+    """All tokens of a sample as one sequence, which is how the original's recurrent layers and windows see them."""
+    expect_value(sequence.type, 1)
+    return builder.add(ops.Flatten(), sequence) if sequence.type.depth > 1 else sequence
+
+
+def nested_as(builder: Builder, tokens: Node, like: Node) -> Node:
+    """The reverse of `flattened`."""
+    return builder.add(ops.Regroup(), tokens, like) if like.type.depth > 1 else tokens
+
+
+def part_name(full_name: str, part: str) -> str:
+    """The name of a layer's second result: that of 'lstm@words' called 'state' is 'lstm.state@words'."""
+    name, at, groups = full_name.partition("@")
+    return f"{name}.{part}{at}{groups}"

@@ -1,0 +1,196 @@
+"""Costs that are a function of one row. Training minimises the sum of all rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from rgm import ops
+from rgm.graph.builder import Builder
+from rgm.graph.nodes import Node
+from rgm.layers.attributes import ExtraAttr, check_number
+from rgm.layers.context import require
+from rgm.layers.evaluators import classification_error_evaluator
+from rgm.layers.layer import Build, Layer
+from rgm.layers.parts import add_layer, difference, expect_size, function, listed, size_of
+
+__all__ = [
+    "classification_cost",
+    "cross_entropy",
+    "cross_entropy_with_selfnorm",
+    "huber_cost",
+    "multi_binary_label_cross_entropy",
+    "rank_cost",
+    "regression_cost",
+    "sum_cost",
+]
+
+Evaluate = Callable[..., object]
+TINY = 1e-30
+RANK_LIMIT = 40.0
+
+
+def classification_cost(
+    input: Layer,
+    label: Layer,
+    weight: Layer | None = None,
+    name: str | None = None,
+    evaluator: Evaluate | Sequence[Evaluate] | None = classification_error_evaluator,
+    layer_attr: ExtraAttr | None = None,
+) -> Layer:
+    """-log p[label] of a softmax, together with an evaluator of the error rate."""
+    kind = "classification_cost"
+    size_of(kind, input)
+    require(
+        input.activation is None or input.activation.name == "softmax",
+        f"{kind} needs a softmax, but '{input.name}' has {input.activation}."
+        " Give it act=SoftmaxActivation(), or use cross_entropy for other probabilities.",
+    )
+    cost = _cost("cost", name, [input, label], _log_loss, layer_attr, weight=weight)
+    for evaluate in [] if evaluator is None else listed(evaluator):
+        require(callable(evaluate), f"{kind}: evaluator must be a function such as auc_evaluator, not {evaluate!r}")
+        evaluate(name=evaluate.__name__, input=input, label=label, weight=weight)
+    return cost
+
+
+def cross_entropy(
+    input: Layer, label: Layer, name: str | None = None, coeff: float = 1.0, layer_attr: ExtraAttr | None = None
+) -> Layer:
+    """-log p[label]."""
+    return _cost("cross_entropy", name, [input, label], _log_loss, layer_attr, coeff=coeff)
+
+
+def cross_entropy_with_selfnorm(
+    input: Layer,
+    label: Layer,
+    name: str | None = None,
+    coeff: float = 1.0,
+    softmax_selfnorm_alpha: float = 0.1,
+    layer_attr: ExtraAttr | None = None,
+) -> Layer:
+    """-log(x[label] / Z) + alpha log(Z)^2, where Z is the sum of the positive row x."""
+    kind = "cross_entropy_with_selfnorm"
+    check_number(f"{kind}: softmax_selfnorm_alpha", softmax_selfnorm_alpha)
+
+    def build(builder: Builder, x: Node, label: Node) -> Node:
+        log_total = function(builder, "log", builder.add(ops.Fold(1), x))
+        penalty = builder.add(ops.Affine(float(softmax_selfnorm_alpha)), function(builder, "square", log_total))
+        return builder.add(ops.Add(), _log_loss(builder, x, label), log_total, penalty)
+
+    return _cost(kind, name, [input, label], build, layer_attr, coeff=coeff)
+
+
+def regression_cost(
+    input: Layer,
+    label: Layer,
+    weight: Layer | None = None,
+    name: str | None = None,
+    layer_attr: ExtraAttr | None = None,
+) -> Layer:
+    """The sum of squared differences."""
+    size_of("regression_cost", input, label)
+
+    def build(builder: Builder, x: Node, target: Node) -> Node:
+        return builder.add(ops.Fold(1), function(builder, "square", difference(builder, x, target)))
+
+    return _cost("regression_cost", name, [input, label], build, layer_attr, weight=weight)
+
+
+def multi_binary_label_cross_entropy(
+    input: Layer, label: Layer, name: str | None = None, coeff: float = 1.0, layer_attr: ExtraAttr | None = None
+) -> Layer:
+    """The cross-entropy of each column as a probability of its own. The label is a row of 0 and 1, or one id."""
+
+    def build(builder: Builder, probabilities: Node, label: Node) -> Node:
+        if label.type.kind == "ids":
+            label = builder.add(ops.Densify(probabilities.width), label)
+
+        def term(p: Node, y: Node) -> Node:
+            # A probability that has rounded to 0 must cost nothing where its label is 0, and 0 * log(0) is NaN.
+            return builder.add(ops.Multiply(), function(builder, "log", builder.add(ops.Affine(1.0, TINY), p)), y)
+
+        opposites = (builder.add(ops.Affine(-1.0, 1.0), each) for each in (probabilities, label))
+        both = builder.add(ops.Add(), term(probabilities, label), term(*opposites))
+        return builder.add(ops.Affine(-1.0), builder.add(ops.Fold(1), both))
+
+    return _cost("multi_binary_label_cross_entropy", name, [input, label], build, layer_attr, coeff=coeff)
+
+
+def huber_cost(
+    input: Layer, label: Layer, name: str | None = None, coeff: float = 1.0, layer_attr: ExtraAttr | None = None
+) -> Layer:
+    """For a score and a label of 0 or 1, with the margin m: 0 above 1, (1 - m)^2 down to -1, and -4m below."""
+    expect_size("huber_cost", "its input", input, 1)
+
+    def build(builder: Builder, score: Node, label: Node) -> Node:
+        margin = builder.add(ops.Multiply(), score, builder.add(ops.Affine(2.0, -1.0), _zero_or_one(builder, label)))
+        short, far = (function(builder, "relu", builder.add(ops.Affine(-1.0, edge), margin)) for edge in (1.0, -1.0))
+        return builder.add(ops.Multiply(), difference(builder, short, far), builder.add(ops.Add(), short, far))
+
+    return _cost("huber_cost", name, [input, label], build, layer_attr, coeff=coeff)
+
+
+def rank_cost(
+    left: Layer,
+    right: Layer,
+    label: Layer,
+    weight: Layer | None = None,
+    name: str | None = None,
+    coeff: float = 1.0,
+    layer_attr: ExtraAttr | None = None,
+) -> Layer:
+    """The cross-entropy of sigmoid(left - right), for a label that is the chance that `left` ranks higher."""
+    expect_size("rank_cost", "left", left, 1)
+    expect_size("rank_cost", "right", right, 1)
+
+    def build(builder: Builder, left: Node, right: Node, label: Node) -> Node:
+        lead = _clamped(builder, difference(builder, left, right), RANK_LIMIT)
+        expected = builder.add(ops.Multiply(), lead, _zero_or_one(builder, label))
+        return difference(builder, function(builder, "softrelu", lead), expected)
+
+    cost = _cost("rank_cost", name, [left, right, label], build, layer_attr, weight=weight, coeff=coeff)
+    cost.predicts = (left, right)
+    return cost
+
+
+def sum_cost(input: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
+    """The sum of the row."""
+    return _cost("sum_cost", name, [input], lambda builder, x: builder.add(ops.Fold(1), x), layer_attr)
+
+
+def _cost(
+    kind: str,
+    name: str | None,
+    inputs: Sequence[Layer],
+    build: Build,
+    layer_attr: ExtraAttr | None,
+    *,
+    weight: Layer | None = None,
+    coeff: float = 1.0,
+) -> Layer:
+    check_number(f"{kind}: coeff", coeff)
+    if weight is not None:
+        expect_size(kind, "weight", weight, 1)
+
+    def weighted(builder: Builder, *nodes: Node) -> Node:
+        cost = build(builder, *nodes[: len(inputs)])
+        cost = builder.add(ops.Scale(), cost, nodes[-1]) if weight else cost
+        return cost if coeff == 1 else builder.add(ops.Affine(float(coeff)), cost)
+
+    layer = add_layer(kind, name, [*inputs, weight] if weight else inputs, 1, weighted, layer_attr=layer_attr)
+    layer.is_cost, layer.predicts = True, (inputs[0],)
+    return layer
+
+
+def _log_loss(builder: Builder, probabilities: Node, label: Node) -> Node:
+    return builder.add(ops.CrossEntropy(), probabilities, label)
+
+
+def _zero_or_one(builder: Builder, label: Node) -> Node:
+    """A label that may come as an id, as a number."""
+    return builder.add(ops.Columns(1, 1), builder.add(ops.Densify(2), label)) if label.type.kind == "ids" else label
+
+
+def _clamped(builder: Builder, x: Node, limit: float) -> Node:
+    """Held to [-limit, limit] in value only: a pair that is ranked very wrongly must still get its gradient."""
+    above, below = (function(builder, "relu", builder.add(ops.Affine(sign, -limit), x)) for sign in (1.0, -1.0))
+    return builder.add(ops.Add(), x, builder.add(ops.ClipGradient(TINY), difference(builder, below, above)))

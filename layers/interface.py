@@ -1,0 +1,85 @@
+"""What a network takes and gives: data layers, outputs, printing, and arguments from the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rgm.errors import ConfigError
+from rgm.graph.builder import Builder
+from rgm.graph.nodes import ROOT, Node
+from rgm.layers.attributes import ExtraAttr
+from rgm.layers.context import current, here, refuse, require
+from rgm.layers.layer import Layer
+from rgm.layers.parts import Layers, extra_attr, known, listed, whole, written_out
+
+__all__ = ["Inputs", "Outputs", "data_layer", "default_device", "get_config_arg", "inputs", "outputs", "print_layer"]
+
+Named = Layer | str | Sequence[Layer | str]
+TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def data_layer(
+    name: str, size: int, height: int | None = None, width: int | None = None, layer_attr: ExtraAttr | None = None
+) -> Layer:
+    """The field of the data called `name`. For ids, `size` is the height of the tables that read it."""
+    network, kind = current(), f"data_layer '{name}'"
+    require(height is None and width is None, f"{kind}: height and width are for images, which are not supported")
+    size, extra = whole(f"{kind}: size", size), extra_attr(kind, layer_attr)
+
+    def build(builder: Builder) -> Node:
+        field = builder.input(name)
+        # Configs declare labels with any size. Ids are checked against the layers that consume them.
+        if field.type.kind != "ids" and field.width != size:
+            raise ConfigError(f"its size is {size}, but the data has rows of size {field.width}")
+        return extra.clip(builder, extra.drop(builder, written_out(builder, field) if extra.drop_rate else field))
+
+    earlier = network.layers.get(name)
+    if earlier and (earlier.layer_type, earlier.size) == ("data", size) and layer_attr is None:
+        return earlier
+    return network.add(Layer("data", network.name(name, "data_layer"), size, (), ROOT, here(), build))
+
+
+def print_layer(input: Layers, name: str | None = None) -> None:
+    """Show the values of some layers at every batch."""
+    network = current()
+    network.name(name, "print")
+    network.prints += [known("print_layer", layer) for layer in listed(input)]
+
+
+def inputs(layers: Named, *args: Named) -> None:
+    """State the order of the fields in a provider's samples."""
+    current().inputs += _named("inputs", layers, *args)
+
+
+def outputs(layers: Named, *args: Named) -> None:
+    """State the costs to train on, and other layers to predict."""
+    current().outputs += _named("outputs", layers, *args)
+
+
+Inputs = inputs
+Outputs = outputs
+
+
+def _named(kind: str, *given: Any) -> list[tuple[Layer | str, str]]:
+    named = [each for argument in given for each in listed(argument)]
+    require(named, f"{kind} needs at least one layer")
+    return [(each if isinstance(each, str) else known(kind, each), here()) for each in named]
+
+
+def get_config_arg(name: str, type: Callable[[str], Any], default: Any = None) -> Any:
+    """A value from `--config_args=name=value,...`."""
+    network = current()
+    network.read_config_args.add(name)
+    text = network.config_args.get(name)
+    if text is None:
+        return default
+    try:
+        return TRUTHS[text.lower()] if type is bool else type(text)
+    except (KeyError, ValueError):
+        wanted = "true or false" if type is bool else f"of type {getattr(type, '__name__', type)}"
+        refuse(f"--config_args: '{name}' must be {wanted}, not '{text}'")
+
+
+def default_device(device: int) -> None:
+    """Accepted for the original's configs. There is only the CPU."""

@@ -1,0 +1,121 @@
+"""`mixed_layer`, which sums projections and operators, and `concat_layer`, which puts them side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from rgm import ops
+from rgm.graph.builder import Builder
+from rgm.graph.nodes import Node
+from rgm.layers.activations import BaseActivation, LinearActivation
+from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr
+from rgm.layers.context import current, here, refuse, require
+from rgm.layers.layer import Layer
+from rgm.layers.parts import activation, add_layer, bias_of, completed, listed, summed, usable, whole, written_out
+
+__all__ = ["concat_layer", "mixed_layer"]
+
+
+@dataclass(frozen=True)
+class Projection:
+    """One term of a mixed layer."""
+
+    kind: str
+    inputs: tuple[Layer, ...]
+    size: int  # 0 where the layer decides
+    build: Callable[..., Node]  # (builder, position in the layer, size, one node for each input)
+
+
+class MixedLayer(Layer):
+    """A layer that takes projections with `+=` until its `with` block ends."""
+
+    def __init__(
+        self, name: str, size: int, act: BaseActivation, bias: ParamAttr | None, layer_attr: ExtraAttr | None
+    ) -> None:
+        def total(builder: Builder, *nodes: Node) -> Node:
+            return summed(builder, _project(builder, self._parts, [self.size] * len(self._parts), nodes), bias)
+
+        build = completed("mixed_layer", total, act, layer_attr, keeps_sparse=True)
+        super().__init__("mixed", name, size, (), current().scope, here(), build, act)
+        self._parts: list[Projection] = []
+
+    def __iadd__(self, other: Projection | Layer | float) -> Layer:  # type: ignore[misc]
+        if self.inputs and not isinstance(other, Projection):
+            return self + other
+        require(not self.inputs, f"mixed_layer '{self.name}' is finished, and takes no more projections")
+        if not isinstance(other, Projection):
+            refuse(f"mixed_layer '{self.name}' takes projections, as in full_matrix_projection(x), but not {other!r}")
+        self.size = self.size or other.size
+        require(
+            other.size in (0, self.size),
+            f"mixed_layer '{self.name}' has size {self.size},"
+            f" but its {other.kind} of '{other.inputs[0].name}' has size {other.size}",
+        )
+        self._parts.append(other)
+        return self
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, exception: type[BaseException] | None, *details: object) -> None:
+        if exception is None:
+            kind = f"mixed_layer '{self.name}'"
+            self.inputs = tuple(usable(kind, [layer for part in self._parts for layer in part.inputs]))
+            require(self.size, f"{kind} needs a size, since none of its projections has one")
+            current().add(self)
+
+
+def mixed_layer(
+    size: int = 0,
+    input: Projection | Sequence[Projection] | None = None,
+    name: str | None = None,
+    act: BaseActivation | None = None,
+    bias_attr: BiasAttr = False,
+    layer_attr: ExtraAttr | None = None,
+) -> MixedLayer:
+    """act(sum of projections + bias). Without `input`, write `with mixed_layer(...) as m: m += projection`."""
+    kind = "mixed_layer"
+    size, bias = whole(f"{kind}: size", size or 0, 0), bias_of(kind, bias_attr, default=False)
+    layer = MixedLayer(current().name(name, "mixed"), size, activation(kind, act, LinearActivation), bias, layer_attr)
+    if input is not None:
+        with layer:
+            for part in listed(input):
+                layer.__iadd__(part)
+    return layer
+
+
+def concat_layer(
+    input: Layer | Projection | Sequence[Layer | Projection],
+    act: BaseActivation | None = None,
+    name: str | None = None,
+    layer_attr: ExtraAttr | None = None,
+    bias_attr: BiasAttr = None,
+) -> Layer:
+    """The columns of layers or projections, side by side."""
+    kind = "concat_layer"
+    given: list[Layer | Projection] = listed(input)
+    parts = [each if isinstance(each, Projection) else unchanged(kind, each) for each in given]
+    for part in parts:
+        require(part.size, f"{kind}: the {part.kind} of '{part.inputs[0].name}' needs a size")
+    sizes, bias = [part.size for part in parts], bias_of(kind, bias_attr, default=False)
+
+    def build(builder: Builder, *nodes: Node) -> Node:
+        return summed(builder, [builder.add(ops.Concat(), *_project(builder, parts, sizes, nodes))], bias)
+
+    layers, act = [layer for part in parts for layer in part.inputs], activation(kind, act, LinearActivation)
+    return add_layer("concat", name, layers, sum(sizes), build, act=act, layer_attr=layer_attr, keeps_sparse=True)
+
+
+def unchanged(kind: str, layer: Layer) -> Projection:
+    usable(kind, [layer])
+    return Projection(kind, (layer,), layer.size, lambda builder, slot, size, x: written_out(builder, x))
+
+
+def _project(builder: Builder, parts: Sequence[Projection], sizes: Sequence[int], nodes: Sequence[Node]) -> list[Node]:
+    remaining = iter(nodes)
+    return [
+        part.build(builder, slot, size, *(next(remaining) for _ in part.inputs))
+        for slot, (part, size) in enumerate(zip(parts, sizes, strict=True))
+    ]

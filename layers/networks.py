@@ -1,0 +1,384 @@
+"""Networks of several layers. Each names its parts after itself, so it advances no counter but its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rgm.layers.activations import BaseActivation, SequenceSoftmaxActivation, TanhActivation
+from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr
+from rgm.layers.context import current
+from rgm.layers.elementwise import scaling_layer
+from rgm.layers.groups import memory, recurrent_group
+from rgm.layers.layer import Layer
+from rgm.layers.linear import fc_layer
+from rgm.layers.mixed import concat_layer, mixed_layer
+from rgm.layers.parts import size_of, whole
+from rgm.layers.poolings import BasePoolingType, SumPooling
+from rgm.layers.projections import context_projection, full_matrix_projection, identity_projection
+from rgm.layers.recurrent import cell_size, get_output_layer, gru_step_layer, grumemory, lstm_step_layer, lstmemory
+from rgm.layers.sequences import expand_layer, first_seq, last_seq, pooling_layer
+
+__all__ = [
+    "bidirectional_gru",
+    "bidirectional_lstm",
+    "gru_group",
+    "gru_unit",
+    "lstmemory_group",
+    "lstmemory_unit",
+    "sequence_conv_pool",
+    "simple_attention",
+    "simple_gru",
+    "simple_gru2",
+    "simple_lstm",
+    "text_conv_pool",
+]
+
+Act = BaseActivation | None
+Extra = ExtraAttr | None
+Weight = ParamAttr | None
+
+
+def simple_lstm(
+    input: Layer,
+    size: int,
+    name: str | None = None,
+    reverse: bool = False,
+    mat_param_attr: Weight = None,
+    bias_param_attr: BiasAttr = None,
+    inner_param_attr: Weight = None,
+    act: Act = None,
+    gate_act: Act = None,
+    state_act: Act = None,
+    mixed_layer_attr: Extra = None,
+    lstm_cell_attr: Extra = None,
+) -> Layer:
+    """A projection to 4 * size, and `lstmemory`."""
+    name, size = current().name(name, "lstm"), whole("simple_lstm: size", size)
+    gates = _projected(f"lstm_transform_{name}", input, 4 * size, mat_param_attr, False, mixed_layer_attr)
+    return lstmemory(
+        gates, name, reverse, act, gate_act, size, state_act, bias_param_attr, inner_param_attr, lstm_cell_attr
+    )
+
+
+def lstmemory_unit(
+    input: Layer,
+    name: str | None = None,
+    size: int | None = None,
+    param_attr: Weight = None,
+    act: Act = None,
+    gate_act: Act = None,
+    state_act: Act = None,
+    mixed_bias_attr: BiasAttr = None,
+    lstm_bias_attr: BiasAttr = None,
+    mixed_layer_attr: Extra = None,
+    lstm_layer_attr: Extra = None,
+    get_output_layer_attr: Extra = None,
+) -> Layer:
+    """One step of an LSTM with its two memories, for use in a step function."""
+    name, size = current().name(name, "lstm_unit"), cell_size("lstmemory_unit", input, 4, size)
+    before, state = memory(name, size), memory(f"{name}_state", size)
+    parts = [identity_projection(input), full_matrix_projection(before, param_attr=param_attr)]
+    gates = mixed_layer(4 * size, parts, f"{name}_input_recurrent", None, mixed_bias_attr, mixed_layer_attr)
+    output = lstm_step_layer(gates, state, size, act, name, gate_act, state_act, lstm_bias_attr, lstm_layer_attr)
+    get_output_layer(output, "state", f"{name}_state", get_output_layer_attr)
+    return output
+
+
+def lstmemory_group(
+    input: Layer,
+    size: int | None = None,
+    name: str | None = None,
+    reverse: bool = False,
+    param_attr: Weight = None,
+    act: Act = None,
+    gate_act: Act = None,
+    state_act: Act = None,
+    mixed_bias_attr: BiasAttr = None,
+    lstm_bias_attr: BiasAttr = None,
+    mixed_layer_attr: Extra = None,
+    lstm_layer_attr: Extra = None,
+    get_output_layer_attr: Extra = None,
+) -> Layer:
+    """`lstmemory_unit` in a group of its own."""
+    name = current().name(name, "lstm_group")
+
+    def step(x: Layer) -> Layer:
+        return lstmemory_unit(
+            x,
+            name,
+            size,
+            param_attr,
+            act,
+            gate_act,
+            state_act,
+            mixed_bias_attr,
+            lstm_bias_attr,
+            mixed_layer_attr,
+            lstm_layer_attr,
+            get_output_layer_attr,
+        )
+
+    return _stepped(name, step, input, reverse)
+
+
+def gru_unit(
+    input: Layer,
+    size: int | None = None,
+    name: str | None = None,
+    gru_bias_attr: BiasAttr = None,
+    act: Act = None,
+    gate_act: Act = None,
+    gru_layer_attr: Extra = None,
+) -> Layer:
+    """One step of a GRU with its memory, for use in a step function."""
+    name, size = current().name(name, "gru_unit"), cell_size("gru_unit", input, 3, size)
+    return gru_step_layer(input, memory(name, size), size, act, name, gate_act, gru_bias_attr, gru_layer_attr)
+
+
+def gru_group(
+    input: Layer,
+    size: int | None = None,
+    name: str | None = None,
+    reverse: bool = False,
+    gru_bias_attr: BiasAttr = None,
+    act: Act = None,
+    gate_act: Act = None,
+    gru_layer_attr: Extra = None,
+) -> Layer:
+    """`gru_unit` in a group of its own."""
+    name = current().name(name, "gru_group")
+    return _stepped(
+        name, lambda x: gru_unit(x, size, name, gru_bias_attr, act, gate_act, gru_layer_attr), input, reverse
+    )
+
+
+def simple_gru(
+    input: Layer,
+    size: int,
+    name: str | None = None,
+    reverse: bool = False,
+    mixed_param_attr: Weight = None,
+    mixed_bias_param_attr: BiasAttr = None,
+    mixed_layer_attr: Extra = None,
+    gru_bias_attr: BiasAttr = None,
+    act: Act = None,
+    gate_act: Act = None,
+    gru_layer_attr: Extra = None,
+) -> Layer:
+    """A projection to 3 * size, and `gru_group`."""
+    name, size = current().name(name, "simple_gru"), whole("simple_gru: size", size)
+    gates = _projected(f"{name}_transform", input, 3 * size, mixed_param_attr, mixed_bias_param_attr, mixed_layer_attr)
+    return gru_group(gates, size, name, reverse, gru_bias_attr, act, gate_act, gru_layer_attr)
+
+
+def simple_gru2(
+    input: Layer,
+    size: int,
+    name: str | None = None,
+    reverse: bool = False,
+    mixed_param_attr: Weight = None,
+    mixed_bias_attr: BiasAttr = None,
+    gru_param_attr: Weight = None,
+    gru_bias_attr: BiasAttr = None,
+    act: Act = None,
+    gate_act: Act = None,
+    mixed_layer_attr: Extra = None,
+    gru_cell_attr: Extra = None,
+) -> Layer:
+    """A projection to 3 * size, and `grumemory`."""
+    name, size = current().name(name, "simple_gru2"), whole("simple_gru2: size", size)
+    gates = _projected(f"{name}_transform", input, 3 * size, mixed_param_attr, mixed_bias_attr, mixed_layer_attr)
+    return grumemory(gates, name, reverse, act, gate_act, size, gru_bias_attr, gru_param_attr, gru_cell_attr)
+
+
+def bidirectional_lstm(
+    input: Layer,
+    size: int,
+    name: str | None = None,
+    return_seq: bool = False,
+    fwd_mat_param_attr: Weight = None,
+    fwd_bias_param_attr: BiasAttr = None,
+    fwd_inner_param_attr: Weight = None,
+    fwd_act: Act = None,
+    fwd_gate_act: Act = None,
+    fwd_state_act: Act = None,
+    fwd_mixed_layer_attr: Extra = None,
+    fwd_lstm_cell_attr: Extra = None,
+    bwd_mat_param_attr: Weight = None,
+    bwd_bias_param_attr: BiasAttr = None,
+    bwd_inner_param_attr: Weight = None,
+    bwd_act: Act = None,
+    bwd_gate_act: Act = None,
+    bwd_state_act: Act = None,
+    bwd_mixed_layer_attr: Extra = None,
+    bwd_lstm_cell_attr: Extra = None,
+    last_seq_attr: Extra = None,
+    first_seq_attr: Extra = None,
+    concat_attr: Extra = None,
+    concat_act: Act = None,
+) -> Layer:
+    """An LSTM each way: both sequences side by side, or else both final outputs."""
+    name = current().name(name, "bidirectional_lstm")
+    forward = simple_lstm(
+        input,
+        size,
+        f"{name}_fw",
+        False,
+        fwd_mat_param_attr,
+        fwd_bias_param_attr,
+        fwd_inner_param_attr,
+        fwd_act,
+        fwd_gate_act,
+        fwd_state_act,
+        fwd_mixed_layer_attr,
+        fwd_lstm_cell_attr,
+    )
+    backward = simple_lstm(
+        input,
+        size,
+        f"{name}_bw",
+        True,
+        bwd_mat_param_attr,
+        bwd_bias_param_attr,
+        bwd_inner_param_attr,
+        bwd_act,
+        bwd_gate_act,
+        bwd_state_act,
+        bwd_mixed_layer_attr,
+        bwd_lstm_cell_attr,
+    )
+    return _both_ways(name, forward, backward, return_seq, last_seq_attr, first_seq_attr, concat_attr, concat_act)
+
+
+def bidirectional_gru(
+    input: Layer,
+    size: int,
+    name: str | None = None,
+    return_seq: bool = False,
+    fwd_mixed_param_attr: Weight = None,
+    fwd_mixed_bias_attr: BiasAttr = None,
+    fwd_gru_param_attr: Weight = None,
+    fwd_gru_bias_attr: BiasAttr = None,
+    fwd_act: Act = None,
+    fwd_gate_act: Act = None,
+    fwd_mixed_layer_attr: Extra = None,
+    fwd_gru_cell_attr: Extra = None,
+    bwd_mixed_param_attr: Weight = None,
+    bwd_mixed_bias_attr: BiasAttr = None,
+    bwd_gru_param_attr: Weight = None,
+    bwd_gru_bias_attr: BiasAttr = None,
+    bwd_act: Act = None,
+    bwd_gate_act: Act = None,
+    bwd_mixed_layer_attr: Extra = None,
+    bwd_gru_cell_attr: Extra = None,
+    last_seq_attr: Extra = None,
+    first_seq_attr: Extra = None,
+    concat_attr: Extra = None,
+    concat_act: Act = None,
+) -> Layer:
+    """A GRU each way: both sequences side by side, or else both final outputs."""
+    name = current().name(name, "bidirectional_gru")
+    forward = simple_gru2(
+        input,
+        size,
+        f"{name}_fw",
+        False,
+        fwd_mixed_param_attr,
+        fwd_mixed_bias_attr,
+        fwd_gru_param_attr,
+        fwd_gru_bias_attr,
+        fwd_act,
+        fwd_gate_act,
+        fwd_mixed_layer_attr,
+        fwd_gru_cell_attr,
+    )
+    backward = simple_gru2(
+        input,
+        size,
+        f"{name}_bw",
+        True,
+        bwd_mixed_param_attr,
+        bwd_mixed_bias_attr,
+        bwd_gru_param_attr,
+        bwd_gru_bias_attr,
+        bwd_act,
+        bwd_gate_act,
+        bwd_mixed_layer_attr,
+        bwd_gru_cell_attr,
+    )
+    return _both_ways(name, forward, backward, return_seq, last_seq_attr, first_seq_attr, concat_attr, concat_act)
+
+
+def sequence_conv_pool(
+    input: Layer,
+    context_len: int,
+    hidden_size: int,
+    name: str | None = None,
+    context_start: int | None = None,
+    pool_type: BasePoolingType | None = None,
+    context_proj_layer_name: str | None = None,
+    context_proj_param_attr: BiasAttr = False,
+    fc_layer_name: str | None = None,
+    fc_param_attr: Weight = None,
+    fc_bias_attr: BiasAttr = None,
+    fc_act: Act = None,
+    pool_bias_attr: BiasAttr = None,
+    fc_attr: Extra = None,
+    context_attr: Extra = None,
+    pool_attr: Extra = None,
+) -> Layer:
+    """A convolution along the sequence, and pooling."""
+    name = current().name(name, "sequence_conv_pooling")
+    window = context_projection(input, context_len, context_start, context_proj_param_attr)
+    windows = mixed_layer(input=window, name=context_proj_layer_name or f"{name}_conv_proj", layer_attr=context_attr)
+    fc_layer_name = fc_layer_name or f"{name}_conv_fc"
+    hidden = fc_layer(windows, hidden_size, fc_act, fc_layer_name, fc_param_attr, fc_bias_attr, fc_attr)
+    return pooling_layer(hidden, pool_type, name, pool_bias_attr, layer_attr=pool_attr)
+
+
+text_conv_pool = sequence_conv_pool
+
+
+def simple_attention(
+    encoded_sequence: Layer,
+    encoded_proj: Layer,
+    decoder_state: Layer,
+    transform_param_attr: Weight = None,
+    softmax_param_attr: Weight = None,
+    weight_act: Act = None,
+    name: str | None = None,
+) -> Layer:
+    """The mean of the sequence, weighted by softmax(weight_act(state W + encoded_proj) v)."""
+    name, size = current().name(name, "simple_attention"), size_of("simple_attention", encoded_proj)
+    query = _projected(f"{name}_transform", decoder_state, size, transform_param_attr)
+    parts = map(identity_projection, [expand_layer(query, encoded_sequence, f"{name}_expand"), encoded_proj])
+    combined = mixed_layer(size, list(parts), f"{name}_combine", weight_act or TanhActivation())
+    shares = fc_layer(combined, 1, SequenceSoftmaxActivation(), f"{name}_softmax", softmax_param_attr, False)
+    return pooling_layer(scaling_layer(encoded_sequence, shares, f"{name}_scaling"), SumPooling(), f"{name}_pooling")
+
+
+def _projected(
+    name: str, input: Layer, size: int, weight: Weight, bias: BiasAttr = False, extra: Extra = None
+) -> Layer:
+    return mixed_layer(size, full_matrix_projection(input, param_attr=weight), name, bias_attr=bias, layer_attr=extra)
+
+
+def _stepped(name: str, step: Callable[[Layer], Layer], input: Layer, reverse: bool) -> Layer:
+    states: Layer = recurrent_group(step, input, reverse, f"{name}_recurrent_group")
+    return states
+
+
+def _both_ways(
+    name: str,
+    forward: Layer,
+    backward: Layer,
+    return_seq: bool,
+    last_attr: Extra,
+    first_attr: Extra,
+    concat_attr: Extra,
+    concat_act: Act,
+) -> Layer:
+    if not return_seq:
+        forward = last_seq(forward, f"{name}_fw_last", layer_attr=last_attr)
+        backward = first_seq(backward, f"{name}_bw_last", layer_attr=first_attr)
+    return concat_layer([forward, backward], concat_act, name, concat_attr)

@@ -1,0 +1,49 @@
+"""Names of the original trainer that rgm leaves out. Each is refused by name when it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from rgm.layers.context import refuse
+
+NO_IMAGES = "rgm has no image layers."
+IMAGE_NAMES = (
+    "bilinear_interp_layer",
+    "block_expand_layer",
+    "conv_operator",
+    "conv_projection",
+    "img_cmrnorm_layer",
+    "img_conv_bn_pool",
+    "img_conv_group",
+    "img_conv_layer",
+    "img_pool_layer",
+    "maxout_layer",
+    "simple_img_conv_pool",
+    "small_vgg",
+    "spp_layer",
+    "vgg_16_network",
+)
+ACROSS_SAMPLES = "It mixes the samples of a batch, which rgm keeps apart."
+ADVICE = dict.fromkeys(IMAGE_NAMES, NO_IMAGES) | {
+    "CudnnAvgPooling": "Use AvgPooling.",
+    "CudnnMaxPooling": "Use MaxPooling.",
+    "batch_norm_layer": f"{ACROSS_SAMPLES} Use layer_norm_layer.",
+    "eos_layer": "beam_search finds the end of a sequence by its eos_id.",
+    "lambda_cost": "Use rank_cost on pairs.",
+    "selective_fc_layer": "Use fc_layer, or for very many classes hsigmoid or nce_layer.",
+    "trans_layer": ACROSS_SAMPLES,
+    "warp_ctc_layer": "Use ctc_layer, which takes probabilities and has the blank last.",
+}
+
+
+def _refusal(name: str) -> Callable[..., NoReturn]:
+    def refused(*args: object, **keywords: object) -> NoReturn:
+        refuse(f"{name} is not supported. {ADVICE[name]}")
+
+    refused.__name__ = refused.__qualname__ = name
+    return refused
+
+
+globals().update({name: _refusal(name) for name in ADVICE})
+__all__ = list(ADVICE)
