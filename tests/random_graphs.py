@@ -259,6 +259,55 @@ def rearrange(make, x):
     return shifted if flat is x else make.add(ops.Regroup(), shifted, x, shape=make.shapes[x])
 
 
+@move
+def standardise(make, x):
+    return make.add(ops.Standardise(0.1), x)  # with a small epsilon, nearly equal columns would magnify rounding
+
+
+@move
+def draw_id(make, x):
+    chance = make.add(ops.Uniform(1, len(make.shapes)), x)
+    drawn = make.add(ops.DrawId(), make.add(ops.Softmax(), make.project(x, 7)), chance)
+    return make.add(ops.Lookup(), drawn, make.weights(7, make.width()))
+
+
+@move
+def crf(make, x):
+    labels = make.pick("ids", make.shapes[x])
+    if x.type.depth and labels:
+        size = make.choice([7, 8, 17])
+        scores, weights = make.project(x, size), make.weights(size + 2, size)
+        make.squash(make.add(ops.Affine(0.02), make.add(ops.CrfCost(), scores, labels, weights, shape=())))
+    if x.type.depth and make.chance():
+        path = make.add(ops.Viterbi(), make.project(x, 7), make.weights(9, 7))
+        make.add(ops.Lookup(), path, make.weights(7, make.width()))
+
+
+@move
+def ctc(make, x):
+    labels = [node for node in make.values("ids") if node.type.depth]
+    if x.type.depth and labels:
+        longer = make.add(ops.Join(), x, x, shape=tuple(object() for _ in make.shapes[x])) if make.chance() else x
+        probabilities = make.add(ops.Softmax(), make.project(longer, make.choice([8, 9])))
+        cost = make.add(ops.CtcCost(7), probabilities, make.choice(labels), shape=())
+        make.squash(make.add(ops.Affine(0.02), cost))
+
+
+@move
+def score_candidates(make, x):
+    if label := make.pick("ids", make.shapes[x]):
+        classes, biased, cut = make.choice([7, 8, 21]), make.chance(), int(make.random.integers(x.width))
+        widths = [width for width in (cut, x.width - cut, int(biased)) if width]
+        if make.chance():
+            cost = make.add(ops.TreeCost(classes, biased), x, label, *(make.weights(classes - 1, n) for n in widths))
+        else:
+            distribution = tuple(make.random.dirichlet([2] * classes).tolist()) if make.chance() else ()
+            chances = make.add(ops.Uniform(make.choice([1, 4, 9]), len(make.shapes)), x)
+            tables = (make.weights(classes, width) for width in widths)
+            cost = make.add(ops.NoiseContrast(classes, biased, distribution), x, label, chances, *tables)
+        make.add(ops.Affine(0.1), cost)
+
+
 def _memory(make, steps, outer):
     """A memory, and a function that closes it once the step has been written."""
     boot = make.choice(outer) if make.chance(0.6) else None
@@ -326,6 +375,55 @@ def random_case(seed, moves=None):
     group(make, make.pick())
     make.grow(3)
     graph = make.finish()
+    return graph, Parameters(graph.parameters, seed), make.batch()
+
+
+def search(make, like):
+    """Add a search to the current scope, with a random step. Its results are named, and no memory may read them."""
+    outer, everything = make.values(), [*make.values(), *make.values("ids"), *make.values("sparse")]
+    make.scope, beam = Group("search", make.scope), make.choice([1, 2, 3, 9])
+    options = {
+        "beam_size": beam,
+        "max_length": make.choice([1, 3, 5]),
+        "results": int(make.random.integers(beam + 1)),
+        "length_penalty": make.choice([0.0, 0.0, 0.7]),
+        "temperature": make.choice([0.0, 0.0, 0.6, 1.0]),
+    }
+    steps = make.builder.add(ops.Search(make.scope, 7, 0, 1, **options), like)
+    for node in everything:
+        if make.chance(0.3):
+            make.add(ops.Static(), steps, node, shape=make.shapes[node])
+    word = make.add(ops.Lookup(), make.add(ops.PreviousId(), steps, shape=()), make.weights(7, make.width()))
+    closers = [_memory(make, steps, outer) for _ in range(make.choice([0, 1, 2]))]
+    closers += [_id_memory(make, steps)] if make.chance(0.3) else []
+    make.grow(5)
+    for close in closers:
+        close()
+    # A running sum of all that the step has seen, so that two orders of the same ids do not tie.
+    state = make.add(ops.Memory("dense", 7), steps, shape=())
+    terms = [make.project(each, 7) for each in (word, state)]
+    for node in make.values()[-8:-3]:
+        pooled = make.add(ops.Pool("average", node.type.depth), node, shape=()) if node.type.depth else node
+        terms.append(make.project(pooled, 7))
+    hidden = make.squash(make.add(ops.Add(), *terms))
+    make.builder.remember(state, hidden)
+    probabilities = make.add(ops.Softmax(), make.add(ops.Affine(3.0), make.project(hidden, 7)))
+    make.scope = make.scope.parent
+    ids, scores = (make.builder.add(ops.Generated(wanted), steps, probabilities) for wanted in (False, True))
+    embedded = make.builder.add(ops.Lookup(), ids, make.weights(7, 3))
+    for name, node in {"ids": ids, "scores": scores, "embedded": embedded}.items():
+        make.builder.name(name, node)
+
+
+def random_search(seed):
+    """A graph whose outputs come from a search, which may be inside groups."""
+    make = Maker(seed)
+    make.grow(3)
+    group(make, make.pick())
+    like = make.choice([node for node in make.shapes if make.chance() or node.type.scope is ROOT])
+    make.scope = like.type.scope
+    search(make, like)
+    graph = make.builder.finish(outputs=list(make.builder.layers))
     return graph, Parameters(graph.parameters, seed), make.batch()
 
 

@@ -3,9 +3,11 @@
 import os
 
 import pytest
-from random_graphs import Oracle, random_case
+from random_graphs import Oracle, assert_same, random_case, random_search
 
 from rgm import ops
+from rgm.graph import reference
+from rgm.machine import RecurrentGradientMachine
 from rgm.passes import PASSES
 
 SEEDS = range(*map(int, os.environ.get("RGM_SEEDS", "0:60").split(":")))
@@ -21,6 +23,17 @@ def test_machine_equals_reference(seed):
         oracle.check(threads=1 + (seed + number) % 2, without_passes=[name])
 
 
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
+def test_search_equals_reference(seed):
+    graph, parameters, batch = random_search(seed)
+    wanted = reference.evaluate(graph, parameters, batch, graph.outputs, seed=seed)
+    for options in ({"threads": 1, "guarded": True}, {"threads": 2, "without_passes": PASSES}):
+        found = RecurrentGradientMachine(graph, parameters, **options).forward(batch, seed=seed)
+        for name, value in found.values.items():
+            assert_same(value.tolist(), wanted[name], name)
+
+
 def test_every_op_is_drawn():
-    drawn = {type(node.op).__name__ for seed in range(60) for node in random_case(seed)[0].nodes}
+    cases = [*map(random_case, range(60)), random_search(0)]
+    drawn = {type(node.op).__name__ for graph, _, _ in cases for node in graph.nodes}
     assert set(ops.__all__) - drawn == {"Op"}

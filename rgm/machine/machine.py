@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rgm import passes
+from rgm import generation, passes
 from rgm.errors import ConfigError, DataError
 from rgm.graph.nodes import Graph
 from rgm.machine import feed
@@ -50,6 +50,7 @@ class RecurrentGradientMachine:
                 raise ConfigError(f"the graph needs a parameter '{name}' of {wanted.height} x {wanted.width}")
         self.executor = Executor(graph, self.parameters, self.threads, passes.choose(without_passes), guarded)
         self._tasks: dict[Request, Task] = {}
+        self._generations: dict[Request, generation.Generation | None] = {}
         self._lock = threading.Lock()
 
     @property
@@ -103,10 +104,17 @@ class RecurrentGradientMachine:
             self._tasks[request] = self.executor.prepare(self.graph, request)
         return self._tasks[request]
 
+    def _generation(self, request: Request) -> generation.Generation | None:
+        if request not in self._generations:
+            needed = generation.generates(self.graph, request)
+            self._generations[request] = generation.Generation(self.executor, self.graph, request) if needed else None
+        return self._generations[request]
+
     def _run(self, request: Request, batch: Batch, seed: int, numbers: ArrayLike | None, accumulate: bool) -> Result:
         with self._lock:
-            task = self.task(request)
-            fields = feed.checked(batch, self.graph.inputs, task.program.inputs)
+            search = self._generation(request)
+            inputs = search.inputs if search else self.task(request).program.inputs
+            fields = feed.checked(batch, self.graph.inputs, inputs)
             count = len(next(iter((fields or batch).values()), ()))
             randomness = Randomness((seed + 2**63) % 2**64 - 2**63)
             if numbers is not None:
@@ -115,4 +123,6 @@ class RecurrentGradientMachine:
                     raise DataError(f"there are {count} samples, but {randomness.numbers.size} numbers for them")
             threads = min(self.threads, count)
             parts = feed.divide(feed.token_counts(fields, count), threads) if threads > 1 else [np.arange(count)]
-            return self.executor.run(task, fields, parts, randomness, accumulate)
+            if search:
+                return search.run(fields, parts, randomness)
+            return self.executor.run(self.task(request), fields, parts, randomness, accumulate)

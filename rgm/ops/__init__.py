@@ -3,14 +3,20 @@
 from rgm.ops.activations import Activate, Softmax
 from rgm.ops.arithmetic import Add, Affine, Multiply, Scale
 from rgm.ops.base import Op
+from rgm.ops.candidates import NoiseContrast, TreeCost
 from rgm.ops.cells import CellState, Gru, Lstm
 from rgm.ops.classes import CrossEntropy, MaxId, Mismatch
 from rgm.ops.columns import Columns, Concat, Fold, Repeat
+from rgm.ops.crf import CrfCost, Viterbi
+from rgm.ops.ctc import CtcCost
+from rgm.ops.drawing import DrawId
 from rgm.ops.gather import Lookup
 from rgm.ops.groups import Enter, Exit, Memory, Static, Steps
 from rgm.ops.linear import Linear
 from rgm.ops.noise import Mask, Uniform
+from rgm.ops.normalisation import Standardise
 from rgm.ops.pooling import Pool, SequenceSoftmax
+from rgm.ops.search import Generated, PreviousId, Search
 from rgm.ops.sequences import Edge, Expand, Flatten, Join, Regroup, Shift
 from rgm.ops.sources import Constant, ConstantId, Input, Tile, Weights
 from rgm.ops.sparse import Densify, SparseProduct
@@ -26,14 +32,18 @@ __all__ = [
     "Concat",
     "Constant",
     "ConstantId",
+    "CrfCost",
     "CrossEntropy",
+    "CtcCost",
     "Densify",
+    "DrawId",
     "Edge",
     "Enter",
     "Exit",
     "Expand",
     "Flatten",
     "Fold",
+    "Generated",
     "Gru",
     "Input",
     "Join",
@@ -45,18 +55,24 @@ __all__ = [
     "Memory",
     "Mismatch",
     "Multiply",
+    "NoiseContrast",
     "Op",
     "Pool",
+    "PreviousId",
     "Regroup",
     "Repeat",
     "Scale",
+    "Search",
     "SequenceSoftmax",
     "Shift",
     "Softmax",
     "SparseProduct",
+    "Standardise",
     "Static",
     "Steps",
     "Tile",
+    "TreeCost",
     "Uniform",
+    "Viterbi",
     "Weights",
 ]

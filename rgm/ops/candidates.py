@@ -1,0 +1,300 @@
+"""Costs over many classes that score only a few for each row: hierarchical softmax, and noise-contrastive estimation.
+
+The weights are tables with a row for each class or node, whose columns together span the input's. With `biased`, the
+last table is one column of biases. A row with a missing label costs nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import inline, kernel
+from rgm.kernels.rows import clear, sparse_row
+from rgm.kernels.simd import dot, fma, load, present, store
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Floats, Ints, Matrix
+from rgm.ops.base import RowOp, dense, expect, expect_weights, require
+from rgm.ops.scratch import scratch
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.passes.unroll import Unroller
+
+LIMIT = 40.0  # of a node's score, as in the original trainer
+MAX_NOISE_CLASSES = 2**24  # a random number has 24 bits
+
+
+@dataclass(frozen=True)
+class CandidateCost(RowOp):
+    """Choose candidates, score them, and judge the scores, each of which is then replaced by the cost's slope in it."""
+
+    classes: int
+    biased: bool
+
+    def count(self, node: Node) -> int:
+        """The most candidates that a row has. Unused places hold -1."""
+        raise NotImplementedError
+
+    def choose(self, code: Code, node: Node, candidates: Rows) -> None:
+        raise NotImplementedError
+
+    def judge(self, code: Code, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+        raise NotImplementedError
+
+    def _infer(self, x: Type, label: Type, tables: tuple[Type, ...], height: int) -> Type:
+        expect(x, "dense")
+        expect(label, "ids", role="the label")
+        require(self.classes >= 2, f"there must be at least 2 classes, not {self.classes}")
+        for table in tables:
+            expect_weights(table, height)
+        spans = sum(table.width for table in tables) == x.width + self.biased
+        require(spans and (not self.biased or tables[-1].width == 1), f"its weights do not fit a size of {x.width}")
+        return dense(x, 1)
+
+    def _plain_scores(self, x: Array, tables: list[Array], candidates: Any) -> Array:
+        return np.asarray(np.hstack(tables)[candidates] @ np.append(x, [1.0] * self.biased))
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        return super().unroll(flat, node, inputs[0], flat.below(inputs[1], self.classes), *inputs[2:])
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        count = self.count(node)
+        out, scores, candidates = (
+            code.rows(node),
+            scratch(code, node.space, count),
+            scratch(code, node.space, 2 * count),
+        )
+        code.saved[node] = scores, candidates
+        self.choose(code, node, candidates)
+        for table, column, x in self._parts(code, node):
+            code.call(score_rows, node.space, scores, column > 0, candidates, count, x, code.value(table), table.width)
+        self.judge(code, node, out, scores, candidates)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        d_x = code.holder.zeroed(node.inputs[0]) if code.wants(node.inputs[0]) else None
+        seen = (d_out, *code.saved[node], self.count(node))
+        for table, column, x in self._parts(code, node):
+            if d_x and column < node.inputs[0].width:
+                code.call(add_table_rows, node.space, d_x + column, *seen, code.value(table), table.width)
+            if code.wants(table):
+                code.call(add_to_table, node.space, *code.holder.table(table), *seen, x)
+
+    def _parts(self, code: Code, node: Node) -> list[tuple[Node, int, Rows]]:
+        """Each table, its first column, and what it multiplies."""
+        x, parts, column = node.inputs[0], [], 0
+        for table in (each for each in node.inputs if each.is_weights):
+            parts.append((table, column, code.value(x) + column if column < x.width else code.constant([1.0])))
+            column += table.width
+        return parts
+
+
+@kernel
+def score_rows(
+    start: int,
+    stop: int,
+    scores: Matrix,
+    accumulate: bool,
+    candidates: Ints,
+    count: int,
+    x: Matrix,
+    table: Matrix,
+    width: int,
+) -> None:
+    for row in range(start, stop):
+        if not accumulate:
+            clear(scores[row], count)
+        for place in range(count):
+            if candidates[row * count + place] >= 0:
+                scores[row][place] += dot(x[row], table[candidates[row * count + place]], width)
+
+
+@inline
+def _add_scaled(out: Floats, x: Floats, factor: float, width: int) -> None:
+    for column in range(0, width, LANES):
+        store(out + column, fma(load(x + column), factor, load(out + column)), width - column)
+
+
+@kernel
+def add_table_rows(
+    start: int,
+    stop: int,
+    d_x: Matrix,
+    d_out: Matrix,
+    slopes: Matrix,
+    candidates: Ints,
+    count: int,
+    table: Matrix,
+    width: int,
+) -> None:
+    for row in range(start, stop):
+        for place in range(count):
+            if candidates[row * count + place] >= 0:
+                _add_scaled(d_x[row], table[candidates[row * count + place]], d_out[row][0] * slopes[row][place], width)
+
+
+@kernel
+def add_to_table(
+    start: int,
+    stop: int,
+    d_table: Matrix,
+    used: Ints,
+    height: int,
+    width: int,
+    d_out: Matrix,
+    slopes: Matrix,
+    candidates: Ints,
+    count: int,
+    x: Matrix,
+) -> None:
+    for row in range(start, stop):
+        for place in range(count):
+            if candidates[row * count + place] >= 0:
+                target = sparse_row(d_table, used, height, width, candidates[row * count + place])
+                _add_scaled(target, x[row], d_out[row][0] * slopes[row][place], width)
+
+
+@dataclass(frozen=True)
+class TreeCost(CandidateCost):
+    """Hierarchical softmax: a logistic cost at each node above the leaf `label + classes` of a binary heap."""
+
+    def infer(self, x: Type, label: Type, *tables: Type) -> Type:
+        return self._infer(x, label, tables, self.classes - 1)
+
+    def rows(self, *inputs: Any) -> Array:
+        x, labels, *tables = inputs
+        costs = np.zeros((len(x), 1))
+        for row in np.flatnonzero(labels >= 0):
+            leaf = int(labels[row]) + self.classes
+            path = leaf >> np.arange(leaf.bit_length() - 1)
+            scores = np.clip(self._plain_scores(x[row], tables, path // 2 - 1), -LIMIT, LIMIT)
+            costs[row] = np.sum(np.logaddexp(0, scores) - path % 2 * scores)
+        return costs
+
+    def count(self, node: Node) -> int:
+        return (self.classes - 1).bit_length()
+
+    def choose(self, code: Code, node: Node, candidates: Rows) -> None:
+        code.call(find_paths, node.space, candidates, self.count(node), code.value(node.inputs[1]), self.classes)
+
+    def judge(self, code: Code, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+        code.call(judge_paths, node.space, out, scores, code.value(node.inputs[1]), self.classes)
+
+
+@kernel
+def find_paths(start: int, stop: int, candidates: Ints, count: int, labels: Ints, classes: int) -> None:
+    for row in range(start, stop):
+        for place in range(count):
+            candidates[row * count + place] = ((labels[row] + classes) >> (place + 1)) - 1 if labels[row] >= 0 else -1
+
+
+@kernel
+def judge_paths(start: int, stop: int, out: Matrix, scores: Matrix, labels: Ints, classes: int) -> None:
+    for row in range(start, stop):
+        below, place, cost = labels[row] + classes, 0, 0.0
+        while labels[row] >= 0 and below > 1:
+            score, sign = scores[row][place], 1 - 2 * (below % 2)
+            odds_against = math.exp(sign * (LIMIT if score > LIMIT else -LIMIT if score < -LIMIT else score))
+            cost += math.log(1 + odds_against)
+            scores[row][place] = sign * odds_against / (1 + odds_against)
+            below, place = below // 2, place + 1
+        out[row][0] = cost
+
+
+@dataclass(frozen=True)
+class NoiseContrast(CandidateCost):
+    """Tell the label from k classes drawn from `distribution` (or evenly), by k numbers in [0, 1) for each row.
+
+    With o = sigmoid(score) and q = k P(class), the label costs -log(o / (o + q)) and each other -log(q / (o + q)).
+    """
+
+    distribution: tuple[float, ...] = ()
+
+    def infer(self, x: Type, label: Type, chances: Type, *tables: Type) -> Type:
+        expect(chances, "dense", role="the random numbers")
+        require(self.classes <= MAX_NOISE_CLASSES, f"there can be at most {MAX_NOISE_CLASSES} classes")
+        if given := self.distribution:
+            require(len(given) == self.classes, f"the distribution has {len(given)} entries for {self.classes} classes")
+            require(all(each >= 0 for each in given), "the distribution must have no negative entry")
+            require(abs(sum(given) - 1) < 1e-3, f"the distribution must sum to 1, not {sum(given):g}")
+        return self._infer(x, label, tables, self.classes)
+
+    def _bounds(self) -> Array:
+        """A class is drawn by the numbers from the bound of the one before it up to its own."""
+        reached = np.cumsum(self.distribution)
+        return np.asarray(reached / reached[-1], np.float32)
+
+    def rows(self, *inputs: Any) -> Array:
+        x, labels, chances, *tables = inputs
+        drawn = np.searchsorted(self._bounds(), chances, "right") if self.distribution else chances * self.classes
+        expected = chances.shape[1] * np.array(self.distribution or [1 / self.classes] * self.classes)
+        costs = np.zeros((len(x), 1))
+        for row in np.flatnonzero(labels >= 0):
+            candidates = np.append(labels[row], drawn[row].clip(0, self.classes - 1).astype(np.int64))
+            log_o = -np.logaddexp(0, -self._plain_scores(x[row], tables, candidates))
+            o, q = np.exp(log_o), expected[candidates]
+            costs[row] = np.log(o + q).sum() - log_o[0] - np.log(q[1:]).sum()
+        return costs
+
+    def count(self, node: Node) -> int:
+        return 1 + node.inputs[2].width
+
+    def choose(self, code: Code, node: Node, candidates: Rows) -> None:
+        bounds = code.constant(self._bounds().tolist()) if self.distribution else None
+        given = map(code.value, node.inputs[1:3])
+        code.call(draw_noise, node.space, candidates, self.count(node), *given, bounds, self.classes)
+
+    def judge(self, code: Code, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+        distribution = code.constant(self.distribution) if self.distribution else None
+        code.call(judge_noise, node.space, out, scores, candidates, self.count(node), distribution, self.classes)
+
+
+@inline
+def _class_of(chance: float, bounds: Floats, classes: int) -> int:
+    if not present(bounds):
+        return int(chance * classes) if 0 <= chance < 1 else classes - 1 if chance >= 1 else 0
+    low, high = 0, classes - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if chance < bounds[middle] else (middle + 1, high)
+    return low
+
+
+@kernel
+def draw_noise(
+    start: int, stop: int, candidates: Ints, count: int, labels: Ints, chances: Matrix, bounds: Floats, classes: int
+) -> None:
+    for row in range(start, stop):
+        candidates[row * count] = labels[row]
+        for place in range(1, count):
+            drawn = _class_of(chances[row][place - 1], bounds, classes)
+            candidates[row * count + place] = drawn if labels[row] >= 0 else -1
+
+
+@kernel
+def judge_noise(
+    start: int, stop: int, out: Matrix, scores: Matrix, candidates: Ints, count: int, distribution: Floats, classes: int
+) -> None:
+    for row in range(start, stop):
+        cost = 0.0
+        for place in range(count if candidates[row * count] >= 0 else 0):
+            q = (count - 1) * (distribution[candidates[row * count + place]] if present(distribution) else 1 / classes)
+            score = 1.0 * scores[row][place]  # in float64
+            log_o = (score if score < 0 else 0.0) - math.log(1 + math.exp(-abs(score)))
+            o = math.exp(log_o)
+            if place:
+                cost += math.log(1 + o / q)
+                scores[row][place] = (1 - o) * o / (o + q)
+            elif q > 0:  # a label that is never drawn cannot be taken for noise
+                cost += math.log(o + q) - log_o
+                scores[row][place] = (o - 1) * q / (o + q)
+            else:
+                scores[row][place] = 0.0
+        out[row][0] = cost

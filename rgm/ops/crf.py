@@ -1,0 +1,268 @@
+"""A linear-chain conditional random field over all rows of a sample: its cost, and its best path.
+
+The weights are [n + 2, n]: start scores, end scores, then transitions [from, to]. The kernels work with logarithms,
+shifted at each token so that the largest is 0; so neither a long sequence nor a forbidden transition loses precision.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.frames import spaces
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.functions import INFINITY, bounded_exp, log
+from rgm.kernels.jit import inline, kernel, routine
+from rgm.kernels.rows import put
+from rgm.kernels.simd import deposit, fma, keep, lane_sum, load, maximum, minimum, present, splat, store
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Floats, Ints, Matrix, Vector
+from rgm.ops.activations import row_maximum
+from rgm.ops.base import Op, expect, expect_value, expect_weights, matrix_of, refill
+
+if TYPE_CHECKING:
+    from rgm.graph.reference import Place
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.passes.unroll import Unroller
+
+START, END, TRANSITIONS = range(3)  # rows of the weights
+
+
+def _expect_chain(scores: Type, weights: Type) -> None:
+    expect(scores, "dense")
+    expect_value(scores, 1)
+    expect_weights(weights, TRANSITIONS + scores.width, scores.width)
+
+
+@dataclass(frozen=True)
+class CrfCost(Op):
+    """log Z - score(labels). A sequence that is empty, or has a missing label, costs nothing."""
+
+    def infer(self, scores: Type, labels: Type, weights: Type) -> Type:
+        _expect_chain(scores, weights)
+        expect(labels, "ids", role="the label")
+        expect_value(labels, 1, "the label")
+        return replace(scores, width=1, depth=0)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        (scores, labels), weights = (matrix_of(at(each), each.type) for each in node.inputs[:2]), at(node.inputs[2])
+        if not len(labels) or labels.min() < 0:
+            return np.zeros(1)
+        reach = weights[START] + scores[0]
+        for row in scores[1:]:
+            reach = np.logaddexp.reduce(reach[:, None] + weights[TRANSITIONS:]) + row
+        wanted = scores[np.arange(len(labels)), labels].sum() + weights[TRANSITIONS + labels[:-1], labels[1:]].sum()
+        wanted += weights[START, labels[0]] + weights[END, labels[-1]]
+        return np.array([np.logaddexp.reduce(reach + weights[END]) - wanted])
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        scores, labels, weights = inputs
+        flat.align(scores, labels)
+        units, checked = scores.space.levels[0], (scores, flat.below(labels, scores.width), weights)
+        return flat.node(self, checked, units, spaces.offsets_from(scores.space, units))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, scores = code.rows(node), node.inputs[0]
+        saved = code.saved[node] = code.rows(scores), code.rows(scores)
+        code.call(crf_cost, node.space, node.plans[0], out, *saved, *map(code.value, node.inputs), scores.width)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        scores, labels, weights = node.inputs
+        d_scores = code.holder.zeroed(scores) if code.wants(scores) else None
+        d_weights = code.gradient(weights)[0] if code.wants(weights) else None
+        seen = (*code.saved[node], code.value(labels), code.value(weights), scores.width)
+        code.call(crf_cost_backward, node.space, node.plans[0], d_scores, d_weights, d_out, *seen)
+
+
+@inline
+def _chance(logarithm: Vector) -> Vector:
+    return bounded_exp(minimum(maximum(logarithm, -87.0), 0.0))
+
+
+@inline
+def _best_arrival(reach: Floats, transitions: Matrix, size: int) -> Vector:
+    best = splat(-INFINITY)
+    for source in range(size):
+        best = maximum(load(transitions[TRANSITIONS + source]) + reach[source], best)
+    return best
+
+
+@inline
+def _total_arrival(reach: Floats, transitions: Matrix, size: int) -> Vector:
+    best, total = _best_arrival(reach, transitions, size), splat(0.0)
+    for source in range(size):
+        total += _chance(load(transitions[TRANSITIONS + source]) + reach[source] - best)
+    return best + log(total)
+
+
+@inline
+def _add_and_shift(out: Floats, first: Floats, second: Floats, size: int) -> float:
+    """out = first + second, less the largest such sum, which is returned."""
+    for column in range(0, size, LANES):
+        store(out + column, load(first + column) + load(second + column), size - column)
+    top = row_maximum(out, size)
+    for column in range(0, size, LANES):
+        store(out + column, load(out + column) - top, size - column)
+    return top
+
+
+@inline
+def is_labelled(labels: Ints, first: int, last: int) -> bool:
+    missing = 0
+    for row in range(first, last):
+        missing += labels[row] < 0
+    return missing == 0
+
+
+@inline
+def _to_chances(reach: Floats, size: int) -> float:
+    """Turn shifted logarithms into probabilities, and return the sum that they were divided by."""
+    total = splat(0.0)
+    for column in range(0, size, LANES):
+        total += keep(_chance(load(reach + column)), size - column, 0.0)
+    for column in range(0, size, LANES):
+        store(reach + column, _chance(load(reach + column)) / lane_sum(total), size - column)
+    return lane_sum(total)
+
+
+@kernel
+def crf_cost(
+    start: int,
+    stop: int,
+    offsets: Ints,
+    out: Matrix,
+    arrival: Matrix,
+    reach: Matrix,
+    scores: Matrix,
+    labels: Ints,
+    weights: Matrix,
+    size: int,
+) -> None:
+    """`arrival` sums the paths into each tag, and `reach` adds its score. The last `reach` becomes probabilities."""
+    for sequence in range(start, stop):
+        first, last, cost = offsets[sequence], offsets[sequence + 1], 0.0
+        if first < last and is_labelled(labels, first, last):
+            put(arrival[first], False, weights[START], size)
+            for row in range(first, last):
+                if row > first:
+                    for column in range(0, size, LANES):
+                        paths = _total_arrival(reach[row - 1], weights + column, size)
+                        store(arrival[row] + column, paths, size - column)
+                cost += _add_and_shift(reach[row], arrival[row], scores[row], size)
+                cost -= scores[row][labels[row]]
+                cost -= weights[TRANSITIONS + labels[row - 1] if row > first else START][labels[row]]
+            cost += _add_and_shift(reach[last - 1], reach[last - 1], weights[END], size)
+            cost += math.log(_to_chances(reach[last - 1], size)) - weights[END][labels[last - 1]]
+        out[sequence][0] = cost
+
+
+@inline
+def _add_surprise(gradient: Floats, chances: Floats, label: int, factor: float, size: int) -> None:
+    for column in range(0, size, LANES):
+        deposit(gradient + column, load(chances + column) * factor, size - column, True)
+    gradient[label] -= factor
+
+
+@routine
+def _step_back(
+    reach: Floats, d_weights: Matrix, factor: float, chances: Floats, arrival: Floats, weights: Matrix, size: int
+) -> None:
+    """From the probabilities of the tags at a token, find those of each transition, and of the tags before."""
+    whole = 0.0
+    for source in range(size):
+        total, transitions = splat(0.0), weights[TRANSITIONS + source]
+        for column in range(0, size, LANES):
+            share = _chance(load(transitions + column) + reach[source] - load(arrival + column))
+            taken = keep(share * load(chances + column), size - column, 0.0)
+            total += taken
+            if present(d_weights):
+                at = d_weights[TRANSITIONS + source] + column
+                store(at, fma(taken, factor, load(at)), size - column)
+        reach[source] = lane_sum(total)
+        whole += reach[source]
+    for column in range(0, size, LANES):  # or else rounding would add up along the sequence
+        store(reach + column, load(reach + column) / whole, size - column)
+
+
+@kernel
+def crf_cost_backward(
+    start: int,
+    stop: int,
+    offsets: Ints,
+    d_scores: Matrix,
+    d_weights: Matrix,
+    d_out: Matrix,
+    arrival: Matrix,
+    reach: Matrix,
+    labels: Ints,
+    weights: Matrix,
+    size: int,
+) -> None:
+    """Each row of `reach` in turn becomes the probabilities of the tags at its token."""
+    for sequence in range(start, stop):
+        first, last, factor = offsets[sequence], offsets[sequence + 1], d_out[sequence][0]
+        if first == last or not is_labelled(labels, first, last):
+            continue
+        for row in range(last - 1, first - 1, -1):
+            if present(d_scores):
+                _add_surprise(d_scores[row], reach[row], labels[row], factor, size)
+            if row > first:
+                _step_back(reach[row - 1], d_weights, factor, reach[row], arrival[row], weights, size)
+                if present(d_weights):
+                    d_weights[TRANSITIONS + labels[row - 1]][labels[row]] -= factor
+        if present(d_weights):
+            _add_surprise(d_weights[START], reach[first], labels[first], factor, size)
+            _add_surprise(d_weights[END], reach[last - 1], labels[last - 1], factor, size)
+
+
+@dataclass(frozen=True)
+class Viterbi(Op):
+    """The tags of the path with the highest score."""
+
+    def infer(self, scores: Type, weights: Type) -> Type:
+        _expect_chain(scores, weights)
+        return replace(scores, kind="ids")
+
+    def reference(self, node: Node, at: Place) -> Any:
+        scores, weights = map(at, node.inputs)
+        reach: list[Any] = []
+        for row in matrix_of(scores, node.inputs[0].type):
+            reach.append(row + ((reach[-1][:, None] + weights[TRANSITIONS:]).max(axis=0) if reach else weights[START]))
+        path: list[int] = []
+        for row in reversed(reach):
+            path.append(int(np.argmax(row + (weights[TRANSITIONS:, path[-1]] if path else weights[END]))))
+        return refill(scores, node.type.depth, reversed(path))
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        space = inputs[0].space
+        return flat.node(self, inputs, space, spaces.offsets_from(space, space.levels[0]))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, reach = code.rows(node), code.rows(node.inputs[0])
+        code.call(viterbi, node.space.levels[0], node.plans[0], out, reach, *map(code.value, node.inputs), node.width)
+        return out
+
+
+@kernel
+def viterbi(
+    start: int, stop: int, offsets: Ints, out: Ints, reach: Matrix, scores: Matrix, weights: Matrix, size: int
+) -> None:
+    """The way back finds each best predecessor again, which is cheaper than noting those of all tags."""
+    for sequence in range(start, stop):
+        first, last = offsets[sequence], offsets[sequence + 1]
+        for row in range(first, last):
+            if row > first:
+                for column in range(0, size, LANES):
+                    store(reach[row] + column, _best_arrival(reach[row - 1], weights + column, size), size - column)
+            _add_and_shift(reach[row], reach[row] if row > first else weights[START], scores[row], size)
+        for row in range(last - 1, first - 1, -1):
+            out[row], best = 0, -INFINITY
+            for tag in range(size):
+                onward = weights[TRANSITIONS + tag][out[row + 1]] if row < last - 1 else weights[END][tag]
+                if reach[row][tag] + onward > best:
+                    out[row], best = tag, reach[row][tag] + onward

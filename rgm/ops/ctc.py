@@ -1,0 +1,243 @@
+"""Connectionist temporal classification: the cost of a label sequence that is not aligned with the input.
+
+The states are the labels, with a blank before, between and after them. A lattice holds, for each token and state, the
+logarithm of the probability of getting there. It is float64, since these grow with the length of the sequence.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.errors import SampleError
+from rgm.frames import checks, spaces
+from rgm.frames.spaces import Index, Planned, Use
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.functions import INFINITY
+from rgm.kernels.jit import FAILED, inline, kernel, routine
+from rgm.kernels.types import Doubles, Floats, Ints, Matrix
+from rgm.ops.base import Op, expect, expect_value, matrix_of, require
+from rgm.ops.crf import is_labelled
+from rgm.ops.gather import Known
+from rgm.ops.scratch import scratch
+
+if TYPE_CHECKING:
+    from rgm.graph.reference import Place
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.machine.shard import Shard
+    from rgm.passes.unroll import Unroller
+
+FLOOR = 1e-30  # the least that a probability counts for, so that the gradient stays finite
+
+
+@dataclass(frozen=True)
+class CtcCost(Op):
+    """-log P(labels), from all rows of a sample. `norm_by_times` divides the gradient alone by the number of rows.
+
+    Labels that need more rows than there are, or of which one is missing, cost nothing and teach nothing.
+    """
+
+    blank: int
+    norm_by_times: bool = False
+
+    def infer(self, probabilities: Type, labels: Type) -> Type:
+        expect(probabilities, "dense")
+        expect_value(probabilities, 1)
+        expect(labels, "ids", role="the label")
+        expect_value(labels, 1, "the label")
+        last = probabilities.width - 1
+        require(0 <= self.blank <= last, f"the blank must be a class from 0 to {last}, not {self.blank}")
+        return replace(probabilities, width=1, depth=0)
+
+    def reference(self, node: Node, at: Place) -> Any:
+        probabilities, labels = (matrix_of(at(each), each.type) for each in node.inputs)
+        if (labels < 0).any() or len(probabilities) < len(labels) + np.count_nonzero(labels[1:] == labels[:-1]):
+            return np.zeros(1)
+        states = np.full(2 * len(labels) + 1, self.blank)
+        states[1::2] = labels
+        reach = np.where(np.arange(len(states)) == 0, 0.0, -np.inf)
+        for row in np.log(np.maximum(probabilities, FLOOR)):
+            before = reach.copy()
+            reach[1:] = np.logaddexp(reach[1:], before[:-1])
+            reach[2:] = np.logaddexp(reach[2:], np.where(states[2:] != states[:-2], before[:-2], -np.inf))
+            reach += row[states]
+        return np.array([-np.logaddexp.reduce(reach[-2:])])
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        probabilities, labels = inputs[0], flat.below(inputs[1], inputs[0].width)
+        if isinstance(labels.op, Known) and labels.width > self.blank:
+            labels = replace(labels, plans=(self._without_blanks(labels, node.layer),))
+        units = probabilities.space.levels[0]
+        offsets = [spaces.offsets_from(each.space, each.space.levels[0]) for each in (probabilities, labels)]
+        cells = spaces.level(units, spaces.computed(units, Use.ANY, lattice_offsets, units.count, *offsets))
+        return flat.node(self, (probabilities, labels), units, *offsets, spaces.identity(cells))
+
+    def _without_blanks(self, labels: Node, user: str) -> Index:
+        (ids,) = labels.indexes
+
+        def describe(shard: Shard, row: int) -> SampleError:
+            sample, path = checks.locate(shard, ids.space, row)
+            return SampleError(sample, f"'{labels.layer}'{path} is {self.blank}, which is the blank of '{user}'")
+
+        return checks.after(ids, Planned(lambda plan: plan.check(describe, find_id, ids, ids.space.count, self.blank)))
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, lattice = code.rows(node), scratch(code, node.indexes[2].space, 2)
+        code.saved[node] = (lattice,)
+        code.call(ctc_cost, node.space, out, *self._operands(code, node))
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        d_probabilities = code.holder.zeroed(node.inputs[0])
+        code.call(ctc_backward, node.space, d_probabilities, d_out, self.norm_by_times, *self._operands(code, node))
+
+    def _operands(self, code: Code, node: Node) -> list[Any]:
+        rows, labels, cells = node.indexes
+        return [*code.saved[node], cells.space.offsets, rows, labels, *map(code.value, node.inputs), self.blank]
+
+
+@kernel
+def find_id(found: Ints, ids: Ints, count: int, unwanted: int) -> int:
+    for row in range(count):
+        if ids[row] == unwanted:
+            found[0] = row
+            return FAILED
+    return 0
+
+
+@kernel
+def lattice_offsets(out: Ints, count: int, rows: Ints, labels: Ints) -> None:
+    """A lattice has a line before the first token and one for each, then a spare one for backward."""
+    out[0] = 0
+    for sample in range(count):
+        lines, states = rows[sample + 1] - rows[sample] + 2, 2 * (labels[sample + 1] - labels[sample]) + 1
+        out[sample + 1] = out[sample] + lines * states
+
+
+@inline
+def _fits(labels: Ints, count: int, length: int) -> bool:
+    """A label that repeats needs a blank in between."""
+    needed = count
+    for position in range(1, count):
+        needed += labels[position] == labels[position - 1]
+    return needed <= length and is_labelled(labels, 0, count)
+
+
+@inline
+def _earliest_source(state: int, labels: Ints) -> int:
+    """A state is reached from itself and from the one before, and a label also from a different label before it."""
+    skips = state % 2 == 1 and state > 1 and labels[state // 2] != labels[state // 2 - 1]
+    return max(state - 1 - skips, 0)
+
+
+@inline
+def _log_sum(out: Doubles, terms: Doubles, first: int, last: int) -> None:
+    best, rest = last, 0.0
+    for at in range(first, last):
+        if terms[at] > terms[best]:
+            best = at
+    for at in range(first, last + 1):
+        if at != best and terms[at] != -INFINITY:
+            rest += math.exp(terms[at] - terms[best])
+    out[0] = terms[best] + math.log(1 + rest)
+
+
+@routine
+def _advance(line: Doubles, states: int, probabilities: Floats, labels: Ints, blank: int) -> None:
+    of_blank = math.log(FLOOR if probabilities[blank] < FLOOR else probabilities[blank])
+    for state in range(states):
+        _log_sum(line + state, line - states, _earliest_source(state, labels), state)
+        if state % 2:
+            chance = probabilities[labels[state // 2]]
+            line[state] += math.log(FLOOR if chance < FLOOR else chance)
+        else:
+            line[state] += of_blank
+
+
+@kernel
+def ctc_cost(
+    start: int,
+    stop: int,
+    out: Matrix,
+    lattices: Doubles,
+    cells: Ints,
+    rows: Ints,
+    label_offsets: Ints,
+    probabilities: Matrix,
+    all_labels: Ints,
+    blank: int,
+) -> None:
+    for sample in range(start, stop):
+        labels, count = all_labels + label_offsets[sample], label_offsets[sample + 1] - label_offsets[sample]
+        out[sample][0] = 0.0
+        if _fits(labels, count, rows[sample + 1] - rows[sample]):
+            line, states = lattices + cells[sample], 2 * count + 1
+            for state in range(states):
+                line[state] = -INFINITY if state else 0.0
+            for row in range(rows[sample], rows[sample + 1]):
+                line += states
+                _advance(line, states, probabilities[row], labels, blank)
+            _log_sum(line + states, line, max(states - 2, 0), states - 1)
+            out[sample][0] = -line[states]
+
+
+@inline
+def _share_out(chances: Doubles, terms: Doubles, first: int, last: int, chance: float) -> None:
+    """Divide a probability among up to three states, in proportion to the exponentials of their terms."""
+    middle = max(last - 1, first)
+    top = max(terms[first], terms[middle], terms[last])
+    own = math.exp(terms[last] - top)
+    near = math.exp(terms[middle] - top) if middle < last else 0.0
+    far = math.exp(terms[first] - top) if first < middle else 0.0
+    share = chance / (own + near + far)
+    chances[last] += own * share
+    chances[middle] += near * share
+    chances[first] += far * share
+
+
+@routine
+def _retreat(chances: Doubles, before: Doubles, states: int, labels: Ints) -> None:
+    """Hand each state's probability back to its sources. They lie to its left, so this can be done in place."""
+    for state in range(states):
+        chance, chances[state] = chances[state], 0.0
+        if chance != 0:
+            _share_out(chances, before, _earliest_source(state, labels), state, chance)
+
+
+@kernel
+def ctc_backward(
+    start: int,
+    stop: int,
+    d_probabilities: Matrix,
+    d_out: Matrix,
+    by_times: bool,
+    lattices: Doubles,
+    cells: Ints,
+    rows: Ints,
+    label_offsets: Ints,
+    probabilities: Matrix,
+    all_labels: Ints,
+    blank: int,
+) -> None:
+    """The spare line holds the probability of each state at the current token, given the labels."""
+    for sample in range(start, stop):
+        labels, count = all_labels + label_offsets[sample], label_offsets[sample + 1] - label_offsets[sample]
+        length, states = rows[sample + 1] - rows[sample], 2 * count + 1
+        if not length or not _fits(labels, count, length):
+            continue
+        factor = d_out[sample][0] / (length if by_times else 1)
+        chances = lattices + cells[sample + 1] - states
+        line = chances - states
+        for state in range(states):
+            chances[state] = 0.0
+        _share_out(chances, line, max(states - 2, 0), states - 1, 1.0)
+        for row in range(rows[sample + 1] - 1, rows[sample] - 1, -1):
+            for state in range(states):
+                column = labels[state // 2] if state % 2 else blank
+                d_probabilities[row][column] -= factor * chances[state] / max(probabilities[row][column], FLOOR)
+            line = line - states
+            _retreat(chances, line, states, labels)

@@ -1,0 +1,80 @@
+"""Drawing an id from a row of probabilities."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import inline, kernel, routine
+from rgm.kernels.simd import if_less, keep, lane_sum, load
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Floats, Ints, Matrix
+from rgm.ops.base import RowOp, expect
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+
+
+@dataclass(frozen=True)
+class DrawId(RowOp):
+    """A column, with a chance in proportion to its value, by a number in [0, 1). With none above 0, the missing id."""
+
+    def infer(self, weights: Type, chance: Type) -> Type:
+        expect(weights, "dense")
+        expect(chance, "dense", 1, "the random number")
+        return replace(weights, kind="ids")
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.array([plain_draw(weights, chance) for weights, (chance,) in zip(*inputs, strict=True)], np.int64)
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.rows(node)
+        code.call(draw_ids, node.space, out, *map(code.value, node.inputs), node.width)
+        return out
+
+
+def plain_draw(weights: Array, chance: float) -> int:
+    (possible,) = np.nonzero(weights > 0)
+    if not len(possible):
+        return -1
+    reached = np.cumsum(weights[possible])
+    return int(possible[np.searchsorted(reached[:-1], chance * reached[-1], side="right")])
+
+
+@inline
+def _positive_sum(weights: Floats, remaining: int) -> float:
+    values = load(weights)
+    return lane_sum(keep(if_less(0.0, values, values, 0.0), remaining, 0.0))
+
+
+@routine
+def draw(weights: Floats, width: int, chance: float) -> int:
+    """Find the vector in which the running sum passes its target, and then the column."""
+    total = 0.0
+    for first in range(0, width, LANES):
+        total += _positive_sum(weights + first, width - first)
+    left, last, before_last = chance * total, 0, 0.0
+    for first in range(0, width, LANES):
+        part = _positive_sum(weights + first, width - first)
+        if part > 0:
+            last, before_last = first, left
+            left -= part
+            if left < 0:
+                break
+    drawn = -1
+    for column in range(last, min(last + LANES, width)):
+        if weights[column] > 0 and (drawn < 0 or before_last >= 0):
+            drawn = column
+            before_last -= weights[column]
+    return drawn
+
+
+@kernel
+def draw_ids(start: int, stop: int, out: Ints, weights: Matrix, chances: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        out[row] = draw(weights[row], width, chances[row][0])

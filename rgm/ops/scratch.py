@@ -1,0 +1,18 @@
+"""Buffers that are no node's value: what an op's forward works in, or leaves for its backward."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rgm.frames.spaces import Space
+from rgm.graph.nodes import Type
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+
+
+def scratch(code: Code, space: Space, floats: int) -> Rows:
+    """Room for so many float32 in each row of a space, with no gap between rows. An int64 or a float64 takes two."""
+    return code.rows(replace(code.node, type=Type("dense", floats)), space)

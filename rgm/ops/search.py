@@ -1,0 +1,156 @@
+"""Generation: a group whose steps come from its own choices, and what it finds. `rgm.generation` runs these."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from rgm.errors import ConfigError
+from rgm.frames.keys import plain_mix
+from rgm.graph.nodes import Node, Type
+from rgm.ops.base import Op, blank, expect, expect_value, require
+from rgm.ops.drawing import plain_draw
+from rgm.ops.groups import Memory, Steps
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.graph.reference import Place
+    from rgm.passes.unroll import Unroller
+
+MAX_BEAM = 2**16
+CHANCE_BITS = 24
+
+
+@dataclass(frozen=True)
+class Search(Steps):
+    """Open a group that chooses one of `size` ids at each step, for each sample of its input, whose values it ignores.
+
+    A path scores the sum of its log-probabilities, over its length to the power `length_penalty`. The search keeps
+    the best `beam_size` paths, or with a `temperature` draws that many. `results` of them are returned, best first;
+    with 0, the best alone, which is then not in a list.
+    """
+
+    size: int
+    bos_id: int
+    eos_id: int
+    beam_size: int = 1
+    max_length: int = 500
+    results: int = 0
+    length_penalty: float = 0.0
+    temperature: float = 0.0
+    salt: int = 0
+
+    def infer(self, sequence: Type) -> Type:
+        expect_value(sequence)
+        require(sequence.scope is self.group.parent, "a search's inputs must come from the scope around it")
+        require(not self.group.reverse, "a search cannot run in reverse")
+        for name, low, high in (
+            ("bos_id", 0, self.size - 1),
+            ("eos_id", 0, self.size - 1),
+            ("beam_size", 1, MAX_BEAM),
+            ("max_length", 1, 2**31 - 1),
+            ("results", 0, self.beam_size),
+            ("salt", 0, 2**62),
+        ):
+            given = getattr(self, name)
+            fits = isinstance(given, int) and low <= given <= high
+            require(fits, f"{name} must be a whole number from {low} to {high}, not {given!r}")
+        require(0 <= self.length_penalty <= 10, f"length_penalty must be from 0 to 10, not {self.length_penalty}")
+        usable = self.temperature == 0 or 1e-30 <= self.temperature <= 1e30
+        require(usable, f"a temperature must be 0, or a finite number above it, not {self.temperature}")
+        return Type("steps", self.size, scope=self.group, height=self.results)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        raise ConfigError(
+            f"search '{self.group.name}' can only be run forward on whole samples, for its ids and scores;"
+            " the layers of its step cannot be read or printed"
+        )
+
+
+@dataclass(frozen=True)
+class PreviousId(Op):
+    """The id that a search chose at the step before, or at first its `bos_id`."""
+
+    crosses_scopes = True
+
+    def infer(self, steps: Type) -> Type:
+        expect(steps, "steps")
+        return Type("ids", steps.width, scope=steps.scope)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        raise ConfigError(f"'{node.layer}' is the previous id of a group that is not a search")
+
+
+class _Path(NamedTuple):
+    score: float
+    ids: list[int]
+    memories: dict[Node, Any]
+    key: int
+
+
+@dataclass(frozen=True)
+class Generated(Op):
+    """The ids that a search finds by its step's probabilities, or else their scores."""
+
+    scores: bool = False
+    crosses_scopes = True
+
+    def infer(self, steps: Type, probabilities: Type) -> Type:
+        expect(steps, "steps")
+        expect(probabilities, "dense", steps.width, "the result of a search's step")
+        require(probabilities.scope is steps.scope, "a step must return a layer of its own group")
+        require(not probabilities.depth, f"a search's step must return one row, not {probabilities}")
+        assert steps.scope.parent is not None
+        ranked = int(steps.height > 0)
+        score = Type("dense", 1, ranked, steps.scope.parent)
+        return score if self.scores else replace(score, kind="ids", width=steps.width, depth=ranked + 1)
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        raise ConfigError(f"'{node.layer}' is the result of a group that is not a search")
+
+    def reference(self, node: Node, at: Place) -> Any:
+        search = node.inputs[0].op
+        assert isinstance(search, Search)
+        paths = [path._replace(score=path.score / len(path.ids) ** search.length_penalty) for path in _ends(node, at)]
+        found = [np.array([path.score]) if self.scores else path.ids for path in _best(paths, search.results or 1)]
+        return found if search.results else found[0]
+
+
+def _best(paths: list[_Path], count: int) -> list[_Path]:
+    return sorted(paths, key=lambda path: -path.score)[:count]
+
+
+def _ends(node: Node, at: Place) -> list[_Path]:
+    """Every path that ends. Unlike the machine, this gives up on none for being hopeless."""
+    opening, probabilities = node.inputs
+    search = opening.op
+    assert isinstance(search, Search)
+    inside = [each for each in at.graph.needed_by([probabilities]) if opening in each.inputs]
+    boots = {each: _boot(each, at) for each in inside if isinstance(each.op, Memory)}
+    draws = range(search.beam_size if search.temperature else 1)
+    live, ended = [_Path(0.0, [], boots, plain_mix(plain_mix(at.key, search.salt), draw)) for draw in draws], []
+    for position in range(search.max_length):
+        extended: list[_Path] = []
+        for path in live:
+            previous = {each: [search.bos_id, *path.ids][-1] for each in inside if isinstance(each.op, PreviousId)}
+            known = path.memories | previous
+            step = replace(at, key=plain_mix(position, at.key), outer=at, position=position, _values=known)
+            row, memories = step(probabilities), {memory: step(at.graph.memories[memory]) for memory in boots}
+            for word in _proposals(search, row, plain_mix(path.key, position)):
+                longer = _Path(path.score + math.log(row[word]), [*path.ids, word], memories, path.key)
+                (ended if word == search.eos_id or position + 1 == search.max_length else extended).append(longer)
+        live = _best(extended, search.beam_size)
+    return ended
+
+
+def _boot(memory: Node, at: Place) -> Any:
+    return at(memory.inputs[1]) if memory.inputs[1:] else [] if memory.type.depth else blank(memory.type)
+
+
+def _proposals(search: Search, row: Array, key: int) -> list[int]:
+    if search.temperature:
+        return [plain_draw((row / row.max()) ** (1 / search.temperature), key % 2**CHANCE_BITS / 2**CHANCE_BITS)]
+    return [int(word) for word in np.argsort(-row, kind="stable")[: search.beam_size] if row[word] > 0]
