@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rgm.errors import ConfigError
-from rgm.training.settings import check_number
+from rgm.training.settings import Settings, check_number
 
 MISSING_STRATEGIES = ("fail", "rand", "zero")
 
@@ -62,3 +62,10 @@ class Options:
             raise ConfigError("--test_pass and --model_list both choose what to test; give one of them")
         if self.save_dir is None and (self.resume or self.test_pass >= 0):
             raise ConfigError(f"--{'resume' if self.resume else 'test_pass'} needs --save_dir, to find checkpoints in")
+
+    @property
+    def chosen_seed(self) -> int:
+        return 1 if self.seed is None else self.seed
+
+    def passes(self, settings: Settings) -> int:
+        return settings.num_passes if self.num_passes is None else self.num_passes
