@@ -21,6 +21,7 @@ from rgm.layers.provider import *  # noqa: F403
 from rgm.layers.provider_files import *  # noqa: F403
 from rgm.layers.recurrent import *  # noqa: F403
 from rgm.layers.sequences import *  # noqa: F403
+from rgm.layers.settings import *  # noqa: F403
 from rgm.layers.unsupported import *  # noqa: F403
 
 LayerOutput = Layer  # the original's name
