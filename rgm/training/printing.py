@@ -111,7 +111,7 @@ def _for_people(shown: Shown, names: Names, batch: Batch | None) -> Iterator[str
         yield f"{title}: absent (none flows back to this layer from a cost)"
         return
     yield f"{title}: {shape_of(value)}"
-    for sample in _shortened(range(len(value)), _SAMPLES):
+    for sample in shortened(range(len(value)), _SAMPLES):
         if isinstance(sample, str):
             yield f"  {sample}"
             continue
@@ -119,7 +119,7 @@ def _for_people(shown: Shown, names: Names, batch: Batch | None) -> Iterator[str
         yield from _indented(f"  sample {sample + 1}{own}: ", _lines(value, 0, sample, names), "    ")
 
 
-def _shortened(items: Sequence[Any], limit: int) -> list[Any]:
+def shortened(items: Sequence[Any], limit: int) -> list[Any]:
     """The first and last items, and between them a note of how many are left out."""
     if len(items) <= limit:
         return list(items)
@@ -136,7 +136,7 @@ def _lines(value: Ragged, level: int, item: int, names: Names) -> list[str]:
     if not inner or (innermost and not isinstance(value.rows, Sparse) and value.rows.ndim == 1):
         return [_joined(inner, _IDS, lambda row: _row(value, row, names))]
     lines = []
-    for each in _shortened(inner, _ITEMS):
+    for each in shortened(inner, _ITEMS):
         lines += [each] if isinstance(each, str) else _lines(value, level + 1, each, names)
     lines[-1] += "]"
     return ["[" + lines[0], *(" " + line for line in lines[1:])]
@@ -157,7 +157,7 @@ def _number(number: float) -> str:
 
 
 def _joined(items: range, limit: int, show: Callable[[int], str], brackets: str = "[]") -> str:
-    parts = (each if isinstance(each, str) else show(each) for each in _shortened(items, limit))
+    parts = (each if isinstance(each, str) else show(each) for each in shortened(items, limit))
     return brackets[0] + " ".join(parts) + brackets[1]
 
 

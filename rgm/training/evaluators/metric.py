@@ -34,6 +34,13 @@ def tally_name(evaluator: Evaluator, role: str) -> str:
     return f"#{role}-{zlib.crc32(identity.encode()):08x}"
 
 
+def layers_read(evaluator: Evaluator, layers: Nodes) -> dict[str, str]:
+    """By role. A decoder that knows its label has two faces, ids and errors, and it is the errors that are summed."""
+    errors = f"{evaluator.layers['input']}:error"
+    is_summed = evaluator.kind in ("sum", "column_sum") and errors in layers
+    return {**evaluator.layers, **({"input": errors} if is_summed else {})}
+
+
 class Metric:
     """Its state is a vector of sums, so that batches, periods and processes merge by adding."""
 
@@ -45,7 +52,8 @@ class Metric:
 
     def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
         self.name, self.options, self.graph = evaluator.name, evaluator.options, graph
-        self.layers = {**evaluator.layers, **{role: tally_name(evaluator, role) for role in self.tallies}}
+        self.layers = layers_read(evaluator, graph.layers)
+        self.layers |= {role: tally_name(evaluator, role) for role in self.tallies}
         self.sums = np.zeros(self.size)
 
     @classmethod

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from rgm import ops
+from rgm.errors import DataError, SampleError
+from rgm.generation.result_file import format_results, scores_layer
 from rgm.graph.builder import Builder
+from rgm.graph.nodes import Graph
 from rgm.machine.results import Result
 from rgm.ops.base import expect, expect_value
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.training.evaluators.classes import LabelSetError
 from rgm.training.evaluators.metric import Metric, Nodes, predicted_class
+from rgm.training.job import Evaluator
 from rgm.training.printing_frames import records
 
 _log = logging.getLogger("rgm")
@@ -113,4 +118,45 @@ def _show_errors(name: str, errors: Array, like: Ragged) -> None:
 
 
 class TextPrinter(Metric):
-    read = ("input", "id")
+    """The first batch replaces the result file, and later ones are added to it."""
+
+    read = ("input", "scores", "id")
+
+    def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
+        super().__init__(evaluator, graph)
+        if scores := scores_layer(graph, self.layers["input"]):
+            self.layers["scores"] = scores
+        self._mode = "w"
+
+    @classmethod
+    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
+        for role, node in nodes.items():
+            expect(node.type, "ids", role="id_input" if role == "id" else "its input")
+        return {}
+
+    @cached_property
+    def _words(self) -> list[str] | None:
+        if "dict_file" not in self.options:
+            return None
+        # Bytes pass through to the result unchanged, whatever their encoding.
+        with open(self.options["dict_file"], encoding="utf-8-sig", errors="surrogateescape") as file:
+            return [line.removesuffix("\n") for line in file]
+
+    def add(self, result: Result) -> None:
+        ids, scores, labels = (result.values.get(self.layers.get(role, "")) for role in self.read)
+        assert ids is not None
+        if self._words is not None and ids.array.max(initial=-1) >= len(self._words):
+            path, count = self.options["dict_file"], len(self._words)
+            raise DataError(f"{path} has {count} lines, so it has no word for the id {ids.array.max()}")
+        numbers = None if labels is None else _first_of_each(labels)
+        text = format_results(ids, scores, numbers, self._words, self.options["delimited"])
+        with open(self.options["result_file"], self._mode, encoding="utf-8", errors="surrogateescape") as file:
+            file.write(text)
+        self._mode = "a"
+
+
+def _first_of_each(ids: Ragged) -> list[int]:
+    starts = ids.row_offsets()
+    if len(empty := np.flatnonzero(np.diff(starts) == 0)):
+        raise SampleError(int(empty[0]), "id_input is empty")
+    return list(ids.array[starts[:-1]].tolist())

@@ -12,7 +12,7 @@ from rgm.graph.nodes import Graph, Node
 from rgm.machine.results import Result
 from rgm.ops.base import expect
 from rgm.training.evaluators import averages, classes, printers, ranking, sequences
-from rgm.training.evaluators.metric import Metric, Nodes, tally_name
+from rgm.training.evaluators.metric import Metric, Nodes, layers_read, tally_name
 from rgm.training.job import Evaluator
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def _resolve(evaluator: Evaluator, layers: Nodes) -> tuple[type[Metric], Nodes]:
     for name in evaluator.layers.values():
         if name not in layers:
             raise ConfigError(f"evaluator '{evaluator.name}' reads no known layer '{name}'. {suggest(name, layers)}")
-    nodes = {role: layers[name] for role, name in evaluator.layers.items()}
+    nodes = {role: layers[name] for role, name in layers_read(evaluator, layers).items()}
     return KINDS[evaluator.kind].choose(nodes), nodes
 
 

@@ -1,0 +1,46 @@
+"""`rgm inspect`."""
+
+from __future__ import annotations
+
+import click
+
+from rgm.cli.flags import command
+from rgm.cli.opening import ModelFlags
+from rgm.cli.options import POSITIVE, data_options, model_options
+
+PARTS = ("layers", "data", "frames", "passes", "program")
+
+
+@command
+@model_options
+@data_options
+@click.option(
+    "--show",
+    multiple=True,
+    type=click.Choice([*PARTS, "all"]),
+    help="What to show. May be repeated. By default: layers, data, frames and a summary of the passes.",
+)
+@click.option("--without_pass", multiple=True, metavar="NAME", help="Switch a pass off. May be repeated.")
+@click.option(
+    "--max_samples", type=POSITIVE, default=100_000, metavar="N", help="Count at most this many of a data set."
+)
+def inspect(
+    model: ModelFlags,
+    train_data: tuple[str, ...],
+    dev_data: tuple[str, ...],
+    test_data: tuple[str, ...],
+    show: tuple[str, ...],
+    without_pass: tuple[str, ...],
+    max_samples: int,
+) -> None:
+    """Show a model's layers, its data, and how it is run."""
+    from rgm.cli.inspect_views import Views
+
+    training = model.init_model_path is None or bool(train_data)
+    job = model.job(train_data=train_data, dev_data=dev_data, test_data=test_data, training=training)
+    views = Views(job, without_pass, max_samples)
+    parts = dict(zip(PARTS, (views.layers, views.data, views.frames, views.graphs, views.program), strict=True))
+    for part in PARTS if "all" in show else show:
+        parts[part]()
+    if not show:
+        views.overview()

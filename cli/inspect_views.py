@@ -1,0 +1,247 @@
+"""What `rgm inspect` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from rich.cells import cell_len
+
+from rgm import ops, passes
+from rgm.cli.terminal import say
+from rgm.errors import DataError, SampleError
+from rgm.graph.nodes import Graph, Node, Type
+from rgm.inspection import FieldStatistics, Sorting, Spread, parameters_by_layer, sortings
+from rgm.machine import RecurrentGradientMachine
+from rgm.machine.instructions import SELF, Carried, Instruction, Label, Rows, Word
+from rgm.passes.unroll import Request, unroll
+from rgm.readers.source import Batch, Batching, Source
+from rgm.training.evaluators import is_internal
+from rgm.training.job import Job
+from rgm.training.printing import count_of, shortened, word
+from rgm.training.printing_frames import frames_of
+
+_COUNTING_BATCH = 256
+_FRAMES_SHOWN, _SEQUENCES_SHOWN, _RUNS_SHOWN = 8, 16, 2
+_NO_DATA = "Name some with --train_data or --test_data."
+
+
+class Views:
+    def __init__(self, job: Job, without_passes: Sequence[str], max_samples: int) -> None:
+        self._job, self._graph, self._max_samples = job, job.graph, max_samples
+        self._without, self._passes = without_passes, passes.choose(without_passes)
+        named = {"train": job.train, "dev": job.dev, "test": job.test}
+        self._sources = {name: source for name, source in named.items() if source is not None}
+        costs = job.graph.costs
+        self._request = Request(costs=costs, training=True, backward=True) if costs else Request(job.graph.outputs)
+
+    @cached_property
+    def _stages(self) -> list[tuple[str, Graph]]:
+        return list(passes.stages(unroll(self._graph, self._request), self._passes))
+
+    def overview(self) -> None:
+        self.layers()
+        if self._sources:
+            self.data()
+            self.frames()
+        rows = [
+            (
+                name,
+                len(graph.nodes),
+                sum(bool(node.loops) for node in graph.nodes),
+                len({loop for node in graph.nodes for loop in node.loops}),
+            )
+            for name, graph in self._stages
+        ]
+        _section("Passes", _table(("after", "nodes", "in loops", "loops"), rows))
+        say("--show passes lists the graph after each pass, and --show program the instructions.")
+
+    def layers(self) -> None:
+        graph, owned = self._graph, parameters_by_layer(self._graph)
+        rows, counted = [], set[str]()
+        for name, node in graph.layers.items():
+            if is_internal(name):
+                continue
+            own = [graph.parameters[each] for each in owned.get(name, ())]
+            shapes = [f"{each.height}x{each.width}" + " (shared)" * (each.name in counted) for each in own]
+            count = sum(each.size for each in own if each.name not in counted)
+            counted.update(each.name for each in own)
+            roles = {"input": name in graph.inputs, "output": name in graph.outputs, "cost": name in graph.costs}
+            rows.append((name, ", ".join(filter(roles.get, roles)), _shape(node.type), count or "", " + ".join(shapes)))
+        total = sum(each.size for each in graph.parameters.values())
+        static = sum(each.size for each in graph.parameters.values() if each.is_static)
+        summary = f"{count_of(total, 'parameter')} ({4 * total / 2**20:.1f} MiB)" + f", {static:,} static" * bool(
+            static
+        )
+        table = _table(("name", "role", "shape of a sample", "parameters", "weights"), rows)
+        _section("Layers", [*table, summary + ". A * is a level of nesting, of any length."])
+
+    def data(self) -> None:
+        if not self._sources:
+            raise DataError(f"there is no data to count. {_NO_DATA}")
+        for name, source in self._sources.items():
+            samples, fields = self._count(source)
+            rows = [
+                (field, " > ".join(map(_lengths, found.lengths)) or "-", self._contents(field, found))
+                for field, found in fields.items()
+            ]
+            whole = samples < self._max_samples or samples == source.sample_count
+            title = f"Data: {name}, {'' if whole else 'the first '}{count_of(samples, 'sample')}"
+            _section(title, _table(("field", "lengths: least/mean/most", "contents"), rows))
+
+    def frames(self) -> None:
+        batch = self._first_batch()
+        try:
+            found = sortings(self._graph, self._stages[-1][1], batch.fields)
+        except SampleError as error:
+            raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
+        lines = [line for each in found for line in _sorting(each)]
+        title = f"Frames of the first batch, {count_of(len(batch), 'sample')}"
+        _section(title, lines or ["No group keeps a loop here, so nothing runs frame by frame."])
+
+    def graphs(self) -> None:
+        before: list[str] = []
+        for name, graph in self._stages:
+            listing = _listing(graph)
+            _section(
+                f"After {name}: {count_of(len(graph.nodes), 'node')}", ["no change"] if listing == before else listing
+            )
+            before = listing
+
+    def program(self) -> None:
+        machine = RecurrentGradientMachine(self._graph, threads=1, without_passes=self._without)
+        program = machine.task(self._request).program
+        parts = {"Plan, which sorts each batch": range(program.planned_until)}
+        parts["Forward and backward" if self._request.backward else "Forward"] = range(
+            program.planned_until, len(program.table)
+        )
+        for title, positions in parts.items():
+            listed = [each for position, each in program.instructions.items() if position in positions]
+            rows = [(each.position, each.kernel.name, each.layer, _operands(each)) for each in listed]
+            _section(
+                f"{title}: {count_of(len(rows), 'instruction')}", _table(("at", "kernel", "layer", "operands"), rows)
+            )
+
+    def _count(self, source: Source) -> tuple[int, dict[str, FieldStatistics]]:
+        samples, fields = 0, {name: FieldStatistics(kind) for name, kind in source.input_types.items()}
+        for batch in source.batches(Batching(_COUNTING_BATCH)):
+            taken = min(len(batch), self._max_samples - samples)
+            for name in fields.keys() & batch.fields.keys():
+                fields[name].add(batch.fields[name].slice(0, taken))
+            if (samples := samples + taken) == self._max_samples:
+                break
+        return samples, fields
+
+    def _contents(self, field: str, found: FieldStatistics) -> str:
+        if found.numbers.count:
+            numbers, size = found.numbers, count_of(found.type.size, "number")
+            return f"{size}, from {numbers.low:.3g} to {numbers.high:.3g}, mean {numbers.mean:.3g}"
+        if not found.occurrences.any():
+            return "nothing"
+        names = self._job.encoding.names(field) if self._job.encoding else None
+        commonest = ", ".join(f"{word(id, names)} {share:.0%}" for id, share in found.commonest(4))
+        return f"{np.count_nonzero(found.occurrences):,} of {found.type.size:,} ids occur: {commonest}"
+
+    def _first_batch(self) -> Batch:
+        batching = Batching(self._job.settings.batch_size, self._job.settings.batch_tokens)
+        for source in self._sources.values():
+            for batch in source.batches(batching):
+                return batch
+        raise DataError(f"there is no data to sort into frames. {_NO_DATA}")
+
+
+def _section(title: str, lines: Iterable[str]) -> None:
+    say("\n".join([title, *(f"  {line}" for line in lines), ""]))
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
+    """Never wrapped or cut, so that a name can be copied from it. Columns of numbers align to the right."""
+    columns = []
+    for column in zip(headings, *rows, strict=True):
+        cells = [f"{cell:,}" if isinstance(cell, int) else cell for cell in column]
+        width, numeric = max(map(cell_len, cells)), any(isinstance(cell, int) for cell in column)
+        gaps = [" " * (width - cell_len(cell)) for cell in cells]
+        columns.append([gap + cell if numeric else cell + gap for cell, gap in zip(cells, gaps, strict=True)])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def _shape(kind: Type) -> str:
+    row = {"ids": f"id < {kind.width}", "sparse": f"{kind.width} sparse"}.get(kind.kind, str(kind.width))
+    return " x ".join([*"*" * (len(kind.scope.chain) + kind.depth), row])
+
+
+def _lengths(spread: Spread) -> str:
+    if not spread.count:
+        return "-"
+    return f"{spread.low:.0f}/{spread.mean:.1f}/{spread.high:.0f}" + f" ({spread.zeros:,} empty)" * bool(spread.zeros)
+
+
+def _some(items: Any, limit: int) -> str:
+    return " ".join(map(str, shortened(list(items), limit)))
+
+
+def _sorting(found: Sorting) -> Iterator[str]:
+    group, runs = found.group, found.runs
+    unit = "sample" if len(group.chain) == 1 else "sequence"
+    steps, sequences = sum(int(each.sum()) for each in runs), sum(map(len, runs))
+    counts = f"{count_of(sequences, unit)}, {count_of(steps, 'step')}, {count_of(found.frame_count, 'frame')}"
+    yield f"group '{group.name}'{' (reversed)' * group.reverse}: {counts}"
+    if len(group.chain) > 1 and not found.within:
+        yield f"  it needs no memory of '{group.chain[-2].name}', so all its sequences are sorted together"
+    for number, lengths in enumerate(runs[:_RUNS_SHOWN]):
+        indent = "    " if found.within else "  "
+        if found.within:
+            yield f"  in frame {number + 1} of '{found.within[-1].name}':"
+        yield f"{indent}lengths:  {_some(lengths, _SEQUENCES_SHOWN)}"
+        for each in shortened(list(enumerate(frames_of(lengths, group.reverse), 1)), _FRAMES_SHOWN):
+            if isinstance(each, str):
+                yield indent + each
+            else:
+                frame, (running, _) = each
+                yield f"{indent}frame {frame}:  {unit}{'s' * (len(running) > 1)} {_some(running + 1, _SEQUENCES_SHOWN)}"
+    if len(runs) > _RUNS_SHOWN:
+        yield f"  and so on, in {count_of(len(runs) - _RUNS_SHOWN, 'more frame')} of '{found.within[-1].name}'"
+
+
+def _loops(node: Node) -> str:
+    return " > ".join(loop.group.name + f" #{loop.number + 1}" * bool(loop.number) for loop in node.loops)
+
+
+def _listing(graph: Graph) -> list[str]:
+    nodes = [node for node in graph.nodes if not node.is_weights]
+    names = {node: f"%{number}" for number, node in enumerate(nodes)}
+    names |= {node: node.op.name for node in graph.nodes if isinstance(node.op, ops.Weights)}
+    rows = [
+        (
+            names[node],
+            " ".join([str(node.op), *(names[each] for each in graph.sources(node))]),
+            node.width,
+            node.layer,
+            _loops(node) + " (weights' gradient deferred)" * node.deferred,
+        )
+        for node in nodes
+    ]
+    return _table(("node", "op and inputs", "size", "layer", "loops"), rows)
+
+
+def _operands(instruction: Instruction) -> str:
+    """Registers and plain numbers. An address differs from run to run, so it is only marked."""
+
+    def show(operand: Any) -> str:
+        if isinstance(operand, Label):
+            return f"to {operand.position:,}"
+        if isinstance(operand, np.ndarray):
+            return "array"
+        if isinstance(operand, Word):
+            if not operand.register:
+                return str(operand.offset) if abs(operand.offset) < 2**31 else "array"
+            if operand.register == SELF.register and operand.offset:
+                return f"&r{operand.offset // 8}"
+            return f"r{operand.register}" + f"{operand.offset:+}" * bool(operand.offset)
+        if isinstance(operand, Rows | Carried):
+            return f"[{show((operand.find() if isinstance(operand, Carried) else operand).start)}]"
+        return "-" if operand is None else f"{operand:g}"
+
+    return " ".join(map(show, instruction.operands))

@@ -1,0 +1,35 @@
+"""A figure in which users' text stays text, and its file."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from rgm.cli.terminal import warn
+from rgm.errors import RgmError
+
+FORMATS = (".png", ".svg", ".pdf")
+
+
+@contextmanager
+def canvas(output: Path) -> Iterator[Figure]:
+    """The file is written only once the whole picture is drawn."""
+    if output.suffix.lower() not in FORMATS:
+        raise RgmError(f"--output must end in {', '.join(FORMATS[:-1])} or {FORMATS[-1]}, but is {output}")
+    picture = io.BytesIO()
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
+        figure = Figure(layout="constrained", dpi=120)
+        yield figure
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            figure.savefig(picture, format=output.suffix[1:].lower())
+    lacking = "the font lacks some of the characters. Choose another with font.family in a matplotlibrc file."
+    for message in dict.fromkeys(lacking if "Glyph" in str(each.message) else str(each.message) for each in caught):
+        warn(message)
+    output.write_bytes(picture.getvalue())

@@ -1,0 +1,61 @@
+"""Learning curves, from the metrics.jsonl of one run or several."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from rgm.errors import DataError, suggest
+from rgm.training.printing import printable
+from rgm.training.run_folder import METRICS
+
+Curves = dict[str, dict[str, dict[int, float]]]  # by metric, by data set and by pass
+_STYLES = {"train": ":", "dev": "-", "test": "--"}
+_ACROSS = 3
+
+
+def draw_curves(figure: Figure, runs: Sequence[Path], chosen: Sequence[str]) -> None:
+    """A panel for each metric. Colours tell runs apart, or the data sets of a lone run."""
+    read = {run: _read(run / METRICS if run.is_dir() else run) for run in runs}
+    known = list(dict.fromkeys(metric for curves in read.values() for metric in curves))
+    for metric in chosen:
+        if metric not in known:
+            raise DataError(f"there is no metric '{metric}'. {suggest(metric, known)}")
+    metrics = chosen or known
+    down = math.ceil(len(metrics) / _ACROSS)
+    across = math.ceil(len(metrics) / down)
+    figure.set_size_inches(4.2 * across, 3.2 * down)
+    for place, metric in enumerate(metrics, 1):
+        axes = figure.add_subplot(down, across, place, title=printable(metric), xlabel="pass")
+        lines, labels = [], []
+        for number, (run, curves) in enumerate(read.items()):
+            for data, points in curves.get(metric, {}).items():
+                colour = f"C{number if len(read) > 1 else list(_STYLES).index(data)}"
+                lines += axes.plot(list(points), list(points.values()), _STYLES[data], marker=".", color=colour)
+                labels.append(f"{printable(str(run))}: {data}" if len(read) > 1 else data)
+        axes.legend(lines, labels, frameon=False)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.grid(alpha=0.3)
+
+
+def _read(file: Path) -> Curves:
+    if not file.is_file():
+        raise DataError(f"{file} does not exist. `rgm train --save_dir DIR` writes DIR/{METRICS} after each pass.")
+    curves: Curves = {}
+    for number, line in enumerate(file.read_bytes().splitlines(), 1):
+        try:
+            record = json.loads(line) if line.strip() else {}
+            for data in filter(record.__contains__, _STYLES):
+                for metric, value in {"cost": record[data]["cost"], **record[data]["evaluators"]}.items():
+                    points = curves.setdefault(metric, {}).setdefault(data, {})
+                    points[int(record["pass"])] = math.nan if value is None else float(value)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise DataError(f"{file}, line {number}: this is not the record of a pass, as rgm writes it") from None
+    if not curves:
+        raise DataError(f"{file} holds no finished pass")
+    return curves

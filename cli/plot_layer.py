@@ -1,0 +1,177 @@
+"""A layer's values for one sample, beside the tokens that they belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
+
+from rgm.cli.opening import ModelFlags, open_data
+from rgm.cli.terminal import warn
+from rgm.errors import ConfigError, DataError, SampleError
+from rgm.machine import RecurrentGradientMachine
+from rgm.ops.base import leaves
+from rgm.ragged import Ragged
+from rgm.ragged.value import Array
+from rgm.readers.source import Batch, Batching
+from rgm.training.job import Job
+from rgm.training.predictions import fields_of
+from rgm.training.printing import names_of, printable, shape_of
+
+MOST_ROWS, MOST_TOKENS, MOST_NAMED_COLUMNS = 150, 1000, 80
+_CELL = 0.19  # inches, which fit one line of text
+_LINE_LENGTH, _LABEL_LENGTH = 110, 48  # characters
+_CHARACTER = 0.0753  # inches, in the monospaced font
+
+
+@dataclass(frozen=True)
+class Text:
+    """One field of the sample, as nested lists of strings."""
+
+    tokens: Any
+    shape: Ragged
+    is_spelt: bool  # its innermost items are characters
+
+    def labels(self, depth: int) -> list[str]:
+        """The text of each item at a depth."""
+        return [self._joined(item, self.shape.depth - depth) for item in leaves(self.tokens, depth)]
+
+    def _joined(self, item: Any, depth: int) -> str:
+        glue = "" if self.is_spelt and depth == 1 else " "
+        return glue.join(self._joined(each, depth - 1) for each in item) if depth else printable(str(item))
+
+    def fits(self, value: Ragged) -> bool:
+        return self.shape.depth >= value.depth and all(map(np.array_equal, self.shape.offsets, value.offsets))
+
+
+def draw_layer(figure: Figure, model: ModelFlags, layer: str, inputs: Sequence[str], sample: int) -> None:
+    job = model.job()
+    fields, kind = fields_of(job.graph, [layer]), job.graph.layers[layer].type
+    if kind.kind != "dense":
+        raise ConfigError(f"'{layer}' holds {kind}, and only numbers can be drawn. To see it, use --print {layer}")
+    if model.init_model_path is None:
+        warn("there is no --init_model_path, so this draws a model that has learnt nothing.")
+    batch = _find_sample(job, inputs, fields, sample)
+    try:
+        value = RecurrentGradientMachine(job.graph, model.parameters(job), threads=1).forward(batch.fields, [layer])
+    except SampleError as error:
+        raise DataError(f"{batch.origin(0)}: {error.problem}") from None
+    if not len(value.values[layer].rows):
+        raise DataError(f"{batch.origin(0)}: '{layer}' has no rows for this sample, so there is nothing to draw")
+    axes = figure.add_subplot()
+    _draw(figure, axes, value.values[layer], _texts(job, batch, fields), names_of(job.graph, layer, job.encoding))
+    shape = shape_of(value.values[layer]).partition(" > ")[2]
+    figure.suptitle(printable(f"{layer} ({shape})") + "\n" + printable(batch.origin(0)))
+
+
+def _find_sample(job: Job, inputs: Sequence[str], fields: set[str], sample: int) -> Batch:
+    source = open_data(job, inputs, fields=fields) if inputs else job.test
+    if source is None:
+        raise DataError("name the data that holds the sample, with --input FILE")
+    count = 0
+    for count, batch in enumerate(source.batches(Batching(1)), 1):
+        if count == sample:
+            return batch
+    raise DataError(f"there is no sample {sample}: the data has {count}")
+
+
+def _texts(job: Job, batch: Batch, fields: set[str]) -> list[Text]:
+    """The fields of ids, those with the largest vocabulary first, since they are likeliest to be words."""
+    texts = []
+    for name in sorted(fields, key=lambda name: (-job.graph.inputs[name].size, name)):
+        if job.graph.inputs[name].kind == "ids":
+            ids, names = batch.fields[name], job.encoding.names(name) if job.encoding else None
+            own = leaves((batch.tokens(name) or [[]])[0], ids.depth) if ids.depth else []
+            if len(own) != len(ids.rows):  # marks were added, or the file's words are not kept
+                own = [names[id] if names else id for id in ids.array.tolist()]
+            is_spelt = bool(job.encoding and "characters" in job.encoding.fields[name].split)
+            texts.append(Text(ids.nest(own)[0], ids, is_spelt))
+    return texts
+
+
+def _draw(figure: Figure, axes: Axes, value: Ragged, texts: list[Text], names: Sequence[str] | None) -> None:
+    rows, text = value.array, next((each for each in texts if value.depth and each.fits(value)), None)
+    lengths = np.diff(value.offsets[-1]) if value.depth > 1 else np.zeros(0)
+    if rows.shape[1] == 1 and text:
+        _shade_words(figure, axes, rows[:, 0], text.labels(value.depth), value.offsets[-1])
+    elif rows.shape[1] == 1 and len(set(lengths)) == 1:  # each step of one sequence attends over another
+        matrix = rows.reshape(len(lengths), -1)
+        across = _of_length(texts, matrix.shape[1])
+        down = _of_length([each for each in texts if each is not across], len(matrix))
+        _heat_map(figure, axes, matrix, *(each and each.labels(1) for each in (down, across)))
+        axes.set(xlabel="attends to", ylabel="step")
+    else:
+        _heat_map(figure, axes, rows, text and text.labels(value.depth), names)
+        axes.set(xlabel="" if names else "column", ylabel="" if text else "row")
+        for border in value.offsets[-1][1:-1] if value.depth > 1 else ():
+            if border < MOST_ROWS:
+                axes.axhline(border - 0.5, color="black", linewidth=0.8)
+
+
+def _of_length(texts: list[Text], length: int) -> Text | None:
+    return next((each for each in texts if each.shape.depth and each.shape.offsets[0][1] == length), None)
+
+
+def _colours(numbers: Array) -> dict[str, Any]:
+    """White is always zero."""
+    finite = numbers[np.isfinite(numbers)]
+    largest, is_signed = float(np.abs(finite).max(initial=0)) or 1.0, finite.min(initial=0) < 0
+    return {"cmap": "RdBu_r" if is_signed else "Reds", "vmin": -largest * is_signed, "vmax": largest}
+
+
+def _cut(label: str, length: int = _LABEL_LENGTH) -> str:
+    return label if len(label) <= length else label[: length - 3] + "..."
+
+
+def _heat_map(
+    figure: Figure, axes: Axes, matrix: Array, down: Sequence[str] | None, across: Sequence[str] | None
+) -> None:
+    if down and len(matrix) > MOST_ROWS:
+        warn(f"only the first {MOST_ROWS} of {len(matrix)} rows are drawn.")
+        matrix, down = matrix[:MOST_ROWS], down[:MOST_ROWS]
+    height, width = matrix.shape
+    across = across if across and len(across) == width <= MOST_NAMED_COLUMNS else None
+    figure.colorbar(axes.imshow(matrix, aspect="auto", interpolation="nearest", **_colours(matrix)), aspect=30)
+    margins = []
+    for axis, given in ((axes.yaxis, down), (axes.xaxis, across)):
+        labels = [_cut(printable(label)) for label in given or ()]
+        margins.append(_CHARACTER * max(map(len, labels), default=4))
+        if labels:
+            axis.set_ticks(range(len(labels)), labels, rotation=90 * (axis is axes.xaxis and margins[-1] > 2 * _CELL))
+        else:
+            axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    across_inches = max(_CELL * width, 4) if across else 6
+    figure.set_size_inches(
+        across_inches + margins[0] + 1.5, max(_CELL * min(height, MOST_ROWS if down else 30), 1) + margins[1] + 1.2
+    )
+
+
+def _shade_words(figure: Figure, axes: Axes, weights: Array, labels: list[str], starts: Array) -> None:
+    """The text itself, each sequence from a new line, and each token on the colour of its number."""
+    if len(labels) > MOST_TOKENS:
+        warn(f"only the first {MOST_TOKENS} of {len(labels)} tokens are drawn.")
+    colours = _colours(weights)
+    scale = ScalarMappable(Normalize(colours["vmin"], colours["vmax"]), colours["cmap"])
+    openings, line, column = set(starts.tolist()), -1.4, 0
+    for place, (label, colour) in enumerate(zip(labels[:MOST_TOKENS], scale.to_rgba(weights), strict=False)):
+        label = _cut(label, _LINE_LENGTH - 1)
+        if place in openings or column + len(label) >= _LINE_LENGTH:
+            line, column = line + (1.4 if place in openings else 1), 0
+        axes.add_patch(Rectangle((column, line), len(label) + 0.8, 0.9, facecolor=colour))
+        ink = "white" if colour[:3].mean() < 0.45 else "black"
+        axes.text(
+            column + 0.4, line + 0.45, label, family="monospace", verticalalignment="center", color=ink, in_layout=False
+        )
+        column += len(label) + 1
+    axes.set(xlim=(0, _LINE_LENGTH), ylim=(line + 1, 0))
+    axes.set_axis_off()
+    figure.colorbar(scale, ax=axes, location="bottom", shrink=0.4, aspect=30, pad=0.1 / (line + 1))
+    figure.set_size_inches(_CHARACTER * _LINE_LENGTH + 0.2, 1.15 * _CELL * (line + 1) + 1.1)
