@@ -11,6 +11,7 @@ from rgm.errors import DataError, SampleError, suggest
 from rgm.ragged import InputType, from_nested
 from rgm.readers import Format, read_records
 from rgm.readers.source import Batch, Batching
+from rgm.readers.text import label_of
 
 BATCH_SIZE = 32  # where the config has only a budget of tokens, which is a matter of training
 Sample = tuple[str, Mapping[str, Any]]  # with its file and line
@@ -33,7 +34,7 @@ class IdLines:
     def _samples(self) -> Iterator[Sample]:
         for path in self.paths:
             for line, record in read_records(path, Format("jsonl")):
-                place = f"{'standard input' if path == '-' else path}, line {line}"
+                place = f"{label_of(path)}, line {line}"
                 for name, kind in self.input_types.items():
                     if name not in record:
                         hint = suggest(name, record)

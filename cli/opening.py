@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rgm.errors import ConfigError
-
 if TYPE_CHECKING:
     from rgm.machine.parameters import Parameters
     from rgm.readers.source import Source
@@ -55,7 +53,7 @@ class ModelFlags:
             raise click.UsageError("this model's data comes from a provider, so training it needs --config too.")
         return replace(
             stored,
-            train=open_data(stored, train_data, shuffle=True) if train_data else None,
+            train=_training_data(stored, train_data) if train_data else None,
             dev=open_data(stored, dev_data) if dev_data else None,
             test=open_data(stored, test_data) if test_data else None,
         )
@@ -68,7 +66,7 @@ class ModelFlags:
         seed = 1 if seed is None else seed
         if self.init_model_path is not None:
             return checkpoint.load_parameters(
-                self.init_model_path, job.graph, self.load_missing_parameter_strategy, seed
+                self.init_model_path, job.graph, self.load_missing_parameter_strategy, seed, job.initial_values
             )
         parameters = Parameters(job.graph.parameters, seed)
         for name, values in job.initial_values.items():
@@ -83,22 +81,17 @@ class ModelFlags:
             raise click.UsageError(f"{'--set' if self.overrides else '--config_args'} changes a config: add --config.")
         if path is None:
             return None
-        if not path.is_dir():
-            problem = "is a file; give the folder that holds it" if path.exists() else "does not exist"
-            raise ConfigError(f"--init_model_path: {path} {problem}")
 
         from rgm.training import checkpoint
 
-        if checkpoint.has_model(path):
-            return checkpoint.load(path)[0]
-        if self.config is None:
-            raise ConfigError(f"{path} holds no rgm checkpoint. The original's parameter files need --config too.")
-        return None
+        return checkpoint.load(path)[0] if self.config is None or checkpoint.has_model(path) else None
 
 
-def open_data(
-    job: Job, paths: Sequence[str], *, fields: Collection[str] | None = None, shuffle: bool = False
-) -> Source:
+def _training_data(job: Job, paths: Sequence[str]) -> Source:
+    return job.encoding.open_training(paths)[0] if job.encoding else open_data(job, paths)
+
+
+def open_data(job: Job, paths: Sequence[str], *, fields: Collection[str] | None = None) -> Source:
     """Files as the model reads them, for these fields at least. A provider's model reads JSON Lines of ids."""
     wanted = job.graph.inputs if fields is None else fields
     if job.encoding is None:
@@ -106,4 +99,4 @@ def open_data(
 
         return IdLines(paths, {name: kind for name, kind in job.graph.inputs.items() if name in wanted})
     features = {name for name, field in job.encoding.fields.items() if not field.target}
-    return job.encoding.open(paths, shuffle=shuffle, targets=not features.issuperset(wanted))
+    return job.encoding.open(paths, targets=not features.issuperset(wanted))

@@ -23,7 +23,7 @@ BATCH_SIZE = 64  # where the config states none
 @click.option("--input", "inputs", multiple=True, metavar="FILE", help="The samples. By default, standard input.")
 @click.option("--layer", "layers", multiple=True, metavar="NAME", help="Add a layer's output. May be repeated.")
 @click.option("--top", type=POSITIVE, metavar="N", help="Give the probabilities of only the N likeliest labels.")
-@click.option("--batch_size", type=POSITIVE, metavar="N", help="Samples at a time. 1 answers each as it arrives.")
+@click.option("--batch_size", type=POSITIVE, metavar="N", help="Samples at a time. By default, as in training.")
 @seed_option
 @threads_option
 @print_options
