@@ -12,7 +12,7 @@ from rgm.layers.legacy import idioms
 
 _HELPERS = "paddle.trainer_config_helpers"
 _PROVIDER = "paddle.trainer.PyDataProvider2"
-_FAMILIES = "activations attrs config_parser_utils data_sources default_decorators evaluators layers networks optimizers poolings"
+_FAMILIES = "activations attrs data_sources evaluators layers networks optimizers poolings"
 _PREDEFINED = ("get_config_arg", "default_device", "Inputs", "Outputs")
 
 

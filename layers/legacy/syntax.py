@@ -16,13 +16,14 @@ _ONLY_IN_PYTHON_3_FIELDS = ("annotation", "returns", "kwonlyargs", "posonlyargs"
 def parse(source: str, filename: str) -> ast.Module:
     """Parse as Python 3 or, failing that, with Python 2's statements respelt."""
     try:
-        return ast.parse(source, filename)
+        tree = ast.parse(source, filename)
     except SyntaxError as error:
         try:
             respelt = _respell(source)
         except (tokenize.TokenError, SyntaxError):
             raise error from None
-    return ast.parse(respelt, filename)
+        return ast.parse(respelt, filename)
+    return ast.parse(_respell(source), filename) if re.search(r"\bprint\s*>>", source) else tree  # valid, as a shift
 
 
 def is_python_3(tree: ast.Module) -> bool:

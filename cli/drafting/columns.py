@@ -1,0 +1,148 @@
+"""The columns of a data file, and what their values look like."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+from rgm.readers.numbers import as_number
+from rgm.readers.order import is_time
+
+_MOST_CHARACTERS = 40_000_000  # of a file that are surveyed
+_GLANCE = 2000  # values that tell what a column holds
+BLANKS = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-")  # among numbers
+
+
+@dataclass(eq=False)
+class Column:
+    """One cell for each record. A cell of a JSON file may be nested lists."""
+
+    name: str
+    cells: list[Any]
+
+    @cached_property
+    def _levels(self) -> tuple[list[tuple[int, ...]], list[Any]]:
+        lengths, items = [], self.cells
+        while any(isinstance(item, list) for item in items):
+            lists = [item if isinstance(item, list) else [] if item is None else [item] for item in items]
+            lengths.append(tuple(map(len, lists)))
+            items = list(chain.from_iterable(lists))
+        return lengths, items
+
+    @property
+    def lengths(self) -> list[tuple[int, ...]]:
+        """Of all lists at each level, from the outermost."""
+        return self._levels[0]
+
+    @cached_property
+    def counts(self) -> Counter[Any]:
+        """How often each value occurs, blanks left out."""
+        return Counter(value for value in self._levels[1] if value is not None and value != "")
+
+    @property
+    def total(self) -> int:
+        return self.counts.total()
+
+    @property
+    def has_blanks(self) -> bool:
+        return self.total < len(self._levels[1])
+
+    @cached_property
+    def _glance(self) -> list[Any]:
+        return list(islice(self.counts, 0, None, 1 + len(self.counts) // _GLANCE))
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The distinct values, if all are numbers."""
+        numbers = []
+        for value in self.counts:
+            if value not in BLANKS:
+                if isinstance(value, bool) or (number := as_number(str(value))) is None:
+                    return []
+                numbers.append(number)
+        return numbers
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.numbers) and all(number % 1 == 0 for number in self.numbers)
+
+    @cached_property
+    def is_time(self) -> bool:
+        return bool(self.counts) and not self.numbers and all(is_time(str(value)) for value in self._glance)
+
+    @cached_property
+    def mean_words(self) -> float:
+        return sum(len(str(value).split()) for value in self._glance) / max(len(self._glance), 1)
+
+    @property
+    def is_text(self) -> bool:
+        """Running text, rather than a few names that hold spaces."""
+        varied = len(self.counts) > min(50, self.total / 4) or self.mean_words >= 5
+        return self.mean_words >= 1.8 and varied and not self.is_time and not self.separator
+
+    @cached_property
+    def separator(self) -> str | None:
+        """What joins several categories in a cell, as in 'news|sport'."""
+        for separator in "|;," if not (self.numbers or self.is_time) else "":
+            parts = [part.strip() for value in self._glance for part in str(value).split(separator)]
+            short = sum(len(part.split()) for part in parts) < 2 * len(parts)
+            if short and len(parts) > 1.3 * len(self._glance) and len(set(parts)) < len(parts) / 2:
+                return separator
+        return None
+
+    @property
+    def name_words(self) -> list[str]:
+        """'userId' and 'User ID' are both ['user', 'id']."""
+        return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
+
+    def is_called(self, words: str) -> bool:
+        """Whether its name ends in one of these words."""
+        return bool(self.name_words) and self.name_words[-1] in words.split()
+
+    def describe(self) -> str:
+        if not self.counts:
+            return "blank"
+        if self.is_time:
+            values = "dates or times"
+        elif self.is_text:
+            values = f"text of about {self.mean_words:.0f} words"
+        elif self.numbers and len(self.numbers) > 2:
+            values = f"{'whole ' * self.is_whole}numbers from {min(self.numbers):.6g} to {max(self.numbers):.6g}"
+        else:
+            common = ", ".join(str(value)[:12] for value, _ in self.counts.most_common(3))
+            values = (
+                f"{len(self.counts):,} value{'s' * (len(self.counts) > 1)}: {common}{', ...' * (len(self.counts) > 3)}"
+            )
+        return "lists of " * len(self.lengths) + values
+
+
+def survey(records: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Column], bool]:
+    """The columns by name, and whether they cover the whole file."""
+    rows, size = [], 0
+    for record in records:
+        rows.append(dict(_paths(record, "")))
+        size += len(str(record))
+        if size > _MOST_CHARACTERS:
+            break
+    names = dict.fromkeys(chain.from_iterable(rows))
+    parents = {name.rpartition(".")[0] for name in names}  # seen alone where a list of objects was empty
+    columns = {name: Column(name, [row.get(name) for row in rows]) for name in names}
+    return {n: c for n, c in columns.items() if c.counts or n not in parents}, size <= _MOST_CHARACTERS
+
+
+def _paths(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """{'turns': [{'text': 'a'}, {'text': 'b'}]} holds the column 'turns.text', whose cell is ['a', 'b']."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _paths(item, f"{name}.{key}" if name else key)
+    elif isinstance(value, list) and not {dict, list}.isdisjoint(map(type, value)):
+        items = [dict(_paths(item, name)) for item in value]
+        for path in dict.fromkeys(chain.from_iterable(items)):
+            yield path, [item.get(path) for item in items]
+    else:
+        yield name, value.strip() if isinstance(value, str) else value
