@@ -7,7 +7,7 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import chdir
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 
 import click
@@ -72,14 +72,19 @@ def _run_nested_rnn(passes: list[str]) -> None:
 def _run_tagger(passes: list[str]) -> None:
     _run(train, "--config=config.py", "--save_dir=model", "--keep_last=1", "--log_period=0", *passes)
     _run(test, "--init_model_path=model", "--test_data=test.conllu")
+    sentences = list(_tagged_sentences())
     say("\nSome test sentences as the model tags them. A wrong tag is followed by the right one in brackets.")
-    for sentence in islice((each for each in _tagged_sentences() if 5 <= len(each) <= 8), 4):
+    for sentence in [each for each in sentences if 5 <= len(each) <= 8][:4]:
+        columns = [(word, tag if tag == true else f"{tag} ({true})") for word, tag, true in sentence]
         say("")
-        for row in zip(*([cell.ljust(max(map(len, pair))) for cell in pair] for pair in sentence), strict=True):
-            say("  " + "  ".join(row).rstrip())
+        for row in (0, 1):
+            say("  " + "  ".join(column[row].ljust(max(map(len, column))) for column in columns).rstrip())
+    right = [tag == true for sentence in sentences for _, tag, true in sentence]
+    say(f"\nTest accuracy: {sum(right) / len(right):.1%} of {len(right):,} words")
 
 
-def _tagged_sentences() -> Iterator[list[tuple[str, str]]]:
+def _tagged_sentences() -> Iterator[list[tuple[str, str, str]]]:
+    """For each word: itself, the model's tag, and the true tag."""
     from rgm.machine import RecurrentGradientMachine
     from rgm.readers.source import Batching
     from rgm.training.predictions import Predictions
@@ -89,9 +94,8 @@ def _tagged_sentences() -> Iterator[list[tuple[str, str]]]:
     machine, predictions = RecurrentGradientMachine(job.graph, model.parameters(job)), Predictions(job, top=1)
     for batch in open_data(job, ["test.conllu"]).batches(Batching(64)):
         records = predictions.records(batch, machine.forward(batch.fields, predictions.layers).values)
-        for words, right, record in zip(batch.tokens("words"), batch.tokens("tag"), records, strict=True):
-            tags = (tag if tag == true else f"{tag} ({true})" for tag, true in zip(record["tag"], right, strict=True))
-            yield list(zip(words, tags, strict=True))
+        for record, words, true in zip(records, batch.tokens("words") or (), batch.tokens("tag") or (), strict=True):
+            yield list(zip(words, record["tag"], true, strict=True))
 
 
 def _treebank_files() -> Iterator[Path]:

@@ -69,7 +69,10 @@ class Log(Printer):
             head = f"Pass={report.pass_number} samples={report.samples} AvgCost"
         else:
             head = f"{report.data.capitalize()} samples={report.samples} cost"
-        self.write(f" {head}={report.cost:g} Eval: {report.line}")
+        scores = report.line
+        if self.job.encoding and "accuracy" in report.evaluators and "accuracy=" not in scores:
+            scores += f" accuracy={report.evaluators['accuracy']:g}"  # no script of the original's reads this log
+        self.write(f" {head}={report.cost:g} Eval: {scores}")
 
     def saved(self, folder: Path) -> None:
         self.write(f"Saving parameters to {folder}")

@@ -9,12 +9,28 @@ import pytest
 CONFIG = """
 from rgm.layers import *
 
-data = read_data(Format("jsonl", id="id"), [Field("text", split=("words",), rare_dropout=0.0), {field}], train="train.jsonl")
+text = Field("text", split=("words",), rare_dropout=0.0)
+data = read_data(Format("jsonl", id="id"), [text, {field}], train="train.jsonl")
 settings(batch_size=4, learning_rate=0.05, learning_method="adam", num_passes=60)
 words = embedding_layer(name="vectors", input=data.layer("text"), size=8)
 whole = pooling_layer(input=words, pooling_type=SumPooling())
 target = data.layer("{name}")
-outputs({cost})
+{model}
+"""
+DECODER = """
+def chances(before, summary):
+    seen = [before, summary, memory("state", 16)]
+    state = fc_layer(seen, 16, name="state", param_attr=named("a", "b", "c"), bias_attr=False)
+    return fc_layer(state, target.size, act=SoftmaxActivation(), param_attr=named("d"), bias_attr=False)
+
+def named(*names):
+    return [ParamAttr(name) for name in names]
+
+taught = embedding_layer(data.layer("before"), 8, param_attr=ParamAttr("table"))
+cost = classification_cost(recurrent_group(chances, [taught, StaticInput(whole)]), target)
+inputs = [GeneratedInput(target.size, "table", 8), StaticInput(whole)]
+marks = data.start_id("tags"), data.end_id("tags")
+outputs(cost, beam_search(chances, inputs, *marks, beam_size=BEAM, max_length=6))
 """
 TARGETS = {
     "mood": ("", "classification_cost(fc_layer(whole, target.size, act=SoftmaxActivation()), target)"),
@@ -34,7 +50,7 @@ SAMPLES = [
         "text": "fine bun tea",
         "mood": GLAD,
         "tags": ["A", "N", "N"],
-        "price": 1500,
+        "price": 1300,
         "topics": ["drink", "food"],
     },
     {"id": "a", "text": "stale", "mood": "sad", "tags": ["A"], "price": 1000, "topics": []},
@@ -54,12 +70,11 @@ UNLABELLED = lines({"id": each["id"], "text": each["text"]} for each in SAMPLES)
 
 @pytest.fixture
 def learn(cli, folder):
-    def train(name):
+    def train(name, field=None, model=None):
         options, cost = TARGETS[name]
+        field, model = field or f"Field('{name}', target=True, {options})", model or f"outputs({cost})"
         (folder / "train.jsonl").write_text(lines(SAMPLES))
-        (folder / "config.py").write_text(
-            CONFIG.format(field=f"Field('{name}', target=True, {options})", name=name, cost=cost)
-        )
+        (folder / "config.py").write_text(CONFIG.format(field=field, name=name, model=model))
         cli("train", "--config=config.py", "--save_dir=model", "--saving_period=100")
         os.remove("config.py")
         return lambda *flags, input=UNLABELLED, **more: cli(
@@ -88,17 +103,42 @@ def test_a_file_a_pipe_and_any_batch_size_give_the_same(learn):
     for flags in ([], ["--input=train.jsonl"], ["--input", "-", "--batch_size=3"], ["--top=1"]):
         records = parsed(predict(*flags))
         assert [each["tags"] for each in records] == expected
-    assert [[list(word) for word in each["tags_probabilities"]] for each in records][0] == [["A"], ["N"]]
+    assert [list(word) for word in records[0]["tags_probabilities"]] == [["A"], ["N"]]
     assert parsed(predict(input='{"id": 1, "text": ""}\n')) == [{"id": 1, "tags": [], "tags_probabilities": []}]
 
 
 def test_numbers_are_unscaled(learn):
     prices = [each["price"] for each in parsed(learn("price")())]
-    assert prices == pytest.approx([each["price"] for each in SAMPLES], abs=40)
+    assert prices == pytest.approx([each["price"] for each in SAMPLES], abs=20)
 
 
 def test_several_labels_at_once(learn):
     assert [sorted(each["topics"]) for each in parsed(learn("topics")())] == [each["topics"] for each in SAMPLES]
+
+
+def test_each_of_two_numbers_has_its_own_scale(learn):
+    fields = "Field('price', 'numbers', target=True), Field('raw', 'numbers', ('price',), target=True, scale='log')"
+    model = "outputs([regression_cost(fused_linear(whole, 1), data.layer(name)) for name in ('price', 'raw')])"
+    for record, sample in zip(parsed(learn("price", fields, model)()), SAMPLES, strict=True):
+        assert [record["price"], record["raw"]] == pytest.approx([sample["price"]] * 2, abs=30)
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_generated_sequences_are_words(learn, beam):
+    fields = """Field("tags", target=True, marks="end"),
+        Field("before", column=("tags",), target=True, marks="start", vocabulary="tags")"""
+    records = parsed(learn("tags", fields, DECODER.replace("BEAM", str(beam)))())
+    assert [each["tags"] for each in records] == [each["tags"] for each in SAMPLES]
+    for each in records if beam > 1 else ():
+        assert len(each["tags_candidates"]) == beam and each["tags_candidates"][0] == each["tags"]
+        assert each["tags_scores"] == sorted(each["tags_scores"], reverse=True) and -0.1 < each["tags_scores"][0] < 0
+
+
+def test_a_ctc_path_has_no_repeats_or_blanks(learn):
+    model = "outputs(ctc_layer(fc_layer(words, target.size + 1, act=SoftmaxActivation()), target))"
+    predict = learn("topics", "Field('topics', target=True)", model)
+    texts = lines({"id": 0, "text": text} for text in ["bun bun stale bun", "bun", "", "stale"])
+    assert [each["topics"] for each in parsed(predict(input=texts))] == [["food", "food"], ["food"], [], []]
 
 
 def test_layers_and_printing(learn):

@@ -9,15 +9,17 @@ import numpy as np
 
 from rgm import ops
 from rgm.errors import ConfigError, SampleError, suggest
+from rgm.generation.result_file import scores_layer
 from rgm.graph.nodes import Graph, Node
 from rgm.ragged import InputType, Ragged, Sparse
-from rgm.ragged.value import Array
+from rgm.ragged.value import Array, offsets_of
 from rgm.readers.source import Batch
 from rgm.training.evaluators.metric import is_internal
 from rgm.training.job import Job
 from rgm.training.printing import field_of, names_of
 
 MANY_LABELS, LIKELIEST = 100, 10  # of more labels than the first, only the likeliest get their probabilities written
+Values = Mapping[str, Ragged]
 Columns = dict[str, list[Any]]  # by key, an item for each sample
 
 
@@ -36,11 +38,13 @@ class Predictions:
     """Ask the machine for `layers`, which need the inputs `fields`, and give its values to `records`.
 
     A record holds the sample's `id`; each output, under the name of the field that it predicts or else its own;
-    `NAME_probabilities` for a classifier, likeliest first; and under `layers` any others that were asked for.
+    `NAME_probabilities` for a classifier, likeliest first; `NAME_candidates` and `NAME_scores` for a beam; and under
+    `layers` any others that were asked for.
     """
 
     def __init__(self, job: Job, layers: Sequence[str] = (), top: int | None = None) -> None:
-        self.layers = tuple(dict.fromkeys([*job.graph.outputs, *layers]))
+        scores = filter(None, (scores_layer(job.graph, layer) for layer in job.graph.outputs))
+        self.layers = tuple(dict.fromkeys([*job.graph.outputs, *scores, *layers]))
         self.fields = fields_of(job.graph, self.layers)
         self._extra = {layer: names_of(job.graph, layer, job.encoding) for layer in layers}
         self._outputs: dict[str, _Output] = {}
@@ -48,7 +52,7 @@ class Predictions:
             output = _Output(job, layer, top)
             self._outputs[layer if output.key in ("id", "layers", *self._outputs) else output.key] = output
 
-    def records(self, batch: Batch, values: Mapping[str, Ragged], first: int = 0) -> list[dict[str, Any]]:
+    def records(self, batch: Batch, values: Values, first: int = 0) -> list[dict[str, Any]]:
         """Samples that have no id of their own are numbered from `first`."""
         for layer in self.layers:
             _require_finite(layer, values[layer])
@@ -61,46 +65,77 @@ class Predictions:
 
 
 class _Output:
-    """One output of a model, and what it stands for."""
+    """One output of a model. `columns` is the method that suits what it stands for."""
 
     def __init__(self, job: Job, layer: str, top: int | None) -> None:
         graph, node, field = job.graph, job.graph.layers[layer], _predicted_field(job, layer)
         self.layer = layer
+        self.scores = scores_layer(graph, layer)
         self.key = field or layer
         self.encoding = job.encoding if field else None
         self.names = self.encoding.names(self.key) if self.encoding else None
         self.top = top or (LIKELIEST if node.width > MANY_LABELS else MANY_LABELS)
-        target = graph.inputs[field] if field else InputType("ids", node.width)
-        self.meaning = "itself"
-        if node.type.kind == "dense" and target.size == node.width:
+        self.columns = self._itself
+        target, origin = graph.inputs[field] if field else InputType("ids", node.width), _origin(node)
+        if origin.op == ops.Generated() and isinstance(search := origin.inputs[0].op, ops.Search):
+            self.end_id = search.eos_id
+            self.columns = self._ranked if self.scores else self._generated
+        elif _is_judged_by(ops.CtcCost, graph, node):
+            self.columns = self._aligned
+        elif node.type.kind == "dense" and target.size == node.width:
             if target.kind == "binary":
-                self.meaning = "several classes"
+                self.columns = self._several_classes
             elif target.kind == "dense":
-                self.meaning = "numbers"
-            elif _is_distribution(graph, node):
-                self.meaning = "one class"
+                self.columns = self._numbers
+            elif isinstance(origin.op, ops.Softmax) or _is_judged_by(ops.CrossEntropy, graph, node):
+                self.columns = self._one_class
 
-    def columns(self, key: str, values: Mapping[str, Ragged]) -> Columns:
+    def _itself(self, key: str, values: Values) -> Columns:
+        return {key: _plain(values[self.layer], self.names)}
+
+    def _numbers(self, key: str, values: Values) -> Columns:
+        return {key: self.encoding.decode(self.key, values[self.layer])} if self.encoding else self._itself(key, values)
+
+    def _one_class(self, key: str, values: Values) -> Columns:
         value = values[self.layer]
-        if self.meaning == "one class":
-            chosen = _named(value.array.argmax(axis=1), self.names)
-        elif self.meaning == "several classes":
-            chosen = [_named(np.flatnonzero(row), self.names) for row in value.array >= 0.5]
-        elif self.meaning == "numbers" and self.encoding:
-            return {key: self.encoding.decode(self.key, value)}
-        else:
-            return {key: _plain(value, self.names)}
-        return {key: value.nest(chosen), f"{key}_probabilities": value.nest(self._likeliest(value.array))}
+        return {key: value.nest(_named(value.array.argmax(axis=1), self.names)), **self._likeliest(key, value)}
 
-    def _likeliest(self, rows: Array) -> list[dict[str, float]]:
-        best = np.argsort(-rows, axis=1, kind="stable")[:, : self.top]
+    def _several_classes(self, key: str, values: Values) -> Columns:
+        value = values[self.layer]
+        chosen = [_named(np.flatnonzero(row), self.names) for row in value.array >= 0.5]
+        return {key: value.nest(chosen), **self._likeliest(key, value)}
+
+    def _likeliest(self, key: str, value: Ragged) -> Columns:
+        best = np.argsort(-value.array, axis=1, kind="stable")[:, : self.top]
         labels = _named(best, self.names) if self.names else best.astype(str).tolist()
-        chances = _shortest(np.take_along_axis(rows, best, axis=1))
-        return [dict(zip(*pair, strict=True)) for pair in zip(labels, chances, strict=True)]
+        chances = _shortest(np.take_along_axis(value.array, best, axis=1))
+        rows = [dict(zip(*pair, strict=True)) for pair in zip(labels, chances, strict=True)]
+        return {f"{key}_probabilities": value.nest(rows)}
+
+    def _aligned(self, key: str, values: Values) -> Columns:
+        """The best path of a CTC model, without repeats and blanks."""
+        value = values[self.layer]
+        path, blank, starts = value.array.argmax(axis=1), value.array.shape[1] - 1, value.offsets[-1]
+        is_new = np.diff(path, prepend=-1) != 0
+        is_new[starts[starts < len(path)]] = True
+        return {key: _plain(_only(Ragged(path, value.offsets), is_new & (path != blank)), self.names)}
+
+    def _generated(self, key: str, values: Values) -> Columns:
+        value = values[self.layer]
+        return {key: _plain(_only(value, value.array != self.end_id), self.names)}
+
+    def _ranked(self, key: str, values: Values) -> Columns:
+        assert self.scores is not None
+        results, scores = self._generated(key, values)[key], values[self.scores]
+        return {
+            key: [each[0] if each else [] for each in results],
+            f"{key}_candidates": results,
+            f"{key}_scores": scores.nest(_shortest(scores.array[:, 0])),
+        }
 
 
 def _predicted_field(job: Job, layer: str) -> str | None:
-    """The field that a cost or an evaluator compares an output with, or else the only target of its size."""
+    """The field that a cost or an evaluator compares an output with, or else the only target that fits it."""
     graph, node = job.graph, job.graph.layers[layer]
     judges = [each.layers for each in job.evaluators if each.layers.get("input") == layer and "label" in each.layers]
     for each in (node, *(graph.layers[roles["label"]] for roles in judges)):
@@ -108,18 +143,30 @@ def _predicted_field(job: Job, layer: str) -> str | None:
             return field
     if job.encoding is None:
         return None
-    targets = [name for name, each in job.encoding.fields.items() if each.target and name in graph.inputs]
-    fitting = [name for name in targets if graph.inputs[name].size == node.width]
-    return fitting[0] if len(fitting) == 1 else None
+    costs = [name for name in graph.costs if node in graph.needed_by([graph.layers[name]])]
+    judged = fields_of(graph, costs) if costs else graph.inputs
+    sizes = (node.width, node.width - _is_judged_by(ops.CtcCost, graph, node))
+    targets = [each for name, each in job.encoding.fields.items() if each.target and name in judged]
+    fitting = [each for each in targets if graph.inputs[each.name].size in sizes]
+    if len(fitting) > 1:  # a decoder is fed its own target again, shifted by a start mark
+        fitting = [each for each in fitting if each.marks != "start"]
+    return fitting[0].name if len(fitting) == 1 else None
 
 
-def _is_distribution(graph: Graph, node: Node) -> bool:
-    """Whether rows come from a softmax, or are what a classifier's cost takes for probabilities."""
-    if any(isinstance(each.op, ops.CrossEntropy) and each.inputs[0] is node for each in graph.nodes):
-        return True
-    if isinstance(node.op, ops.Exit | ops.Edge | ops.Flatten | ops.Regroup | ops.ClipGradient):
-        return _is_distribution(graph, next(each for each in node.inputs if each.type.kind == "dense"))
-    return isinstance(node.op, ops.Softmax)
+def _origin(node: Node) -> Node:
+    """The node that computed the rows that this one only moves."""
+    while isinstance(node.op, ops.Exit | ops.Edge | ops.Flatten | ops.Regroup | ops.ClipGradient):
+        node = next(each for each in node.inputs if each.type.kind != "steps")
+    return node
+
+
+def _is_judged_by(cost: type[ops.Op], graph: Graph, node: Node) -> bool:
+    return any(isinstance(each.op, cost) and each.inputs[0] is node for each in graph.nodes)
+
+
+def _only(value: Ragged, kept: Array) -> Ragged:
+    """Sequences without some of their rows."""
+    return Ragged.trusted(value.array[kept], [*value.offsets[:-1], offsets_of(kept)[value.offsets[-1]]])
 
 
 def _require_finite(layer: str, value: Ragged) -> None:
