@@ -58,7 +58,7 @@ def init(
     from rgm.readers import detect_format, read_records
 
     format = detect_format(file, encoding)
-    columns, is_whole = survey(record for _, record in read_records(file, format))
+    columns = survey(record for _, record in read_records(file, format))
     try:
         plan = make_plan(format, columns, label, group_by=group_by, order_by=order_by, next_step=next_step)
     except DataError as error:
@@ -66,7 +66,8 @@ def init(
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(write_config(plan, {role: _seen_from(output, path) for role, path in files.items()}), "utf-8")
 
-    say(f"{file}: {format.kind}, {plan.samples:,} samples{'' if is_whole else ' in the part that was looked at'}\n")
+    extent = "" if all(column.is_complete for column in columns.values()) else " in its first part"
+    say(f"{file}: {format.kind}, {plan.samples:,} samples{extent}\n")
     rows = [(printable(name), printable(columns[name].describe()), role) for name, role in plan.roles.items()]
     widths = [max(len(row[position]) for row in rows) for position in range(2)]
     for name, found, role in rows:

@@ -13,9 +13,14 @@ from typing import Any
 from rgm.readers.numbers import as_number
 from rgm.readers.order import is_time
 
-_MOST_CHARACTERS = 40_000_000  # of a file that are surveyed
+_MOST_RECORDS = 250_000  # that are surveyed
+_MOST_CHARACTERS = 50_000_000
 _GLANCE = 2000  # values that tell what a column holds
 BLANKS = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-")  # among numbers
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
 
 
 @dataclass(eq=False)
@@ -24,11 +29,12 @@ class Column:
 
     name: str
     cells: list[Any]
+    is_complete: bool = True  # whether the file ends with these
 
     @cached_property
     def _levels(self) -> tuple[list[tuple[int, ...]], list[Any]]:
         lengths, items = [], self.cells
-        while any(isinstance(item, list) for item in items):
+        while list in set(map(type, items)):
             lists = [item if isinstance(item, list) else [] if item is None else [item] for item in items]
             lengths.append(tuple(map(len, lists)))
             items = list(chain.from_iterable(lists))
@@ -39,10 +45,14 @@ class Column:
         """Of all lists at each level, from the outermost."""
         return self._levels[0]
 
+    @property
+    def leaves(self) -> list[Any]:
+        return self._levels[1]
+
     @cached_property
     def counts(self) -> Counter[Any]:
         """How often each value occurs, blanks left out."""
-        return Counter(value for value in self._levels[1] if value is not None and value != "")
+        return Counter({value: count for value, count in Counter(self.leaves).items() if not is_blank(value)})
 
     @property
     def total(self) -> int:
@@ -50,7 +60,7 @@ class Column:
 
     @property
     def has_blanks(self) -> bool:
-        return self.total < len(self._levels[1])
+        return self.total < len(self.leaves)
 
     @cached_property
     def _glance(self) -> list[Any]:
@@ -114,25 +124,33 @@ class Column:
         elif self.numbers and len(self.numbers) > 2:
             values = f"{'whole ' * self.is_whole}numbers from {min(self.numbers):.6g} to {max(self.numbers):.6g}"
         else:
-            common = ", ".join(str(value)[:12] for value, _ in self.counts.most_common(3))
+            common = ", ".join(_short(str(value)) for value, _ in self.counts.most_common(3))
             values = (
                 f"{len(self.counts):,} value{'s' * (len(self.counts) > 1)}: {common}{', ...' * (len(self.counts) > 3)}"
             )
         return "lists of " * len(self.lengths) + values
 
 
-def survey(records: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Column], bool]:
-    """The columns by name, and whether they cover the whole file."""
-    rows, size = [], 0
+def _short(value: str) -> str:
+    value = value if len(value) <= 12 else value[:10] + ".."
+    return value if value[0].isalnum() else repr(value)
+
+
+def survey(records: Iterable[Mapping[str, Any]]) -> dict[str, Column]:
+    """The columns by name. Of a very large file, only the start is read."""
+    rows: list[Mapping[str, Any]] = []
+    size, is_complete = 0, True
     for record in records:
-        rows.append(dict(_paths(record, "")))
-        size += len(str(record))
-        if size > _MOST_CHARACTERS:
+        if size > _MOST_CHARACTERS or len(rows) == _MOST_RECORDS:
+            is_complete = False
             break
+        is_flat = {dict, list}.isdisjoint(map(type, record.values()))
+        rows.append(record if is_flat else dict(_paths(record, "")))
+        size += 16 * len(str(record)) if len(rows) % 16 == 0 else 0  # an estimate will do
     names = dict.fromkeys(chain.from_iterable(rows))
     parents = {name.rpartition(".")[0] for name in names}  # seen alone where a list of objects was empty
-    columns = {name: Column(name, [row.get(name) for row in rows]) for name in names}
-    return {n: c for n, c in columns.items() if c.counts or n not in parents}, size <= _MOST_CHARACTERS
+    columns = [Column(name, [row.get(name) for row in rows], is_complete) for name in names]
+    return {column.name: column for column in columns if column.counts or column.name not in parents}
 
 
 def _paths(value: Any, name: str) -> Iterator[tuple[str, Any]]:
@@ -145,4 +163,4 @@ def _paths(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         for path in dict.fromkeys(chain.from_iterable(items)):
             yield path, [item.get(path) for item in items]
     else:
-        yield name, value.strip() if isinstance(value, str) else value
+        yield name, value

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
-from rgm.cli.drafting.columns import Column
+from rgm.cli.drafting.columns import Column, is_blank
 from rgm.readers.numbers import as_number
 
 _ID_NAMES = "id ids uuid guid key"
@@ -27,7 +27,7 @@ def determines(keys: Iterable[Any], values: Iterable[Any]) -> bool:
     """Whether equal keys always have equal values, blanks aside."""
     seen: dict[Any, Any] = {}
     pairs = zip(keys, values, strict=True)
-    return all(value in (None, "") or seen.setdefault(key, value) == value for key, value in pairs)
+    return all(is_blank(value) or seen.setdefault(key, value) == value for key, value in pairs)
 
 
 def is_id(column: Column) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -120,7 +119,9 @@ def _left_out(format: Format, others: Sequence[Column], label: Column, groups: S
     if format.has_sentences or format.kind == "fasttext":
         words = [column for column in others if not column.numbers and not is_id(column)]
         kept = next((column for column in words if column.name in ("form", "text")), words[0] if words else None)
-        what = {column: "a number" if column.numbers else "another annotation" for column in others}
+        what = {
+            column: "an id" if is_id(column) or column.name == "document" else "another annotation" for column in others
+        }
         return {column.name: f"left out: {what[column]}" for column in others if column is not kept}
     reasons = {column: _unfit(column, groups) for column in others}
     fit = [column for column in others if not reasons[column]]
@@ -148,7 +149,7 @@ def _leaks(column: Column, label: Column, fit: Sequence[Column], groups: Sequenc
     """Whether it is the label in another spelling, or a finer label from which this one follows."""
     if column.lengths != label.lengths or column.is_text:
         return False
-    ours, theirs = (_leaves(each) for each in (label, column))
+    ours, theirs = label.leaves, column.leaves
     if column.numbers and label.numbers and min(len(column.numbers), len(label.numbers)) > 2:
         pairs = np.array([[as_number(str(cell)) for cell in cells] for cells in (ours, theirs)], float)
         pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
@@ -162,22 +163,13 @@ def _leaks(column: Column, label: Column, fit: Sequence[Column], groups: Sequenc
     return beside_text or per_sample or determines(ours, theirs)
 
 
-def _leaves(column: Column) -> list[Any]:
-    cells = column.cells
-    for _ in column.lengths:
-        cells = list(
-            chain.from_iterable(cell if isinstance(cell, list) else [cell] * (cell is not None) for cell in cells)
-        )
-    return cells
-
-
 def _key(column: Column) -> str:
     return re.sub(r"\W+", "_", column.name).strip("_").lower() or "column"
 
 
 def _inputs(fed: Sequence[Column], label: Column, format: Format) -> list[Stream]:
     streams: list[Stream] = []
-    plain_numbers: dict[Shape, list[Column]] = {}
+    plain_numbers: dict[tuple[Shape, bool], list[Column]] = {}
     for column in fed:
         shape: Shape = (*format.groups, *column.lengths)
         tokens = bool(column.lengths) and column.is_whole and len(set(column.lengths[-1])) > 1
@@ -187,7 +179,7 @@ def _inputs(fed: Sequence[Column], label: Column, format: Format) -> list[Stream
             streams.append(Stream(replace(_numbers([column]), size=max(sizes)), shape[:-1]))
         else:
             plain_numbers.setdefault((shape, _is_skewed(column)), []).append(column)
-    streams += [Stream(_numbers(columns), key[0]) for key, columns in plain_numbers.items()]  # type: ignore[arg-type]
+    streams += [Stream(_numbers(columns), key[0]) for key, columns in plain_numbers.items()]
     taken = {_key(label)}
     for position, stream in enumerate(streams):
         name = stream.field.name
@@ -225,7 +217,7 @@ def _symbols(column: Column, shape: Shape, label: Column, format: Format) -> lis
     if column.separator and not format.has_sentences:
         return [Stream(replace(plain, kind="categories", separator=column.separator), shape, count)]
     words = replace(plain, lower=column is not label, min_count=2 if column.total * column.mean_words > 50_000 else 1)
-    spaced = tuple(len(str(cell or "").split()) for cell in _leaves(column)) if label.lengths else ()
+    spaced = tuple(len(str(cell or "").split()) for cell in column.leaves) if label.lengths else ()
     if label.lengths == [*column.lengths, spaced]:
         return [Stream(replace(words, split=("spaces",)), (*shape, spaced), 1000)]
     if (column.is_text and not format.has_sentences) or format.kind == "fasttext":
@@ -241,7 +233,7 @@ def _symbols(column: Column, shape: Shape, label: Column, format: Format) -> lis
 
 
 def _target(label: Column, groups: Sequence[Column], inputs: Sequence[Stream]) -> Stream:
-    if len(label.counts) < 2:
+    if len(label.counts) < 2 and label.is_complete:
         raise DataError(f"the label '{label.name}' cannot be learnt, as it never changes: it is {label.describe()}")
     shape: Shape = (*_names(groups), *label.lengths)
     target = Field(_key(label), column=(label.name,), target=True, optional=label.has_blanks)
