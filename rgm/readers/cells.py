@@ -23,7 +23,8 @@ _PUNCTUATION = (
     r"!-/:-@\[-^`{-~\xa1-\xa9\xab-\xb1\xb6-\xb8\xbb\xbf\u060c\u061b\u061f\u06d4\u0964\u0965\u2010-\u2027\u2030-\u205e"
     r"\u20a0-\u20cf\u2190-\u2bff\u3001-\u3003\u3008-\u301f\uff01-\uff0f\uff1a-\uff1f\U0001f000-\U0001faff"
 )
-_WORD = re.compile(rf"[^\s{_PUNCTUATION}]+(?:(?:['\u2019-]|(?<=\d)[.,:](?=\d))[^\s{_PUNCTUATION}]+)*|\S")
+_LETTER = rf"[^\s{_PUNCTUATION}\u3400-\u9fff]"  # Chinese has no spaces, so each of its characters is a word
+_WORD = re.compile(rf"{_LETTER}+(?:(?:['\u2019-]|(?<=\d)[.,:](?=\d)){_LETTER}+)*|[^\s\0]")
 _ABBREVIATIONS = "".join(rf"(?<!\b{word}\.)" for word in ("Mr", "Mrs", "Ms", "Dr", "St", "vs", r"e\.g", r"i\.e"))
 _SENTENCE_END = re.compile(
     rf"(?<=[.!?\u2026\u0964]){_ABBREVIATIONS}\s+|(?<=[.!?][\"')\u201d\u2019])\s+|(?<=[\u3002\uff01\uff1f])|\n"

@@ -16,11 +16,12 @@ from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers import grouping
 from rgm.readers.cells import CellReader, as_texts, lexicon, numbered
+from rgm.readers.events import Events
 from rgm.readers.field import Field
 from rgm.readers.format import Format
 from rgm.readers.numbers import Numbers
 from rgm.readers.order import Order
-from rgm.readers.rows import CellError, Rows, bad_line, shown
+from rgm.readers.rows import CellError, Rows, bad_line
 from rgm.readers.store import Columns, Store, runs
 
 
@@ -62,17 +63,10 @@ class Corpus:
         return self._place(self.lines.array[self.lines.row_offsets(group_levels)[row]])
 
     def id(self, sample: int) -> Any:
-        return self.ids and json.loads(self.ids.slice(sample, sample + 1).array.tobytes())
+        return None if self.ids is None else json.loads(self.ids.slice(sample, sample + 1).array.tobytes())
 
     def _place(self, place: Array) -> str:
         return f"{self.files[place[0]]}, line {place[1]}"
-
-
-def group_levels(format: Format, field: Field) -> int:
-    """How many of a field's levels are groups of rows."""
-    if field.per is None:
-        return len(format.groups)
-    return format.groups.index(field.per) if field.per in format.groups else 0
 
 
 def wanted_columns(format: Format, fields: Iterable[Field]) -> list[str]:
@@ -80,7 +74,7 @@ def wanted_columns(format: Format, fields: Iterable[Field]) -> list[str]:
 
 
 def _packed(ids: Sequence[Any]) -> Ragged:
-    texts = [json.dumps(name, default=str).encode() for name in ids]
+    texts = [b"null" if name is None else json.dumps(name).encode() for name in ids]
     return Ragged.trusted(np.frombuffer(b"".join(texts), np.uint8), [offsets_of(list(map(len, texts)))])
 
 
@@ -90,6 +84,8 @@ class CorpusReader:
     def __init__(self, format: Format, fields: Sequence[Field], nesting: Mapping[str, int]) -> None:
         self.format = format
         self.readers = {field.name: CellReader(field, nesting.get(field.name)) for field in fields}
+        self.numeric = [name for field in fields if field.kind == "numbers" for name in field.columns]
+        self.numeric += format.order_by
         self.files: list[str] = []
         self.day_first: list[list[bool | None]] = []  # for each file and order column
         self.cells, self.about_rows, self.about_samples = Store(), Store(), Store()
@@ -99,32 +95,28 @@ class CorpusReader:
     def add(self, label: str, chunks: Iterable[Rows]) -> None:
         self.files.append(label)
         numbers = Numbers(self.format.decimal)
-        orders = [Order(numbers, self.format.day_first) for _ in self.format.order_by]
+        orders = {name: Order(numbers, self.format.day_first) for name in self.format.order_by}
         for rows in chunks:
             try:
                 self._add(rows, numbers, orders)
             except CellError as error:
                 raise bad_line(label, rows.lines[error.position], error.problem) from None
-        self.day_first.append([order.day_first for order in orders])
+        self.day_first.append([order.day_first for order in orders.values()])
 
-    def _add(self, rows: Rows, numbers: Numbers, orders: Sequence[Order]) -> None:
-        numeric = [
-            name for reader in self.readers.values() if reader.field.kind == "numbers" for name in reader.field.columns
-        ]
-        cells = (rows.column(name) for name in (*numeric, *self.format.order_by) if rows.has(name))
-        numbers.settle(chain.from_iterable(cells), rows.delimiter)
-        self.cells.append({name: reader.read(rows, numbers) for name, reader in self.readers.items()})
-        about = {"places": np.column_stack([np.full(len(rows.lines), len(self.files) - 1), rows.lines])}
-        firsts: Iterable[int] = range(len(rows.lines))
+    def _add(self, rows: Rows, numbers: Numbers, orders: Mapping[str, Order]) -> None:
+        numeric = (rows.column(name) for name in self.numeric if rows.has(name))
+        numbers.settle(chain.from_iterable(numeric), rows.delimiter)
+        count = len(rows.lines)
+        about = {"places": np.column_stack([np.full(count, len(self.files) - 1), rows.lines])}
+        firsts: Iterable[int] = range(count)
         if self.format.groups:
             known = len(self.group_ids[0])
             about["groups"] = np.column_stack([self._groups(rows, level) for level in range(len(self.group_ids))])
-            keys = [
-                _in_column(rows, *pair) for pair in zip(self.format.order_by, (o.keys for o in orders), strict=True)
-            ]
-            about["keys"] = np.stack(keys, axis=1) if keys else np.zeros((len(rows.lines), 0, 2))
+            keys = [_in_column(rows, name, order.keys) for name, order in orders.items()]
+            about["keys"] = np.stack(keys, axis=1) if keys else np.zeros((count, 0, 2))
             samples, first_rows = np.unique(about["groups"][:, 0], return_index=True)
             firsts = first_rows[samples >= known].tolist()
+        self.cells.append({name: reader.read(rows, numbers) for name, reader in self.readers.items()})
         self.about_rows.append({name: Ragged.trusted(values) for name, values in about.items()})
         self.about_samples.append({"ids": _packed(self._ids(rows, firsts))})
 
@@ -136,10 +128,10 @@ class CorpusReader:
 
     def _ids(self, rows: Rows, chosen: Iterable[int]) -> list[Any]:
         format = self.format
-        name = f"{format.sample}_id" if format.has_sentences else format.id or next(iter(format.group_by), None)
-        cells = rows.column(name) if name and rows.has(name) else [None] * len(rows.lines)
+        name = f"{format.sample}_id" if format.has_sentences else format.id or next(iter(format.group_by), "id")
+        cells = rows.column(name) if rows.has(name) else [None] * len(rows.lines)
         ids = [cell.strip() if isinstance(cell, str) else cell for cell in map(cells.__getitem__, chosen)]
-        ids = [name if isinstance(name, str | int | float) else None for name in ids]
+        ids = [name if isinstance(name, str | int | float) and name == name else None for name in ids]
         self.has_ids |= any(name is not None for name in ids)
         return ids
 
@@ -150,85 +142,12 @@ class CorpusReader:
         words = {name: list(reader.words) for name, reader in self.readers.items()}
         places, lines = about["places"], None
         if self.format.groups:
-            columns, lines = self._grouped(columns, words, about)
+            events = Events(self.format, self.files, self.day_first, **about)
+            columns, lines = events.grouped([reader.field for reader in self.readers.values()], columns, words)
             places = lines.array[lines.row_offsets()[:-1]]
         nesting = {name: reader.nesting or 0 for name, reader in self.readers.items()}
         ids = self.about_samples.finish()["ids"] if self.has_ids else None
         return Corpus(columns, words, nesting, self.files, places, lines, ids)
-
-    def _grouped(
-        self, columns: Columns, words: Mapping[str, list[str]], about: Mapping[str, Array]
-    ) -> tuple[dict[str, Ragged], Ragged]:
-        samples, store = about["groups"][:, 0], Store()
-        counts = np.zeros(len(self.group_ids[0]), np.int64)
-        for start in range(0, len(samples), grouping.BLOCK):
-            np.add.at(counts, samples[start : start + grouping.BLOCK], 1)
-        by_sample, starts = grouping.rows_by_sample(samples, counts), offsets_of(counts)
-        cells_in_row = 1 + sum(value.array.size for value in columns.values()) // len(samples)
-        shared = {name: _Shared(r.field, words[name]) for name, r in self.readers.items() if r.field.per is not None}
-        for first, last in runs(counts * cells_in_row, 4 * grouping.BLOCK):
-            rows, levels = self._arranged(by_sample[starts[first] : starts[last]], about)
-            lines = Ragged.trusted(about["places"][rows], levels)
-            block = {"": lines}  # no field has this name
-            for name, column in columns.items():
-                value, kept = column.take(rows), group_levels(self.format, self.readers[name].field)
-                if name in shared:
-                    try:
-                        value = shared[name].once(value, lines.row_offsets(kept))
-                    except CellError as error:
-                        raise self._bad_row(lines.array[error.position], error.problem) from None
-                block[name] = Ragged.trusted(value.rows, (*levels[:kept], *value.offsets))
-            store.append(block)
-        grouped = store.finish()
-        return grouped, grouped.pop("")
-
-    def _arranged(self, rows: Array, about: Mapping[str, Array]) -> tuple[Array, list[Array]]:
-        """Dates that read two ways matter only if they order the rows in two ways."""
-        groups, keys, files = about["groups"][rows], about["keys"][rows], about["places"][rows, 0]
-        readings = []
-        for in_doubt in (False, True):
-            day_first = np.array(
-                [[in_doubt if known is None else known for known in file] for file in self.day_first], bool
-            )
-            readings.append(np.where(day_first[files], keys[..., 1], keys[..., 0]))
-        order, levels = grouping.arrange(groups, readings[0])
-        if not np.array_equal(*readings):
-            other = grouping.arrange(groups, readings[1])[0]
-            for row in rows[order[order != other]][:1]:
-                problem = (
-                    f"the dates in '{', '.join(self.format.order_by)}' may be day/month or month/day, and the order of "
-                )
-                raise self._bad_row(
-                    about["places"][row], problem + "rows depends on it. Set day_first = true or false."
-                )
-        return rows[order], levels
-
-    def _bad_row(self, place: Array, problem: str) -> DataError:
-        return bad_line(self.files[place[0]], int(place[1]), problem)
-
-
-class _Shared:
-    """A field with one value for each group of rows."""
-
-    def __init__(self, field: Field, words: Sequence[str]) -> None:
-        self.field, self.words = field, words
-        plain = [field.spelling(word) for word in words]
-        firsts = {word: place for place, word in reversed(list(enumerate(plain)))}
-        self.same = np.array([firsts[word] for word in plain], np.int32)
-        self.blank = np.array([not word for word in plain], bool)
-
-    def once(self, value: Ragged, starts: Array) -> Ragged:
-        if self.field.kind == "numbers":
-            blank = np.isnan(value.array).all(axis=1)
-        else:
-            value, blank = Ragged.trusted(self.same[value.array], value.offsets), self.blank[value.array]
-        try:
-            return grouping.one_per_group(value, starts, np.asarray(blank))
-        except CellError as error:
-            found = value.slice(error.position, error.position + 1).array.ravel().tolist()
-            text = shown(" ".join(str(self.words[item] if self.words else item) for item in found))
-            problem = f"{text} differs from an earlier row's value, but per = '{self.field.per}' allows only one"
-            raise CellError(error.position, f"field '{self.field.name}': {problem}") from None
 
 
 def _group_names(cells: Sequence[Any]) -> list[str]:

@@ -22,7 +22,7 @@ class Layout(NamedTuple):
     quotes: bool
     header: Sequence[str]
     line: int  # the header's last, or 0 with none
-    merit: tuple[float, ...] = ()
+    merit: tuple[float, ...] = (0, 0)  # the wanted columns that it finds, then the share of lines that fit it
 
 
 def _reader(lines: Iterable[str], delimiter: str, quotes: bool, strict: bool = True) -> Any:
@@ -53,19 +53,20 @@ def _layout(head: Sequence[str], delimiter: str, format: Format, wanted: Sequenc
     if not rows:
         return Layout(delimiter, quotes, (), len(head))
     widths = Counter(len(row) for _, row in reversed(rows))
-    width, count = widths.most_common(1)[0]
-    evenness = count / len(rows) if width > 1 else 0
     if format.columns:
         return Layout(delimiter, quotes, format.columns, 0, (widths[len(format.columns)],))
+    width = widths.most_common(1)[0][0]
     fullest = max(sum(map(bool, row)) for _, row in rows if len(row) == width)
 
     def merit(row: list[str]) -> tuple[int, bool]:
-        filled = sum(map(bool, row))
-        return sum(bool(matches(name, row)) for name in wanted), filled >= max(fullest - 1, min(fullest, 2))
+        filled = sum(map(bool, row))  # a column of row numbers often has no name
+        is_full = filled + (not row[0]) >= fullest or filled > max(2, fullest / 2)
+        return sum(bool(matches(name, row)) for name in wanted), is_full
 
     line, header = max(rows[:30], key=lambda row: merit(row[1]))
-    found = merit(header)[0]
-    return Layout(delimiter, quotes, header, line, (found, len(header) > 1 and line == rows[0][0], evenness))
+    size = len(header)
+    even = sum(at >= line and len(row) >= size > 1 and not any(row[size:]) for at, row in rows)
+    return Layout(delimiter, quotes, header, line, (merit(header)[0], even / sum(map(bool, head)), size))
 
 
 def find_layout(head: Sequence[str], format: Format, wanted: Sequence[str] = ()) -> Layout:

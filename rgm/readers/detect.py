@@ -35,7 +35,7 @@ def detect_format(path: PathLike, encoding: str | None = None) -> Format:
         return Format("columns", columns=("word", *middle, "tag"), encoding=encoding)
     layout = find_layout(head[:200], Format("csv"))
     is_header = all(re.fullmatch(r"[^\W\d][\w.-]{0,30}( \w+)?", name) for name in layout.header)
-    if layout.merit[-1] > 0.9 and is_header and (layout.delimiter != "\t" or len(layout.header) > 2 or suffix != "txt"):
+    if layout.merit[1] > 0.7 and is_header and (layout.delimiter != "\t" or len(layout.header) > 2 or suffix != "txt"):
         return Format("tsv" if layout.delimiter == "\t" else "csv", encoding=encoding)
     if all("\t" in line for line in body) and len(widths) == 1 and width > 2:
         return Format("lines", columns=tuple(f"column{number + 1}" for number in range(width)), encoding=encoding)

@@ -13,10 +13,10 @@ from rgm.errors import ConfigError, DataError, suggest
 from rgm.ragged import InputType, Ragged
 from rgm.ragged.value import Array
 from rgm.readers.codes import END, START, UNKNOWN, Code, Fit, check_fit
-from rgm.readers.corpus import Corpus, CorpusReader, group_levels, wanted_columns
+from rgm.readers.corpus import Corpus, CorpusReader, wanted_columns
 from rgm.readers.dataset import Dataset, Dropout
 from rgm.readers.field import Field
-from rgm.readers.fitting import fit_fields
+from rgm.readers.fitting import fit_fields, training_counts
 from rgm.readers.format import Format
 from rgm.readers.labels import usable_samples
 from rgm.readers.parsers import read_rows
@@ -35,7 +35,7 @@ class Encoding:
     def __init__(self, format: Format, fields: Sequence[Field], fits: Mapping[str, Fit]) -> None:
         self.format = format
         self.fields = {field.name: field for field in fields}
-        self._codes = {field.name: Code(field, fits[field.name], group_levels(format, field)) for field in fields}
+        self._codes = {field.name: Code(field, fits[field.name], format.levels_above(field.per)) for field in fields}
         self.input_types = _input_types(self._codes.values())
 
     @classmethod
@@ -44,29 +44,21 @@ class Encoding:
     ) -> tuple[Encoding, Dataset, Dataset | None]:
         """Read the training data. Gives the encoding, the training samples, and those that are held out, if any."""
         _check_fields(format, fields)
-        if isinstance(held_out, bool) or not isinstance(held_out, int | float) or not 0 <= held_out < 1:
-            raise ConfigError(f"held_out must be a fraction from 0 to below 1, not {held_out!r}")
         corpus = _read(format, fields, {}, paths)
-        training = np.ones(len(corpus), bool)
-        if held_out:
-            if len(corpus) < 2:
-                raise DataError(f"{corpus.files[0]} has only one sample, so none can be held out")
-            count = min(max(round(held_out * len(corpus)), 1), len(corpus) - 1)
-            training[np.random.default_rng(seed % 2**64).permutation(len(corpus))[:count]] = False
-        fits, seen = fit_fields(fields, corpus, training)
-        encoding = cls(format, fields, fits)
-        whole = encoding._dataset(corpus)
-        kept = training[whole.samples]
-        train = replace(whole, samples=whole.samples[kept], shuffle=True, dropout=encoding._dropout(seen))
-        return encoding, train, replace(whole, samples=whole.samples[~kept]) if held_out else None
+        if format.id and corpus.ids is None:
+            raise DataError(f"{corpus.files[0]} has no column '{format.id}', which the format names as its id")
+        training = _not_held_out(corpus, held_out, seed)
+        encoding = cls(format, fields, fit_fields(fields, corpus, training))
+        return encoding, *encoding._divided(corpus, training)
+
+    def open_training(self, paths: Paths, *, held_out: float = 0.0, seed: int = 1) -> tuple[Dataset, Dataset | None]:
+        """The samples that `fit` would give, without fitting again: for resuming, or for training on more data."""
+        corpus = self._corpus(paths, targets=True)
+        return self._divided(corpus, _not_held_out(corpus, held_out, seed))
 
     def open(self, paths: Paths, *, targets: bool = True, shuffle: bool = False) -> Dataset:
         """Read files, or `-` for standard input. Prediction needs no `targets`, and leaves them unread."""
-        codes = self._chosen(targets)
-        nesting = {code.field.name: code.fit.nesting for code in codes}
-        return replace(
-            self._dataset(_read(self.format, [code.field for code in codes], nesting, paths)), shuffle=shuffle
-        )
+        return replace(self._dataset(self._corpus(paths, targets)), shuffle=shuffle)
 
     def encode(self, records: Sequence[Any], *, targets: bool | None = None) -> dict[str, Ragged]:
         """A batch from Python values. Targets are read where the first record has them, unless `targets` says.
@@ -92,6 +84,18 @@ class Encoding:
 
     def field(self, name: str) -> Field:
         return self._code(name).field
+
+    def restated(self, format: Format, fields: Sequence[Field]) -> Encoding:
+        """The same fit under a config, which may lay its files out in another way but must mean the same fields."""
+        _check_fields(format, fields)
+        for field in fields:
+            for key, fitted in vars(self.field(field.name)).items():
+                if key not in ("column", "missing", "rare_dropout") and getattr(field, key) != fitted:
+                    raise field.refusal(f"the saved model was trained with {key} = {fitted!r}")
+        fits = {name: code.fit for name, code in self._codes.items()}
+        for field in fields:
+            check_fit(field, fits[field.name], fits)
+        return Encoding(format, fields, fits)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -144,14 +148,34 @@ class Encoding:
                 store.append(code.encode(value, ids.get(code.field.name)))
         return Dataset(_input_types(codes), store.finish(), corpus, samples)
 
-    def _dropout(self, seen: Mapping[str, Array]) -> dict[str, Dropout]:
-        dropout = {}
-        for name, counts in seen.items():
-            field = self.fields[name]
-            if field.rare_dropout and not field.target and field.kind == "category":
-                chances = np.where(counts > 0, field.rare_dropout / (field.rare_dropout + counts), 0)
-                dropout[name] = Dropout(chances.astype(np.float32), self._codes[name].ids[UNKNOWN])
-        return dropout
+    def _corpus(self, paths: Paths, targets: bool) -> Corpus:
+        codes = self._chosen(targets)
+        nesting = {code.field.name: code.fit.nesting for code in codes}
+        return _read(self.format, [code.field for code in codes], nesting, paths)
+
+    def _divided(self, corpus: Corpus, training: Array) -> tuple[Dataset, Dataset | None]:
+        whole, dropout = self._dataset(corpus), {}
+        for name, code in self._codes.items():
+            if (rate := code.field.rare_dropout) and not code.field.target and code.field.kind == "category":
+                counts = training_counts(whole.columns[name], len(code.fit.names), corpus, training)
+                chances = (rate / (rate + counts)).astype(np.float32)
+                chances[[code.ids[mark] for mark in (START, END) if mark in code.ids]] = 0
+                dropout[name] = Dropout(chances, code.ids[UNKNOWN])
+        kept = training[whole.samples]
+        train = replace(whole, samples=whole.samples[kept], shuffle=True, dropout=dropout)
+        return train, None if kept.all() else replace(whole, samples=whole.samples[~kept])
+
+
+def _not_held_out(corpus: Corpus, held_out: float, seed: int) -> Array:
+    if isinstance(held_out, bool) or not isinstance(held_out, int | float) or not 0 <= held_out < 1:
+        raise ConfigError(f"held_out must be a fraction from 0 to below 1, not {held_out!r}")
+    training = np.ones(len(corpus), bool)
+    if held_out:
+        if len(corpus) < 2:
+            raise DataError(f"{corpus.files[0]} has only one sample, so none can be held out. Set held_out = 0.")
+        count = min(max(round(held_out * len(corpus)), 1), len(corpus) - 1)
+        training[np.random.default_rng(seed % 2**64).permutation(len(corpus))[:count]] = False
+    return training
 
 
 def _input_types(codes: Iterable[Code]) -> dict[str, InputType]:

@@ -10,6 +10,7 @@ from typing import Literal
 from rgm.readers.description import Description
 
 Split = Literal["sentences", "words", "spaces", "characters"]
+_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\xa0", "''\"\" ")  # what word processors replace as one types
 _COARSENESS = {"sentences": 2, "words": 1, "spaces": 1, "characters": 0}
 
 
@@ -88,5 +89,8 @@ class Field(Description):
     def spelling(self, word: str) -> str:
         """The form of a word that vocabularies hold, or '' for a blank."""
         if "characters" not in self.split:
-            word = unicodedata.normalize("NFC", word.strip())
+            word = word.strip()
+        if not word.isascii():
+            word = unicodedata.normalize("NFC", word)
+            word = word if self.target else word.translate(_TYPED)
         return "" if word in self.missing else word.lower() if self.lower else word

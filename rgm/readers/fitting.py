@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from rgm.errors import DataError, suggest
+from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers.codes import END, START, UNKNOWN, Fit, squashed
 from rgm.readers.corpus import Corpus
@@ -20,10 +21,10 @@ from rgm.readers.rows import shown
 log = logging.getLogger("rgm")
 
 
-def fit_fields(fields: Sequence[Field], corpus: Corpus, training: Array) -> tuple[dict[str, Fit], dict[str, Array]]:
-    """Each field's fit, and how often each id is seen. `training` marks the samples that are not held out."""
+def fit_fields(fields: Sequence[Field], corpus: Corpus, training: Array) -> dict[str, Fit]:
+    """`training` marks the samples that are not held out."""
     counts = {field.name: _counts(field, corpus, training) for field in fields if field.kind != "numbers"}
-    fits, seen = {}, {}
+    fits: dict[str, Fit] = {}
     for field in sorted(fields, key=lambda field: field.vocabulary is not None):
         fit = Fit(corpus.nesting[field.name])
         if field.kind == "numbers":
@@ -33,23 +34,28 @@ def fit_fields(fields: Sequence[Field], corpus: Corpus, training: Array) -> tupl
         names = fits[field.vocabulary].names if field.vocabulary else _names(sharing, counts)
         if not names:
             raise DataError(f"{', '.join(corpus.files)}: field '{field.name}' is blank throughout")
-        seen[field.name] = np.array([counts[field.name][name] for name in names])
-        fits[field.name] = replace(fit, names=names, class_weights=_class_weights(field, names, seen[field.name]))
-    return fits, seen
+        seen = np.array([counts[field.name][name] for name in names])
+        fits[field.name] = replace(fit, names=names, class_weights=_class_weights(field, names, seen))
+    return fits
 
 
-def _training_rows(name: str, corpus: Corpus, training: Array) -> Iterator[Array]:
+def _training_rows(value: Ragged, corpus: Corpus, training: Array) -> Iterator[Array]:
     for start, stop in corpus.blocks():
-        block = corpus.columns[name].slice(start, stop)
+        block = value.slice(start, stop)
         yield block.array[np.repeat(training[start:stop], np.diff(block.row_offsets()))]
+
+
+def training_counts(ids: Ragged, size: int, corpus: Corpus, training: Array) -> Array:
+    counts = np.zeros(size, np.int64)
+    for rows in _training_rows(ids, corpus, training):
+        counts += np.bincount(rows, minlength=size)
+    return counts
 
 
 def _counts(field: Field, corpus: Corpus, training: Array) -> Counter[str]:
     """Words that only held-out samples have are counted as 0."""
     words = corpus.words[field.name]
-    totals = np.zeros(len(words), np.int64)
-    for rows in _training_rows(field.name, corpus, training):
-        totals += np.bincount(rows, minlength=len(words))
+    totals = training_counts(corpus.columns[field.name], len(words), corpus, training)
     counts: Counter[str] = Counter()
     for word, total in zip(map(field.spelling, words), totals.tolist(), strict=True):
         counts[word] += total
@@ -101,11 +107,11 @@ def _scaling(field: Field, fit: Fit, corpus: Corpus, training: Array) -> Fit:
     mean, deviation = np.zeros(width), np.ones(width)
     if field.scale != "none":
         count, total, squares = np.zeros((3, width))
-        for rows in _training_rows(field.name, corpus, training):
+        for rows in _training_rows(corpus.columns[field.name], corpus, training):
             count += np.count_nonzero(~np.isnan(rows), axis=0)
             total += np.nansum(squashed(rows, field), axis=0)
         mean = total / np.maximum(count, 1)
-        for rows in _training_rows(field.name, corpus, training):
+        for rows in _training_rows(corpus.columns[field.name], corpus, training):
             squares += np.nansum((squashed(rows, field) - mean) ** 2, axis=0)
         deviation = np.sqrt(squares / np.maximum(count, 1))
         deviation[deviation <= 1e-10 * np.abs(mean)] = 1  # a constant, but for rounding

@@ -40,6 +40,8 @@ class Format(Description):
             raise self.refusal(f"grouped samples are named by their first group_by column, not by '{self.id}'")
         if len(self.group_by) > MAX_DEPTH or len(set(self.group_by)) < len(self.group_by):
             raise self.refusal(f"group_by takes up to {MAX_DEPTH} different columns")
+        if len(set(self.order_by)) < len(self.order_by):
+            raise self.refusal("order_by names a column twice")
         if len(set(self.columns)) < len(self.columns) or (self.kind == "columns" and not self.columns):
             raise self.refusal('columns must give each column its own name, as in columns = ["word", "tag"]')
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '\r\n"\0'):
@@ -59,3 +61,9 @@ class Format(Description):
         if self.has_sentences:
             return ("document", "sentence") if self.sample == "document" else ("sentence",)
         return self.group_by
+
+    def levels_above(self, per: str | None) -> int:
+        """How many levels of groups hold a value that is given once `per` group, or else in every row."""
+        if per is None:
+            return len(self.groups)
+        return self.groups.index(per) if per in self.groups else 0

@@ -1,4 +1,4 @@
-"""From rows of events, in any order, to nested samples. Only a block of them is in memory at a time."""
+"""The array work of grouping rows: sorting them by sample, nesting them, and finding a group's one value."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from rgm.readers.store import Spool
 BLOCK = 2**18
 
 
-def rows_by_sample(samples: Array, counts: Array) -> Array:
-    """A stable argsort of each row's sample, by counting, so that it can work from disk to disk."""
-    spool = Spool()
+def rows_by_sample(samples: Array) -> tuple[Array, Array]:
+    """A stable argsort of each row's sample, and where each sample starts. Counts, so as to work from disk to disk."""
+    counts, spool = np.zeros(int(samples.max()) + 1, np.int64), Spool()
     for start in range(0, len(samples), BLOCK):
-        spool.append(np.zeros(len(samples[start : start + BLOCK]), np.int64))
+        part = samples[start : start + BLOCK]
+        np.add.at(counts, part, 1)
+        spool.append(np.zeros(len(part), np.int64))
     rows, free = spool.finish(), offsets_of(counts)[:-1]
     for start in range(0, len(samples), BLOCK):
         part = samples[start : start + BLOCK]
@@ -27,7 +29,7 @@ def rows_by_sample(samples: Array, counts: Array) -> Array:
         present, firsts, sizes = np.unique(part[order], return_index=True, return_counts=True)
         rows[np.repeat(free[present] - firsts, sizes) + np.arange(len(part))] = order + start
         free[present] += sizes
-    return rows
+    return rows, offsets_of(counts)
 
 
 def _ranks(groups: Array) -> Iterator[Array]:
@@ -62,7 +64,7 @@ def one_per_group(value: Ragged, starts: Array, blank: Array) -> Ragged:
     found, expected = value.take(rows), value.take(np.repeat(chosen, np.diff(starts))[rows])
     if not _same(found, expected):
         row = next(n for n in range(len(rows)) if not _same(found.slice(n, n + 1), expected.slice(n, n + 1)))
-        raise CellError(int(rows[row]), "the value differs from that of an earlier row")
+        raise CellError(int(rows[row]), "differs from another row of its group")
     return value.take(chosen)
 
 

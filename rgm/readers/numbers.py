@@ -14,8 +14,10 @@ from rgm.ragged.value import Array
 from rgm.readers.rows import CellError, shown
 
 LARGEST = float(np.finfo(np.float32).max)
+_NUMBER_TYPES = frozenset({int, float, np.float32, np.float64, np.int32, np.int64})
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
-_CURRENCY = "$€£¥ \xa0\u202f"
+_PLAIN = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF0B, 0xFF1A)}  # minus, and full-width forms
+_CURRENCY = re.compile(r"^([-+(]?)[$€£¥]\s*|\s*[$€£¥]$")
 _SPACING = " '\xa0\u202f\u2019"
 
 
@@ -28,7 +30,11 @@ _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 
 
 def _read(text: str, decimal: str) -> float | None:
-    text = text.strip().strip(_CURRENCY).replace("\u2212", "-")
+    if len(text := text.strip()) > 400:
+        return None
+    text = _CURRENCY.sub(r"\1", text.translate(_PLAIN))
+    if (text[:1], text[-1:]) == ("(", ")") or text[-1:] == "-":  # as accountants write a negative
+        text = "-" + text[:-1].removeprefix("(")
     if not _SPELLINGS[decimal].fullmatch(text):
         return None
     return float(re.sub(rf"[^-+\deE{decimal}]", "", text).replace(",", "."))
@@ -53,7 +59,8 @@ class Numbers:
         if self.decimal:
             return
         texts = [cell for cell in cells if isinstance(cell, str)]
-        if delimiter != ";" and "," not in (joined := "".join(texts)):
+        joined = "".join(texts)
+        if "," not in joined and (delimiter != ";" or "." not in joined):
             self.decimal = "." if "." in joined else None
             return
         for text in texts:
@@ -64,10 +71,12 @@ class Numbers:
     def read(self, cells: Sequence[Any], blanks: Sequence[str] = ()) -> Array:
         """As float64, with NaN for a blank."""
         kinds = set(map(type, cells))
-        plain = self.decimal == "." and kinds == {str} and "_" not in "".join(cells)
-        if not blanks and (plain or kinds <= {int, float}):
+        text = "".join(cells) if kinds == {str} else "_"  # float() would take 1_000
+        plain = "_" not in text and (self.decimal == "." or "." not in text)
+        if not blanks and (plain or kinds <= _NUMBER_TYPES):
+            pointed = [cell.replace(",", ".") for cell in cells] if plain and self.decimal == "," else cells
             with suppress(ValueError, OverflowError):
-                values = np.fromiter(map(float, cells), np.float64, len(cells))
+                values = np.fromiter(map(float, pointed), np.float64, len(cells))
                 if not (np.abs(values) > LARGEST).any():
                     return values
         values = np.empty(len(cells))

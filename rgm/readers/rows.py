@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import reprlib
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from rgm.errors import DataError, suggest
@@ -45,7 +46,7 @@ class Rows:
 
     def has(self, name: str) -> bool:
         if self.header is None:
-            return not all(map(_is_absent, self.column(name)))
+            return not all(_is_absent(_reach(row, name)) for row in self.rows)
         return bool(matches(name, self.header))
 
     def column(self, name: str) -> list[Any]:
@@ -69,6 +70,7 @@ def _is_absent(cell: Any) -> bool:
     return isinstance(cell, Absent)
 
 
+@lru_cache(4096)
 def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
@@ -83,7 +85,7 @@ def _reach(value: Any, path: str, depth: int = 0) -> Any:
     """Follow a dotted path through objects, keeping the lists on the way."""
     if isinstance(value, list | tuple) and depth < 32:
         return [_reach(item, path, depth + 1) for item in value]
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) and not isinstance(value, Mapping):
         return Absent(f"expected an object with the key '{path}', found {shown(value)}")
     if path in value:
         return value[path]

@@ -1,0 +1,94 @@
+"""From rows of events, in any order, to nested samples. Only a block of them is in memory at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rgm.errors import DataError
+from rgm.ragged import Ragged
+from rgm.ragged.value import Array
+from rgm.readers import grouping
+from rgm.readers.field import Field
+from rgm.readers.format import Format
+from rgm.readers.rows import CellError, bad_line, shown
+from rgm.readers.store import Columns, Store, runs
+
+
+@dataclass(frozen=True)
+class Events:
+    """What places each row of some files among the others."""
+
+    format: Format
+    files: Sequence[str]
+    day_first: Sequence[Sequence[bool | None]]  # for each file and order column, where it is known
+    places: Array  # [rows, (file, line)]
+    groups: Array  # [rows, levels]; samples are numbered as they first appear
+    keys: Array  # [rows, order columns, (month first, day first)]
+
+    def grouped(
+        self, fields: Sequence[Field], columns: Columns, words: Mapping[str, Sequence[str]]
+    ) -> tuple[dict[str, Ragged], Ragged]:
+        """The columns with one item for each sample, and the rows' places nested in the same way."""
+        by_sample, starts = grouping.rows_by_sample(self.groups[:, 0])
+        cells_in_row = 1 + sum(value.array.size for value in columns.values()) // len(by_sample)
+        shared = {field.name: _Shared(field, words[field.name]) for field in fields if field.per is not None}
+        store, all_lines = Store(), Store()
+        for first, last in runs(np.diff(starts) * cells_in_row, 4 * grouping.BLOCK):
+            rows, levels = self._arranged(by_sample[starts[first] : starts[last]])
+            lines = Ragged.trusted(self.places[rows], levels)
+            all_lines.append({"lines": lines})
+            for field in fields:
+                value, kept = columns[field.name].take(rows), self.format.levels_above(field.per)
+                if field.name in shared:
+                    try:
+                        value = shared[field.name].once(value, lines.row_offsets(kept))
+                    except CellError as error:
+                        raise self._bad_row(rows[error.position], error.problem) from None
+                store.append({field.name: Ragged.trusted(value.rows, (*levels[:kept], *value.offsets))})
+        return store.finish(), all_lines.finish()["lines"]
+
+    def _arranged(self, rows: Array) -> tuple[Array, list[Array]]:
+        """Dates that read two ways matter only if they order the rows in two ways."""
+        month_first, day_first = self._keys(rows, in_doubt=False), self._keys(rows, in_doubt=True)
+        order, levels = grouping.arrange(self.groups[rows], month_first)
+        if not np.array_equal(month_first, day_first):
+            differing = rows[order[order != grouping.arrange(self.groups[rows], day_first)[0]]]
+            if len(differing):
+                problem = f"dates in '{', '.join(self.format.order_by)}' may be day/month or month/day, and the order"
+                raise self._bad_row(differing[0], f"{problem} of rows depends on it. Set day_first = true or false.")
+        return rows[order], levels
+
+    def _keys(self, rows: Array, in_doubt: bool) -> Array:
+        settled = [[in_doubt if known is None else known for known in file] for file in self.day_first]
+        day_first = np.array(settled, bool)
+        return np.where(day_first[self.places[rows, 0]], self.keys[rows, :, 1], self.keys[rows, :, 0])
+
+    def _bad_row(self, row: int, problem: str) -> DataError:
+        file, line = self.places[row].tolist()
+        return bad_line(self.files[file], line, problem)
+
+
+class _Shared:
+    """A field with one value for each group of rows."""
+
+    def __init__(self, field: Field, words: Sequence[str]) -> None:
+        self.field, self.words = field, words
+        plain, firsts = [field.spelling(word) for word in words], dict[str, int]()
+        self.same = np.array([firsts.setdefault(word, place) for place, word in enumerate(plain)], np.int32)
+        self.blank = np.array([not word for word in plain], bool)
+
+    def once(self, value: Ragged, starts: Array) -> Ragged:
+        if self.field.kind == "numbers":
+            blank = np.asarray(np.isnan(value.array).all(axis=1))
+        else:
+            value, blank = Ragged.trusted(self.same[value.array], value.offsets), self.blank[value.array]
+        try:
+            return grouping.one_per_group(value, starts, blank)
+        except CellError as error:
+            found = value.slice(error.position, error.position + 1).array.ravel().tolist()
+            text = shown(" ".join(str(self.words[item] if self.words else item) for item in found))
+            problem = f"{text} {error.problem}, but per = '{self.field.per}' allows only one value"
+            raise CellError(error.position, f"field '{self.field.name}': {problem}") from None
