@@ -21,6 +21,7 @@ from rgm.layers.poolings import *  # noqa: F403
 from rgm.layers.projections import *  # noqa: F403
 from rgm.layers.provider import *  # noqa: F403
 from rgm.layers.provider_files import *  # noqa: F403
+from rgm.layers.readers import *  # noqa: F403
 from rgm.layers.recurrent import *  # noqa: F403
 from rgm.layers.sequences import *  # noqa: F403
 from rgm.layers.settings import *  # noqa: F403

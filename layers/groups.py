@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rgm import ops
-from rgm.errors import ConfigError, suggest
+from rgm.errors import ConfigError
 from rgm.graph.builder import Builder
 from rgm.graph.nodes import Group, Node
 from rgm.layers.activations import BaseActivation, LinearActivation
@@ -166,11 +166,15 @@ def _close(held: Layer) -> None:
     source = network.layers.get(name_within(name, group))
     if source is None:
         names = ", ".join(layer.name for layer in network.members(group) if layer.layer_type != "memory")
-        hint = suggest(name, names.split(", "))
         problem = f"memory '{name}': group '{group.name}' has no layer of that name. Its layers are: {names}."
-        raise PlacedError(held.place, f"{problem} {hint}" if hint.startswith("Did") else problem)
+        raise PlacedError(held.place, problem)
 
     def build(builder: Builder, memory: Node, value: Node) -> Node:
+        if value.type.depth > memory.type.depth == 0:
+            raise ConfigError(
+                f"it holds one row, but '{name}' is a sequence at each step. A group steps over only one level:"
+                " read the rest with an inner group or pool it, or give the memory is_seq=True."
+            )
         builder.remember(memory, written_out(builder, value))
         return memory
 

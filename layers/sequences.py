@@ -180,5 +180,11 @@ def _before_any_step(builder: Builder, edge: ops.Edge, sequence: Node) -> Node |
     if start is None:
         return boot and builder.add(inner, boot)
     # If all inner sequences are empty, the last one's boot value counts. If there are none, what that starts as.
-    outside = start.inputs[1] if isinstance(start.op, ops.Memory | ops.Static) and start.inputs[1:] else None
-    return _taken(builder, ops.Edge(edge.last, 1), builder.add(ops.Exit(), steps, start), outside)
+    return _taken(builder, ops.Edge(edge.last, 1), builder.add(ops.Exit(), steps, start), _from_outside(start))
+
+
+def _from_outside(start: Node) -> Node | None:
+    """The value from around its group that a boot value passes on while all sequences are empty."""
+    if not isinstance(start.op, ops.Edge | ops.Memory | ops.Static) or not start.inputs[1:]:
+        return None
+    return _from_outside(start.inputs[1]) if isinstance(start.op, ops.Edge) else start.inputs[1]
