@@ -8,7 +8,7 @@ import numpy as np
 
 from rgm.errors import SampleError
 from rgm.frames import kernels, spaces
-from rgm.frames.spaces import Index, Planned, Space
+from rgm.frames.spaces import Index, Planned, Space, Use
 
 if TYPE_CHECKING:
     from rgm.machine.planner import Planner
@@ -25,7 +25,7 @@ def locate(shard: Shard, space: Space, row: int) -> tuple[int, str]:
         else:
             offsets = shard.offsets(space)
             owner = int(np.searchsorted(offsets, row, side="right")) - 1
-            path, row, space = f"[{row - offsets[owner]}]{path}", owner, space.levels[-2]
+            path, row, space = f"[{shard.first_of(space) + row - offsets[owner]}]{path}", owner, space.levels[-2]
     return int(shard.samples[row]), path
 
 
@@ -47,8 +47,9 @@ def same_lengths(
     return Planned(lambda plan: plan.check(describe, kernels.check_lengths, *offsets, outer[0].count))
 
 
-def within(ids: Index, low: int, limit: int, name: str, reason: str) -> Index:
-    """The same ids, once they are known to be from `low` to below `limit`."""
+def within(ids: Index, limit: int, name: str, reason: str) -> Index:
+    """The same ids, once they are known to be below `limit`, and not negative except for gaps."""
+    low = 0 if ids.use is Use.REPETITION else -1
 
     def describe(shard: Shard, row: int) -> SampleError:
         sample, path = locate(shard, ids.space, row)

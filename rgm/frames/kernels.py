@@ -6,6 +6,8 @@ from rgm.kernels.jit import FAILED, kernel
 from rgm.kernels.simd import present
 from rgm.kernels.types import Ints, StoredIds
 
+MOST_ROWS = 2**44  # more than any memory holds, so that a memory that doubles at each step is refused, not wrapped
+
 
 @kernel
 def count_up(out: Ints, count: int, step: int) -> None:
@@ -48,7 +50,7 @@ def pick_offsets(out: Ints, count: int, index: Ints, offsets: Ints, other: Ints,
             total += offsets[index[row] + 1] - offsets[index[row]]
         if present(other) and other[row] >= 0:
             total += other_offsets[other[row] + 1] - other_offsets[other[row]]
-        out[row + 1] = total
+        total = out[row + 1] = min(total, MOST_ROWS)
 
 
 @kernel
@@ -106,6 +108,20 @@ def find_padding(out: Ints, offsets: Ints, count: int, distance: int, before: in
         for item in range(offsets[row], offsets[row + 1]):
             early, late = item + distance - offsets[row], item + distance - offsets[row + 1]
             out[item] = before + early if early < 0 else before + late if late >= 0 else -1
+
+
+@kernel
+def find_positions(out: Ints, offsets: Ints, count: int, first: int) -> None:
+    for row in range(count):
+        for item in range(offsets[row], offsets[row + 1]):
+            out[item] = first + item - offsets[row]
+
+
+@kernel
+def cut_every(out: Ints, index: Ints, positions: Ints, count: int, steps: int, reverse: bool) -> None:
+    """A memory's index, with a gap wherever it reads across a multiple of `steps`."""
+    for row in range(count):
+        out[row] = index[row] if (positions[row] + reverse) % steps else -1
 
 
 @kernel

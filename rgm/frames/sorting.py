@@ -58,6 +58,18 @@ class Frames:
     def widest(self, space: Space) -> Planned[Word]:
         return Planned(lambda plan: plan.measure(kernels.find_widest, self.bounds(space), self.frames.count))
 
+    def truncated(self, previous: Index, steps: int) -> Index:
+        """The way back that a memory's gradient takes when it stops at every multiple of `steps`."""
+        operands = (kernels.find_positions, self.steps.offsets, self.outer.count)
+        of_steps = Index(
+            self.steps, Use.ANY, lambda plan: plan.compute(self.steps.count, *operands, plan.first_of(self.steps))
+        )
+        space = previous.space
+        positions = spaces.compose(spaces.compose(of_steps, self.step), spaces.owners(space, self.units))
+        return spaces.computed(
+            space, Use.SELECTION, kernels.cut_every, previous, positions, space.count, steps, self.group.reverse
+        )
+
     def remembered(self, depth: int, boot: Space | None, source: Callable[[], Space]) -> list[Index]:
         """Where a memory's rows lie in its source, which is known only later, and in its boot value."""
         indexes = [self.previous, self.opening] if boot else [self.previous]

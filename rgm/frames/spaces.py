@@ -149,6 +149,12 @@ def edges(space: Space, ancestor: Space, last: bool) -> Index:
 
 
 @once
+def empties(space: Space, ancestor: Space) -> Index:
+    """Each row of the ancestor itself where it has no rows in the space, and a gap elsewhere."""
+    return computed(ancestor, Use.SELECTION, kernels.find_empty, offsets_from(space, ancestor), ancestor.count)
+
+
+@once
 def neighbours(space: Space, distance: int) -> Index:
     return computed(space, Use.SELECTION, kernels.find_neighbours, space.offsets, space.levels[-2].count, distance)
 
@@ -191,6 +197,13 @@ def pick(indexes: Sequence[Index], offsets: Sequence[Planned[Word]], field: str)
     parent, operands = indexes[0].space, joined_offsets(indexes, offsets)
     joined = Planned(lambda plan: plan.compute(parent.count, kernels.pick_offsets, *operands))
     return picked_items(level(parent, joined, field), indexes, offsets)
+
+
+def join_down(indexes: Sequence[Index], sources: Sequence[Space]) -> Sequence[Index]:
+    """Follow indexes into the units of two values down to their rows, joining the sequences that they pick."""
+    for levels in zip(*(source.levels[1:] for source in sources), strict=True):
+        indexes = pick(indexes, [level.offsets for level in levels], "")
+    return indexes
 
 
 @once

@@ -66,6 +66,16 @@ class Type:
 
 
 @dataclass(frozen=True)
+class Quantization:
+    """How a frozen parameter is held as small integers and scales (see `rgm.quantization`)."""
+
+    bits: int
+    group_size: int = -1  # rows that share a scale in each column, or -1 for all
+    by_row: bool = False  # for a table: the same, with rows and columns exchanged
+    widths: tuple[int, ...] = ()  # where it is several matrices one after another, as a GRU's is
+
+
+@dataclass(frozen=True)
 class Parameter:
     """A matrix that is learnt: its shape, how it starts, and where its update differs from the optimiser's."""
 
@@ -81,6 +91,7 @@ class Parameter:
     l1_rate: float | None = None
     l2_rate: float | None = None
     sparse_update: bool = False
+    quantization: Quantization | None = None  # only with is_static
 
     @property
     def size(self) -> int:

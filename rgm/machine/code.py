@@ -22,6 +22,7 @@ from rgm.machine.planner import Planner
 from rgm.machine.results import Kept, Promised
 from rgm.ops import Weights
 from rgm.passes.rewrite import common_loops
+from rgm.quantization.packed import QuantizedMatrix
 from rgm.ragged.value import Array
 
 
@@ -30,14 +31,15 @@ class Code:
 
     workspace = fixed.WORKSPACE
 
-    def __init__(self, graph: Graph, layout: Layout, plan: Planner, flowing: set[Node]) -> None:
+    def __init__(self, graph: Graph, layout: Layout, plan: Planner, flowing: set[Node], truncate: int | None) -> None:
         self.graph, self.layout, self.plan = graph, layout, plan
-        self.holder = GradientHolder(self)
+        self.holder = GradientHolder(self, truncate)
         self.results = Promised()
         self.values: dict[Node, Rows] = {}
         self.saved: dict[Node, tuple[Rows, ...]] = {}  # what a node's forward leaves for its backward
         self.packs: dict[tuple[Weights, bool], Array] = {}
         self.constants: dict[tuple[float, ...], Array] = {}
+        self.seeds: dict[str, Word] = {}
         self.block = Block()
         self.node: Node
         self._flowing = flowing
@@ -65,7 +67,7 @@ class Code:
     def rows(self, like: Node, space: Space | None = None) -> Rows:
         """A new buffer as wide as a node. If one frame at a time is all that is ever needed, it holds just that."""
         stride, item_bytes = (like.width, 4) if like.type.kind in ("dense", "weights") else (1, 8)
-        storage = Storage(space or like.space, stride * item_bytes, self.number())
+        storage = Storage(space or like.space, stride * item_bytes, self.number(), like.layer)
         self.block.items.append(storage)
         return Rows(storage.word, stride, storage)
 
@@ -91,6 +93,10 @@ class Code:
         array[:] = row
         return Rows(fixed.ZERO + address_of(array), 0)
 
+    def seed(self, name: str, width: int) -> Rows:
+        self.seeds[name] = self.number()
+        return Rows(self.seeds[name], width)
+
     def planned_ids(self, ids: Planned[Word]) -> Rows:
         return Rows(self.plan.get(ids), 1)
 
@@ -98,6 +104,9 @@ class Code:
         """The weights as the product reads them. They are packed again whenever they have changed."""
         assert isinstance(weights.op, Weights)
         return self.packs.setdefault((weights.op, transposed), self.layout.packed(weights.op, transposed))
+
+    def quantized(self, node: Node) -> QuantizedMatrix | None:
+        return self.layout.quantized(node.op) if isinstance(node.op, Weights) else None
 
     def number(self) -> Word:
         return self.plan.number()

@@ -8,20 +8,22 @@ from rgm.kernels.types import Ints
 
 NEXT, END, GAP = range(3)  # of the arena's registers
 TABLE_WIDTH = 4
+BEYOND_ALL_MEMORY = 2**60  # sizes stop here rather than overflow
 
 
 @inline
 def _take(arena: Ints, size: int) -> int:
     address = arena[NEXT]
-    arena[NEXT] += (size + arena[GAP] + ALIGNMENT - 1) & -ALIGNMENT
+    arena[NEXT] = min(address + ((size + arena[GAP] + ALIGNMENT - 1) & -ALIGNMENT), BEYOND_ALL_MEMORY)
     return address
 
 
 @kernel
-def reserve(out: Ints, arena: Ints, count: int, times: int) -> int:
-    """Room for `times * (count + 1)` integers, unless an earlier round of the plan made it."""
-    if not out[0]:
-        out[0] = _take(arena, 8 * times * (count + 1))
+def reserve(out: Ints, room: Ints, arena: Ints, count: int, times: int) -> int:
+    """Room for `times * (count + 1)` integers, unless an earlier round of the plan made enough."""
+    size = 8 * times * (count + 1)
+    if size > room[0]:
+        out[0], room[0] = _take(arena, size), size
     return FAILED if arena[NEXT] > arena[END] else 0
 
 
@@ -32,7 +34,7 @@ def place_buffers(registers: Ints, arena: Ints, table: Ints, count: int) -> int:
     for number in range(count):
         entry = table + TABLE_WIDTH * number
         registers[entry[1]] = arena[NEXT]
-        size = max(size, registers[entry[2]] * entry[3])
+        size = max(size, min(registers[entry[2]], BEYOND_ALL_MEMORY // entry[3]) * entry[3])
         if number + 1 == count or entry[TABLE_WIDTH] != entry[0]:
             _take(arena, size)
             size = 0

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rgm import passes
 from rgm.graph.nodes import Graph
 from rgm.kernels.jit import address_of
-from rgm.machine import feed, team
+from rgm.machine import control, feed, team
 from rgm.machine import instructions as fixed
 from rgm.machine.gradients import Gradients
 from rgm.machine.layout import Layout
 from rgm.machine.link import Program
 from rgm.machine.lower import lower
 from rgm.machine.parameters import Parameters
-from rgm.machine.results import Result, Total
+from rgm.machine.results import Result
 from rgm.machine.shard import Shard
 from rgm.machine.team import Jobs, Script, Team
+from rgm.ops import Input
 from rgm.passes.unroll import Request, unroll
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 
-UNLIMITED = sys.maxsize
+FIRST_ARENA = 1 << 20
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(eq=False)
@@ -36,12 +38,21 @@ class Task:
     request: Request
     program: Program
     packing: Script
+    inputs: list[str]  # the fields that the request depends on
     packed_version: int = -1
-    clocks: Array | None = None  # while profiling: ticks by thread and position
 
     @cached_property
     def field_registers(self) -> Array:
         return np.array([word.register for word in self.program.fields.values()], np.int64)
+
+    def result(self, shard: Shard, batch: Mapping[str, Ragged]) -> Result:
+        promised = self.program.results
+        totals = {name: shard.total(*words) for name, words in promised.totals.items()}
+        values = {name: shard.read(kept, batch) for name, kept in promised.values.items()}
+        result = Result(sum(totals[name].sum for name in self.request.costs), totals, values)
+        for name in self.request.gradients:
+            result.gradients[name] = shard.read(promised.gradients[name], batch) if name in promised.gradients else None
+        return result
 
 
 @dataclass
@@ -53,6 +64,23 @@ class Randomness:
     first_step: int = 0
 
 
+@dataclass
+class Work:
+    """One run of a program on one thread."""
+
+    task: Task
+    batch: Mapping[str, Ragged]
+    samples: Array
+    randomness: Randomness
+    limit: int  # of the arena, in bytes
+    seeds: Mapping[str, Array] = field(default_factory=dict)
+    plan_only: bool = False
+
+
+# What one thread does with its share of a batch. It yields work, and is told whether that fitted its limit.
+Lane = Generator[Work, bool, Outcome]
+
+
 class Executor:
     def __init__(
         self, graph: Graph, parameters: Parameters, threads: int, pass_names: Sequence[str], guarded: bool
@@ -62,79 +90,90 @@ class Executor:
         self.gradients = Gradients(graph, parameters, threads)
         self.layout = Layout(parameters, self.gradients, guarded)
         self.shards = [Shard(address, guarded) for address in self.gradients.addresses]
-        self.profiling = False
+        self.clocks: dict[Program, Array] | None = None  # while profiling: ticks by thread and position
         self._jobs = Jobs(threads)
 
     def prepare(self, graph: Graph, request: Request, windowed: frozenset[str] = frozenset()) -> Task:
         *_, (_, flat) = passes.stages(unroll(graph, request), self.pass_names)
-        program = lower(flat, self.layout, backward=request.backward, windowed=windowed)
-        return Task(request, program, self.layout.packing(program.packs, self.team.size))
+        program = lower(flat, self.layout, request, windowed)
+        nodes = graph.needed_by(graph.layers[name] for name in request.layers)
+        inputs = [node.op.name for node in nodes if isinstance(node.op, Input)]
+        return Task(request, program, self.layout.packing(program.packs, self.team.size), inputs)
 
     def pack(self, task: Task) -> None:
         if task.packed_version != self.parameters.version:
             self.team.run(task.packing.jobs)
             task.packed_version = self.parameters.version
 
-    def run(
-        self,
-        task: Task,
-        batch: Mapping[str, Ragged],
-        parts: Sequence[Array],
-        randomness: Randomness,
-        keep_gradients: bool,
-    ) -> Result:
-        """Run each part of the samples on a thread. The result holds them in rising order."""
-        self.pack(task)
-        program, jobs, shards = task.program, self._jobs.words, self.shards[: len(parts)]
-        fields = task.field_registers, [address_of(feed.part_of(batch[name], part)) for name, part in program.fields]
-        numbers = 0 if randomness.numbers is None else address_of(randomness.numbers)
-        if self.profiling and task.clocks is None:
-            task.clocks = np.zeros((self.team.size, len(program.table)), np.int64)
-        waiting = list(range(len(parts)))
-        while waiting:
+    def drive(self, lanes: Sequence[Lane[Outcome]]) -> list[Outcome]:
+        """Run lane k on thread and shard k, one piece of work from each at a time."""
+        outcomes: list[Any] = [None] * len(lanes)
+        answers: dict[int, Any] = dict.fromkeys(range(len(lanes)))
+        while True:
+            work = {}
+            for number, answer in answers.items():
+                try:
+                    lane = lanes[number]
+                    work[number] = lane.throw(answer) if isinstance(answer, Exception) else lane.send(answer)
+                except StopIteration as end:
+                    outcomes[number] = end.value
+            if not work:
+                return outcomes
+            answers = self._perform(work)
+
+    def _perform(self, work: Mapping[int, Work]) -> dict[int, bool | Exception]:
+        fitted: dict[int, bool | Exception] = {}
+        while waiting := [number for number in work if number not in fitted]:
+            self._jobs.words[:, team.STOP] = 0
             for number in waiting:
-                given = [numbers, randomness.seed, keep_gradients and number == 0, randomness.first_step]
-                clock = address_of(task.clocks[number]) if self.profiling and task.clocks is not None else 0
-                jobs[number, : team.CLOCK + 1] = [
-                    *shards[number].prepare(program, parts[number], given, fields, UNLIMITED),
-                    0,
-                    clock,
-                ]
-            self.team.run(self._jobs, len(parts))
-            waiting = [number for number in waiting if jobs[number, team.FAILED_AT]]
+                self._load(number, work[number])
+            self.team.run(self._jobs, waiting[-1] + 1)
             for number in waiting:
-                self._recover(shards[number], int(jobs[number, team.FAILED_AT]))
-            if waiting:
-                jobs[:, team.STOP] = 0  # the others have finished
-        if self.layout.guarded:
-            for shard in shards:
+                if (answer := self._settle(number, work[number])) is not None:
+                    fitted[number] = answer
+        return dict(sorted(fitted.items()))
+
+    def _load(self, number: int, work: Work) -> None:
+        shard, task, program, random = self.shards[number], work.task, work.task.program, work.randomness
+        if not work.plan_only:
+            self.pack(task)
+        addresses = [address_of(feed.part_of(work.batch[name], part)) for name, part in program.fields]
+        numbers = 0 if random.numbers is None else address_of(random.numbers)
+        given = [numbers, random.seed, shard.has_gradients, random.first_step]
+        job = shard.prepare(program, work.samples, given, (task.field_registers, addresses), work.limit)
+        if work.plan_only:
+            job[team.STOP] = program.planned_until
+        else:
+            for name, word in program.seeds.items():
+                shard.set(word, address_of(work.seeds[name]))
+        self._jobs.words[number, : team.CLOCK + 1] = [*job, 0, self._clock(program, number)]
+
+    def _clock(self, program: Program, thread: int) -> int:
+        if self.clocks is None:
+            return 0
+        if program not in self.clocks:
+            self.clocks[program] = np.zeros((self.team.size, len(program.table)), np.int64)
+        return address_of(self.clocks[program][thread])
+
+    def _settle(self, number: int, work: Work) -> bool | Exception | None:
+        """Whether the work fitted, a fault in its data, or None to run it again. Programs fail only as they plan."""
+        shard, position = self.shards[number], int(self._jobs.words[number, team.FAILED_AT])
+        shard.was_placed = not position or shard.program.instructions[position].kernel is control.place_buffers
+        if position:
+            instruction = shard.program.instructions[position]
+            if instruction.failure:
+                return instruction.failure(shard, shard.number(fixed.FOUND))
+            if shard.needed > work.limit:
+                return False
+            if work.plan_only and shard.was_placed:
+                return True
+            shard.grow(min(max(2 * shard.needed, FIRST_ARENA), work.limit))  # pages that stay untouched cost nothing
+            return None
+        if not work.plan_only:
+            shard.peak = max(shard.peak, shard.needed)
+            if work.task.request.learns:
+                shard.has_gradients = True
+                self.gradients.reached.update(shard.program.finals)
+            if self.layout.guarded:
                 shard.check_guards()
-        if task.request.backward:
-            self.gradients.merge(self.team, len(parts))
-            self.gradients.reached = set(program.finals).union(self.gradients.reached if keep_gradients else ())
-        return _collect(task, batch, shards)
-
-    def _recover(self, shard: Shard, position: int) -> None:
-        """Both kinds of failure happen in the plan, before anything is computed."""
-        if explain := shard.program.instructions[position].failure:
-            raise explain(shard, shard.number(fixed.FOUND))
-        shard.grow(2 * shard.needed)  # pages that stay untouched cost nothing
-
-
-def _collect(task: Task, batch: Mapping[str, Ragged], shards: Sequence[Shard]) -> Result:
-    promised, result = task.program.results, Result()
-    for name, words in promised.totals.items():
-        totals = [shard.total(*words) for shard in shards]
-        result.totals[name] = Total(sum(total.sum for total in totals), sum(total.rows for total in totals))
-    result.cost = sum(result.totals[name].sum for name in task.request.costs)
-    result.gradients = dict.fromkeys(task.request.gradients)
-    for kept, values in ((promised.values, result.values), (promised.gradients, result.gradients)):
-        for name, each in kept.items():
-            values[name] = in_sample_order(
-                [shard.read(each, batch) for shard in shards], [shard.samples for shard in shards]
-            )
-    return result
-
-
-def in_sample_order(values: Sequence[Ragged], parts: Sequence[Array]) -> Ragged:
-    return values[0] if len(values) == 1 else Ragged.concatenate(values).take(np.argsort(np.concatenate(parts)))
+        return True

@@ -70,6 +70,10 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         """Of all gradients together, as of the last `merge`. It is not finite if any element is not."""
         return float(sum(self._squares[:, 0].tolist()))
 
+    def clear(self, thread: int) -> None:
+        """For a thread that has run no backward. A program clears its own thread's buffer."""
+        self._buffers[thread] = 0
+
     def merge(self, team: Team, shards: int) -> None:
         """Add the buffers of the first `shards` threads into the first, and measure the sum."""
         self._squares[:, 0] = 0

@@ -32,8 +32,8 @@ class _Cell:
 
 
 class GradientHolder:
-    def __init__(self, code: Code) -> None:
-        self._code = code
+    def __init__(self, code: Code, truncate: int | None) -> None:
+        self._code, self._truncate = code, truncate
         self._cells: dict[tuple[Node, int], _Cell] = defaultdict(_Cell)
         self._of_memories: dict[Node, Rows] = {}
 
@@ -104,7 +104,10 @@ class GradientHolder:
         return self._cells.pop((node, slot)).own
 
     def _next_step(self, memory: Node) -> Index:
-        return spaces.inverse(memory.indexes[-1], self._code.graph.memories[memory].space)
+        previous, group = memory.indexes[-1], memory.space.scope
+        if self._truncate and len(group.chain) == 1:
+            previous = self._code.plan.frames(group).truncated(previous, self._truncate)
+        return spaces.inverse(previous, self._code.graph.memories[memory].space)
 
     def _fetch(self, node: Node, slot: int, gradient: Rows | Carried, index: Index) -> None:
         self._code.call(gather_rows, node.space, *self.writable(node, slot), node.width, gradient, index, None, None)

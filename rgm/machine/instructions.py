@@ -51,6 +51,7 @@ class Storage:
     space: Space
     row_bytes: int
     word: Word
+    layer: str
     kept: bool = False  # the caller reads it after the run
 
 
@@ -99,7 +100,8 @@ class Instruction:
             operand = given.find() if isinstance(given, Carried) else given
             words.append(_word(operand, kind))
             if kind == "Matrix":
-                words.append(ZERO + (operand.stride if operand else 0))
+                stride = operand.strides[0] // 4 if isinstance(operand, np.ndarray) else operand and operand.stride
+                words.append(ZERO + (stride or 0))
         assert len(words) <= STACK_WORDS
         return words
 

@@ -13,6 +13,7 @@ from rgm.machine.instructions import GRADIENTS, KEEP_GRADIENTS, ZERO, Instructio
 from rgm.machine.parameters import Parameters
 from rgm.machine.team import Script
 from rgm.ops import Weights
+from rgm.quantization.packed import QuantizedMatrix
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ class Layout:
 
     def weights(self, weights: Weights) -> Rows:
         return self._rows(ZERO + address_of(self._parameters.flat), weights)
+
+    def quantized(self, weights: Weights) -> QuantizedMatrix | None:
+        held = self._parameters.quantized.get(weights.name)
+        return held.matrices[weights.offset] if held else None
 
     def gradient(self, weights: Weights) -> Rows:
         """In the buffer of whichever thread runs the program."""

@@ -14,6 +14,7 @@ from rgm.machine import control
 from rgm.machine import instructions as fixed
 from rgm.machine.buffers import Lifetime, find_lifetimes, share_slots
 from rgm.machine.instructions import Block, Instruction, Label, Storage, Word, encode
+from rgm.machine.planner import Planner
 from rgm.machine.results import Promised
 from rgm.ops import Weights
 from rgm.ragged.value import Array
@@ -31,14 +32,20 @@ class Program:
     planned_until: int  # here the batch is checked and its memory is known, and nothing has been computed
     register_count: int
     fields: dict[tuple[str, int | str], Word]
-    planned: dict[Planned[Any], Any]
+    seeds: dict[str, Word]
+    plan: Planner
     results: Promised
     packs: dict[tuple[Weights, bool], Array]
     # Each parameter that gets a gradient, and the position from which that is final; by position, then by name.
     finals: dict[str, int]
     arrays: list[tuple[Word, Word, int]]  # address, count and multiple of the plan's arrays
     buffers: Array  # the table of `control.place_buffers`
+    buffer_layers: list[str]
     constants: list[Array]
+
+    @property
+    def planned(self) -> dict[Planned[Any], Any]:
+        return self.plan.results
 
     @cached_property
     def address(self) -> int:
@@ -67,12 +74,14 @@ def link(code: Code) -> Program:
         planned_until=planned.position,
         register_count=code.plan.register_count,
         fields=code.plan.fields,
-        planned=code.plan.results,
+        seeds=code.seeds,
+        plan=code.plan,
         results=code.results,
         packs=code.packs,
         finals={name: position for position, name in finals},
         arrays=code.plan.arrays,
         buffers=buffers,
+        buffer_layers=[life.storage.layer for slot in slots for life in slot],
         constants=list(code.constants.values()),
     )
 

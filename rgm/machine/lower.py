@@ -14,7 +14,8 @@ from rgm.machine.layout import Layout
 from rgm.machine.link import Program, link
 from rgm.machine.planner import Planner
 from rgm.ops import Weights
-from rgm.ops.taps import Observe, Total
+from rgm.ops.taps import Observe
+from rgm.passes.unroll import Request
 
 
 @dataclass
@@ -23,15 +24,16 @@ class _Nest:
     items: list[Node | _Nest]
 
 
-def lower(graph: Graph, layout: Layout, *, backward: bool, windowed: frozenset[str] = frozenset()) -> Program:
+def lower(graph: Graph, layout: Layout, request: Request, windowed: frozenset[str] = frozenset()) -> Program:
     plan = Planner(graph, windowed)
     for check in graph.checks:
         plan.get(check)
-    code = Code(graph, layout, plan, _flowing(graph) if backward else set())
+    code = Code(graph, layout, plan, _flowing(graph, request.learns) if request.backward else set(), request.truncate)
     schedule = _schedule(graph, [node for node in graph.nodes if not node.is_weights], ())
     _forward(code, schedule)
-    if backward:
+    if request.learns:
         layout.emit_reset(code)
+    if request.backward:
         _backward(code, schedule)
     return link(code)
 
@@ -54,7 +56,7 @@ def _schedule(graph: Graph, nodes: list[Node], loops: tuple[Loop, ...]) -> _Nest
     )
 
 
-def _flowing(graph: Graph) -> set[Node]:
+def _flowing(graph: Graph, learns: bool) -> set[Node]:
     """The nodes that a gradient passes through on its way from a cost to something that learns or is watched."""
 
     def differentiable(node: Node) -> list[Node]:
@@ -65,12 +67,10 @@ def _flowing(graph: Graph) -> set[Node]:
 
     def is_goal(node: Node) -> bool:
         return isinstance(node.op, Observe) or (
-            isinstance(node.op, Weights) and not graph.parameters[node.op.name].is_static
+            learns and isinstance(node.op, Weights) and not graph.parameters[node.op.name].is_static
         )
 
-    reached = reachable(
-        [node for node in graph.nodes if isinstance(node.op, Total) and node.op.is_cost], differentiable
-    )
+    reached = reachable([node for node in graph.nodes if node.op.starts_backward], differentiable)
     consumers: dict[Node, list[Node]] = defaultdict(list)
     for node in reached:
         for source in differentiable(node):

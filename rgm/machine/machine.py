@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +17,14 @@ from rgm.machine.executor import Executor, Randomness, Task
 from rgm.machine.feed import Batch
 from rgm.machine.gradients import Gradients
 from rgm.machine.parameters import Parameters
-from rgm.machine.resources import usable_cores
+from rgm.machine.profile import Profile
+from rgm.machine.resources import default_budget, parse_size, usable_cores
 from rgm.machine.results import Result
 from rgm.passes.unroll import Request
+from rgm.quantization.graphs import check_uses
+from rgm.windows.budget import BudgetedRun, Piece
+from rgm.windows.stream import Stream
+from rgm.windows.tasks import Cutter
 
 MAX_THREADS = 1024
 
@@ -36,22 +42,37 @@ class RecurrentGradientMachine:
         parameters: Parameters | None = None,
         *,
         threads: int | None = None,
+        memory_budget: int | str | None = None,
+        truncate: int | None = None,
         without_passes: Iterable[str] = (),
         guarded: bool = False,
     ) -> None:
-        """`threads` defaults to the cores that we may use. `guarded` checks for stray writes, slowly."""
+        """`threads` and `memory_budget` (bytes, or as in '256MB') default to what this process may use.
+
+        The budget bounds values and their gradients over all threads, and never changes a result. `truncate` does: it
+        stops the gradients of the outermost groups' memories at every multiple of that many steps. `guarded` checks
+        for stray writes, slowly.
+        """
+        if truncate is not None and not (isinstance(truncate, int) and 0 < truncate < 2**62):
+            raise ConfigError(f"truncate must be a number of steps from 1 up, not {truncate!r}")
         self.threads = usable_cores() if threads is None else threads
         if not 1 <= self.threads <= MAX_THREADS:
             raise ConfigError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
         self.graph = graph
         self.parameters = Parameters(graph.parameters) if parameters is None else parameters
         for name, wanted in graph.parameters.items():
-            if name not in self.parameters or self.parameters[name].shape != (wanted.height, wanted.width):
-                raise ConfigError(f"the graph needs a parameter '{name}' of {wanted.height} x {wanted.width}")
+            held = self.parameters.specifications.get(name)
+            if not held or (held.size, held.quantization) != (wanted.size, wanted.quantization):
+                raise ConfigError(f"the parameters lack '{name}' as the graph needs it: {wanted}")
+        check_uses(graph)
         self.executor = Executor(graph, self.parameters, self.threads, passes.choose(without_passes), guarded)
         self._tasks: dict[Request, Task] = {}
-        self._generations: dict[Request, generation.Generation | None] = {}
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
+        self.truncate = truncate
+        self.cutter = Cutter(self.executor, graph)
+        unset = default_budget(self.parameters.flat.nbytes, self.threads)
+        self.memory_budget = unset if memory_budget is None else parse_size(memory_budget)
+        self.peak_memory = 0  # the most bytes that a batch has taken; set it to 0 to measure afresh
 
     @property
     def gradients(self) -> Gradients:
@@ -96,7 +117,9 @@ class RecurrentGradientMachine:
         """
         if not self.graph.costs:
             raise ConfigError("the model has no cost, so it has no gradient")
-        request = Request(tuple(values), tuple(totals), self.graph.costs, tuple(gradients), training, backward=True)
+        request = Request(
+            tuple(values), tuple(totals), self.graph.costs, tuple(gradients), training, True, self.truncate
+        )
         return self._run(request, batch, seed, numbers, accumulate)
 
     def task(self, request: Request) -> Task:
@@ -104,25 +127,39 @@ class RecurrentGradientMachine:
             self._tasks[request] = self.executor.prepare(self.graph, request)
         return self._tasks[request]
 
-    def _generation(self, request: Request) -> generation.Generation | None:
-        if request not in self._generations:
-            needed = generation.generates(self.graph, request)
-            self._generations[request] = generation.Generation(self.executor, self.graph, request) if needed else None
-        return self._generations[request]
+    def memory_plan(self, batch: Batch, *, backward: bool = True) -> list[Piece]:
+        """How a batch would be run, and the bytes that each piece would take."""
+        request = Request(costs=self.graph.costs, training=True, backward=True, truncate=self.truncate)
+        with self.lock:
+            run = self._budgeted(request if backward else Request(self.graph.outputs), batch, 0, None)
+            return replace(run, plan_only=True).pieces()
+
+    def stream(self) -> Stream:
+        """For a one-way model, prediction that carries state from call to call."""
+        return Stream(self)
+
+    def profile(self) -> Profile:
+        """Start timing by layer and kernel."""
+        return Profile(self.executor)
 
     def _run(self, request: Request, batch: Batch, seed: int, numbers: ArrayLike | None, accumulate: bool) -> Result:
-        with self._lock:
-            search = self._generation(request)
-            inputs = search.inputs if search else self.task(request).program.inputs
-            fields = feed.checked(batch, self.graph.inputs, inputs)
-            count = len(next(iter((fields or batch).values()), ()))
-            randomness = Randomness((seed + 2**63) % 2**64 - 2**63)
-            if numbers is not None:
-                randomness.numbers = np.ascontiguousarray(numbers, np.int64)
-                if randomness.numbers.shape != (count,):
-                    raise DataError(f"there are {count} samples, but {randomness.numbers.size} numbers for them")
-            threads = min(self.threads, count)
-            parts = feed.divide(feed.token_counts(fields, count), threads) if threads > 1 else [np.arange(count)]
-            if search:
-                return search.run(fields, parts, randomness)
-            return self.executor.run(self.task(request), fields, parts, randomness, accumulate)
+        with self.lock:
+            run, shards = self._budgeted(request, batch, seed, numbers), self.executor.shards
+            if request.backward:
+                self.gradients.reached.intersection_update(self.gradients.reached if accumulate else ())
+                for shard in shards:
+                    shard.has_gradients = accumulate and shard is shards[0]
+            result = run.result()
+            self.peak_memory = max(self.peak_memory, run.peak)
+            return result
+
+    def _budgeted(self, request: Request, batch: Batch, seed: int, numbers: ArrayLike | None) -> BudgetedRun:
+        task = self.task(request)
+        fields = feed.checked(batch, self.graph.inputs, task.inputs)
+        count = len(next(iter((fields or batch).values()), ()))
+        randomness = Randomness((seed + 2**63) % 2**64 - 2**63)
+        if numbers is not None:
+            randomness.numbers = np.ascontiguousarray(numbers, np.int64)
+            if randomness.numbers.shape != (count,):
+                raise DataError(f"there are {count} samples, but {randomness.numbers.size} numbers for them")
+        return BudgetedRun(self.executor, self.cutter, task, fields, count, randomness, self.memory_budget)

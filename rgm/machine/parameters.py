@@ -11,20 +11,25 @@ from numpy.typing import ArrayLike
 from rgm.errors import ConfigError, suggest
 from rgm.graph.nodes import Parameter
 from rgm.kernels.memory import ALIGNMENT, allocate, round_up
+from rgm.quantization.packed import QuantizedParameter
 from rgm.ragged.value import Array
 
 
 class Parameters(Mapping[str, Array]):
-    """Reading gives a read-only view, and assigning copies in, so that a machine knows when to pack weights again."""
+    """Reading gives a read-only view, and assigning copies in, so that a machine knows when to pack weights again.
+
+    A quantised parameter has no floats: reading dequantises a copy, and assigning quantises.
+    """
 
     def __init__(self, specifications: Mapping[str, Parameter], seed: int | None = 1) -> None:
         """With no seed, all start as zeros."""
         self.specifications = dict(specifications)
         self.offsets: dict[str, int] = {}
+        self.quantized = {name: QuantizedParameter(each) for name, each in specifications.items() if each.quantization}
         size = 0
         for name, specification in self.specifications.items():
             self.offsets[name] = size
-            size += round_up(specification.size, ALIGNMENT // 4)
+            size += 0 if name in self.quantized else round_up(specification.size, ALIGNMENT // 4)
         self.flat = allocate(size)
         self.version = 0
         if seed is not None:
@@ -33,7 +38,10 @@ class Parameters(Mapping[str, Array]):
 
     def initialise(self, name: str, seed: int) -> None:
         """Draw starting values. They depend on the name, and not on which other parameters there are."""
-        wanted, values = self.specifications[name], self.region(self.flat, name)
+        wanted = self.specifications[name]
+        values = (
+            np.empty((wanted.height, wanted.width), np.float32) if wanted.quantization else self.region(self.flat, name)
+        )
         random = np.random.default_rng(list(hashlib.sha256(f"{seed} {name}".encode()).digest()))
         if wanted.initial_range:
             values[:] = random.uniform(*wanted.initial_range, values.shape)
@@ -41,29 +49,34 @@ class Parameters(Mapping[str, Array]):
             random.standard_normal(dtype=np.float32, out=values)
             values *= wanted.height**-0.5 if wanted.initial_std is None else wanted.initial_std
             values += wanted.initial_mean
-        self.changed()
+        self[name] = values
 
     def region(self, flat: Array, name: str) -> Array:
-        """A parameter's part of any array that is laid out as `flat` is."""
+        """A parameter's part of any array that is laid out as `flat` is. A quantised one's is empty."""
         if name not in self.offsets:
             raise KeyError(f"there is no parameter '{name}'. {suggest(name, self.offsets)}")
         wanted, offset = self.specifications[name], self.offsets[name]
-        return flat[offset : offset + wanted.size].reshape(wanted.height, wanted.width)
+        height = 0 if wanted.quantization else wanted.height
+        return flat[offset : offset + height * wanted.width].reshape(height, wanted.width)
 
     def changed(self) -> None:
         """Call this after writing to `flat`."""
         self.version += 1
 
     def __getitem__(self, name: str) -> Array:
-        view = self.region(self.flat, name)
+        view = self.quantized[name].dequantize() if name in self.quantized else self.region(self.flat, name)
         view.flags.writeable = False
         return view
 
     def __setitem__(self, name: str, values: ArrayLike) -> None:
         given, region = np.asarray(values), self.region(self.flat, name)
-        if given.size != region.size:
-            raise ConfigError(f"parameter '{name}' has {region.size} elements {region.shape}, not {given.size}")
-        region[:] = given.reshape(region.shape)
+        wanted = self.specifications[name]
+        if given.size != wanted.size:
+            raise ConfigError(f"parameter '{name}' has {wanted.height} x {wanted.width} elements, not {given.size}")
+        if wanted.quantization:
+            self.quantized[name].quantize(given)
+        else:
+            region[:] = given.reshape(region.shape)
         self.changed()
 
     def __contains__(self, name: object) -> bool:

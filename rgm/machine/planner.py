@@ -91,7 +91,7 @@ class Planner:
     def array(self, count: Planned[Word] | int, times: int = 1) -> Word:
         """Room for one more integer than `count`, or a multiple of that."""
         out, size = self.number(), self.constant(count) if isinstance(count, int) else self.get(count)
-        self.call(control.reserve, out.address, fixed.ARENA_NEXT.address, size, times)
+        self.call(control.reserve, out.address, self.number().address, fixed.ARENA_NEXT.address, size, times)
         self.arrays.append((out, size, times))
         return out
 

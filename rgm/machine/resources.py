@@ -4,9 +4,18 @@ from __future__ import annotations
 
 import math
 import os
+import re
+import sys
 from pathlib import Path
 
+from rgm.errors import ConfigError
+
+if sys.platform != "win32":
+    import resource
+
 CGROUPS = Path("/sys/fs/cgroup")
+UNITS = " KMGT"
+ASSUMED_MEMORY, RESERVED, SMALLEST_DEFAULT = 8 << 30, 256 << 20, 32 << 20
 
 
 def usable_cores() -> int:
@@ -16,6 +25,38 @@ def usable_cores() -> int:
         _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us") for folder in _groups("cpu")
     ]
     return min([cores, *(math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)])
+
+
+def usable_memory() -> int:
+    """In bytes. It does not depend on what other processes are doing, so that runs repeat."""
+    limits = [
+        size for folder in _groups("") for name in ("memory.max", "memory.high") for size in _numbers(folder / name)
+    ]
+    limits += [size for folder in _groups("memory") for size in _numbers(folder / "memory.limit_in_bytes")]
+    if sys.platform != "win32":
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+        limits += [soft for soft, _ in map(resource.getrlimit, (resource.RLIMIT_AS, resource.RLIMIT_DATA)) if soft > 0]
+    return min(limits, default=ASSUMED_MEMORY)
+
+
+def default_budget(parameter_bytes: int, threads: int) -> int:
+    """Half of what is left beside Python, the parameters, their packed copies, gradients and optimiser state."""
+    return max((usable_memory() - RESERVED - (6 + threads) * parameter_bytes) // 2, SMALLEST_DEFAULT)
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes from a number, or from text such as '256MB' or '1.5 GiB'. A kilobyte is 1024 bytes either way."""
+    found = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([KMGT])i?)?B?\s*", str(size), re.IGNORECASE)
+    count = int(float(found[1]) * 1024 ** UNITS.index((found[2] or " ").upper())) if found else 0
+    if not 0 < count < 2**62:
+        raise ConfigError(f"a memory budget is a size above 0, such as 256MB or 2GB, not {size!r}")
+    return count
+
+
+def format_size(count: int) -> str:
+    """Rounded up, so that a budget of this size does hold that many bytes."""
+    power = next(power for power, unit in enumerate(UNITS) if count <= 10_000 * 1024**power or unit == UNITS[-1])
+    return f"{-(-count // 1024**power)}{UNITS[power].strip()}B"
 
 
 def _groups(controller: str) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,23 +19,25 @@ from rgm.machine.results import Kept, Total
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
 
-FIRST_ARENA = 1 << 20
 GUARD_BYTES = 2 * ALIGNMENT
 POISON = 0xFF  # a NaN as a float
 
 
 class Shard:
-    """The arena is reused from batch to batch, and only ever grows."""
+    """The arena is reused from batch to batch, and grows when a plan needs more."""
 
     def __init__(self, gradients: int, guarded: bool) -> None:
         self.program: Program
         self.samples: Array
+        self.has_gradients = False  # of the batch that is being run
+        self.was_placed = False  # whether the last plan got as far as its buffers, so that `needed` is all
+        self.peak = 0
         self._gradients, self._guarded = gradients, guarded
         self._workspace = allocate(WORKSPACE)
         self._workspace_address = address_of(self._workspace)
         self._registers = np.zeros(0, np.int64)
         self._registers_address = 0
-        self.grow(FIRST_ARENA)
+        self.grow(0)
 
     def grow(self, size: int) -> None:
         self._arena = np.zeros(0, np.uint8)  # let go of the old one first
@@ -69,6 +72,19 @@ class Shard:
 
     def number(self, word: Word) -> int:
         return int(self._registers[word.register]) + word.offset
+
+    def set(self, word: Word, value: int) -> None:
+        self._registers[word.register] = value
+
+    def first_of(self, space: Space) -> int:
+        return self.number(self.program.plan.first_of(space))
+
+    def bytes_by_layer(self) -> Counter[str]:
+        """What the last plan gave each layer, before buffers shared their memory."""
+        sizes: Counter[str] = Counter()
+        for layer, (_, _, count, row_bytes) in zip(self.program.buffer_layers, self.program.buffers, strict=True):
+            sizes[layer] += int(self._registers[count] * row_bytes)
+        return sizes
 
     def total(self, total: Word, rows: Word) -> Total:
         return Total(float(self._registers.view(np.float64)[total.register]), self.number(rows))

@@ -39,6 +39,10 @@ class Op:
         """Whether backward reads the op's own result."""
         return False
 
+    @property
+    def starts_backward(self) -> bool:
+        return False
+
     def infer(self, *inputs: Any) -> Type:
         """The type of the result. Raises `ConfigError` for anything that the kernels could not safely run."""
         raise ConfigError(f"{self} cannot be part of a model")

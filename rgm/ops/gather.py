@@ -9,6 +9,7 @@ import numpy as np
 
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import kernel
+from rgm.kernels.quantized import gather_quantized
 from rgm.kernels.rows import gather_rows, scatter_rows
 from rgm.kernels.simd import (
     present,
@@ -43,6 +44,10 @@ class Gather(Op):
     """Each row from the first source whose index has no gap there, or else blank. There are one or two sources."""
 
     def forward(self, code: Code, node: Node) -> Rows:
+        if node.inputs and (table := code.quantized(node.inputs[0])):
+            out = code.rows(node)
+            code.call(gather_quantized, node.space, out, node.indexes[0], *table.operands)
+            return out
         sources = zip(code.source_values(node), node.indexes, strict=True)
         operands: list[Any] = [each for pair in sources for each in pair]
         operands += [None] * (4 - len(operands))
@@ -100,7 +105,10 @@ class Lookup(RowOp):
     def forward(self, code: Code, node: Node) -> Rows:
         ids, table = map(code.value, node.inputs)
         out = code.rows(node)
-        code.call(gather_rows, node.space, out, False, node.width, table, ids, None, None)
+        if held := code.quantized(node.inputs[1]):
+            code.call(gather_quantized, node.space, out, ids, *held.operands)
+        else:
+            code.call(gather_rows, node.space, out, False, node.width, table, ids, None, None)
         return out
 
     def backward(self, code: Code, node: Node, d_out: Rows) -> None:

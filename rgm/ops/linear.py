@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.activations import CODES
 from rgm.kernels.product import add_weight_gradient, fused_linear
+from rgm.kernels.quantized import quantized_linear
 from rgm.ops.activations import PLAIN, activate_rows_backward, expect_fusable
 from rgm.ops.base import (
     RowOp,
@@ -73,6 +74,10 @@ def multiply(
     code: Code, out: Rows, initial: Rows | None, x: Rows, weights: Node, transposed: bool, activation: str = "linear"
 ) -> None:
     """Emit out = activation(initial + x @ weights) for the rows of the current node."""
+    if held := code.quantized(weights):
+        operands = (*held.operands, transposed != held.by_row, CODES[activation], code.workspace)
+        code.call(quantized_linear, code.node.space, out, initial, x, *operands)
+        return
     depth, width = (weights.width, weights.type.height) if transposed else (weights.type.height, weights.width)
     packed = code.packed(weights, transposed)
     code.call(fused_linear, code.node.space, out, initial, x, packed, depth, width, CODES[activation])

@@ -64,8 +64,7 @@ class Edge(Op):
         indexes = [spaces.edges(inner, outer, self.last)]
         if inputs[1:]:
             flat.align(inputs[0], inputs[1], depth=outer.depth)
-            offsets = spaces.offsets_from(inner, outer)
-            indexes.append(spaces.computed(outer, Use.SELECTION, planning.find_empty, offsets, outer.count))
+            indexes.append(spaces.empties(inner, outer))
         return flat.gather(inputs, indexes)
 
 
@@ -104,10 +103,8 @@ class Join(Op):
         return at(node.inputs[0]) + at(node.inputs[1])
 
     def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
-        indexes = [spaces.identity(inputs[0].space.levels[0])] * 2
-        for levels in zip(*(each.space.levels[1:] for each in inputs), strict=True):
-            indexes = spaces.pick(indexes, [level.offsets for level in levels], "")
-        return flat.gather(inputs, indexes)
+        units = spaces.identity(inputs[0].space.levels[0])
+        return flat.gather(inputs, spaces.join_down([units, units], [each.space for each in inputs]))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Input(Op):
     kind: Literal["ids", "dense", "binary", "sparse"]
     size: int
     depth: int
+    has_gaps: ClassVar[bool] = False
 
     def infer(self) -> Type:
         if self.kind == "ids" or self.kind == "dense":
@@ -59,8 +60,9 @@ class Input(Op):
         if self.kind == "dense":
             return flat.node(self, (), space, index, rows)
         if self.kind == "ids":
-            ids = spaces.computed(space, Use.REPETITION, planning.read_ids, rows, index, space.count)
-            return flat.known(checks.within(ids, 0, self.size, f"field '{self.name}'", ""))
+            use = Use.ANY if self.has_gaps else Use.REPETITION
+            ids = spaces.computed(space, use, planning.read_ids, rows, index, space.count)
+            return flat.known(checks.within(ids, self.size, f"field '{self.name}'", ""))
         return flat.known(index)  # a sparse row travels as its number in the batch
 
     def _part(self, part: int | str) -> Planned[Any]:

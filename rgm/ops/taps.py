@@ -98,6 +98,10 @@ class Total(Op):
     name: str
     is_cost: bool
 
+    @property
+    def starts_backward(self) -> bool:
+        return self.is_cost
+
     def forward(self, code: Code, node: Node) -> None:
         total = code.number()
         code.call(sum_all, node.space, total.address, code.value(node.inputs[0]), node.width)

@@ -14,7 +14,13 @@ from rgm.passes.rewrite import IsPrivate, beside, flat_node, is_product, rewrite
 
 
 def simplify(graph: Graph) -> Graph:
-    return rewrite(graph, _simplify)
+    def rule(node: Node, private: IsPrivate) -> Node:
+        weights = node.inputs[1].op if is_product(node) else None
+        if isinstance(weights, Weights) and not graph.parameters[weights.name].quantization:
+            return _split_concatenation(node, private)
+        return _simplify(node, private)
+
+    return rewrite(graph, rule)
 
 
 def _simplify(node: Node, private: IsPrivate) -> Node:
@@ -22,8 +28,6 @@ def _simplify(node: Node, private: IsPrivate) -> Node:
         return _multiply_after_sorting(_join_gathers(node), private)
     if isinstance(node.op, Add):
         return _join_sums(node, private)
-    if is_product(node):
-        return _split_concatenation(node, private)
     if isinstance(node.op, CrossEntropy):
         return _cost_before_unsorting(node)
     if isinstance(node.op, Total) and (found := single_gather(node.inputs[0])) and found[1].use is Use.PERMUTATION:

@@ -13,6 +13,7 @@ from rgm.frames.sorting import Frames
 from rgm.frames.spaces import Index, Planned, Space, Use
 from rgm.graph.nodes import ROOT, Graph, Group, Node, Type
 from rgm.ops import Op
+from rgm.ops.borders import Seed
 from rgm.ops.gather import Gather, Known
 from rgm.ops.groups import way_out
 from rgm.ops.taps import Observe, Output, Total
@@ -29,6 +30,18 @@ class Request:
     gradients: tuple[str, ...] = ()
     training: bool = False  # dropout is on
     backward: bool = False
+    truncate: int | None = None  # gradients stop at multiples of this many outermost steps
+    seeds: tuple[str, ...] = ()  # layers whose gradient the caller supplies
+    frozen: bool = False  # backward leaves the parameters' gradients alone
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """All that must be computed."""
+        return (*self.costs, *self.totals, *self.values, *self.seeds)
+
+    @property
+    def learns(self) -> bool:
+        return self.backward and not self.frozen
 
 
 def unroll(graph: Graph, request: Request) -> Graph:
@@ -53,8 +66,7 @@ class Unroller:
         observed: dict[Node, list[str]] = {}
         for name in request.gradients:
             observed.setdefault(self._layer(name), []).append(name)
-        wanted = [self._layer(name) for name in (*request.costs, *request.totals, *request.values)]
-        for node in self._graph.needed_by(wanted):
+        for node in self._graph.needed_by(map(self._layer, request.layers)):
             self._current = node
             flat = node.op.unroll(self, node, *(self._flat[each] for each in node.inputs))
             if node in self._graph.memories:
@@ -64,6 +76,7 @@ class Unroller:
             self._flat[node] = flat
         sinks = {f"total of {name}": self._total(name) for name in (*request.costs, *request.totals)}
         sinks |= {f"value of {name}": self._output(name) for name in request.values}
+        sinks |= {f"seed of {name}": self._seed(name) for name in request.seeds}
         memories = {recall: self._flat[self._graph.memories[memory]] for memory, recall in self._recalls.items()}
         return replace(self._graph, layers=sinks, memories=memories, checks=tuple(self._checks.values()))
 
@@ -112,8 +125,7 @@ class Unroller:
         if not isinstance(ids.op, Known):
             raise ConfigError(f"'{ids.layer}' gives {ids.type}, but '{user}' takes only ids below {limit}")
         (index,) = ids.indexes
-        low = 0 if index.use is Use.REPETITION else -1
-        return replace(ids, plans=(checks.within(index, low, limit, f"'{ids.layer}'", f", as '{user}' needs"),))
+        return replace(ids, plans=(checks.within(index, limit, f"'{ids.layer}'", f", as '{user}' needs"),))
 
     def _layer(self, name: str) -> Node:
         if name not in self._graph.layers:
@@ -126,6 +138,11 @@ class Unroller:
         if value.type.kind != "dense":
             raise ConfigError(f"'{name}' holds {value.type}, which cannot be summed")
         return self.node(Total(name, name in self._request.costs), [value], value.space)
+
+    def _seed(self, name: str) -> Node:
+        self._current = self._layer(name)
+        value = self._flat[self._current]
+        return self.node(Seed(name), [value], value.space)
 
     def _output(self, name: str) -> Node:
         self._current = self._layer(name)

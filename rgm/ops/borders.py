@@ -1,0 +1,61 @@
+"""The ops at the border of a window (`rgm.windows`). They are never part of a stored model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rgm.frames import spaces
+from rgm.graph.nodes import Node, Type
+from rgm.ops.base import (
+    Op,
+)
+from rgm.ops.sources import Input
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+    from rgm.passes.unroll import Unroller
+
+
+@dataclass(frozen=True)
+class Border(Input):
+    """A value that another run computed. Unlike a user's ids, its ids may be missing."""
+
+    has_gaps = True
+
+
+@dataclass(frozen=True)
+class FinalState(Op):
+    """What a memory would hold after a group's last step: its source there, or with no steps its boot value."""
+
+    crosses_scopes = True
+
+    def infer(self, steps: Type, source: Type, boot: Type) -> Type:
+        return boot
+
+    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+        frames, sources = inputs[0].space.frames, inputs[1:]
+        assert frames is not None
+        last = spaces.compose(frames.unit_of_step, spaces.edges(frames.steps, frames.outer, not frames.group.reverse))
+        return flat.gather(
+            sources,
+            spaces.join_down([last, spaces.empties(frames.steps, frames.outer)], [each.space for each in sources]),
+        )
+
+
+@dataclass(frozen=True)
+class Seed(Op):
+    """Starts backward at a value, with a gradient that the caller has written row for row."""
+
+    name: str
+
+    @property
+    def starts_backward(self) -> bool:
+        return True
+
+    def forward(self, code: Code, node: Node) -> None:
+        """Only backward has anything to do."""
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        code.share(node.inputs[0], code.seed(self.name, node.width))

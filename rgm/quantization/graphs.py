@@ -1,0 +1,59 @@
+"""Which parameters of a graph can be quantised, and in what form. Only the parameters change; the nodes stay."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import accumulate
+
+from rgm import ops
+from rgm.errors import ConfigError
+from rgm.graph.nodes import Graph, Quantization
+
+
+def possible_forms(graph: Graph, bits: int, group_size: int) -> dict[str, Quantization]:
+    """By name, for each parameter that only products and lookups read, as whole matrices."""
+    views: dict[str, set[ops.Weights]] = defaultdict(set)
+    tables, others = set[str](), set[str]()
+    for node in graph.nodes:
+        for position, each in enumerate(node.inputs):
+            if isinstance(each.op, ops.Weights):
+                views[each.op.name].add(each.op)
+                if isinstance(node.op, ops.Lookup):
+                    tables.add(each.op.name)
+                elif not (isinstance(node.op, ops.Gru) or (isinstance(node.op, ops.Linear) and position == 1)):
+                    others.add(each.op.name)
+    forms = {}
+    for name, whole in graph.parameters.items():
+        parts = sorted(views[name], key=lambda view: view.offset)
+        widths = tuple(part.width for part in parts)
+        tiling = [
+            ops.Weights(name, whole.height, width, whole.height * before)
+            for width, before in zip(widths, accumulate(widths, initial=0), strict=False)
+        ]
+        if name not in others and parts == tiling and sum(widths) == whole.width:
+            forms[name] = Quantization(bits, group_size, name in tables, widths if len(parts) > 1 else ())
+    return forms
+
+
+def with_forms(graph: Graph, forms: Mapping[str, Quantization]) -> Graph:
+    """The graph with these parameters quantised, and so frozen."""
+    changed = {name: replace(graph.parameters[name], quantization=form, is_static=True) for name, form in forms.items()}
+    result = replace(graph, parameters={**graph.parameters, **changed})
+    check_uses(result)
+    return result
+
+
+def check_uses(graph: Graph) -> None:
+    """No kernel may look for floats where there are none."""
+    quantized = {name: each.quantization for name, each in graph.parameters.items() if each.quantization}
+    possible = possible_forms(graph, 8, -1) if quantized else {}
+    used = {node.op.name for node in graph.nodes if isinstance(node.op, ops.Weights)}
+    for name, form in quantized.items():
+        needed = possible.get(name)
+        if name in used and (not needed or needed.widths != form.widths or needed.by_row > form.by_row):
+            raise ConfigError(
+                f"parameter '{name}' is quantised, but this model uses it in a way that needs its floats:"
+                " only linear layers, cells and, where it is scaled by row, embeddings can read it"
+            )

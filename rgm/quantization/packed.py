@@ -1,0 +1,122 @@
+"""Quantised weights as the kernels read them. This is the only copy in memory, and it serves both directions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from rgm.errors import ConfigError, DataError
+from rgm.graph.nodes import Parameter, Quantization
+from rgm.kernels.memory import allocate, round_up
+from rgm.kernels.quantized import FLIPS
+from rgm.kernels.tiles import PANEL
+from rgm.quantization import formulas
+from rgm.ragged.value import Array
+
+
+class QuantizedMatrix:
+    """[depth, width] levels in the layout of `rgm.kernels.quantized`. A table is held transposed."""
+
+    def __init__(self, height: int, width: int, form: Quantization) -> None:
+        self.bits, self.group_size, self.by_row = form.bits, form.group_size, form.by_row
+        self.depth, self.width = (width, height) if form.by_row else (height, width)
+        self._per_word, padded = 32 // form.bits, round_up(self.width, PANEL)
+        group = round_up(self.depth, 32) if form.group_size == -1 else form.group_size
+        self._words = allocate(-(-self.depth // self._per_word) * padded, np.uint32).reshape(padded // PANEL, -1, PANEL)
+        self._scales = allocate(-(-self.depth // group) * padded).reshape(-1, padded)
+        self._words[:] = FLIPS[form.bits]
+        self.operands: tuple[Any, ...] = (self._words, self._scales, self.depth, self.width, group, form.bits)
+
+    @property
+    def nbytes(self) -> int:
+        return self._words.nbytes + self._scales.nbytes
+
+    def assign(self, levels: Array, scales: Array) -> None:
+        if levels.shape != (self.depth, self.width):
+            raise DataError(f"there must be {self.depth} x {self.width} quantised weights, not {list(levels.shape)}")
+        panels, rows, _ = self._words.shape
+        fields = np.zeros((rows * self._per_word, panels * PANEL), np.uint8)
+        fields[: self.depth, : self.width] = levels.view(np.uint8) & (2**self.bits - 1)
+        self._words[:] = FLIPS[self.bits]
+        for place in range(self._per_word):
+            field = fields[place :: self._per_word].reshape(rows, panels, PANEL).transpose(1, 0, 2)
+            self._words ^= field.astype(np.uint32) << np.uint32(place * self.bits)
+        self._scales[:, : self.width] = scales
+
+    def levels(self) -> tuple[Array, Array]:
+        words = (self._words ^ np.uint32(FLIPS[self.bits])).transpose(1, 0, 2).reshape(self._words.shape[1], -1)
+        levels = np.empty((len(words) * self._per_word, words.shape[1]), np.int8)
+        for place in range(self._per_word):
+            levels[place :: self._per_word] = (words << np.uint32(32 - (place + 1) * self.bits)).view(np.int32) >> (
+                32 - self.bits
+            )
+        return levels[: self.depth, : self.width], self._scales[:, : self.width]
+
+
+class QuantizedParameter:
+    """One matrix, or several one after another, by their offset in the parameter."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        form = parameter.quantization
+        assert form is not None
+        self._parameter, self._form = parameter, form
+        widths = form.widths or (parameter.width,)
+        with self._named():
+            formulas.check_format(form.bits, form.group_size)
+            if min(widths) < 1 or sum(widths) != parameter.width or not parameter.is_static:
+                raise ConfigError(f"it must be static, and its matrices' widths must add up to {parameter.width}")
+        offsets = [parameter.height * sum(widths[:number]) for number in range(len(widths))]
+        self.matrices = {
+            at: QuantizedMatrix(parameter.height, width, form) for at, width in zip(offsets, widths, strict=True)
+        }
+
+    @property
+    def nbytes(self) -> int:
+        return sum(matrix.nbytes for matrix in self.matrices.values())
+
+    def quantize(self, values: Array) -> None:
+        form, parts = self._form, np.split(values.ravel(), list(self.matrices)[1:])
+        matrices = [part.reshape(self._parameter.height, -1) for part in parts]
+        with self._named():
+            results = [
+                formulas.to_levels(each.T if form.by_row else each, form.bits, form.group_size) for each in matrices
+            ]
+        for matrix, result in zip(self.matrices.values(), results, strict=True):
+            matrix.assign(*result)
+
+    def dequantize(self) -> Array:
+        parts = (formulas.to_floats(*matrix.levels(), matrix.group_size) for matrix in self.matrices.values())
+        flat = np.concatenate([(part.T if self._form.by_row else part).ravel() for part in parts])
+        return flat.reshape(self._parameter.height, self._parameter.width)
+
+    def tensor_names(self) -> list[tuple[str, str]]:
+        """For each matrix, the names under which a checkpoint holds `weight_quantize`'s two results."""
+        name = self._parameter.name
+        return [(f"{name}/q{number}", f"{name}/scale{number}") for number in range(len(self.matrices))]
+
+    def tensors(self) -> dict[str, Array]:
+        tensors = {}
+        for (q_name, scale_name), matrix in zip(self.tensor_names(), self.matrices.values(), strict=True):
+            levels, scales = matrix.levels()
+            tensors[q_name] = formulas.to_bytes(levels, matrix.bits)
+            tensors[scale_name] = np.array(scales[0] if matrix.group_size == -1 else scales)
+        return tensors
+
+    def load(self, tensors: Mapping[str, Array]) -> None:
+        with self._named():
+            for names, matrix in zip(self.tensor_names(), self.matrices.values(), strict=True):
+                if missing := [name for name in names if name not in tensors]:
+                    raise DataError(f"the tensor '{missing[0]}' is missing")
+                matrix.assign(
+                    *formulas.from_bytes(tensors[names[0]], tensors[names[1]], matrix.bits, matrix.group_size)
+                )
+
+    @contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
+        except (ConfigError, DataError) as problem:
+            raise type(problem)(f"quantised parameter '{self._parameter.name}': {problem}") from None

@@ -1,0 +1,1 @@
+"""Running within a memory budget: a batch in parts, and a long sample in windows of its outermost steps."""

@@ -1,0 +1,113 @@
+"""Which values run along the sequence that is to be cut, and whether every op on them can work on a piece of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+from rgm import ops
+from rgm.graph.nodes import ROOT, Graph, Node
+from rgm.ops.base import RowOp
+from rgm.passes.rewrite import IsPrivate, rewrite
+
+
+class NeedsWholeSequence(Exception):
+    def __init__(self, node: Node) -> None:
+        self.layer = node.layer
+
+
+def is_sequence(node: Node) -> bool:
+    """Whether it is a sequence outside all groups."""
+    return node.type.scope is ROOT and node.type.depth > 0
+
+
+def find_axes(nodes: Sequence[Node]) -> list[frozenset[str]]:
+    """The input fields, in sets whose outermost lengths the model requires to be equal."""
+    origins: dict[Node, frozenset[str]] = {}
+    axes: list[frozenset[str]] = []
+    for node in nodes:
+        inputs: Iterable[Node] = node.inputs
+        if isinstance(node.op, ops.Regroup):
+            inputs = node.inputs[1:]
+        elif isinstance(node.op, ops.Exit | ops.Static | ops.Memory):
+            inputs = node.inputs[:1]
+        elif isinstance(node.op, ops.Join) or _changes_axis(node):
+            inputs = ()
+        fields = frozenset([node.op.name] if isinstance(node.op, ops.Input) and node.op.depth else [])
+        fields = fields.union(*(origins.get(each, ()) for each in inputs))
+        if is_sequence(node) or (node.type.kind == "steps" and node.type.scope.parent is ROOT):
+            origins[node] = fields
+        if fields:
+            joined = reduce(frozenset.union, (axis for axis in axes if axis & fields), fields)
+            axes = [*(axis for axis in axes if not axis & fields), joined]
+    return axes
+
+
+def _changes_axis(node: Node) -> bool:
+    return isinstance(node.op, ops.Flatten) and node.inputs[0].type.depth > 1
+
+
+def is_reduction(node: Node) -> bool:
+    return isinstance(node.op, ops.Pool | ops.Edge) and node.type.scope is ROOT and node.type.depth == 0
+
+
+def find_streamed(nodes: Sequence[Node], fields: frozenset[str], truncated: bool) -> set[Node]:
+    """The nodes that exist window by window, when these fields are cut."""
+    streamed: set[Node] = set()
+    flattened: set[Node] = set()  # their outermost level is tokens, whose positions a window does not know
+    for node in nodes:
+        if isinstance(node.op, ops.Input) and node.op.name in fields:
+            streamed.add(node)
+        if not streamed.intersection(node.inputs) or is_reduction(node):
+            continue
+        streamed.add(node)
+        outer = [each for each in node.inputs if is_sequence(each) or each.type.kind == "steps"]
+        if _changes_axis(node) or (flattened.intersection(node.inputs) and not isinstance(node.op, ops.Regroup)):
+            flattened.add(node)
+        if isinstance(node.op, ops.Static | ops.Memory):
+            local = not any(each in streamed and is_sequence(each) for each in node.inputs[1:])
+        elif isinstance(node.op, ops.Regroup) and node.type.scope is ROOT:
+            local = streamed.issuperset(outer) and node.inputs[0] in flattened and node.inputs[1] not in flattened
+        else:
+            aligned = streamed.issuperset(outer) and len({each in flattened for each in outer}) <= 1
+            local = aligned and (node.type.scope is not ROOT or _is_local(node))
+        counts_positions = isinstance(node.op, ops.Uniform) or (truncated and isinstance(node.op, ops.Memory))
+        if not local or (counts_positions and node in flattened):
+            raise NeedsWholeSequence(node)
+    return streamed
+
+
+def _is_local(node: Node) -> bool:
+    """Whether an op outside all groups treats each outermost step alone."""
+    op, depths = node.op, {each.type.depth for each in node.inputs if not each.is_weights}
+    if isinstance(op, RowOp):
+        return len(depths) == 1
+    if isinstance(op, ops.Shift):
+        return node.type.depth > 1
+    return isinstance(
+        op,
+        ops.CellState | ops.Constant | ops.Uniform | ops.Exit | ops.Expand | ops.Flatten
+        | ops.Pool | ops.Edge | ops.SequenceSoftmax,
+    )  # fmt: skip
+
+
+def spell_out_softmax(graph: Graph) -> Graph:
+    """A softmax over a whole sample, as two poolings and some arithmetic, each of which can be cut."""
+
+    def rule(node: Node, _: IsPrivate) -> Node:
+        if not isinstance(node.op, ops.SequenceSoftmax) or not is_sequence(node) or node.op.levels < node.type.depth:
+            return node
+
+        def add(op: ops.Op, *inputs: Node) -> Node:
+            return Node(op, inputs, op.infer(*(each.type for each in inputs)), node.layer)
+
+        (x,), levels = node.inputs, node.op.levels
+        top = add(ops.Expand(), add(ops.Affine(-1.0), add(ops.Pool("max", levels), x)), x)
+        grown = add(ops.Activate("exp"), add(ops.Add(), x, top))
+        return add(
+            ops.Multiply(),
+            grown,
+            add(ops.Activate("reciprocal"), add(ops.Expand(), add(ops.Pool("sum", levels), grown), x)),
+        )
+
+    return rewrite(graph, rule)

@@ -1,0 +1,179 @@
+"""Cutting a graph in two along one sequence: what happens in a window of its steps, and the head, which is the rest.
+
+Three kinds of value cross between runs:
+
+- A *carry* is a memory of a group that steps along the sequence. It crosses from window to window.
+- A *reduction* pools the sequence. Each window gives one partial row, and the head gets those pooled.
+- A *frontier* value comes from the head, and is the same in every window.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from rgm import ops
+from rgm.graph.nodes import ROOT, Graph, Node, Type
+from rgm.ops.borders import Border, FinalState
+from rgm.passes.unroll import Request
+from rgm.windows.axes import find_streamed, is_reduction, spell_out_softmax
+
+
+@dataclass(frozen=True)
+class Carry:
+    name: str  # of the window's input; `after` names its output
+    type: Type
+    reverse: bool
+    boot: str | None  # a frontier value
+
+    @property
+    def after(self) -> str:
+        return f"{self.name} after"
+
+
+@dataclass(frozen=True)
+class Reduction:
+    name: str  # of the window's output, and of the head's input
+    type: Type
+    op: ops.Pool | ops.Edge
+
+    @property
+    def count(self) -> str:
+        """The window's output that says how many rows it pooled."""
+        return f"{self.name} count"
+
+    @property
+    def share(self) -> str:
+        """The head's input that turns a sum into an average."""
+        return f"{self.name} share"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One run through the windows. What it needs from the other direction or from the head, earlier sweeps gave."""
+
+    reverse: bool
+    carries: tuple[Carry, ...]
+    reductions: tuple[Reduction, ...]
+
+
+class Cut:
+    def __init__(self, graph: Graph, request: Request, fields: frozenset[str]) -> None:
+        """Raises `NeedsWholeSequence`."""
+        graph = spell_out_softmax(graph)
+        nodes = graph.needed_by(graph.layers[name] for name in request.layers)
+        self.fields = fields
+        self.frontier: dict[str, Type] = {}
+        self.carries: list[Carry] = []
+        self.reductions: list[Reduction] = []
+        self._streamed = find_streamed(nodes, fields, request.truncate is not None)
+        self._new: dict[Node, Node] = {}
+        self._crossed: dict[Node, str] = {}
+        self._head: dict[str, Node] = {}
+        self._window: dict[str, Node] = {}
+        for node in nodes:
+            self._new[node] = self._copy(node)
+        memories = {
+            self._new[memory]: self._new[source] for memory, source in graph.memories.items() if memory in self._new
+        }
+        for carry in self.carries:
+            memory = self._window.pop(carry.after)
+            self._window[carry.after] = _node(
+                FinalState(), memory, memory.inputs[0], memories[memory], memory.inputs[1]
+            )
+        named = {name: node for name, node in graph.layers.items() if node in self._new}
+        self.streamed = {name for name, node in named.items() if node in self._streamed}
+        for name, node in named.items():
+            (self._window if name in self.streamed else self._head)[name] = self._new[node]
+        self.head = replace(graph, layers=self._head, memories=memories)
+        self.window = replace(graph, layers=self._window, memories=memories)
+        self.sweeps = self._order([name for name in request.layers if name in self.streamed])
+
+    def _copy(self, node: Node) -> Node:
+        if is_reduction(node) and node.inputs[0] in self._streamed:
+            return self._reduce(node)
+        if node not in self._streamed:
+            return _node(node.op, node, *(self._new[each] for each in node.inputs))
+        if isinstance(node.op, ops.Memory) and node.type.scope.parent is ROOT:
+            return self._carry(node)
+        inside = (
+            self._new[each] if each.is_weights or each in self._streamed else self._window[self._cross(each)]
+            for each in node.inputs
+        )
+        return _node(node.op, node, *inside)
+
+    def _cross(self, node: Node) -> str:
+        if node not in self._crossed:
+            name = self._crossed[node] = f"#frontier {len(self.frontier)}"
+            self.frontier[name], self._head[name] = node.type, self._new[node]
+            self._window[name] = _border(name, node, node.type.depth)
+        return self._crossed[node]
+
+    def _carry(self, memory: Node) -> Node:
+        boot = self._cross(memory.inputs[1]) if memory.inputs[1:] else None
+        carry = Carry(f"#carry {len(self.carries)}", memory.type, memory.type.scope.reverse, boot)
+        self.carries.append(carry)
+        self._window[carry.name] = _border(carry.name, memory, memory.type.depth)
+        self._window[carry.after] = _node(memory.op, memory, self._new[memory.inputs[0]], self._window[carry.name])
+        return self._window[carry.after]
+
+    def _reduce(self, node: Node) -> Node:
+        assert isinstance(node.op, ops.Pool | ops.Edge)
+        reduction, x = Reduction(f"#partial {len(self.reductions)}", node.type, node.op), self._new[node.inputs[0]]
+        self.reductions.append(reduction)
+        scaled = isinstance(node.op, ops.Pool) and node.op.method in ("average", "sqrt")
+        op = ops.Pool("sum", node.op.levels) if scaled else node.op
+        self._window[reduction.name] = _node(op, node, x)
+        self._window[reduction.count] = _node(ops.Pool("sum", op.levels), node, _node(ops.Constant((1.0,)), node, x))
+        self._head[reduction.name] = _border(reduction.name, node, 1)
+        pooled = _node(
+            replace(op, levels=1), node, self._head[reduction.name], *(self._new[each] for each in node.inputs[1:])
+        )
+        return (
+            _node(ops.Scale(), node, pooled, _node(Border(reduction.share, "dense", 1, 0), node)) if scaled else pooled
+        )
+
+    def _needs(self, names: list[str], boot: str | None = None) -> tuple[set[str], set[str]]:
+        """The carries that these layers read in the same window, and the reductions that must be complete first."""
+        within = _borders(self.window, names)
+        frontier = [name for name in self.frontier if name in within or name == boot]
+        reductions = {reduction.name for reduction in self.reductions}
+        return within - set(self.frontier), _borders(self.head, frontier) & reductions
+
+    def _order(self, wanted: list[str]) -> list[Sweep]:
+        """As few sweeps as a greedy choice finds. The wanted layers are ready in the last."""
+        needs = {carry.name: self._needs([carry.after], carry.boot) for carry in self.carries}
+        needs |= {reduction.name: self._needs([reduction.name]) for reduction in self.reductions}
+        done: set[str] = set()
+        sweeps: list[Sweep] = []
+
+        def ready(reverse: bool) -> set[str]:
+            opposite = {carry.name for carry in self.carries if carry.reverse != reverse}
+            chosen = {name for name in needs.keys() - done - opposite if needs[name][1] <= done}
+            while blocked := {name for name in chosen if not needs[name][0] <= done | chosen}:
+                chosen -= blocked
+            return chosen
+
+        while len(done) < len(needs):
+            reverse = len(ready(True)) > len(ready(False))
+            chosen = ready(reverse)
+            carries = tuple(carry for carry in self.carries if carry.name in chosen)
+            sweeps.append(Sweep(reverse, carries, tuple(each for each in self.reductions if each.name in chosen)))
+            done |= chosen
+        if not sweeps or self._needs(wanted)[1] & {reduction.name for reduction in sweeps[-1].reductions}:
+            sweeps.append(Sweep(False, (), ()))
+        return sweeps
+
+
+def _node(op: ops.Op, origin: Node, *inputs: Node) -> Node:
+    return Node(op, inputs, op.infer(*(each.type for each in inputs)), origin.layer)
+
+
+def _border(name: str, like: Node, depth: int) -> Node:
+    assert like.type.kind in ("dense", "ids", "sparse")
+    return _node(Border(name, like.type.kind, like.width, depth), like)  # type: ignore[arg-type,unused-ignore]
+
+
+def _borders(graph: Graph, names: list[str]) -> set[str]:
+    return {
+        node.op.name for node in graph.needed_by(graph.layers[name] for name in names) if isinstance(node.op, Border)
+    }
