@@ -9,17 +9,20 @@ import numpy as np
 from rgm.errors import ConfigError, SampleError, suggest
 from rgm.frames.keys import sample_keys
 from rgm.generation.borrowed import ITEMS
-from rgm.generation.searcher import Searcher, Start, keys_below
+from rgm.generation.searcher import Searcher, Start, StepTooLarge, keys_below
 from rgm.generation.split import LIKE, generates, split
-from rgm.graph.nodes import Graph, Type
+from rgm.graph.nodes import Graph
 from rgm.kernels.memory import allocate
 from rgm.machine import feed
-from rgm.machine.executor import Executor, Randomness, in_sample_order
-from rgm.machine.results import Result
+from rgm.machine.executor import Executor, Randomness, Task
+from rgm.machine.results import Result, in_sample_order
 from rgm.machine.team import Script
 from rgm.passes.unroll import Request
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
+from rgm.windows.borders import blank
+from rgm.windows.budget import BudgetedRun, BudgetError
+from rgm.windows.tasks import Cutter
 
 
 class Generation:
@@ -37,46 +40,76 @@ class Generation:
         )
         more = generates(parts.after, request)
         self._after = Generation(executor, parts.after, request) if more else executor.prepare(parts.after, request)
-        later = self._after.inputs if isinstance(self._after, Generation) else self._after.program.inputs
-        needed = dict.fromkeys([*self._before.program.inputs, *later])
+        later = self._after.inputs
+        needed = dict.fromkeys([*self._before.inputs, *later])
         self.inputs: list[str] = [name for name in needed if name in graph.inputs]
         self._searchers: list[Searcher] = []
+        self._cutters = {self._before: Cutter(executor, parts.before), self._after: Cutter(executor, parts.after)}
+        self.peak = 0  # the most bytes that the last run took
 
-    def run(self, fields: Mapping[str, Ragged], parts: Sequence[Array], randomness: Randomness) -> Result:
-        """As `Executor.run`, with a checked field for each of `inputs`."""
-        given = self._executor.run(self._before, fields, parts, randomness, False).values
+    def run(self, fields: Mapping[str, Ragged], count: int, randomness: Randomness, budget: int) -> Result:
+        """With a checked field of `count` samples for each of `inputs`."""
+
+        def run_task(task: Task) -> Result:
+            run = BudgetedRun(self._executor, self._cutters[task], task, fields, count, randomness, budget)
+            result = run.result()
+            self.peak = max(self.peak, run.peak)
+            return result
+
+        self.peak = 0
+        given = run_task(self._before).values
         around = given[LIKE].offsets[: len(self._split.search.group.chain) - 1]
         keys = _keys(len(given[LIKE]), around, randomness)
         values = {name: Ragged.trusted(value.rows, value.offsets[len(around) :]) for name, value in given.items()}
         try:
-            found = self._search(values, keys)
+            found = self._search(values, keys, budget)
         except SampleError as error:
             raise SampleError(_sample_of(error.sample, around), error.problem) from None
         names, fields = (self._split.ids_field, self._split.scores_field), dict(fields)
         for name, value in zip(names, found, strict=True):
             fields[name] = Ragged.trusted(value.rows, [*around, *value.offsets])
         if isinstance(self._after, Generation):
-            return self._after.run(fields, parts, randomness)
-        return self._executor.run(self._after, fields, parts, randomness, False)
+            result = self._after.run(fields, count, randomness, budget)
+            self.peak = max(self.peak, self._after.peak)
+            return result
+        return run_task(self._after)
 
-    def _search(self, values: Mapping[str, Ragged], keys: Array) -> list[Ragged]:
-        executor, count = self._executor, len(keys)
-        blanks = {name: _blanks(kind, count) for name, kind in self._split.states.items() if name not in values}
+    def _search(self, values: Mapping[str, Ragged], keys: Array, budget: int) -> list[Ragged]:
+        count = len(keys)
+        blanks = {name: blank(kind, count) for name, kind in self._split.states.items() if name not in values}
         inputs = {name: value for name, value in {**blanks, **values}.items() if name != LIKE}
         arrays = {(name, part): array for name, value in inputs.items() for part, array in _arrays(value).items()}
-        parts = feed.divide(feed.token_counts(inputs, count), max(min(executor.team.size, count), 1))
-        while len(self._searchers) < len(parts):
+        weights, waiting = feed.token_counts(inputs, count), [np.arange(count)]
+        parts, found = [], []
+        while waiting:
+            samples = waiting.pop()
+            threads = max(min(self._executor.team.size, len(samples)), 1)
+            shares = [samples[share] for share in feed.divide(weights[samples], threads)]
+            try:
+                found += self._search_together(Start(arrays, keys), shares, budget)
+                parts += shares
+            except StepTooLarge as problem:
+                if len(samples) <= 1:
+                    reason = f"one step of search '{self._split.search.group.name}' takes more"
+                    raise BudgetError(int(samples.sum()), budget, 2 * problem.needed, reason, exact=False) from None
+                waiting += np.array_split(samples, 2)
+        return [in_sample_order(each, parts) for each in zip(*found, strict=True)]
+
+    def _search_together(self, start: Start, shares: Sequence[Array], budget: int) -> list[tuple[Ragged, Ragged]]:
+        executor = self._executor
+        while len(self._searchers) < len(shares):
             self._searchers.append(Searcher(self._split.search, self._step.program, executor.layout.guarded))
-        searchers = self._searchers[: len(parts)]
-        for searcher, samples in zip(searchers, parts, strict=True):
-            searcher.begin(Start(arrays, keys), samples)
+        searchers = self._searchers[: len(shares)]
+        for searcher, samples in zip(searchers, shares, strict=True):
+            searcher.begin(start, samples, budget // len(shares) // 2)
         executor.pack(self._step)
         while not all(searcher.is_done for searcher in searchers):
             script = Script([searcher.instructions() for searcher in searchers])
             executor.team.run(script.jobs)
             for searcher in searchers:
                 searcher.recover()
-        return [in_sample_order(each, parts) for each in zip(*(each.found() for each in searchers), strict=True)]
+        self.peak = max(self.peak, sum(searcher.capacity for searcher in searchers))
+        return [searcher.found() for searcher in searchers]
 
 
 def _keys(count: int, around: Sequence[Array], randomness: Randomness) -> Array:
@@ -91,14 +124,6 @@ def _sample_of(step: int, around: Sequence[Array]) -> int:
     for offsets in reversed(around):
         step = int(np.searchsorted(offsets, step, side="right")) - 1
     return step
-
-
-def _blanks(kind: Type, count: int) -> Ragged:
-    """What a memory with no boot layer starts as: zeros, the missing id, or an empty sequence."""
-    rows = 0 if kind.depth else count
-    levels = [np.zeros(1 if level else count + 1, np.int64) for level in range(kind.depth)]
-    blank = np.full(rows, -1, np.int32) if kind.kind == "ids" else np.zeros((rows, kind.width), np.float32)
-    return Ragged.trusted(blank, levels)
 
 
 def _arrays(value: Ragged) -> dict[int | str, Array]:

@@ -17,7 +17,6 @@ from rgm.kernels.jit import address_of
 from rgm.kernels.memory import allocate
 from rgm.machine import instructions as fixed
 from rgm.machine import team
-from rgm.machine.executor import UNLIMITED
 from rgm.machine.instructions import FIRST_POSITION, Instruction, Word
 from rgm.machine.link import Program
 from rgm.machine.shard import Shard
@@ -37,6 +36,11 @@ class Start:
 
     arrays: Mapping[tuple[str, int | str], Array]
     keys: Array
+
+
+@dataclass
+class StepTooLarge(Exception):
+    needed: int
 
 
 def keys_below(keys: Array, offsets: Array, first: int = 0) -> Array:
@@ -61,8 +65,13 @@ class Searcher:
     def is_done(self) -> bool:
         return bool(self._progress[FIRST] == self._progress[LAST])
 
-    def begin(self, start: Start, samples: Array) -> None:
-        """Give each sample one empty path, or one for each draw."""
+    @property
+    def capacity(self) -> int:
+        return sum(min(shard.capacity, self._limit) for shard in self._shards)
+
+    def begin(self, start: Start, samples: Array, limit: int) -> None:
+        """Give each sample one empty path, or one for each draw. Each of the two arenas may take `limit` bytes."""
+        self._limit = limit
         search, self._start, self._samples = self._search, start, samples
         self._most_live = len(samples) * search.beam_size
         self._rows = np.arange(self._most_live)
@@ -110,7 +119,9 @@ class Searcher:
             if explain := self._program.instructions[position].failure:
                 shard.samples = self._trail[kernels.OWNERS, self._progress[FIRST] :]
                 raise explain(shard, shard.number(fixed.FOUND))
-            shard.grow(2 * shard.needed)
+            if shard.needed > self._limit:
+                raise StepTooLarge(shard.needed)
+            shard.grow(min(2 * shard.needed, self._limit))
             self._prepare(step % 2)
 
     def found(self) -> tuple[Ragged, Ragged]:
@@ -129,7 +140,7 @@ class Searcher:
 
     def _prepare(self, side: int) -> None:
         shard, given = self._shards[side], [address_of(self._start.keys), 0, 0, 0]
-        job = shard.prepare(self._program, self._samples, given, (np.zeros(0, np.int64), []), UNLIMITED)
+        job = shard.prepare(self._program, self._samples, given, (np.zeros(0, np.int64), []), self._limit)
         self._jobs.words[side, : len(job)] = job
         self._jobs.words[side, kernels.ARENA] = shard.number(fixed.ARENA_NEXT)
 

@@ -18,6 +18,7 @@ from rgm.machine.instructions import Instruction
 from rgm.machine.parameters import Parameters
 from rgm.machine.team import Script, Team
 from rgm.ops import Lookup, SparseProduct, Weights
+from rgm.ops.candidates import CandidateCost
 from rgm.ragged.value import Array
 
 BLOCK = 2048  # floats that are summed and measured while they are in the first cache
@@ -127,7 +128,7 @@ def _tables(graph: Graph) -> set[str]:
         for each in node.inputs:
             if isinstance(each.op, Weights):
                 whole = graph.parameters[each.op.name]
-                by_id = isinstance(node.op, Lookup | SparseProduct) and each.op == Weights(
+                by_id = isinstance(node.op, Lookup | SparseProduct | CandidateCost) and each.op == Weights(
                     whole.name, whole.height, whole.width
                 )
                 (tables if by_id else others).add(whole.name)

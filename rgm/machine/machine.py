@@ -22,6 +22,7 @@ from rgm.machine.resources import default_budget, parse_size, usable_cores
 from rgm.machine.results import Result
 from rgm.passes.unroll import Request
 from rgm.quantization.graphs import check_uses
+from rgm.ragged import Ragged
 from rgm.windows.budget import BudgetedRun, Piece
 from rgm.windows.stream import Stream
 from rgm.windows.tasks import Cutter
@@ -67,6 +68,7 @@ class RecurrentGradientMachine:
         check_uses(graph)
         self.executor = Executor(graph, self.parameters, self.threads, passes.choose(without_passes), guarded)
         self._tasks: dict[Request, Task] = {}
+        self._generations: dict[Request, generation.Generation | None] = {}
         self.lock = threading.RLock()
         self.truncate = truncate
         self.cutter = Cutter(self.executor, graph)
@@ -144,6 +146,11 @@ class RecurrentGradientMachine:
 
     def _run(self, request: Request, batch: Batch, seed: int, numbers: ArrayLike | None, accumulate: bool) -> Result:
         with self.lock:
+            if search := self._generation(request):
+                fields, count, randomness = self._checked(batch, search.inputs, seed, numbers)
+                result = search.run(fields, count, randomness, self.memory_budget)
+                self.peak_memory = max(self.peak_memory, search.peak)
+                return result
             run, shards = self._budgeted(request, batch, seed, numbers), self.executor.shards
             if request.backward:
                 self.gradients.reached.intersection_update(self.gradients.reached if accumulate else ())
@@ -153,13 +160,26 @@ class RecurrentGradientMachine:
             self.peak_memory = max(self.peak_memory, run.peak)
             return result
 
+    def _generation(self, request: Request) -> generation.Generation | None:
+        if request not in self._generations:
+            needed = generation.generates(self.graph, request)
+            self._generations[request] = generation.Generation(self.executor, self.graph, request) if needed else None
+        return self._generations[request]
+
     def _budgeted(self, request: Request, batch: Batch, seed: int, numbers: ArrayLike | None) -> BudgetedRun:
         task = self.task(request)
-        fields = feed.checked(batch, self.graph.inputs, task.inputs)
+        return BudgetedRun(
+            self.executor, self.cutter, task, *self._checked(batch, task.inputs, seed, numbers), self.memory_budget
+        )
+
+    def _checked(
+        self, batch: Batch, names: list[str], seed: int, numbers: ArrayLike | None
+    ) -> tuple[dict[str, Ragged], int, Randomness]:
+        fields = feed.checked(batch, self.graph.inputs, names)
         count = len(next(iter((fields or batch).values()), ()))
         randomness = Randomness((seed + 2**63) % 2**64 - 2**63)
         if numbers is not None:
             randomness.numbers = np.ascontiguousarray(numbers, np.int64)
             if randomness.numbers.shape != (count,):
                 raise DataError(f"there are {count} samples, but {randomness.numbers.size} numbers for them")
-        return BudgetedRun(self.executor, self.cutter, task, fields, count, randomness, self.memory_budget)
+        return fields, count, randomness

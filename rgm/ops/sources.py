@@ -63,7 +63,8 @@ class Input(Op):
             use = Use.ANY if self.has_gaps else Use.REPETITION
             ids = spaces.computed(space, use, planning.read_ids, rows, index, space.count)
             return flat.known(checks.within(ids, self.size, f"field '{self.name}'", ""))
-        return flat.known(index)  # a sparse row travels as its number in the batch
+        # A sparse row travels as its number in the batch. Like every result, those must lie in the arena.
+        return flat.known(index if self.depth else spaces.compose(index, spaces.identity(space)))
 
     def _part(self, part: int | str) -> Planned[Any]:
         return Planned(lambda plan: plan.field(self.name, part))

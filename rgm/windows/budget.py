@@ -165,9 +165,6 @@ class BudgetedRun:
         if step and (step.needed < whole.needed or not shard.was_placed):
             reason = f"even one step at a time takes more, most of it for layer '{step.layer}'"
             return BudgetError(number, self.budget, step.needed, reason, exact=True)
-        reason = (
-            f"layer '{uncut}' needs the whole sequence at once"
-            if uncut
-            else f"most memory goes to layer '{whole.layer}'"
-        )
+        reason = f"most memory goes to layer '{whole.layer}'" if shard.was_placed else "its sequences are too long"
+        reason = f"layer '{uncut}' needs the whole sequence at once" if uncut else reason
         return BudgetError(number, self.budget, whole.needed, reason, exact=shard.was_placed)
