@@ -22,6 +22,7 @@ from rgm.training.evaluators import is_internal
 from rgm.training.job import Job
 from rgm.training.printing import count_of, shortened, word
 from rgm.training.printing_frames import frames_of
+from rgm.training.runner import DEFAULT_BATCH_SIZE
 
 _COUNTING_BATCH = 256
 _FRAMES_SHOWN, _SEQUENCES_SHOWN, _RUNS_SHOWN = 8, 16, 2
@@ -72,7 +73,7 @@ class Views:
             rows.append((name, ", ".join(filter(roles.get, roles)), _shape(node.type), count or "", " + ".join(shapes)))
         total = sum(each.size for each in graph.parameters.values())
         static = sum(each.size for each in graph.parameters.values() if each.is_static)
-        summary = f"{count_of(total, 'parameter')} ({4 * total / 2**20:.1f} MiB)" + f", {static:,} static" * bool(
+        summary = f"{count_of(total, 'parameter')} ({4 * total / 2**20:.3g} MiB)" + f", {static:,} static" * bool(
             static
         )
         table = _table(("name", "role", "shape of a sample", "parameters", "weights"), rows)
@@ -141,11 +142,12 @@ class Views:
         if not found.occurrences.any():
             return "nothing"
         names = self._job.encoding.names(field) if self._job.encoding else None
-        commonest = ", ".join(f"{word(id, names)} {share:.0%}" for id, share in found.commonest(4))
+        commonest = " ".join(f"{word(id, names)} ({share:.0%})" for id, share in found.commonest(4))
         return f"{np.count_nonzero(found.occurrences):,} of {found.type.size:,} ids occur: {commonest}"
 
     def _first_batch(self) -> Batch:
-        batching = Batching(self._job.settings.batch_size, self._job.settings.batch_tokens)
+        size, tokens = self._job.settings.batch_size, self._job.settings.batch_tokens
+        batching = Batching(size or (None if tokens else DEFAULT_BATCH_SIZE), tokens)
         for source in self._sources.values():
             for batch in source.batches(batching):
                 return batch

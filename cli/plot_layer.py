@@ -101,7 +101,9 @@ def _draw(figure: Figure, axes: Axes, value: Ragged, texts: list[Text], names: S
     rows, text = value.array, next((each for each in texts if value.depth and each.fits(value)), None)
     lengths = np.diff(value.offsets[-1]) if value.depth > 1 else np.zeros(0)
     if rows.shape[1] == 1 and text:
-        _shade_words(figure, axes, rows[:, 0], text.labels(value.depth), value.offsets[-1])
+        are_sentences = text.shape.depth - text.is_spelt > value.depth
+        starts = np.arange(len(rows)) if are_sentences else value.offsets[-1]
+        _shade_words(figure, axes, rows[:, 0], text.labels(value.depth), starts)
     elif rows.shape[1] == 1 and len(set(lengths)) == 1:  # each step of one sequence attends over another
         matrix = rows.reshape(len(lengths), -1)
         across = _of_length(texts, matrix.shape[1])
@@ -121,7 +123,7 @@ def _of_length(texts: list[Text], length: int) -> Text | None:
 
 
 def _colours(numbers: Array) -> dict[str, Any]:
-    """White is always zero."""
+    """The palest colour is always zero."""
     finite = numbers[np.isfinite(numbers)]
     largest, is_signed = float(np.abs(finite).max(initial=0)) or 1.0, finite.min(initial=0) < 0
     return {"cmap": "RdBu_r" if is_signed else "Reds", "vmin": -largest * is_signed, "vmax": largest}

@@ -319,7 +319,7 @@ def test_text_printer(tmp_path):
 @pytest.mark.parametrize(
     "define, message",
     [
-        (lambda data: L.chunk_evaluator([data.guess, data.label], None, "IBO", 2), "Did you mean 'IOB'"),
+        (lambda data: L.chunk_evaluator([data.guess, data.label], None, "IOB2", 2), "Did you mean 'IOB'"),
         (lambda data: L.precision_recall_evaluator(data.scores, data.label, 5), "from 0 to 4, not 5"),
         (lambda data: L.auc_evaluator(data.scores, data.sets), "an id or one number"),
         (lambda data: L.sum_evaluator(data.scores, weight=data.scores), "the weight must have size 1"),

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rgm.readers.source import Batch
 
 FORMATS = ("people", "frames")
-_SAMPLES, _ITEMS, _COLUMNS, _IDS = 8, 6, 8, 24  # the most that is shown of each
+_SAMPLES, _ITEMS, _COLUMNS, _NUMBERS, _IDS = 8, 6, 8, 12, 24  # the most that is shown of each
 _LONGEST_WORD = 40
 Names = Sequence[str] | None
 
@@ -128,13 +128,14 @@ def shortened(items: Sequence[Any], limit: int) -> list[Any]:
 
 
 def _lines(value: Ragged, level: int, item: int, names: Names) -> list[str]:
-    """One item of a level. A row, or a sequence of ids, takes one line."""
+    """One item of a level. A row takes one line, and so does a sequence of ids or of single numbers."""
     if level == value.depth:
         return [_row(value, item, names)]
     inner = range(value.offsets[level][item], value.offsets[level][item + 1])
     innermost = level + 1 == value.depth
-    if not inner or (innermost and not isinstance(value.rows, Sparse) and value.rows.ndim == 1):
-        return [_joined(inner, _IDS, lambda row: _row(value, row, names))]
+    if not inner or (innermost and not isinstance(value.rows, Sparse) and value.rows.shape[1:] in ((), (1,))):
+        limit = _IDS if inner and value.array.ndim == 1 else _NUMBERS
+        return [_joined(inner, limit, lambda row: _row(value, row, names))]
     lines = []
     for each in shortened(inner, _ITEMS):
         lines += [each] if isinstance(each, str) else _lines(value, level + 1, each, names)
@@ -149,6 +150,8 @@ def _row(value: Ragged, row: int, names: Names) -> str:
         return _joined(entries, _COLUMNS, lambda at: f"{word(int(rows.ids[at]), names)}:{rows.values[at]:.4g}", "{}")
     if rows.ndim == 1:
         return word(int(rows[row]), names)
+    if rows.shape[1] == 1:
+        return _number(float(rows[row, 0]))
     return _joined(range(rows.shape[1]), _COLUMNS, lambda column: _number(float(rows[row, column])))
 
 

@@ -36,7 +36,8 @@ def tally_name(evaluator: Evaluator, role: str) -> str:
 
 def layers_read(evaluator: Evaluator, layers: Nodes) -> dict[str, str]:
     """By role. A decoder that knows its label has two faces, ids and errors, and it is the errors that are summed."""
-    errors = f"{evaluator.layers['input']}:error"
+    name, at, groups = evaluator.layers["input"].partition("@")
+    errors = f"{name}.error{at}{groups}"
     is_summed = evaluator.kind in ("sum", "column_sum") and errors in layers
     return {**evaluator.layers, **({"input": errors} if is_summed else {})}
 

@@ -1,0 +1,78 @@
+"""Models for Python code, from layer functions or from a config."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from rgm.errors import ConfigError
+from rgm.layers import outputs
+from rgm.layers.config import Files, load_config
+from rgm.layers.context import Network
+from rgm.layers.data_sources import Opened, data_sources
+from rgm.layers.layer import Layer
+from rgm.model import Model, Size
+from rgm.ragged import InputType
+from rgm.training import checkpoint
+from rgm.training.job import Job
+from rgm.training.settings import Settings
+
+
+def build(
+    define: Callable[[], Layer | Sequence[Layer] | None],
+    inputs: Mapping[str, InputType] | None = None,
+    *,
+    seed: int = 1,
+    threads: int | None = None,
+    memory_budget: Size = None,
+) -> Model:
+    """A model from a function that calls layer functions, as a config does, and may return its outputs.
+
+    `inputs` says what each data layer holds, unless the function states its data with `read_data`.
+    """
+    with Network() as network:
+        data, returned = data_sources(), define()
+        if returned is not None:
+            outputs(returned)
+        if (data.open is None) == (inputs is None):
+            problem = "has neither" if inputs is None else "has both"
+            raise ConfigError(f"a model needs either `inputs` or a call of read_data(...), and this one {problem}")
+        for name, given in (inputs or {}).items():
+            if not isinstance(given, InputType):
+                raise ConfigError(f"input '{name}' must be an InputType, such as InputType('ids', 9, 1), not {given!r}")
+        opened = data.open() if data.open else Opened(inputs or {})
+        graph = network.build_graph(opened.input_types)
+    sources = opened.train, opened.dev, opened.test
+    job = Job(
+        graph, network.settings or Settings(), network.evaluators, opened.encoding, *sources, network.initial_values
+    )
+    return Model(job, seed=seed, threads=threads, memory_budget=memory_budget)
+
+
+def from_config(
+    path: str | os.PathLike[str],
+    config_args: str = "",
+    *,
+    overrides: Sequence[str] = (),
+    train_data: Files = None,
+    dev_data: Files = None,
+    test_data: Files = None,
+    init_model_path: str | os.PathLike[str] | None = None,
+    seed: int = 1,
+    threads: int | None = None,
+    memory_budget: Size = None,
+) -> Model:
+    """A model from a Python or TOML config, with its data. The arguments are the flags of `rgm train`."""
+    start = None if init_model_path is None else Path(init_model_path)
+    job = load_config(
+        path,
+        config_args,
+        overrides=overrides,
+        train_data=train_data,
+        dev_data=dev_data,
+        test_data=test_data,
+        encoding=checkpoint.load(start)[0].encoding if start and checkpoint.has_model(start) else None,
+    )
+    parameters = checkpoint.load_parameters(start, job.graph) if start else None
+    return Model(job, parameters, seed=seed, threads=threads, memory_budget=memory_budget)

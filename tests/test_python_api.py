@@ -1,0 +1,129 @@
+import json
+import multiprocessing
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rgm
+from rgm import layers as L
+
+TYPES = {"frames": rgm.InputType("dense", 3, depth=1), "label": rgm.InputType("ids", 2)}
+RANDOM = np.random.default_rng(0)
+FRAMES = [RANDOM.standard_normal((length, 3)) for length in RANDOM.integers(1, 6, 150)]
+DATA = {"frames": FRAMES, "label": np.array([each[-1, 0] > 0 for each in FRAMES], int)}
+
+
+def classifier():
+    L.settings(batch_size=16, learning_rate=0.05, learning_method="adam", num_passes=5)
+    state = L.simple_lstm(L.data_layer("frames", 3), 6, name="state")
+    return L.classification_cost(L.fc_layer(L.last_seq(state), 2, L.SoftmaxActivation()), L.data_layer("label", 2))
+
+
+def chances(records):
+    return np.array([record["label_probabilities"]["1"] for record in records])
+
+
+@pytest.fixture(scope="module")
+def model():
+    built = rgm.build(classifier, TYPES, threads=2)
+    built.fit(DATA)
+    return built
+
+
+def test_the_manual_runs(folder):
+    page = (Path(__file__).parent.parent / "docs" / "python.md").read_text()
+    names = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
+    assert names["moods"].evaluate([{"text": "good soup", "mood": "glad"}])["accuracy"] == 1
+    assert names["moods"].predict("notes.jsonl")[1]["mood"] == "sad"
+
+
+def test_importing_rgm_loads_no_numpy():
+    subprocess.run([sys.executable, "-c", "import sys, rgm; assert 'numpy' not in sys.modules"], check=True)
+    assert all(hasattr(rgm, name) for name in rgm.__all__)
+
+
+def test_predictions_agree_with_the_scores_in_every_form_of_data(model):
+    records, scores = model.predict(DATA), model.evaluate(DATA)
+    assert [record["id"] for record in records] == list(range(150))
+    assert scores["accuracy"] == np.mean([record["label"] for record in records] == DATA["label"]) > 0.9
+    assert scores["cost"] == pytest.approx(-np.log(np.abs(1 - DATA["label"] - chances(records))).mean(), rel=1e-4)
+    one_by_one = [model.predict([{"frames": each.tolist()}])[0] for each in FRAMES[60:70]]
+    np.testing.assert_allclose(chances(one_by_one), chances(records[60:70]), atol=1e-6)
+    assert model.predict({"frames": []}) == model.predict([]) == []
+
+
+def test_a_saved_model_predicts_the_same_from_python_and_from_the_command(model, cli, folder):
+    model.save("saved")
+    line = json.dumps({"frames": FRAMES[0].tolist()})
+    written = json.loads(cli("predict", "--init_model_path=saved", input=line).stdout)
+    assert [written] == rgm.load("saved").predict({"frames": FRAMES[:1]}) == model.predict({"frames": FRAMES[:1]})
+
+
+def test_a_config_trains_as_the_command_does(nested_rnn, cli):
+    cli("train", "--config=config.py", "--num_passes=2", "--save_dir=out", "--trainer_count=1")
+    model = rgm.from_config("config.py", threads=1)
+    model.fit(num_passes=2)
+    assert model.evaluate() == rgm.from_config("config.py", init_model_path="out", threads=1).evaluate()
+
+
+def test_two_models_share_nothing(model):
+    before = model.predict(DATA)
+    other = rgm.build(classifier, TYPES, threads=2)
+    assert list(other.parameters) == list(model.parameters) and other.predict(DATA) != before
+    other.fit(DATA)
+    assert other.predict(DATA) == before
+    other.fit(DATA, num_passes=1)
+    assert other.predict(DATA) != before == model.predict(DATA)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_and_forks_predict_rightly(model):
+    parts = [{"frames": FRAMES[start : start + 5]} for start in range(40)]
+    wanted = list(map(model.predict, parts))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(model.predict, parts)) == wanted
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(model.predict(parts[0]) != wanted[0]))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_stream_gives_the_states_of_the_whole(model):
+    whole = np.concatenate(FRAMES[:4])
+    stream = model.stream("state")
+    for _ in range(2):
+        parts = [stream.feed({"frames": [each]})[0] for each in FRAMES[:4]]
+        (wanted,) = model.predict({"frames": [whole]}, "state")
+        states = [row for part in parts for row in part["layers"]["state"]]
+        np.testing.assert_allclose(states, wanted["layers"]["state"], atol=1e-6)
+        np.testing.assert_allclose(chances(parts[-1:]), chances([wanted]), atol=1e-6)
+        stream.reset()
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda model: model.fit(DATA, epochs=3), "fit has no setting 'epochs'"),
+        (lambda model: model.fit(), "no data of its own"),
+        (lambda model: model.evaluate({"frames": FRAMES}), "no field 'label'"),
+        (lambda model: model.evaluate({**DATA, "label": [0]}), "has 150 samples, but 'label' has 1"),
+        (lambda model: model.predict({"frames": [*FRAMES, [[1, 2]]]}), r"sample 151: field 'frames'\[0\] is \[1, 2\]"),
+        (lambda model: model.predict({"frames": 5}), "needs an item for each sample"),
+        (lambda model: model.predict(FRAMES), "sample 1: expected a dict with 'frames'"),
+        (lambda model: model.predict(None), "data is a dict of fields"),
+        (lambda model: model.predict("data.csv"), "has no readers"),
+        (lambda model: model.predict(DATA, "stat"), "Did you mean 'state'"),
+        (lambda _: rgm.build(classifier), "has neither"),
+        (lambda _: rgm.build(classifier, {**TYPES, "label": 2}), "'label' must be an InputType"),
+    ],
+)
+def test_mistakes_are_explained(model, call, message):
+    with pytest.raises(rgm.RgmError, match=message):
+        call(model)
