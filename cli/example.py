@@ -18,6 +18,7 @@ from rgm.cli.options import PATH, POSITIVE
 from rgm.cli.terminal import note, say
 from rgm.cli.test import test
 from rgm.cli.train import train
+from rgm.errors import RgmError
 
 # `cli` and `data` are siblings both in a checkout and where they are installed.
 EXAMPLES = Path(__file__).parent.parent / "data"
@@ -39,7 +40,7 @@ def example(name: str, folder: Path | None, num_passes: int | None, copy_only: b
     """
     folder = folder or _unused(f"{name}-example")
     if folder.exists() and any(folder.iterdir()):
-        raise click.ClickException(f"{folder} is not empty; give a new folder.")
+        raise RgmError(f"{folder} is not empty; give a new folder.")
     treebank = list(_treebank_files()) if name == "tagger" else []
     folder.mkdir(parents=True, exist_ok=True)
     for file in filter(Path.is_file, (EXAMPLES / name).iterdir()):
@@ -102,7 +103,7 @@ def _treebank_files() -> Iterator[Path]:
     try:
         package = importlib.metadata.distribution("turkish-treebanks")
     except importlib.metadata.PackageNotFoundError:
-        raise click.ClickException(
+        raise RgmError(
             "the tagger's data is not installed. Run `pip install turkish-treebanks`, or try `rgm example nested_rnn`."
         ) from None
     return (Path(str(package.locate_file(f"data/{part}.conllu"))) for part in ("web", "wiki"))

@@ -10,6 +10,7 @@ from rgm.cli.flags import command
 from rgm.cli.opening import ModelFlags
 from rgm.cli.options import PATH, model_options
 from rgm.cli.terminal import note
+from rgm.errors import RgmError
 
 
 @command
@@ -25,7 +26,7 @@ def export(model: ModelFlags, kind: str, output: Path | None) -> None:
     if model.init_model_path is None or output is None:
         raise click.UsageError("name a trained model with --init_model_path, and a folder with --output.")
     if output.exists() and any(output.iterdir()):
-        raise click.ClickException(f"{output} is not empty; export into a new folder.")
+        raise RgmError(f"{output} is not empty; export into a new folder.")
 
     from rgm.training.checkpoint import export_legacy
 

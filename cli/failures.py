@@ -27,9 +27,8 @@ def plain_failures() -> Iterator[None]:
         raise click.exceptions.Exit(CLOSED_PIPE) from None
     except KeyboardInterrupt:
         raise click.exceptions.Exit(INTERRUPTED) from None
-    except click.ClickException as error:
-        error.message = printable(error.message)
-        raise
+    except click.UsageError as error:
+        raise click.UsageError(printable(error.format_message()), error.ctx) from None
     except (RgmError, OSError, MemoryError) as error:
         if os.environ.get("RGM_TRACEBACK"):
             raise

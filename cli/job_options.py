@@ -7,7 +7,7 @@ from functools import partial
 import click
 
 from rgm.cli.flags import Decorator, switch, together
-from rgm.cli.options import COUNT, PATH, POSITIVE
+from rgm.cli.options import COUNT, PATH, POSITIVE, at_least
 
 # A flag that is not here applies to every job.
 APPLIES_TO = {
@@ -46,7 +46,7 @@ testing = together(
     switch("--json", "as_json", help="Write the test's scores as JSON."),
     click.option(
         "--test_pass",
-        type=click.IntRange(min=-1),
+        type=at_least(-1),
         default=-1,
         metavar="N",
         help="Test the checkpoints in --save_dir from pass N up to --num_passes.",
@@ -71,6 +71,11 @@ def training(*, hidden: bool) -> Decorator:
         count("--log_period", default=100, help="Write a log line every N batches. By default, 100."),
         count("--show_parameter_stats_period", help="Show the sizes of parameters and gradients every N batches."),
     )
+
+
+training_data_unlisted = together(
+    click.option("--train_data", multiple=True, hidden=True), click.option("--dev_data", multiple=True, hidden=True)
+)
 
 
 def _refuse_gpu(context: click.Context, option: click.Parameter, use_gpu: bool) -> None:

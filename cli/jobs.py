@@ -6,6 +6,7 @@ import json
 import math
 import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -49,9 +50,10 @@ def run(name: str, flags: dict[str, Any], log: TextIO) -> None:
         load_missing_parameter_strategy=model.load_missing_parameter_strategy,
         **flags,
     )
-    job = _with_vocabularies(model, flags).job(**data, training=name != "test")
-    with reporter_for(name, job, options, sys.stderr if as_json else log, print_format) as reporter:
-        reports = JOBS[name](Trainer(job, options, reporter))
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a config or a provider may print
+        job = _with_vocabularies(model, flags).job(**data, training=name != "test")
+        with reporter_for(name, job, options, sys.stderr if as_json else log, print_format) as reporter:
+            reports = JOBS[name](Trainer(job, options, reporter))
     if as_json:
         for report in reports:
             say(_as_json(report, name_model=options.test_pass >= 0 or options.model_list is not None))

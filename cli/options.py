@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields
 from functools import wraps
 from pathlib import Path
@@ -21,9 +22,21 @@ class OptionalPath(click.Path):
         return super().convert(value, param, ctx) if value != "" else None
 
 
+def at_least(least: int) -> Callable[[str | int], int]:
+    """A type of whole numbers. click's own IntRange would add its bounds to every line of the help."""
+
+    def whole_number(text: str | int) -> int:
+        with suppress(ValueError):
+            if least <= int(text) < 2**63:
+                return int(text)
+        raise click.BadParameter(f"expected a whole number of {least} or more, not {text!r}.")
+
+    return whole_number
+
+
 PATH = OptionalPath(path_type=Path)
-POSITIVE = click.IntRange(min=1)
-COUNT = click.IntRange(min=0)
+POSITIVE = at_least(1)
+COUNT = at_least(0)
 
 _model_options = together(
     click.option("--config", type=PATH, metavar="FILE", help="The model, as a .toml or .py file."),

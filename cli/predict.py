@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -56,7 +57,8 @@ def predict(
     from rgm.readers.source import Batching
     from rgm.training.predictions import Predictions, fields_of
 
-    job = model.job()
+    with redirect_stdout(sys.stderr):  # a config may print
+        job = model.job()
     if model.init_model_path is None:
         warn("there is no --init_model_path, so these are the predictions of a model that has learnt nothing.")
     graph, settings, seed = job.graph, job.settings, 1 if seed is None else seed

@@ -18,6 +18,7 @@ from rgm.cli.options import model_options, print_options, seed_option, test_data
 @seed_option
 @threads_option
 @print_options
+@job_options.training_data_unlisted
 @job_options.original
 @job_options.training(hidden=True)
 def test(**flags: Any) -> None:

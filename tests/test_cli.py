@@ -99,6 +99,7 @@ def test_the_seed_matters(cli, nested_rnn):
         ([*TRAIN, "--local=0"], "no parameter servers"),
         ([*TRAIN, "--num_pases=2"], "--num_passes"),
         ([*TRAIN, "--trainer_count=0"], "--trainer_count"),
+        ([*TRAIN, "--num_passes=1.5"], "--num_passes"),
         ([*TRAIN, "--job=predict"], "--job"),
         ([*TRAIN, "--resume"], "--save_dir"),
         ([*TRAIN, "--save_only_one", "--keep_last=3"], "disagree"),
@@ -163,6 +164,8 @@ def test_every_way_to_name_a_checkpoint_gives_the_cost_that_training_saw(cli, ne
 
 
 def test_json_is_alone_on_standard_output(cli, trained):
+    with open("config.py", "a") as config:
+        config.write("print('a remark')\n")
     result = cli("test", "--config=config.py", "--init_model_path=model", "--json", "--print_grad=lamp")
     scores = json.loads(result.stdout)
     assert set(scores) == {"cost", "evaluators"} and round(3 * scores["evaluators"]["accuracy"], 6) in (0, 1, 2, 3)
