@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from rich.cells import cell_len
+from rich.filesize import decimal
 
 from rgm import ops, passes
 from rgm.cli.terminal import say
 from rgm.errors import DataError, SampleError
 from rgm.graph.nodes import Graph, Node, Type
-from rgm.inspection import FieldStatistics, Sorting, Spread, parameters_by_layer, sortings
+from rgm.inspection import FieldStatistics, Part, Sorting, Spread, parameters_by_layer, parts_of, sortings
 from rgm.machine import RecurrentGradientMachine
 from rgm.machine.instructions import SELF, Carried, Instruction, Label, Rows, Word
-from rgm.passes.unroll import Request, unroll
+from rgm.passes.unroll import unroll
 from rgm.readers.source import Batch, Batching, Source
 from rgm.training.evaluators import is_internal
 from rgm.training.job import Job
@@ -35,28 +35,19 @@ class Views:
         self._without, self._passes = without_passes, passes.choose(without_passes)
         named = {"train": job.train, "dev": job.dev, "test": job.test}
         self._sources = {name: source for name, source in named.items() if source is not None}
-        costs = job.graph.costs
-        self._request = Request(costs=costs, training=True, backward=True) if costs else Request(job.graph.outputs)
+        self._parts = list(parts_of(job.graph))
 
-    @cached_property
-    def _stages(self) -> list[tuple[str, Graph]]:
-        return list(passes.stages(unroll(self._graph, self._request), self._passes))
+    def _stages(self, part: Part) -> list[tuple[str, Graph]]:
+        return list(passes.stages(unroll(part.graph, part.request), self._passes))
 
     def overview(self) -> None:
         self.layers()
         if self._sources:
             self.data()
             self.frames()
-        rows = [
-            (
-                name,
-                len(graph.nodes),
-                sum(bool(node.loops) for node in graph.nodes),
-                len({loop for node in graph.nodes for loop in node.loops}),
-            )
-            for name, graph in self._stages
-        ]
-        _section("Passes", _table(("after", "nodes", "in loops", "loops"), rows))
+        for part in self._parts:
+            rows = [(name, *_counts(graph)) for name, graph in self._stages(part)]
+            _section(f"Passes{part.title}", _table(("after", "nodes", "in loops", "loops"), rows))
         say("--show passes lists the graph after each pass, and --show program the instructions.")
 
     def layers(self) -> None:
@@ -73,9 +64,7 @@ class Views:
             rows.append((name, ", ".join(filter(roles.get, roles)), _shape(node.type), count or "", " + ".join(shapes)))
         total = sum(each.size for each in graph.parameters.values())
         static = sum(each.size for each in graph.parameters.values() if each.is_static)
-        summary = f"{count_of(total, 'parameter')} ({4 * total / 2**20:.3g} MiB)" + f", {static:,} static" * bool(
-            static
-        )
+        summary = f"{count_of(total, 'parameter')} ({decimal(4 * total)})" + f", {static:,} static" * bool(static)
         table = _table(("name", "role", "shape of a sample", "parameters", "weights"), rows)
         _section("Layers", [*table, summary + ". A * is a level of nesting, of any length."])
 
@@ -93,37 +82,36 @@ class Views:
             _section(title, _table(("field", "lengths: least/mean/most", "contents"), rows))
 
     def frames(self) -> None:
-        batch = self._first_batch()
+        batch, part = self._first_batch(), self._parts[0]
         try:
-            found = sortings(self._graph, self._stages[-1][1], batch.fields)
+            found = sortings(part.graph, self._stages(part)[-1][1], batch.fields)
         except SampleError as error:
             raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
         lines = [line for each in found for line in _sorting(each)]
-        title = f"Frames of the first batch, {count_of(len(batch), 'sample')}"
+        title = f"Frames of the first batch{part.title}, {count_of(len(batch), 'sample')}"
         _section(title, lines or ["No group keeps a loop here, so nothing runs frame by frame."])
 
     def graphs(self) -> None:
-        before: list[str] = []
-        for name, graph in self._stages:
-            listing = _listing(graph)
-            _section(
-                f"After {name}: {count_of(len(graph.nodes), 'node')}", ["no change"] if listing == before else listing
-            )
-            before = listing
+        for part in self._parts:
+            before: list[str] = []
+            for name, graph in self._stages(part):
+                listing, title = _listing(graph), f"After {name}{part.title}: {count_of(len(graph.nodes), 'node')}"
+                _section(title, ["no change"] if listing == before else listing)
+                before = listing
 
     def program(self) -> None:
-        machine = RecurrentGradientMachine(self._graph, threads=1, without_passes=self._without)
-        program = machine.task(self._request).program
-        parts = {"Plan, which sorts each batch": range(program.planned_until)}
-        parts["Forward and backward" if self._request.backward else "Forward"] = range(
-            program.planned_until, len(program.table)
-        )
-        for title, positions in parts.items():
-            listed = [each for position, each in program.instructions.items() if position in positions]
-            rows = [(each.position, each.kernel.name, each.layer, _operands(each)) for each in listed]
-            _section(
-                f"{title}: {count_of(len(rows), 'instruction')}", _table(("at", "kernel", "layer", "operands"), rows)
-            )
+        for part in self._parts:
+            machine = RecurrentGradientMachine(part.graph, threads=1, without_passes=self._without)
+            program = machine.task(part.request).program
+            work = "Forward and backward" if part.request.backward else "Forward"
+            for title, is_plan in (("Plan, which sorts each batch", True), (work, False)):
+                rows = [
+                    (position, each.kernel.name, each.layer, _operands(each))
+                    for position, each in program.instructions.items()
+                    if (position < program.planned_until) == is_plan
+                ]
+                table = _table(("at", "kernel", "layer", "operands"), rows)
+                _section(f"{title}{part.title}: {count_of(len(rows), 'instruction')}", table)
 
     def _count(self, source: Source) -> tuple[int, dict[str, FieldStatistics]]:
         samples, fields = 0, {name: FieldStatistics(kind) for name, kind in source.input_types.items()}
@@ -205,6 +193,12 @@ def _sorting(found: Sorting) -> Iterator[str]:
                 yield f"{indent}frame {frame}:  {unit}{'s' * (len(running) > 1)} {_some(running + 1, _SEQUENCES_SHOWN)}"
     if len(runs) > _RUNS_SHOWN:
         yield f"  and so on, in {count_of(len(runs) - _RUNS_SHOWN, 'more frame')} of '{found.within[-1].name}'"
+
+
+def _counts(graph: Graph) -> tuple[int, int, int]:
+    """Of nodes, of those in loops, and of loops."""
+    looping = [node for node in graph.nodes if node.loops]
+    return len(graph.nodes), len(looping), len({loop for node in looping for loop in node.loops})
 
 
 def _loops(node: Node) -> str:

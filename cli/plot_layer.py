@@ -108,10 +108,10 @@ def _draw(figure: Figure, axes: Axes, value: Ragged, texts: list[Text], names: S
         matrix = rows.reshape(len(lengths), -1)
         across = _of_length(texts, matrix.shape[1])
         down = _of_length([each for each in texts if each is not across], len(matrix))
-        _heat_map(figure, axes, matrix, *(each and each.labels(1) for each in (down, across)))
+        _heat_map(figure, axes, matrix, *(each.labels(1) if each else None for each in (down, across)))
         axes.set(xlabel="attends to", ylabel="step")
     else:
-        _heat_map(figure, axes, rows, text and text.labels(value.depth), names)
+        _heat_map(figure, axes, rows, text.labels(value.depth) if text else None, names)
         axes.set(xlabel="" if names else "column", ylabel="" if text else "row")
         for border in value.offsets[-1][1:-1] if value.depth > 1 else ():
             if border < MOST_ROWS:

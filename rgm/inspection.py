@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rgm import ops
+from rgm.generation.split import generates, split
 from rgm.graph.nodes import Graph, Group, Node
 from rgm.machine import RecurrentGradientMachine
+from rgm.passes.unroll import Request
 from rgm.ragged import InputType, Ragged, Sparse
 from rgm.ragged.value import Array
 from rgm.training.printing_frames import frames_of
@@ -23,6 +25,27 @@ def parameters_by_layer(graph: Graph) -> dict[str, list[str]]:
             if isinstance(each.op, ops.Weights):
                 read.setdefault(node.layer, {})[each.op.name] = None
     return {layer: list(names) for layer, names in read.items()}
+
+
+@dataclass(frozen=True)
+class Part:
+    """A graph that runs as one program."""
+
+    title: str
+    graph: Graph
+    request: Request
+
+
+def parts_of(graph: Graph) -> Iterator[Part]:
+    """What training runs, or else prediction. A search runs one program before it, and another at each step."""
+    request = Request(costs=graph.costs, training=True, backward=True) if graph.costs else Request(graph.outputs)
+    if not generates(graph, request):
+        yield Part("", graph, request)
+    while generates(graph, request):
+        cut = split(graph, request)
+        for title, part in (("before", cut.before), ("each step of", cut.step)):
+            yield Part(f" ({title} search '{cut.search.group.name}')", part, Request(tuple(part.layers)))
+        graph = cut.after
 
 
 @dataclass

@@ -143,3 +143,23 @@ def test_plot_explains_mistakes_and_writes_nothing(trained, drawn, cli, folder, 
 def test_plot_says_what_to_install(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "pip install matplotlib" in cli("plot", "model", fails=True).stderr
+
+
+GENERATOR = """
+from rgm.layers import *
+
+data = read_data("jsonl", [Field("text"), Field("reply", marks="both")], train="notes.jsonl")
+size = data.size("reply")
+summary = last_seq(recurrent_layer(embedding_layer(data.layer("text"), 4), name="encoder"))
+inputs = [StaticInput(summary), GeneratedInput(size, "vectors", 4)]
+start, end = data.start_id("reply"), data.end_id("reply")
+outputs(beam_search(lambda *both: fc_layer(both, size, SoftmaxActivation()), inputs, start, end, 2, 3, "replies"))
+"""
+
+
+def test_inspect_follows_a_search(notes, cli):
+    (notes / "config.py").write_text(GENERATOR)
+    shown = cli("inspect", "--config=config.py", "--show=all").stdout
+    assert "group 'encoder'" in shown
+    assert "Softmax" not in (parts := shown.split("After unroll (each step of search 'replies')"))[0]
+    assert "Softmax" in parts[1] and "Forward (each step of search 'replies')" in parts[1]

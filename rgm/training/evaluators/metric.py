@@ -55,7 +55,7 @@ class Metric:
         self.name, self.options, self.graph = evaluator.name, evaluator.options, graph
         self.layers = layers_read(evaluator, graph.layers)
         self.layers |= {role: tally_name(evaluator, role) for role in self.tallies}
-        self.sums = np.zeros(self.size)
+        self.sums: Array = np.zeros(self.size)
 
     @classmethod
     def choose(cls, nodes: Nodes) -> type[Metric]:

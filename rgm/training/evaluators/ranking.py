@@ -30,6 +30,7 @@ class _Table(Metric):
 
     def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
         super().__init__(evaluator, graph)
+        self._parts: list[Array]
         self.clear()
 
     @classmethod
@@ -59,7 +60,7 @@ class _Table(Metric):
         self.append(other.table())
 
     def clear(self) -> None:
-        self._parts: list[Array] = [np.zeros((self.columns, 0))]
+        self._parts = [np.zeros((self.columns, 0))]
 
     def state(self) -> list[Any]:
         return list(self.table().tolist())

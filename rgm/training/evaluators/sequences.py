@@ -90,7 +90,7 @@ class CtcError(_OfSequences):
         true = labels.array, labels.row_offsets()
         edits = count_edits(found, true)
         longer = np.maximum(np.maximum(np.diff(found[1]), np.diff(true[1])), 1)
-        self.sums += [*(edits / longer[:, None]).sum(axis=0), np.count_nonzero(edits[:, 0]), len(edits)]
+        self.sums += np.append((edits / longer[:, None]).sum(axis=0), (np.count_nonzero(edits[:, 0]), len(edits)))
 
     def logged(self) -> dict[str, float]:
         names = (self.name, "deletions error", "insertions error", "substitutions error", "sequences error")
@@ -120,7 +120,7 @@ class SequenceError(_OfSequences):
         if len(found[1]) != len(true[1]):
             raise DataError(f"evaluator '{self.name}' has {len(found[1]) - 1} sequences for {len(true[1]) - 1} labels")
         distances = count_edits(found, true)[:, 0]
-        self.sums += (np.count_nonzero(distances), len(distances), distances.sum(), len(true[0]))
+        self.sums += np.array([np.count_nonzero(distances), len(distances), distances.sum(), len(true[0])])
 
     def logged(self) -> dict[str, float]:
         return {self.name: ratio(*self.sums[:2]), f"{self.name}.edits_per_token": ratio(*self.sums[2:])}
