@@ -17,9 +17,7 @@ from rgm.errors import DataError
 @command
 @click.argument("file", type=PATH)
 @click.option("--label", metavar="NAME", help="The column to predict. It is guessed only where that is plain.")
-@click.option(
-    "--output", "--config", "-o", type=PATH, default="model.toml", metavar="FILE", help="The config to write."
-)
+@click.option("--output", "--config", "-o", type=PATH, metavar="FILE", help="By default NAME.toml, after the data.")
 @click.option("--dev_data", type=PATH, metavar="FILE", help="A dev set, in place of a held-out tenth.")
 @click.option("--test_data", type=PATH, metavar="FILE", help="A test set.")
 @click.option("--group_by", multiple=True, metavar="NAME", help="An id column that gathers rows; outermost first.")
@@ -30,7 +28,7 @@ from rgm.errors import DataError
 def init(
     file: Path,
     label: str | None,
-    output: Path,
+    output: Path | None,
     dev_data: Path | None,
     test_data: Path | None,
     group_by: tuple[str, ...],
@@ -44,6 +42,7 @@ def init(
     \b
       rgm init reviews.jsonl --label sentiment
     """
+    output = output or Path(f"{Path(file.name.removesuffix('.gz')).stem or 'model'}.toml")
     if output.suffix.lower() != ".toml":
         raise click.UsageError(f"the config is TOML, so its name must end in .toml, not '{output}'.")
     if output.exists() and not overwrite:
@@ -74,7 +73,7 @@ def init(
         say(f"  {name:{widths[0]}}  {found:{widths[1]}}  {role}")
     say(f"\nWrote {output}. Next:\n")
     say(f"  rgm train --config {shlex.quote(str(output))} --save_dir model")
-    say(f"  rgm predict --init_model_path model/best --input {shlex.quote(str(test_data or file))}")
+    say(f"  rgm predict --init_model_path model --input {shlex.quote(str(test_data or file))}")
 
 
 def _seen_from(config: Path, data: Path) -> str:

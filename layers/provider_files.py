@@ -54,11 +54,13 @@ def _open(asked: DataSources, train: _Side, test: _Side, order: list[str]) -> Op
         with suppress(ConfigError):
             files = asked.train or train.files(asked.folder)
         opened = [train.source(asked, files, False, order)]
-    types = opened[0].input_types
+    types = dict(opened[0].input_types)
     for source in opened[1:]:
         for name, kind in source.input_types.items():
             known = types.get(name, kind)
-            if (known.kind, known.depth) != (kind.kind, kind.depth) or known.size < kind.size:
+            if known.kind == kind.kind == "ids" and known.depth == kind.depth:
+                types[name] = kind if kind.size > known.size else known
+            elif known != kind:
                 problem = f"'{name}' is {known.describe()} in training, but {kind.describe()} in testing"
                 raise PlacedError(test.place, problem)
     return Opened(types, *sources)

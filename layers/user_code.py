@@ -41,6 +41,7 @@ class UserCode:
         self.config = config
         self.folders = list(dict.fromkeys([str(Path.cwd()), str(config.parent.resolve())]))
         self.modules: dict[str, ModuleType] = {}
+        self._libraries: set[str] = set()  # top-level names that proved not to be the user's
         self._paddle = paddle.modules()
         self._legacy: dict[str, bool] = {}  # for each file that has run, whether it had Python 2's idioms
         self._host_path = list(sys.path)
@@ -141,7 +142,9 @@ class UserCode:
         if python_2 and package and not level and self._own(f"{package}.{top}", folders, legacy):
             name, top = f"{package}.{name}", f"{package}.{top}"
         if (module := self._own(name, folders, legacy)) is None:
-            return builtins.__import__(name, {}, {}, fromlist or ())
+            library = builtins.__import__(name, {}, {}, fromlist or ())
+            self._libraries.add(top)
+            return library
         for part in fromlist or ():
             if hasattr(module, "__path__") and not hasattr(module, part):
                 self._own(f"{name}.{part}", folders, legacy)
@@ -174,7 +177,8 @@ class UserCode:
         return module
 
     def _find(self, name: str, folders: list[str], first: bool) -> ModuleSpec | None:
-        if name == "rgm" or (name in sys.stdlib_module_names and name in sys.modules and not first):
+        is_library = name in self._libraries or (name in sys.stdlib_module_names and name in sys.modules)
+        if name == "rgm" or (is_library and not first):
             return None
         added = [str(Path(folder).resolve()) for folder in sys.path if folder not in self._host_path]
         for folder in (*folders, *added):

@@ -111,10 +111,10 @@ def fed(config):
 def test_the_config_suits_the_file_and_trains(cli, folder, name, rows, flags, inputs, target):
     write(name, rows)
     cli("init", name, *flags)
-    assert inputs in (None, fed(tomllib.loads(Path("model.toml").read_text())))
-    types = load_config("model.toml").graph.inputs
+    assert inputs in (None, fed(tomllib.loads(Path("a.toml").read_text())))
+    types = load_config("a.toml").graph.inputs
     assert {field: (types[field].kind, types[field].depth) for field in target} == target
-    cli("train", "--config=model.toml", "--num_passes=1", "--save_dir=model")
+    cli("train", "--config=a.toml", "--num_passes=1", "--save_dir=model")
     first = json.loads(cli("predict", "--init_model_path=model/best", "--input", name).stdout.splitlines()[0])
     assert first.keys() >= target.keys()
 
@@ -144,14 +144,14 @@ def test_interleaved_rows_are_grouped_and_ordered(cli, folder):
 def test_other_annotations_are_not_fed(cli, folder, name, text, inputs, target):
     Path(name).write_text(text * 10)
     cli("init", name, *["--label=tag"] * (target == "tag"))
-    assert fed(tomllib.loads(Path("model.toml").read_text())) == inputs
-    assert target in load_config("model.toml").graph.inputs
+    assert fed(tomllib.loads(Path("a.toml").read_text())) == inputs
+    assert target in load_config("a.toml").graph.inputs
 
 
 def test_the_drafted_model_learns(cli, folder):
     write("a.csv", reviews)
     cli("init", "a.csv")
-    cli("train", "--config=model.toml", "--num_passes=4", "--save_dir=model")
+    cli("train", "--config=a.toml", "--num_passes=4", "--save_dir=model")
     scores = json.loads(cli("test", "--init_model_path=model/best", "--test_data=a.csv", "--json").stdout)
     assert scores["evaluators"]["accuracy"] == 1
 
@@ -160,9 +160,9 @@ def test_it_neither_guesses_wildly_nor_overwrites(cli, folder):
     write("a.csv", events)
     assert "Name it with --label" in cli("init", "a.csv", fails=True).output
     assert "Did you mean 'outcome'?" in cli("init", "a.csv", "--label=outcom", fails=True).output
-    assert not Path("model.toml").exists()
-    Path("model.toml").write_text("mine")
+    assert not Path("a.toml").exists()
+    Path("a.toml").write_text("mine")
     assert "--overwrite" in cli("init", "a.csv", "--label=outcome", fails=True).output
-    assert Path("model.toml").read_text() == "mine"
+    assert Path("a.toml").read_text() == "mine"
     cli("init", "a.csv", "--label=outcome", "--overwrite")
-    assert "[targets.outcome]" in Path("model.toml").read_text()
+    assert "[targets.outcome]" in Path("a.toml").read_text()
