@@ -97,6 +97,28 @@ def test_a_number_that_reads_two_ways(read, decimal, value):
     assert read(content, decimal=decimal)["cost"] == [[pytest.approx(value)]]
 
 
+def test_doubtful_dates_follow_the_training_data(tmp_path, caplog):
+    (path := tmp_path / "data").write_text(VARIANTS["day first"], encoding="utf-8")
+    encoding = Encoding.from_json(
+        Encoding.fit(Format("csv", group_by="user_id", order_by="day"), FIELDS, path)[0].to_json()
+    )
+    for dates in (("01/03/2024", "01/02/2024", "02/01/2024"), ("3/15/24", "1/2/24", "2/9/24")):
+        path.write_text(days(*dates), encoding="utf-8")
+        [batch] = encoding.open(path).batches(Batching(None))
+        assert encoding.decode("cost", batch.fields["cost"]) == EXPECTED["cost"]
+    assert caplog.text.count("The day is read first") == 1
+
+
+def test_conllu_sentences_follow_the_numbers_of_words(read):
+    def forms(*numbers):
+        lines = (f"{number}\tw{number}" + "\t_" * 8 if number else "" for number in numbers)
+        return read("\n".join(lines), Format("conllu"), [Field("form")])["form"]
+
+    assert forms(1, None, 2, 1) == [["w1", "w2"], ["w1"]]
+    with pytest.raises(DataError, match="line 2: expected word 2"):
+        forms(1, 3)
+
+
 def test_a_stated_code_page_does_not_spoil_unicode(read):
     content = CLEAN.replace("café", "кафе")
     assert read(content.encode("cp1251"), encoding="cp1251") == read(content, encoding="cp1251") == read(content)

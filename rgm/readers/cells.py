@@ -141,7 +141,7 @@ class CellReader:
             return items
         lists = []
         for position, item in enumerate(items):
-            if type(item) in _LISTS and getattr(item, "ndim", 1):
+            if type(item) in _LISTS and getattr(item, "ndim", 1) > 0:
                 lists.append(item)
             elif self.field.optional and (item is None or isinstance(item, Absent)):
                 lists.append([])

@@ -36,6 +36,7 @@ class Corpus:
     places: Array
     lines: Ragged | None  # of each sample's rows, where rows are grouped, nested as they are
     ids: Ragged | None  # as the bytes of JSON
+    day_first: bool | None  # where the files show it, and agree
 
     def __len__(self) -> int:
         return len(self.places)
@@ -135,19 +136,21 @@ class CorpusReader:
         self.has_ids |= any(name is not None for name in ids)
         return ids
 
-    def finish(self) -> Corpus:
+    def finish(self, day_first: bool | None = None) -> Corpus:
+        """`day_first` is the training data's habit, for files that do not show their own."""
         columns, about = self.cells.finish(), {name: value.array for name, value in self.about_rows.finish().items()}
         if not columns:
             raise DataError(f"there are no samples in {', '.join(self.files)}")
         words = {name: list(reader.words) for name, reader in self.readers.items()}
         places, lines = about["places"], None
         if self.format.groups:
-            events = Events(self.format, self.files, self.day_first, **about)
+            events = Events(self.format, self.files, self.day_first, day_first, **about)
             columns, lines = events.grouped([reader.field for reader in self.readers.values()], columns, words)
             places = lines.array[lines.row_offsets()[:-1]]
         nesting = {name: reader.nesting or 0 for name, reader in self.readers.items()}
         ids = self.about_samples.finish()["ids"] if self.has_ids else None
-        return Corpus(columns, words, nesting, self.files, places, lines, ids)
+        shown = set(chain.from_iterable(self.day_first)) - {None}
+        return Corpus(columns, words, nesting, self.files, places, lines, ids, shown.pop() if len(shown) == 1 else None)
 
 
 def _group_names(cells: Sequence[Any]) -> list[str]:

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from rgm.readers.format import Format
-from rgm.readers.rows import Rows, bad_line, chunked, matches
+from rgm.readers.rows import Rows, bad_line, chunked, plain_name
 from rgm.readers.text import MAX_LINE
 
 _DELIMITERS = ",;\t|"
@@ -47,7 +47,8 @@ def _is_quoted(head: Sequence[str]) -> bool:
 def _layout(head: Sequence[str], delimiter: str, format: Format, wanted: Sequence[str]) -> Layout:
     """The header is the row that names most of the wanted columns, or else the first that is as full as the data."""
     quotes = (delimiter != "\t" or _is_quoted(head)) if format.quotes is None else format.quotes
-    reader, rows = _reader(head, delimiter, quotes, strict=False), []
+    reader = _reader(head, delimiter, quotes, strict=False)
+    rows: list[tuple[int, list[str]]] = []
     with suppress(csv.Error):
         rows.extend((reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip())
     if not rows:
@@ -61,7 +62,7 @@ def _layout(head: Sequence[str], delimiter: str, format: Format, wanted: Sequenc
     def merit(row: list[str]) -> tuple[int, bool]:
         filled = sum(map(bool, row))  # a column of row numbers often has no name
         is_full = filled + (not row[0]) >= fullest or filled > max(2, fullest / 2)
-        return sum(bool(matches(name, row)) for name in wanted), is_full
+        return len(set(map(plain_name, wanted)).intersection(map(plain_name, row))), is_full
 
     line, header = max(rows[:30], key=lambda row: merit(row[1]))
     size = len(header)

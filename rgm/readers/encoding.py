@@ -32,8 +32,11 @@ VERSION = 1
 class Encoding:
     """Made by `fit` or `from_json`, and never changed."""
 
-    def __init__(self, format: Format, fields: Sequence[Field], fits: Mapping[str, Fit]) -> None:
+    def __init__(
+        self, format: Format, fields: Sequence[Field], fits: Mapping[str, Fit], day_first: bool | None = None
+    ) -> None:
         self.format = format
+        self._day_first = day_first  # as the training data showed it
         self.fields = {field.name: field for field in fields}
         self._codes = {field.name: Code(field, fits[field.name], format.levels_above(field.per)) for field in fields}
         self.input_types = _input_types(self._codes.values())
@@ -44,11 +47,11 @@ class Encoding:
     ) -> tuple[Encoding, Dataset, Dataset | None]:
         """Read the training data. Gives the encoding, the training samples, and those that are held out, if any."""
         _check_fields(format, fields)
-        corpus = _read(format, fields, {}, paths)
+        corpus = _read(format, fields, {}, paths).finish()
         if format.id and corpus.ids is None:
             raise DataError(f"{corpus.files[0]} has no column '{format.id}', which the format names as its id")
         training = _not_held_out(corpus, held_out, seed)
-        encoding = cls(format, fields, fit_fields(fields, corpus, training))
+        encoding = cls(format, fields, fit_fields(fields, corpus, training), corpus.day_first)
         return encoding, *encoding._divided(corpus, training)
 
     def open_training(self, paths: Paths, *, held_out: float = 0.0, seed: int = 1) -> tuple[Dataset, Dataset | None]:
@@ -95,12 +98,13 @@ class Encoding:
         fits = {name: code.fit for name, code in self._codes.items()}
         for field in fields:
             check_fit(field, fits[field.name], fits)
-        return Encoding(format, fields, fits)
+        return Encoding(format, fields, fits, self._day_first)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "version": VERSION,
             "format": self.format.to_json(),
+            "day_first": self._day_first,
             "fields": [field.to_json() for field in self.fields.values()],
             "fits": {name: code.fit.to_json() for name, code in self._codes.items()},
         }
@@ -119,7 +123,9 @@ class Encoding:
             fits = {field.name: Fit.from_json(fitted.get(field.name)) for field in fields}
             for field in fields:
                 check_fit(field, fits[field.name], fits)
-            return cls(format, fields, fits)
+            if not isinstance(day_first := stored.get("day_first"), bool | None):
+                raise ConfigError("day_first must be true, false or null")
+            return cls(format, fields, fits, day_first)
         except ConfigError as error:
             raise ConfigError(f"the stored encoding cannot be used: {error}") from None
 
@@ -151,7 +157,7 @@ class Encoding:
     def _corpus(self, paths: Paths, targets: bool) -> Corpus:
         codes = self._chosen(targets)
         nesting = {code.field.name: code.fit.nesting for code in codes}
-        return _read(self.format, [code.field for code in codes], nesting, paths)
+        return _read(self.format, [code.field for code in codes], nesting, paths).finish(self._day_first)
 
     def _divided(self, corpus: Corpus, training: Array) -> tuple[Dataset, Dataset | None]:
         whole, dropout = self._dataset(corpus), {}
@@ -182,11 +188,11 @@ def _input_types(codes: Iterable[Code]) -> dict[str, InputType]:
     return {name: input_type for code in codes for name, input_type in code.input_types.items()}
 
 
-def _read(format: Format, fields: Sequence[Field], nesting: Mapping[str, int], paths: Paths) -> Corpus:
+def _read(format: Format, fields: Sequence[Field], nesting: Mapping[str, int], paths: Paths) -> CorpusReader:
     reader = CorpusReader(format, fields, nesting)
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         reader.add(label_of(path), read_rows(path, format, wanted_columns(format, fields)))
-    return reader.finish()
+    return reader
 
 
 def _check_fields(format: Format, fields: Sequence[Field]) -> None:

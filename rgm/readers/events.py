@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from rgm.readers.format import Format
 from rgm.readers.rows import CellError, bad_line, shown
 from rgm.readers.store import Columns, Store, runs
 
+log = logging.getLogger("rgm")
+
 
 @dataclass(frozen=True)
 class Events:
@@ -24,6 +27,7 @@ class Events:
     format: Format
     files: Sequence[str]
     day_first: Sequence[Sequence[bool | None]]  # for each file and order column, where it is known
+    usual_day_first: bool | None
     places: Array  # [rows, (file, line)]
     groups: Array  # [rows, levels]; samples are numbered as they first appear
     keys: Array  # [rows, order columns, (month first, day first)]
@@ -52,14 +56,23 @@ class Events:
 
     def _arranged(self, rows: Array) -> tuple[Array, list[Array]]:
         """Dates that read two ways matter only if they order the rows in two ways."""
-        month_first, day_first = self._keys(rows, in_doubt=False), self._keys(rows, in_doubt=True)
-        order, levels = grouping.arrange(self.groups[rows], month_first)
-        if not np.array_equal(month_first, day_first):
-            differing = rows[order[order != grouping.arrange(self.groups[rows], day_first)[0]]]
+        usual = bool(self.usual_day_first)
+        keys, other_keys = self._keys(rows, in_doubt=usual), self._keys(rows, in_doubt=not usual)
+        order, levels = grouping.arrange(self.groups[rows], keys)
+        if not np.array_equal(keys, other_keys):
+            differing = rows[order[order != grouping.arrange(self.groups[rows], other_keys)[0]]]
             if len(differing):
-                problem = f"dates in '{', '.join(self.format.order_by)}' may be day/month or month/day, and the order"
-                raise self._bad_row(differing[0], f"{problem} of rows depends on it. Set day_first = true or false.")
+                self._doubt_dates(differing[0])
         return rows[order], levels
+
+    def _doubt_dates(self, row: int) -> None:
+        problem = f"dates in '{', '.join(self.format.order_by)}' may be day/month or month/day"
+        doubt = self._bad_row(row, f"{problem}, and the order of rows depends on it.")
+        if self.usual_day_first is None:
+            raise DataError(f"{doubt} Set day_first = true or false, or write dates as 2024-01-31.")
+        log.warning(
+            "%s The %s is read first, as in the training data.", doubt, "day" if self.usual_day_first else "month"
+        )
 
     def _keys(self, rows: Array, in_doubt: bool) -> Array:
         settled = [[in_doubt if known is None else known for known in file] for file in self.day_first]

@@ -94,7 +94,7 @@ class Numbers:
             cell = self._spelled(cell)
         if not isinstance(cell, int | float | np.integer | np.floating | np.bool_):
             raise ValueError("is not a number")
-        if abs(cell) > LARGEST:
+        if abs(cell if isinstance(cell, int) else float(cell)) > LARGEST:
             raise ValueError("is too large for a 32-bit number")
         return float(cell)
 

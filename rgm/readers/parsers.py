@@ -122,6 +122,7 @@ def _tokens(lines: Iterator[str], label: str, format: Format) -> Parsed:
     """A token on each line, and a blank line after each sentence."""
     conllu = format.kind == "conllu"
     sentence, document, new_sentence, new_document = 0, 0, True, True
+    word = 0
     names: dict[str, str | None] = {}
     place: list[Any] = []
     for number, line in enumerate(lines, 1):
@@ -135,9 +136,16 @@ def _tokens(lines: Iterator[str], label: str, format: Format) -> Parsed:
             new_sentence = new_document = True
         else:
             cells = line.split(format.delimiter or ("\t" if "\t" in line else None))
-            if conllu and _is_no_word(cells, label, number):
-                continue
-            if new_sentence or (conllu and cells[0] == "1"):
+            if conllu:
+                if _is_no_word(cells, label, number):
+                    continue
+                if cells[0] not in ("1", str(word + 1)):
+                    raise bad_line(
+                        label, number, f"expected word {word + 1} or a new sentence, found word {cells[0]:.20}"
+                    )
+                word = int(cells[0])
+                new_sentence = word == 1  # surer than blank lines, which editors add and drop
+            if new_sentence:
                 sentence, document = sentence + 1, document + new_document
                 place = [sentence, document, names.pop("sent_id", None), names.get("newdoc")]
                 new_sentence = new_document = False

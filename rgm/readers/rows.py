@@ -71,14 +71,14 @@ def _is_absent(cell: Any) -> bool:
 
 
 @lru_cache(4096)
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def matches(name: str, header: Collection[Any]) -> list[int]:
     """Where a name is in a header: exactly, or else in another letter case or spacing."""
     exact = [position for position, other in enumerate(header) if other == name]
-    return exact or [position for position, other in enumerate(header) if _plain(str(other)) == _plain(name)]
+    return exact or [position for position, other in enumerate(header) if plain_name(str(other)) == plain_name(name)]
 
 
 def _reach(value: Any, path: str, depth: int = 0) -> Any:
