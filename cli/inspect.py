@@ -6,9 +6,9 @@ import click
 
 from rgm.cli.flags import command
 from rgm.cli.opening import ModelFlags
-from rgm.cli.options import POSITIVE, data_options, model_options
+from rgm.cli.options import POSITIVE, data_options, model_options, threads_option
 
-PARTS = ("layers", "data", "frames", "passes", "program")
+PARTS = ("layers", "data", "frames", "memory", "passes", "program")
 
 
 @command
@@ -18,12 +18,14 @@ PARTS = ("layers", "data", "frames", "passes", "program")
     "--show",
     multiple=True,
     type=click.Choice([*PARTS, "all"]),
-    help="What to show. May be repeated. By default: layers, data, frames and a summary of the passes.",
+    help="What to show. May be repeated. By default: layers, data, frames, memory and a summary of the passes.",
 )
 @click.option("--without_pass", multiple=True, metavar="NAME", help="Switch a pass off. May be repeated.")
 @click.option(
     "--max_samples", type=POSITIVE, default=100_000, metavar="N", help="Count at most this many of a data set."
 )
+@click.option("--memory_budget", metavar="SIZE", help="Plan the first batch for this budget, as in 256MB.")
+@threads_option
 def inspect(
     model: ModelFlags,
     train_data: tuple[str, ...],
@@ -32,14 +34,18 @@ def inspect(
     show: tuple[str, ...],
     without_pass: tuple[str, ...],
     max_samples: int,
+    memory_budget: str | None,
+    threads: int | None,
 ) -> None:
     """Show a model's layers, its data, and how it is run."""
     from rgm.cli.inspect_views import Views
 
     training = model.init_model_path is None or bool(train_data)
     job = model.job(train_data=train_data, dev_data=dev_data, test_data=test_data, training=training)
-    views = Views(job, without_pass, max_samples)
-    parts = dict(zip(PARTS, (views.layers, views.data, views.frames, views.graphs, views.program), strict=True))
+    views = Views(job, without_pass, max_samples, memory_budget, threads)
+    parts = dict(
+        zip(PARTS, (views.layers, views.data, views.frames, views.memory, views.graphs, views.program), strict=True)
+    )
     for part in PARTS if "all" in show else show:
         parts[part]()
     if not show:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from rich.cells import cell_len
-from rich.filesize import decimal
 
 from rgm import ops, passes
 from rgm.cli.terminal import say
@@ -16,6 +17,7 @@ from rgm.graph.nodes import Graph, Node, Type
 from rgm.inspection import FieldStatistics, Part, Sorting, Spread, parameters_by_layer, parts_of, sortings
 from rgm.machine import RecurrentGradientMachine
 from rgm.machine.instructions import SELF, Carried, Instruction, Label, Rows, Word
+from rgm.machine.resources import format_size, parse_size
 from rgm.passes.unroll import unroll
 from rgm.readers.source import Batch, Batching, Source
 from rgm.training.evaluators import is_internal
@@ -25,12 +27,15 @@ from rgm.training.printing_frames import frames_of
 from rgm.training.runner import DEFAULT_BATCH_SIZE
 
 _COUNTING_BATCH = 256
-_FRAMES_SHOWN, _SEQUENCES_SHOWN, _RUNS_SHOWN = 8, 16, 2
+_FRAMES_SHOWN, _SEQUENCES_SHOWN, _RUNS_SHOWN, _PIECES_SHOWN = 8, 16, 2, 18
 _NO_DATA = "Name some with --train_data or --test_data."
 
 
 class Views:
-    def __init__(self, job: Job, without_passes: Sequence[str], max_samples: int) -> None:
+    def __init__(
+        self, job: Job, without_passes: Sequence[str], max_samples: int, budget: str | None, threads: int | None
+    ) -> None:
+        self._budget, self._threads = job.settings.memory_budget if budget is None else parse_size(budget), threads
         self._job, self._graph, self._max_samples = job, job.graph, max_samples
         self._without, self._passes = without_passes, passes.choose(without_passes)
         named = {"train": job.train, "dev": job.dev, "test": job.test}
@@ -45,6 +50,7 @@ class Views:
         if self._sources:
             self.data()
             self.frames()
+            self.memory()
         for part in self._parts:
             rows = [(name, *_counts(graph)) for name, graph in self._stages(part)]
             _section(f"Passes{part.title}", _table(("after", "nodes", "in loops", "loops"), rows))
@@ -64,7 +70,7 @@ class Views:
             rows.append((name, ", ".join(filter(roles.get, roles)), _shape(node.type), count or "", " + ".join(shapes)))
         total = sum(each.size for each in graph.parameters.values())
         static = sum(each.size for each in graph.parameters.values() if each.is_static)
-        summary = f"{count_of(total, 'parameter')} ({decimal(4 * total)})" + f", {static:,} static" * bool(static)
+        summary = f"{count_of(total, 'parameter')} ({format_size(4 * total)})" + f", {static:,} static" * bool(static)
         table = _table(("name", "role", "shape of a sample", "parameters", "weights"), rows)
         _section("Layers", [*table, summary + ". A * is a level of nesting, of any length."])
 
@@ -82,14 +88,42 @@ class Views:
             _section(title, _table(("field", "lengths: least/mean/most", "contents"), rows))
 
     def frames(self) -> None:
-        batch, part = self._first_batch(), self._parts[0]
-        try:
+        batch, part = self._first_batch, self._parts[0]
+        with _placed(batch):
             found = sortings(part.graph, self._stages(part)[-1][1], batch.fields)
-        except SampleError as error:
-            raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
         lines = [line for each in found for line in _sorting(each)]
         title = f"Frames of the first batch{part.title}, {count_of(len(batch), 'sample')}"
         _section(title, lines or ["No group keeps a loop here, so nothing runs frame by frame."])
+
+    def memory(self) -> None:
+        batch, (part, *later) = self._first_batch, self._parts
+        title = f"Memory for the values{' and gradients' * part.request.backward} of the first batch"
+        if later:
+            _section(title, ["It depends on what the search finds, so it cannot be planned."])
+            return
+        machine = RecurrentGradientMachine(
+            self._graph,
+            threads=self._threads,
+            memory_budget=self._budget,
+            truncate=self._job.settings.truncate,
+            without_passes=self._without,
+        )
+        with _placed(batch):
+            pieces = machine.memory_plan(batch.fields, backward=part.request.backward)
+        rows = [
+            (
+                each.thread + 1,
+                _some(each.samples + 1, _SEQUENCES_SHOWN),
+                format_size(each.bytes),
+                len(each.windows) or "",
+            )
+            for each in pieces
+        ]
+        peak = sum(
+            max(each.bytes for each in pieces if each.thread == thread) for thread in {each.thread for each in pieces}
+        )
+        summary = f"At most {format_size(peak)} at once, of a budget of {format_size(machine.memory_budget)}."
+        _section(title, [*shortened(_table(("thread", "samples", "memory", "windows"), rows), _PIECES_SHOWN), summary])
 
     def graphs(self) -> None:
         for part in self._parts:
@@ -133,13 +167,22 @@ class Views:
         commonest = " ".join(f"{word(id, names)} ({share:.0%})" for id, share in found.commonest(4))
         return f"{np.count_nonzero(found.occurrences):,} of {found.type.size:,} ids occur: {commonest}"
 
+    @cached_property
     def _first_batch(self) -> Batch:
         size, tokens = self._job.settings.batch_size, self._job.settings.batch_tokens
         batching = Batching(size or (None if tokens else DEFAULT_BATCH_SIZE), tokens)
         for source in self._sources.values():
             for batch in source.batches(batching):
                 return batch
-        raise DataError(f"there is no data to sort into frames. {_NO_DATA}")
+        raise DataError(f"there is no data to take a batch from. {_NO_DATA}")
+
+
+@contextmanager
+def _placed(batch: Batch) -> Iterator[None]:
+    try:
+        yield
+    except SampleError as error:
+        raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
 
 
 def _section(title: str, lines: Iterable[str]) -> None:

@@ -45,7 +45,7 @@ class Model:
         memory_budget: Size = None,
     ) -> None:
         """`seed` draws the parameters where none are given, and orders the training data."""
-        budget = parse_size(memory_budget) if isinstance(memory_budget, str) else memory_budget
+        budget = job.settings.memory_budget if memory_budget is None else parse_size(memory_budget)
         self._options = Options(seed=seed, threads=threads, memory_budget=budget)
         if parameters is None:
             parameters = Parameters(job.graph.parameters, seed)
@@ -56,7 +56,7 @@ class Model:
         self._tester = Trainer(job, self._options, parameters=parameters)
         self.parameters = parameters
         self.machine = RecurrentGradientMachine(
-            job.graph, parameters, threads=threads, memory_budget=budget or job.settings.memory_budget
+            job.graph, parameters, threads=threads, memory_budget=budget, truncate=job.settings.truncate
         )
 
     def fit(
@@ -73,7 +73,7 @@ class Model:
         parameters end as those of the best pass.
         """
         job = self._job
-        known = [each.name for each in fields(Settings) if each.name != "learning_method"]
+        known = [each.name for each in fields(Settings) if each.name not in ("learning_method", "memory_budget")]
         for name in settings.keys() - known:
             raise ConfigError(f"fit has no setting '{name}'. {suggest(name, known)}")
         if train is None and job.train is None:

@@ -5,6 +5,9 @@ import sys
 import numpy as np
 import pytest
 
+import rgm
+from rgm.machine.resources import format_size
+
 CONFIG = """
 from rgm.layers import *
 
@@ -93,6 +96,13 @@ def test_inspect_lists_passes_and_instructions(notes, cli):
     assert "Did you mean 'fuse'" in cli(*flags, "--without_pass=fused", fails=True).stderr
 
 
+def test_inspect_predicts_the_memory_of_a_batch(notes, cli):
+    shown = cli("inspect", "--config=config.py", "--show=memory", "--memory_budget=1MB", "--trainer_count=1").stdout
+    model = rgm.from_config("config.py", threads=1)
+    model.machine.backward(model.encode(NOTES))
+    assert f"At most {format_size(model.machine.peak_memory)} at once, of a budget of 1024KB." in shown
+
+
 def test_curves_hold_the_recorded_metrics(trained, drawn, folder):
     recorded = [json.loads(line) for line in (folder / "model" / "metrics.jsonl").read_text().splitlines()]
     (axes,) = drawn("model", "--metric=cost").axes
@@ -121,22 +131,22 @@ def test_layers_are_drawn_beside_their_own_tokens(trained, drawn, cli):
     np.testing.assert_allclose(axes.images[0].get_array(), wanted, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "flags, message",
-    [
-        ("model --metric acuracy", "Did you mean 'accuracy'"),
-        ("notes.jsonl", "holds no finished pass"),
-        ("config.py", "config.py, line 2: this is not the record of a pass"),
-        ("model --output curves.doc", "must end in .png, .svg or .pdf"),
-        ("model --sample 2", "add --layer"),
-        ("model --layer words", "--input FILE"),
-        ("model --layer text --input notes.jsonl", "only numbers can be drawn"),
-        ("model --layer words --input notes.jsonl --sample 4", "the data has 3"),
-        ("model --layer alignment --input notes.jsonl --sample 3", "line 3: 'alignment' has no rows"),
-    ],
-)
-def test_plot_explains_mistakes_and_writes_nothing(trained, drawn, cli, folder, flags, message):
-    assert message in cli("plot", *flags.split(), fails=True).stderr
+MISTAKES = [
+    ("model --metric acuracy", "Did you mean 'accuracy'"),
+    ("notes.jsonl", "holds no finished pass"),
+    ("config.py", "config.py, line 2: this is not the record of a pass"),
+    ("model --output curves.doc", "must end in .png, .svg or .pdf"),
+    ("model --sample 2", "add --layer"),
+    ("model --layer words", "--input FILE"),
+    ("model --layer text --input notes.jsonl", "only numbers can be drawn"),
+    ("model --layer words --input notes.jsonl --sample 4", "the data has 3"),
+    ("model --layer alignment --input notes.jsonl --sample 3", "line 3: 'alignment' has no rows"),
+]
+
+
+def test_plot_explains_mistakes_and_writes_nothing(trained, drawn, cli, folder):
+    for flags, message in MISTAKES:
+        assert message in cli("plot", *flags.split(), fails=True).stderr
     assert not list(folder.glob("*.png"))
 
 

@@ -95,6 +95,13 @@ def test_threads_and_forks_predict_rightly(model):
     assert child.exitcode == 0
 
 
+def test_a_memory_budget_is_kept_and_changes_no_prediction(model, folder):
+    model.save("saved")
+    small, long = rgm.load("saved", threads=1, memory_budget="64KB"), {"frames": [np.concatenate(FRAMES * 5)]}
+    np.testing.assert_allclose(chances(small.predict(long)), chances(model.predict(long)), atol=1e-6)
+    assert 0 < small.machine.peak_memory <= 64 * 1024 < model.machine.peak_memory
+
+
 def test_a_stream_gives_the_states_of_the_whole(model):
     whole = np.concatenate(FRAMES[:4])
     stream = model.stream("state")

@@ -142,7 +142,8 @@ class Scores:
         for name, figures in reports:
             for key, figure in figures.items():
                 taken = key != name and (key in report or key in own)
-                report[_free(f"{name}.{key}" if taken else key, report)] = figure
+                if not (taken and figures.get(name) == figure and name.endswith(key)):  # 'tag.accuracy' says it already
+                    report[_free(f"{name}.{key}" if taken else key, report)] = figure
         return report
 
     def line(self) -> str:
