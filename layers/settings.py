@@ -161,6 +161,7 @@ def settings(
         require(isinstance(model_average, ModelAverage), f"model_average must be a ModelAverage, not {model_average!r}")
         require(not (average_window or max_average_window), "give model_average or average_window, but not both")
         average_window, max_average_window = model_average.average_window, model_average.max_average_window
+    require(average_window or not max_average_window, "max_average_window needs an average_window above 0")
     current().settings = _placed(
         Settings,
         batch_size=batch_size,

@@ -16,6 +16,7 @@ from rgm.graph.nodes import Parameter
 from rgm.machine import RecurrentGradientMachine
 from rgm.machine.parameters import Parameters
 from rgm.training import checkpoint, tensors
+from rgm.training.job import Evaluator
 
 
 @pytest.fixture
@@ -94,6 +95,13 @@ def test_damage_gives_an_error_or_the_right_model(saved, name, checksums):
         else:
             assert not checksums or np.array_equal(values.flat, parameters.flat)
     assert refused >= (38 if checksums else 20)
+
+
+def test_a_checkpoint_cannot_choose_files_to_write(saved):
+    folder, job, parameters = saved
+    printer = Evaluator("seqtext_printer", "text", {"input": "words"}, {"result_file": "../outside"})
+    checkpoint.save(folder, replace(job, evaluators=(*job.evaluators, printer)), parameters)
+    assert checkpoint.load(folder)[0].evaluators == job.evaluators
 
 
 def test_a_newer_format_is_refused_by_name(saved):

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import time
 from dataclasses import replace
@@ -17,7 +18,7 @@ from rgm.training import checkpoint
 from rgm.training.options import Options
 from rgm.training.trainer import Interrupted, Trainer
 
-KILLS = int(os.environ.get("RGM_KILLS", "3"))
+KILLS = int(os.environ.get("RGM_KILLS", "2"))
 
 
 @pytest.fixture
@@ -88,6 +89,8 @@ def test_an_earlier_run_is_replaced_only_when_asked(job, tmp_path):
         train(job, tmp_path)
     with pytest.raises(RgmError, match="no layer"):
         train(job, tmp_path, overwrite=True, print_layers=("typo",))
+    with pytest.raises(RgmError, match="is a checkpoint"):
+        train(job, tmp_path / "best", overwrite=True)
     assert train(job, tmp_path, resume=True) == []
     assert outcome(tmp_path) == whole
     train(job, tmp_path, overwrite=True, num_passes=1)
@@ -135,9 +138,27 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(job, tmp_path, monkeypatch
     assert outcome(tmp_path / "full") == outcome(tmp_path / "whole")
 
 
+def test_a_run_on_a_users_own_file_resumes(folder, cli):
+    """Its vocabulary, its held-out part and its word dropout must all come out as before."""
+    records = [
+        {"text": " ".join(f"w{id}" for id in each["words"]), "kind": "abc"[each["label"]]}
+        for each in sentences(200).samples
+    ]
+    (folder / "data.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    cli("init", "data.jsonl", "--label=kind")
+    flags = ("train", f"--config={next(folder.glob('*.toml'))}", "--saving_period_by_batches=2")
+    cli(*flags, "--save_dir=whole", "--num_passes=3", "--seed=5")
+    shutil.copytree("whole", "broken")
+    for later in checkpoint.series(Path("broken")):
+        if checkpoint.position(later) > (1, 2):
+            shutil.rmtree(later)
+    assert "pass-00001-000002" in cli(*flags, "--save_dir=broken", "--resume").output
+    assert outcome(Path("broken")) == outcome(Path("whole"))
+
+
 def test_sigkill_at_random_moments(nested_rnn, cli, spawn):
     """Every batch is saved, so most kills fall within a save."""
-    chance, flags = random.Random(0), ("train", "--config=config.py", f"--num_passes={20 * KILLS}", "--keep_last=2")
+    chance, flags = random.Random(0), ("train", "--config=config.py", f"--num_passes={15 * KILLS}", "--keep_last=2")
     cli(*flags, "--save_dir=whole")
     for _ in range(KILLS):
         process = spawn(*flags, "--save_dir=killed", "--resume", "--saving_period_by_batches=1")

@@ -24,7 +24,7 @@ def write(hint: Any, value: Any, groups: Sequence[Group] = ()) -> Any:
         return None
     if hint is Group:
         return groups.index(value)
-    if is_dataclass(hint):
+    if is_dataclass(value):
         return {name: write(each, getattr(value, name), groups) for name, each in _hints(hint).items()}
     if origin in (Union, UnionType):
         return write(_present(hint), value, groups)

@@ -15,7 +15,9 @@ from rgm.graph import plain, storage
 from rgm.graph.nodes import Graph
 from rgm.machine.parameters import Parameters
 from rgm.ragged.value import Array
+from rgm.readers.encoding import Encoding
 from rgm.training import files, tensors
+from rgm.training.evaluators import Scores
 from rgm.training.files import CheckpointError, Damaged
 from rgm.training.job import Evaluator, Job
 from rgm.training.settings import Settings
@@ -90,7 +92,9 @@ def load(path: Path | str) -> tuple[Job, Parameters]:
         graph = storage.from_json(stored["graph"])
         settings = plain.read(Settings, stored["settings"], "settings")
         evaluators = plain.read(tuple[Evaluator, ...], stored["evaluators"], "evaluators")
-        job = Job(graph, settings, evaluators, _encoding(stored["encoding"]))
+        encoding = None if stored["encoding"] is None else Encoding.from_json(stored["encoding"])
+        job = Job(graph, settings, tuple(filter(_opens_no_file, evaluators)), encoding)
+        Scores(job.evaluators, graph)  # which checks them
     return job, load_parameters(folder, graph)
 
 
@@ -120,12 +124,9 @@ def damage_in(file: Path) -> Iterator[None]:
         raise Damaged(f"{file} is damaged: {type(error).__name__}: {error}") from None
 
 
-def _encoding(stored: Any) -> Any:
-    if stored is None:
-        return None
-    from rgm.readers.encoding import Encoding  # most of the readers, which a provider's model does not need
-
-    return Encoding.from_json(stored)
+def _opens_no_file(evaluator: Evaluator) -> bool:
+    """A checkpoint may come from anyone, so it has no say in which files are read and written."""
+    return evaluator.kind != "seqtext_printer"
 
 
 def load_parameters(

@@ -30,8 +30,8 @@ def check_gradients(
     machine = RecurrentGradientMachine(graph, parameters, threads=threads)
     try:
         machine.backward(fields, seed=seed)
-    except SampleError as error:
-        raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
+    except SampleError as fault:
+        raise DataError(f"{batch.origin(fault.sample)}: {fault.problem}") from None
     checks, floor = [], NOISE * math.sqrt(machine.gradients.squared_norm) + 1e-6
     for name in machine.gradients.trainable:
         gradient = machine.gradients.dense(name).astype(np.float64)
@@ -45,10 +45,11 @@ def check_gradients(
 
 
 def _with_true_gradients(graph: Graph) -> Graph:
-    """Error clipping makes a gradient differ from the cost's slope on purpose."""
+    """Error clipping and CTC's `norm_by_times` make a gradient differ from the cost's slope on purpose."""
     copies: dict[Node, Node] = {}
     for node in graph.nodes:
         op = ops.ClipGradient(math.inf) if isinstance(node.op, ops.ClipGradient) else node.op
+        op = replace(op, norm_by_times=False) if isinstance(op, ops.CtcCost) else op
         copies[node] = replace(node, op=op, inputs=tuple(copies[each] for each in node.inputs))
     layers = {name: copies[node] for name, node in graph.layers.items()}
     memories = {copies[memory]: copies[source] for memory, source in graph.memories.items() if memory in copies}

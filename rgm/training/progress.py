@@ -32,6 +32,7 @@ FIXED_SETTINGS = ("batch_size", "batch_tokens", "learning_method", "average_wind
 @dataclass
 class Progress:
     pass_number: int = 0  # the pass that is under way, or is next
+    first_pass: int = 0  # where the schedule began
     samples: int = 0  # over all passes
     best_pass: int | None = None
     best_loss: float = math.inf
@@ -52,8 +53,9 @@ def check_monitor(job: Job, figures: list[str]) -> None:
     settings, known = job.settings, ["cost", *figures]
     if settings.monitor not in known:
         raise ConfigError(f"there is no score '{settings.monitor}' to monitor. {suggest(settings.monitor, known)}")
-    if job.dev is None and settings.early_stopping:
-        raise ConfigError("early_stopping needs dev data. Give --dev_data, or hold out a fraction in the config.")
+    if job.dev is None and (settings.early_stopping or settings.monitor != "cost"):
+        name = "early_stopping" if settings.early_stopping else "monitor"
+        raise ConfigError(f"{name} needs dev data. Give --dev_data, or hold out a fraction in the config.")
 
 
 def _loss(job: Job, dev: Report) -> float:

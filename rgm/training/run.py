@@ -31,7 +31,7 @@ class Run:
         self.job, self.options, self.reporter = runner.job, runner.options, runner.reporter
         self.optimiser = runner.optimiser
         self.num_passes = self.options.passes(self.job.settings)
-        self.progress = Progress(self.options.start_pass)
+        self.progress = Progress(self.options.start_pass, self.options.start_pass)
         self.logged, self.recent = (Tally(self.job, training=True) for _ in range(2))  # together, this pass so far
         self.reports: list[Report] = []
         self.interrupts = Interrupts()
@@ -72,7 +72,7 @@ class Run:
         if settings.learning_rate_schedule != "cosine" or settings.learning_rate_decay_a:
             return 0
         count = self.source.sample_count or sum(map(len, self.source.batches(self.runner.batching)))
-        return count * (self.num_passes - self.options.start_pass)
+        return count * (self.num_passes - self.progress.first_pass)
 
     def step(self, batch: Batch) -> None:
         progress, update = self.progress, self.optimiser.counts.update + 1

@@ -9,6 +9,7 @@ import json
 import logging
 import math
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,6 +42,9 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system frees the lock however the process ends."""
+        if self.path.is_file() or (self.path / WEIGHTS).exists():
+            kind = "file" if self.path.is_file() else "checkpoint"
+            raise CheckpointError(f"{self.path} is a {kind}, but --save_dir names a folder to keep checkpoints in")
         with files.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = (self.path / LOCK).open("a")
@@ -84,6 +88,8 @@ class RunFolder:
             place = next(each for each in places if not each.exists())
             with files.writing(place):
                 place.mkdir()
+                if (self.path / METRICS).exists():
+                    shutil.copy(self.path / METRICS, place)
                 for folder in folders:
                     folder.rename(place / folder.name)
             log.warning(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 from rgm.errors import ConfigError, suggest
 
@@ -107,8 +108,8 @@ def check_number(
     value = getattr(owner, name)
     if value is None and optional:
         return
-    number = float(min(value, 2**63)) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not (0 <= number < below) or (positive and not number) or (whole and number % 1):
-        bounds = ("above 0" if positive else "of 0 or more") + (f" and below {below:g}" if below < 2**63 else "")
+        bounds = ("above 0" if positive else "of 0 or more") + f" and below {below:g}" * bool(number >= below)
         raise ConfigError(f"{name} must be a {'whole ' * whole}number {bounds}, not {value!r}")
-    object.__setattr__(owner, name, int(value) if whole else number)
+    object.__setattr__(owner, name, int(number) if whole else float(number))
