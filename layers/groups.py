@@ -20,7 +20,7 @@ from rgm.layers.parts import activation, bias_of, expect_size, listed, usable, w
 __all__ = ["StaticInput", "SubsequenceInput", "memory", "recurrent_group"]
 
 DELAY = "+delay1"
-GIVE_IDS = ("maxid_layer", "sampling_id_layer")
+GIVE_IDS = ("maxid_layer", "sampling_id_layer", "crf_decoding_layer", "beam_search")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ def recurrent_group(
 
     Results keep their own lengths, so `targetInlink` has nothing to decide.
     """
-    name, inputs = current().name(name, "recurrent_group"), listed(input)
+    name = current().name(name, "recurrent_group")
+    inputs: list[GroupInput] = listed(input)
     kind = f"recurrent_group '{name}'"
     require(not is_generating, f"{kind}: is_generating=True is not supported. Use beam_search.")
     require(callable(step), f"{kind}: step must be a function, not {step!r}")

@@ -41,7 +41,7 @@ class MixedLayer(Layer):
         super().__init__("mixed", name, size, (), current().scope, here(), build, act)
         self._parts: list[Projection] = []
 
-    def __iadd__(self, other: Projection | Layer | float) -> Layer:  # type: ignore[misc]
+    def __iadd__(self, other: Projection | Layer | float) -> Layer:
         if self.inputs and not isinstance(other, Projection):
             return self + other
         require(not self.inputs, f"mixed_layer '{self.name}' is finished, and takes no more projections")

@@ -58,7 +58,7 @@ def completed(
 
 
 def listed(given: Item | Sequence[Item]) -> list[Item]:
-    return list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]  # type: ignore[list-item]
+    return list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
 
 
 def usable(kind: str, given: Layers) -> list[Layer]:

@@ -120,7 +120,8 @@ def lstm_step_layer(
     bias = bias_of(kind, bias_attr, default=True)
 
     def build(builder: Builder, gates: Node, before: Node) -> Node:
-        output, state = cell.step(builder, gates, before, bias and weights(builder, bias, "bias", 1, 3 * size))
+        peepholes = weights(builder, bias, "bias", 1, 3 * size) if bias else None
+        output, state = cell.step(builder, gates, before, peepholes)
         builder.name(part_name(builder.layer, "state"), state)
         return output
 

@@ -28,12 +28,11 @@ ACROSS_SAMPLES = "It mixes the samples of a batch, which rgm keeps apart."
 ADVICE = dict.fromkeys(IMAGE_NAMES, NO_IMAGES) | {
     "CudnnAvgPooling": "Use AvgPooling.",
     "CudnnMaxPooling": "Use MaxPooling.",
-    "batch_norm_layer": f"{ACROSS_SAMPLES} Use layer_norm_layer.",
+    "batch_norm_layer": f"{ACROSS_SAMPLES} Use layer_norm.",
     "eos_layer": "beam_search finds the end of a sequence by its eos_id.",
     "lambda_cost": "Use rank_cost on pairs.",
     "selective_fc_layer": "Use fc_layer, or for very many classes hsigmoid or nce_layer.",
     "trans_layer": ACROSS_SAMPLES,
-    "warp_ctc_layer": "Use ctc_layer, which takes probabilities and has the blank last.",
 }
 
 
