@@ -22,7 +22,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_LINE = 2**26  # characters
 MAX_EXPANSION = 500  # text gzips about fivefold
-FREE_EXPANSION = 2**26  # bytes that may come from a gzip file of any size
+FREE_EXPANSION = 2**24  # bytes that may come from a gzip file of any size
 _BLOCK = 2**20
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, or a byte that did not decode
 
