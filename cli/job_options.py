@@ -26,6 +26,9 @@ APPLIES_TO = {
     "test_period": ("train", "time"),
     "log_period": ("train",),
     "show_parameter_stats_period": ("train",),
+    "truncate": ("train", "time"),
+    "profile": ("train", "test", "time"),
+    "memory_budget": ("train", "test", "time"),
     "print_layers": ("train", "test"),
     "print_gradients": ("train", "test"),
     "print_format": ("train", "test"),
@@ -41,6 +44,8 @@ passes = together(
         "--num_passes", type=COUNT, metavar="N", help="Passes over the data. By default, the config's or 100."
     ),
 )
+
+profile = switch("--profile", help="At the end, show where the time went, by layer and kernel.")
 
 testing = together(
     switch("--json", "as_json", help="Write the test's scores as JSON."),
@@ -67,6 +72,7 @@ def training(*, hidden: bool) -> Decorator:
         switch("--resume", hidden=hidden, help="Continue from the newest checkpoint in --save_dir, if there is one."),
         switch("--overwrite", hidden=hidden, help="Replace an earlier run's checkpoints in --save_dir."),
         count("--start_pass", help="Start from the parameters of pass N - 1 in --save_dir."),
+        count("--truncate", type=POSITIVE, default=None, help="Stop the gradients of memories every N steps."),
         count("--test_period", help="Also test every N batches. With --job=time, the batches to time."),
         count("--log_period", default=100, help="Write a log line every N batches. By default, 100."),
         count("--show_parameter_stats_period", help="Show the sizes of parameters and gradients every N batches."),

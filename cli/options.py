@@ -13,6 +13,7 @@ import click
 
 from rgm.cli.flags import together
 from rgm.cli.opening import ModelFlags
+from rgm.errors import ConfigError
 
 
 class OptionalPath(click.Path):
@@ -79,6 +80,23 @@ threads_option = click.option(
     "--trainer_count", "threads", type=POSITIVE, metavar="N", help="Threads. By default, the cores that we may use."
 )
 seed_option = click.option("--seed", type=COUNT, metavar="N", help="The seed of all random numbers. By default, 1.")
+
+
+def _bytes(text: str) -> int:
+    from rgm.machine.resources import parse_size
+
+    try:
+        return parse_size(text)
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+memory_option = click.option(
+    "--memory_budget",
+    type=_bytes,
+    metavar="SIZE",
+    help="A bound on activations and their gradients, such as 256MB. It changes no result.",
+)
 
 print_options = together(
     click.option("--print", "print_layers", multiple=True, metavar="LAYER", help="Show a layer's values."),

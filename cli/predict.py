@@ -12,7 +12,7 @@ import click
 
 from rgm.cli.flags import command
 from rgm.cli.opening import ModelFlags, open_data
-from rgm.cli.options import POSITIVE, model_options, print_options, seed_option, threads_option
+from rgm.cli.options import POSITIVE, memory_option, model_options, print_options, seed_option, threads_option
 from rgm.cli.terminal import UNPRINTABLE, warn
 from rgm.errors import DataError, SampleError
 
@@ -27,6 +27,7 @@ BATCH_SIZE = 64  # where the config states none
 @click.option("--batch_size", type=POSITIVE, metavar="N", help="Samples at a time. By default, as in training.")
 @seed_option
 @threads_option
+@memory_option
 @print_options
 def predict(
     model: ModelFlags,
@@ -36,6 +37,7 @@ def predict(
     batch_size: int | None,
     seed: int | None,
     threads: int | None,
+    memory_budget: int | None,
     print_layers: tuple[str, ...],
     print_gradients: tuple[str, ...],
     print_format: str,
@@ -69,7 +71,8 @@ def predict(
     printed = [*(name for name in graph.prints if fields_of(graph, [name]) <= fields), *print_layers]
     wanted = list(dict.fromkeys([*predictions.layers, *printed]))
 
-    machine = RecurrentGradientMachine(graph, model.parameters(job, seed), threads=threads)
+    budget = memory_budget or settings.memory_budget
+    machine = RecurrentGradientMachine(graph, model.parameters(job, seed), threads=threads, memory_budget=budget)
     printer = Printer(job, sys.stderr, print_format)
     tokens = None if batch_size else settings.batch_tokens
     batching = Batching(batch_size or settings.batch_size or (None if tokens else BATCH_SIZE), tokens)

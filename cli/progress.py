@@ -16,6 +16,7 @@ from rich.text import Text
 
 from rgm.cli.reporters import Printer
 from rgm.cli.terminal import console, printable
+from rgm.machine.resources import format_size
 from rgm.training.job import Job
 from rgm.training.printing import count_of
 from rgm.training.reporter import Report
@@ -71,7 +72,10 @@ class Progress(Printer):
         line = Text(self._title(report.data, report.pass_number), STYLES[report.data])
         for name, value in _without_doubles(scores).items():
             line.append(f"  {printable(name)} ", "dim").append(_number(value))
-        self.console.print(line.append(f"  {_duration(report.seconds)}", "dim"), soft_wrap=True)
+        line.append(f"  {_duration(report.seconds)}", "dim")
+        if report.data == "train":
+            line.append(f"  peak {format_size(report.peak_memory)}", "dim")
+        self.console.print(line, soft_wrap=True)
 
     def saved(self, folder: Path) -> None:
         self.console.print(f"{self._title('saved', 0)}  {printable(str(folder))}", style="dim", soft_wrap=True)

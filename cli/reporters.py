@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -9,6 +11,8 @@ from pathlib import Path
 from typing import TextIO
 
 from rgm.cli.terminal import write
+from rgm.machine.profile import Timing
+from rgm.machine.resources import format_size
 from rgm.ragged import Ragged
 from rgm.readers.source import Batch
 from rgm.training.job import Job
@@ -16,9 +20,11 @@ from rgm.training.options import Options
 from rgm.training.printing import render_all
 from rgm.training.reporter import ParameterStatistics, Report, Reporter
 
+PROFILE_ROWS = 15
+
 
 class Printer(Reporter):
-    """Shows printed layers and parameters' statistics, which look the same in a log and on a terminal."""
+    """Shows printed layers, statistics and profiles, which look the same in a log and on a terminal."""
 
     def __init__(self, job: Job, stream: TextIO, print_format: str) -> None:
         self.job = job
@@ -48,6 +54,23 @@ class Printer(Reporter):
                 f" avg_abs_grad={each.mean_gradient:<11g} max_grad={each.max_gradient:g}"
             )
 
+    def profiled(self, timings: Sequence[Timing]) -> None:
+        by_layer: defaultdict[str, float] = defaultdict(float)
+        by_kernel: defaultdict[str, float] = defaultdict(float)
+        for each in timings:
+            by_layer[each.layer or f"({each.kernel if each.kernel == 'update' else 'steering'})"] += each.seconds
+            by_kernel[each.kernel] += each.seconds
+        both = {f"{each.layer}: {each.kernel}": each.seconds for each in timings if each.layer}
+        total = sum(by_layer.values())
+        self.write(f"\nProfile: {total:.3f} s in kernels, summed over threads")
+        for title, spent in (("layer", by_layer), ("kernel", by_kernel), ("layer: kernel", both)):
+            self.write(f"\n  seconds   share  {title}")
+            longest = sorted(spent.items(), key=lambda pair: -pair[1])
+            if rest := longest[PROFILE_ROWS:]:
+                longest[PROFILE_ROWS:] = [(f"({len(rest)} others)", sum(seconds for _, seconds in rest))]
+            for name, seconds in longest:
+                self.write(f"{seconds:9.3f}  {seconds / total:6.1%}  {name}")
+
 
 class Log(Printer):
     """Lines that users' scripts search, so their wording is fixed."""
@@ -64,6 +87,7 @@ class Log(Printer):
 
     def finished(self, report: Report) -> None:
         if report.data == "train":
+            self.write(f" Memory peak={format_size(report.peak_memory)} budget={format_size(report.memory_budget)}")
             head = f"Pass={report.pass_number} Batch={report.batches} samples={report.samples} AvgCost"
         elif self.test_job:
             head = f"Pass={report.pass_number} samples={report.samples} AvgCost"
@@ -81,13 +105,12 @@ class Log(Printer):
 @contextmanager
 def reporter_for(name: str, job: Job, options: Options, stream: TextIO, print_format: str) -> Iterator[Reporter]:
     if name not in ("train", "test"):
-        yield Reporter()
+        yield Printer(job, sys.stdout, print_format)
     elif not stream.isatty():
         yield Log(job, stream, print_format, test_job=name == "test")
     else:
         from rgm.cli.progress import Progress
 
-        passes = job.settings.num_passes if options.num_passes is None else options.num_passes
-        progress = Progress(job, stream, print_format, passes=passes if name == "train" else None)
+        progress = Progress(job, stream, print_format, passes=options.passes(job.settings) if name == "train" else None)
         with progress.live:
             yield progress

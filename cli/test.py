@@ -7,7 +7,7 @@ from typing import Any
 
 from rgm.cli import job_options, jobs
 from rgm.cli.flags import command
-from rgm.cli.options import model_options, print_options, seed_option, test_data_option, threads_option
+from rgm.cli.options import memory_option, model_options, print_options, seed_option, test_data_option, threads_option
 
 
 @command
@@ -17,6 +17,8 @@ from rgm.cli.options import model_options, print_options, seed_option, test_data
 @job_options.passes
 @seed_option
 @threads_option
+@memory_option
+@job_options.profile
 @print_options
 @job_options.training_data_unlisted
 @job_options.original

@@ -8,7 +8,7 @@ import click
 
 from rgm.cli import job_options, jobs
 from rgm.cli.flags import command
-from rgm.cli.options import data_options, model_options, print_options, seed_option, threads_option
+from rgm.cli.options import data_options, memory_option, model_options, print_options, seed_option, threads_option
 
 
 @command
@@ -19,6 +19,8 @@ from rgm.cli.options import data_options, model_options, print_options, seed_opt
 @job_options.training(hidden=False)
 @seed_option
 @threads_option
+@memory_option
+@job_options.profile
 @print_options
 @job_options.testing
 @job_options.original

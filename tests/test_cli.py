@@ -10,13 +10,16 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 from rgm import __version__
-from rgm.cli import COMMANDS
+from rgm.cli import COMMANDS, main
+from rgm.machine.resources import parse_size
+from rgm.ragged import InputType
 
 QUIET = ("--config=config.py", "--config_args=quiet=1")
 TRAIN = ("train", *QUIET, "--trainer_count=1")
@@ -51,6 +54,21 @@ def test_every_listed_command_exists(cli, name):
     assert f"Usage: rgm {name}" in cli(name, "--help").stdout
 
 
+def test_the_manual_names_every_flag():
+    manual = (Path(__file__).parent.parent / "docs" / "commands.md").read_text()
+    for name in ("example", "train", "test", "predict", "export"):
+        flags = [each.opts[0] for each in main.get_command(None, name).params if each.opts[0].startswith("--")]
+        assert flags and [flag for flag in flags if not re.search(rf"{flag}\b", manual)] == []
+
+
+def test_the_readmes_step_function_builds():
+    readme = (Path(__file__).parent.parent / "README.md").read_text()
+    names = {}
+    exec(re.search(r"(?s)```python\n(.*?)```", readme)[1], names)
+    graph = names["network"].build_graph({"words": InputType("ids", 10_000, depth=2)})
+    assert [str(graph.layers[name].type) for name in graph.outputs] == ["dense rows of size 64 at depth 1"]
+
+
 def test_version(cli):
     assert cli("--version").stdout == f"rgm {__version__}\n"
 
@@ -60,6 +78,7 @@ def test_the_log_has_the_originals_lines(cli, nested_rnn):
     score = r"\S+=[\d.]+"
     assert re.search(
         rf"(?m)^ Batch=2 samples=8 AvgCost=[\d.]+ CurrentCost=[\d.]+ Eval: {score}.* CurrentEval: {score}.*\n"
+        r" Memory peak=\d+K?B budget=\w+\n"
         rf" Pass=0 Batch=3 samples=12 AvgCost=[\d.]+ Eval: {score}.*\n"
         rf" Test samples=3 cost=[\d.]+ Eval: {score}.*\n"
         r"Saving parameters to out/pass-00000$",
@@ -100,6 +119,7 @@ def test_the_seed_matters(cli, nested_rnn):
         ([*TRAIN, "--num_pases=2"], "--num_passes"),
         ([*TRAIN, "--trainer_count=0"], "--trainer_count"),
         ([*TRAIN, "--num_passes=1.5"], "--num_passes"),
+        ([*TRAIN, "--memory_budget=lots"], "such as 256MB"),
         ([*TRAIN, "--job=predict"], "--job"),
         ([*TRAIN, "--resume"], "--save_dir"),
         ([*TRAIN, "--save_only_one", "--keep_last=3"], "disagree"),
@@ -180,6 +200,25 @@ def test_printing_in_frames(cli, trained):
 def test_parameter_statistics(cli, nested_rnn):
     log = cli(*TRAIN, "--num_passes=1", "--show_parameter_stats_period=2").output
     assert len(re.findall(r"_lamp\.w0 +avg_abs_val=\S+ +max_val=\S+ +avg_abs_grad=\S+ +max_grad=\S+", log)) == 1
+
+
+def test_a_budget_lowers_the_peak_and_only_truncation_changes_the_costs(cli, nested_rnn):
+    (nested_rnn / "train.txt").write_text("lit:" + " the lamp goes on. door shuts." * 500)
+
+    def run(*flags):
+        log = cli(*TRAIN, "--num_passes=2", *flags).output
+        return costs(log), parse_size(re.search(r"peak=(\w+)", log)[1])
+
+    (free, free_peak), (bounded, peak) = run(), run("--memory_budget=200KB")
+    assert peak <= 200 * 1024 < free_peak and bounded == pytest.approx(free, rel=1e-4)
+    assert run("--truncate=1")[0] != pytest.approx(free, rel=1e-4)
+
+
+def test_the_profile_accounts_for_all_its_time(cli, nested_rnn):
+    _, layers, kernels, _ = cli(*TRAIN, "--num_passes=1", "--profile").stderr.split("  seconds   share")
+    assert "state@words@sentences" in layers and "update" in kernels
+    for table in (layers, kernels):
+        assert sum(map(float, re.findall(r"([\d.]+)%", table))) == pytest.approx(100, abs=1)
 
 
 def test_checkgrad_and_time(cli, nested_rnn):
