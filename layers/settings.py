@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from rgm.errors import ConfigError, suggest
 from rgm.layers.context import current, refuse, require
-from rgm.machine import resources
+from rgm.machine.resources import parse_size
 from rgm.training.settings import Method, Settings
 
 __all__ = [
@@ -181,7 +181,7 @@ def settings(
         num_passes=num_passes,
         early_stopping=early_stopping,
         monitor=monitor,
-        memory_budget=_placed(resources.parse_size, memory_budget) if isinstance(memory_budget, str) else memory_budget,
+        memory_budget=_placed(parse_size, memory_budget) if isinstance(memory_budget, str) else memory_budget,
         truncate=truncate,
     )
 

@@ -97,6 +97,14 @@ def test_an_earlier_run_is_replaced_only_when_asked(job, tmp_path):
     assert (outcome(tmp_path)[0], len(outcome(tmp_path)[2])) == ("pass-00000", 1)
 
 
+def test_conditions_are_reused_unless_given(job, tmp_path):
+    train(job, tmp_path, num_passes=1, seed=4, threads=3, memory_budget=10**7, truncate=2)
+    trainer = Trainer(job, Options(save_dir=tmp_path, resume=True, num_passes=2, threads=1))
+    trainer.train()
+    machine = trainer.machine
+    assert (trainer.options.seed, machine.threads, machine.memory_budget, machine.truncate) == (4, 1, 10**7, 2)
+
+
 def test_only_the_same_job_resumes(job, tmp_path):
     with pytest.raises(Interrupted):
         train(job, tmp_path, Signaller(3))

@@ -10,6 +10,7 @@ from training_jobs import Recorder, Samples, classifier, job_of, sentences
 from rgm import layers as L
 from rgm import ops
 from rgm.errors import RgmError
+from rgm.machine.resources import parse_size
 from rgm.ragged import InputType
 from rgm.training import checkpoint
 from rgm.training.options import Options
@@ -119,6 +120,12 @@ def test_predict_output_dir(tmp_path):
 def test_the_time_job():
     report = Trainer(classifier(count=8), Options(test_period=7)).time()
     assert (report.batches, report.samples) == (7, 28)
+
+
+def test_the_profile_and_the_memory_of_a_pass():
+    heard = train(classifier(memory_budget="64MB"), profile=True).reporter
+    assert {"hidden", "update"} <= {name for each in heard.timings for name in (each.layer, each.kernel)}
+    assert all(0 < each.peak_memory < each.memory_budget == parse_size("64MB") for each in heard.reports)
 
 
 def scalar_job(build, values):

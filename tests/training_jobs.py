@@ -65,5 +65,8 @@ class Recorder(Reporter):
     def printed(self, batch, values, gradients):
         self.prints.append((values, gradients))
 
+    def profiled(self, timings):
+        self.timings = timings
+
     def measured(self, statistics):
         self.statistics.append(statistics)

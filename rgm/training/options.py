@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rgm.errors import ConfigError
+from rgm.machine.resources import parse_size
 from rgm.training.settings import Settings, check_number
 
 MISSING_STRATEGIES = ("fail", "rand", "zero")
@@ -18,7 +19,7 @@ class Options:
     num_passes: int | None = None
     seed: int | None = None  # 1 by default
     threads: int | None = None  # the usable cores by default
-    memory_budget: int | None = None  # bytes
+    memory_budget: int | str | None = None  # bytes, or as in "2G"
     truncate: int | None = None
 
     init_model_path: Path | None = None
@@ -35,6 +36,7 @@ class Options:
     log_period: int = 100
     test_period: int = 0
     show_parameter_stats_period: int = 0
+    profile: bool = False
     print_layers: tuple[str, ...] = ()  # beside the graph's own print layers
     print_gradients: tuple[str, ...] = ()
 
@@ -43,6 +45,8 @@ class Options:
     predict_output_dir: Path | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.memory_budget, str):
+            object.__setattr__(self, "memory_budget", parse_size(self.memory_budget))
         for name in ("threads", "memory_budget", "truncate", "keep_last"):
             check_number(self, name, whole=True, positive=True, optional=True)
         for name in ("num_passes", "seed"):

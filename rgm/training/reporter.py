@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from rgm.machine.profile import Timing
 from rgm.ragged import Ragged
 from rgm.readers.source import Batch
 
@@ -24,6 +25,8 @@ class Report:
     line: str  # the evaluators as the original's log has them after `Eval: `
     seconds: float
     model: Path | None = None  # the checkpoint that a test job read
+    peak_memory: int = 0  # after a whole pass: the most bytes that a batch took
+    memory_budget: int = 0
 
 
 class ParameterStatistics(NamedTuple):
@@ -69,3 +72,6 @@ class Reporter:
 
     def measured(self, statistics: Sequence[ParameterStatistics]) -> None:
         """Every `show_parameter_stats_period` batches."""
+
+    def profiled(self, timings: Sequence[Timing]) -> None:
+        """At the end of a job with `profile`: where the time went, longest first."""

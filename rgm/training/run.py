@@ -42,7 +42,7 @@ class Run:
 
     def train(self) -> list[Report]:
         """Leaves the final weights in the parameters: averaged, and those of the best pass if there is dev data."""
-        with self.interrupts:
+        with self.interrupts, self.runner.profiled():
             try:
                 while not self._is_over(self.progress.pass_number):
                     self.interrupts.check()
@@ -136,7 +136,7 @@ class Run:
         progress = self.progress
         self.optimiser.finish_pass()
         self.logged.take(self.recent)
-        self.reporter.finished(trained := self.logged.report("train", progress.pass_number))
+        trained = self.runner.finish(self.logged.report("train", progress.pass_number))
         reports = [trained, *self._test()]
         self.reports += reports
         if is_best := self.job.dev is not None and progress.judge(self.job, reports[1]):
@@ -176,11 +176,11 @@ class Run:
         self.reporter.saved(path)
 
     def _state(self) -> dict[str, bytes]:
-        runner, (counts, arrays) = self.runner, self.optimiser.state()
+        runner, machine, (counts, arrays) = self.runner, self.runner.machine, self.optimiser.state()
         if self.optimiser.averages:
             arrays |= {f"raw/{name}": values for name, values in runner.parameters.items()}
         conditions = Conditions(
-            runner.seed, runner.machine.threads, runner.memory_budget, runner.truncate, self.options.num_passes
+            runner.seed, machine.threads, machine.memory_budget, machine.truncate, self.options.num_passes
         )
         state = {
             "conditions": plain.write(Conditions, conditions),

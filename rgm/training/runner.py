@@ -6,9 +6,9 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from rgm.errors import ConfigError, DataError, SampleError, suggest
 from rgm.machine import RecurrentGradientMachine
 from rgm.machine.gradients import RowSparse
 from rgm.machine.parameters import Parameters
+from rgm.machine.profile import Timing
 from rgm.machine.results import Result
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching, Source
@@ -42,11 +43,14 @@ class Runner:
         self.seed = options.chosen_seed
         size = settings.batch_size or (None if settings.batch_tokens else DEFAULT_BATCH_SIZE)
         self.batching = Batching(size, settings.batch_tokens, self.seed)
-        self.memory_budget = options.memory_budget or settings.memory_budget
-        self.truncate = options.truncate or settings.truncate
-        limits: dict[str, Any] = {"memory_budget": self.memory_budget, "truncate": self.truncate}
-        limits = {name: limit for name, limit in limits.items() if limit}
-        self.machine = RecurrentGradientMachine(job.graph, parameters, threads=options.threads, **limits)
+        self.machine = RecurrentGradientMachine(
+            job.graph,
+            parameters,
+            threads=options.threads,
+            memory_budget=options.memory_budget or settings.memory_budget,
+            truncate=options.truncate or settings.truncate,
+        )
+        self._update_seconds = 0.0
 
     @cached_property
     def optimiser(self) -> Optimiser:
@@ -54,12 +58,14 @@ class Runner:
 
     def step(self, batch: Batch, tally: Tally, rate: float, pass_number: int, batch_number: int) -> None:
         """Backward, then update. Random masks depend on the batch's place in the run, and on no state."""
-        seed, scores = (self.seed * 1_000_003 + pass_number) * 1_000_000_007 + batch_number, tally.scores
-        result = self._run(batch, scores, (), training=True, seed=seed)
+        seed = (self.seed * 1_000_003 + pass_number) * 1_000_000_007 + batch_number
+        result = self._run(batch, tally.scores, seed, training=True)
         if not math.isfinite(result.cost + self.machine.gradients.squared_norm + rate):
             raise divergence.explain(self.machine, batch, seed, rate, f"pass {pass_number}, batch {batch_number}")
         tally.add(batch, result)
+        began = time.perf_counter()
         self.optimiser.update(rate)
+        self._update_seconds += time.perf_counter() - began
 
     def evaluate(
         self,
@@ -73,9 +79,11 @@ class Runner:
     ) -> Report:
         """One pass without updates. `watch` sees each batch's result, which has these `values` too."""
         tally, began = Tally(self.job, training=False), time.perf_counter()
+        training_peak, self.machine.peak_memory = self.machine.peak_memory, 0
         self.reporter.started(data, pass_number, source.sample_count)
         for batch in source.batches(self.batching):
-            result = self._run(batch, tally.scores, values, training=False, seed=self.seed + (tally.batches << 32))
+            numbers = np.arange(tally.samples, tally.samples + len(batch))  # so that no draw depends on the batching
+            result = self._run(batch, tally.scores, self.seed, training=False, more=values, numbers=numbers)
             tally.add(batch, result)
             self.reporter.advanced(data, tally.samples, tally.cost / tally.samples)
             if watch:
@@ -83,19 +91,44 @@ class Runner:
         if not tally.samples:
             raise DataError(f"the {data} data has no samples")
         tally.seconds = time.perf_counter() - began
-        self.reporter.finished(report := tally.report(data, pass_number, model))
+        report = self.finish(replace(tally.report(data, pass_number), model=model))
+        self.machine.peak_memory = training_peak
         return report
 
-    def _run(self, batch: Batch, scores: Scores, more: tuple[str, ...], *, training: bool, seed: int) -> Result:
+    def finish(self, report: Report) -> Report:
+        """Report a whole pass, with the memory that it took."""
+        report = replace(report, peak_memory=self.machine.peak_memory, memory_budget=self.machine.memory_budget)
+        self.machine.peak_memory = 0
+        self.reporter.finished(report)
+        return report
+
+    def _run(
+        self,
+        batch: Batch,
+        scores: Scores,
+        seed: int,
+        *,
+        training: bool,
+        more: tuple[str, ...] = (),
+        numbers: Array | None = None,
+    ) -> Result:
         values = _unique(*scores.values, *self.prints, *more)
         watched = _unique(*scores.gradients, *self.options.print_gradients)
         try:
             if training or watched:
                 result = self.machine.backward(
-                    batch.fields, values, totals=scores.totals, gradients=watched, training=training, seed=seed
+                    batch.fields,
+                    values,
+                    totals=scores.totals,
+                    gradients=watched,
+                    training=training,
+                    seed=seed,
+                    numbers=numbers,
                 )
             else:
-                result = self.machine.forward(batch.fields, values, totals=scores.totals, cost=True, seed=seed)
+                result = self.machine.forward(
+                    batch.fields, values, totals=scores.totals, cost=True, seed=seed, numbers=numbers
+                )
         except SampleError as error:
             raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
         if self.prints or self.options.print_gradients:
@@ -119,6 +152,20 @@ class Runner:
             yield
         finally:
             self.put(raw)
+
+    @contextmanager
+    def profiled(self) -> Iterator[None]:
+        """Time what happens within, if the options ask for that."""
+        if not self.options.profile:
+            yield
+            return
+        profile, self._update_seconds = self.machine.profile(), 0.0
+        try:
+            yield
+        finally:
+            profile.stop()
+        timings = [*profile.timings(), Timing("", "update", self._update_seconds * self.machine.threads)]
+        self.reporter.profiled(sorted((each for each in timings if each.seconds), key=lambda each: -each.seconds))
 
     def statistics(self) -> list[ParameterStatistics]:
         found = []

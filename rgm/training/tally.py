@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from rgm.machine.results import Result
@@ -39,11 +38,9 @@ class Tally:
         self.cost = self.seconds = 0.0
         self.scores.clear()
 
-    def report(self, data: str, pass_number: int, model: Path | None = None) -> Report:
+    def report(self, data: str, pass_number: int) -> Report:
         cost, scores = self.cost / max(self.samples, 1), self.scores
-        return Report(
-            data, pass_number, self.batches, self.samples, cost, scores.report(), scores.line(), self.seconds, model
-        )
+        return Report(data, pass_number, self.batches, self.samples, cost, scores.report(), scores.line(), self.seconds)
 
     def state(self) -> dict[str, Any]:
         sums = {"batches": self.batches, "samples": self.samples, "cost": self.cost, "seconds": self.seconds}

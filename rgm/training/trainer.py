@@ -146,15 +146,17 @@ class Trainer:
             self.__dict__.setdefault("parameters", Parameters(self.job.graph.parameters, seed=None))
         runner, folder = self._runner, options.predict_output_dir
         write, values = (output_writer(folder, self.job.graph), self.job.graph.outputs) if folder else (None, ())
-        for number, model in enumerate(models or [options.init_model_path]):
-            if models:
-                assert model is not None
-                runner.put(self._load(model).flat)
-                number, _ = checkpoint.position(model) or (number, 0)
-            reports.append(runner.evaluate(source, "test", number, model=model, values=values, watch=write))
+        with runner.profiled():
+            if not models:
+                return [runner.evaluate(source, "test", 0, model=options.init_model_path, values=values, watch=write)]
+            for place, model in enumerate(models):
+                for name, stored in self._load(model).items():
+                    self.parameters[name] = stored
+                number, _ = checkpoint.position(model) or (place, 0)
+                reports.append(runner.evaluate(source, "test", number, model=model, values=values, watch=write))
         return reports
 
-    def _models_to_test(self) -> list[Path | None]:
+    def _models_to_test(self) -> list[Path]:
         options, last = self.options, self.options.passes(self.job.settings) - 1
         if options.model_list:
             lines = files.read(options.model_list).decode("utf-8-sig", "surrogateescape").splitlines()
@@ -172,7 +174,7 @@ class Trainer:
             return []
         if not models:
             raise CheckpointError(problem)
-        return [*models]
+        return models
 
     # Checking and timing
 
@@ -187,10 +189,12 @@ class Trainer:
         """After ten updates, time `test_period` more, or else a hundred. Reading the data counts."""
         source = self._training_source()
         run, batches = self._new_run(source, None), self._endless(source)
-        for count in (WARM_UP_UPDATES, self.options.test_period or TIMED_UPDATES):
-            run.recent.clear()
+        for batch in itertools.islice(batches, WARM_UP_UPDATES):
+            run.step(batch)
+        run.recent.clear()
+        with self._runner.profiled():
             began = time.perf_counter()
-            for batch in itertools.islice(batches, count):
+            for batch in itertools.islice(batches, self.options.test_period or TIMED_UPDATES):
                 run.step(batch)
             run.recent.seconds = time.perf_counter() - began
         return run.recent.report("train", 0)
