@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rgm import ops
 from rgm.graph.builder import Builder
@@ -58,7 +59,8 @@ def beam_search(
     sequences are drawn at random instead.
     """
     network = current()
-    name, inputs, outer = network.name(name, "beam_search"), listed(input), network.scope
+    name, outer = network.name(name, "beam_search"), network.scope
+    inputs: list[Any] = listed(input)
     kind = f"beam_search '{name}'"
     require(callable(step), f"{kind}: step must be a function, not {step!r}")
     generated = _generated_input(kind, inputs)

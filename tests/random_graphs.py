@@ -271,13 +271,18 @@ def draw_id(make, x):
     return make.add(ops.Lookup(), drawn, make.weights(7, make.width()))
 
 
+def _small(make, cost, shape):
+    """Only a shrunk cost is drawn from: a large value saturates a tanh, whose float32 slope then has few digits."""
+    return make.add(ops.Affine(0.05), cost, shape=shape)
+
+
 @move
 def crf(make, x):
     labels = make.pick("ids", make.shapes[x])
     if x.type.depth and labels:
         size = make.choice([7, 8, 17])
         scores, weights = make.project(x, size), make.weights(size + 2, size)
-        make.squash(make.add(ops.Affine(0.02), make.add(ops.CrfCost(), scores, labels, weights, shape=())))
+        make.squash(_small(make, make.builder.add(ops.CrfCost(), scores, labels, weights), ()))
     if x.type.depth and make.chance():
         path = make.add(ops.Viterbi(), make.project(x, 7), make.weights(9, 7))
         make.add(ops.Lookup(), path, make.weights(7, make.width()))
@@ -289,8 +294,7 @@ def ctc(make, x):
     if x.type.depth and labels:
         longer = make.add(ops.Join(), x, x, shape=tuple(object() for _ in make.shapes[x])) if make.chance() else x
         probabilities = make.add(ops.Softmax(), make.project(longer, make.choice([8, 9])))
-        cost = make.add(ops.CtcCost(7), probabilities, make.choice(labels), shape=())
-        make.squash(make.add(ops.Affine(0.02), cost))
+        make.squash(_small(make, make.builder.add(ops.CtcCost(7), probabilities, make.choice(labels)), ()))
 
 
 @move
@@ -299,13 +303,14 @@ def score_candidates(make, x):
         classes, biased, cut = make.choice([7, 8, 21]), make.chance(), int(make.random.integers(x.width))
         widths = [width for width in (cut, x.width - cut, int(biased)) if width]
         if make.chance():
-            cost = make.add(ops.TreeCost(classes, biased), x, label, *(make.weights(classes - 1, n) for n in widths))
+            tables = (make.weights(classes - 1, width) for width in widths)
+            cost = make.builder.add(ops.TreeCost(classes, biased), x, label, *tables)
         else:
             distribution = tuple(make.random.dirichlet([2] * classes).tolist()) if make.chance() else ()
             chances = make.add(ops.Uniform(make.choice([1, 4, 9]), len(make.shapes)), x)
             tables = (make.weights(classes, width) for width in widths)
-            cost = make.add(ops.NoiseContrast(classes, biased, distribution), x, label, chances, *tables)
-        make.add(ops.Affine(0.1), cost)
+            cost = make.builder.add(ops.NoiseContrast(classes, biased, distribution), x, label, chances, *tables)
+        _small(make, cost, make.shapes[x])
 
 
 def _memory(make, steps, outer):

@@ -198,7 +198,9 @@ def test_a_step_that_gives_no_probabilities_is_named(bad, temperature):
 
 def test_a_fault_within_the_step_names_its_sample():
     def step(a, b, word):
-        return layers.fc_layer([layers.last_seq(a + b), word], 7, SoftmaxActivation())
+        return layers.fc_layer(
+            [layers.last_seq(layers.addto_layer([a, layers.expand_layer(word, b)]))], 7, SoftmaxActivation()
+        )
 
     def define(a, b):
         return search(step, [a, b], beam_size=2)

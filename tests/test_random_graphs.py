@@ -23,6 +23,13 @@ def test_machine_equals_reference(seed):
         oracle.check(threads=1 + (seed + number) % 2, without_passes=[name])
 
 
+@pytest.mark.parametrize("move", ["crf", "ctc", "score_candidates", "standardise"])
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_a_rare_move_equals_reference(move, seed):
+    """Among all moves, these seldom land inside a recurrence."""
+    Oracle(*random_case(seed, [move, "linear"])).check(threads=2, guarded=True)
+
+
 @pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
 def test_search_equals_reference(seed):
     graph, parameters, batch = random_search(seed)

@@ -150,6 +150,13 @@ def test_nce_draws_from_its_distribution():
     np.testing.assert_allclose(machine.gradients.dense("_n.wbias")[0] / slopes / 20000, shares, atol=0.015)
 
 
+@pytest.mark.parametrize(("cost", "used"), [(layers.hsigmoid, 16), (layers.nce_layer, 11)])
+def test_only_the_rows_that_were_scored_get_a_gradient(cost, used):
+    machine = machine_of(lambda x, label: cost(x, label, 2**16, name="c"), x=dense(2), label=ids(2**16))
+    machine.backward({"x": [[1, 2]], "label": [77]})
+    assert len(machine.gradients["_c.w0"].rows) == used
+
+
 def test_drawn_ids_follow_the_probabilities_and_the_seed():
     machine, p = machine_of(lambda x: layers.sampling_id_layer(x, "id"), x=dense(20, 1)), softmax(rows(1, 20)[0])
     p[[0, 19]] = 0

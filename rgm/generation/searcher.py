@@ -84,7 +84,7 @@ class Searcher:
         self._progress[:] = 0
         self._progress[[LAST, CAPACITY]] = live, self._trail.shape[1]
         lists = len(start.keys), self._wanted + 1
-        self._found = np.zeros(len(start.keys), np.int64), np.zeros(lists), np.zeros(lists, np.int64)
+        self._found: list[Array] = [np.zeros(lists[0], np.int64), np.zeros(lists), np.zeros(lists, np.int64)]
         self._wires = self._wiring(first=True), self._wiring(first=False)
         self._prepare(0)
         self._prepare(1)

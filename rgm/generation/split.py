@@ -110,10 +110,13 @@ class _StepCutter(_Copier):
         self._opening = opening
         self._groups = {opening.type.scope: ROOT}
         self._sources: dict[str, Node] = {}
+        self._steady: dict[Node, Node] = {}  # each node that is the same at all steps, and its like outside
 
     def cut(self, probabilities: Node) -> Graph:
         needed = self.graph.needed_by([probabilities])
-        entrances = [node for node in needed if self._opening in node.inputs]
+        for node in needed:
+            self._lift(node)
+        entrances = [node for node in needed if self._is_entrance(node)]
         sources = [self.graph.memories[node] for node in entrances if node in self.graph.memories]
         self.copy([probabilities, *sources], {node: [] for node in entrances}, self._rule)
         self.builder.name(PROBABILITIES, self.copies[probabilities])
@@ -123,8 +126,22 @@ class _StepCutter(_Copier):
             self.builder.name(name, self.builder.add(ops.Concat(), state) if state.type.kind == "dense" else state)
         return self.builder.finish()
 
+    def _lift(self, node: Node) -> None:
+        """What depends on static inputs alone, as the keys of attention may, is computed once before the search."""
+        if isinstance(node.op, ops.Static) and node.inputs[0] is self._opening:
+            self._steady[node] = node.inputs[1]
+        elif node.type.scope is self._opening.type.scope and not (
+            node.op.crosses_scopes or isinstance(node.op, ops.Uniform)
+        ):
+            inputs = tuple(self._steady.get(each, each) for each in node.inputs)
+            if all(each.type.scope is not node.type.scope for each in inputs):
+                self._steady[node] = Node(node.op, inputs, node.op.check(*(each.type for each in inputs)), node.layer)
+
+    def _is_entrance(self, node: Node) -> bool:
+        return node in self._steady or self._opening in node.inputs
+
     def _rule(self, node: Node) -> Node:
-        if self._opening in node.inputs:
+        if self._is_entrance(node):
             return self.builder.add(self._entrance(node))
         if isinstance(node.op, ops.Steps):
             group = node.op.group
@@ -137,12 +154,13 @@ class _StepCutter(_Copier):
         name = f"#{len(self.copies)}"
         if isinstance(node.op, ops.PreviousId):
             return Borrowed(WORD, node.type, ROW)
-        if not isinstance(node.op, ops.Static | ops.Memory):
+        if node in self._steady:
+            self.outside[name] = self._steady[node]
+            return Borrowed(name, node.type, OWNER)
+        if not isinstance(node.op, ops.Memory):
             raise ConfigError(f"'{node.layer}' steps over a sequence, but a search takes only static inputs")
         if node.inputs[1:]:
             self.outside[name] = node.inputs[1]
-        if isinstance(node.op, ops.Static):
-            return Borrowed(name, node.type, OWNER)
         self.states[name], self._sources[name] = node.type, self.graph.memories[node]
         return Borrowed(name, node.type, PARENT)
 

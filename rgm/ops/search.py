@@ -61,7 +61,7 @@ class Search(Steps):
         require(0 <= self.length_penalty <= 10, f"length_penalty must be from 0 to 10, not {self.length_penalty}")
         usable = self.temperature == 0 or 1e-30 <= self.temperature <= 1e30
         require(usable, f"a temperature must be 0, or a finite number above it, not {self.temperature}")
-        return Type("steps", self.size, scope=self.group, height=self.results)
+        return Type("steps", self.size, scope=self.group, height=self.results)  # which is all that its ops need to know
 
     def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
         raise ConfigError(
@@ -131,7 +131,8 @@ def _ends(node: Node, at: Place) -> list[_Path]:
     inside = [each for each in at.graph.needed_by([probabilities]) if opening in each.inputs]
     boots = {each: _boot(each, at) for each in inside if isinstance(each.op, Memory)}
     draws = range(search.beam_size if search.temperature else 1)
-    live, ended = [_Path(0.0, [], boots, plain_mix(plain_mix(at.key, search.salt), draw)) for draw in draws], []
+    live = [_Path(0.0, [], boots, plain_mix(plain_mix(at.key, search.salt), draw)) for draw in draws]
+    ended: list[_Path] = []
     for position in range(search.max_length):
         extended: list[_Path] = []
         for path in live:
