@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from rgm.cli.opening import ModelFlags, open_data
 from rgm.cli.terminal import warn
 from rgm.errors import ConfigError, DataError, SampleError
+from rgm.inspection import fields_by_level
 from rgm.machine import RecurrentGradientMachine
 from rgm.ops.base import leaves
 from rgm.ragged import Ragged
@@ -60,15 +61,16 @@ def draw_layer(figure: Figure, model: ModelFlags, layer: str, inputs: Sequence[s
     if model.init_model_path is None:
         warn("there is no --init_model_path, so this draws a model that has learnt nothing.")
     batch = _find_sample(job, inputs, fields, sample)
+    machine = RecurrentGradientMachine(job.graph, model.parameters(job), threads=1)
     try:
-        value = RecurrentGradientMachine(job.graph, model.parameters(job), threads=1).forward(batch.fields, [layer])
+        value = machine.forward(batch.fields, [layer]).values[layer]
     except SampleError as error:
         raise DataError(f"{batch.origin(0)}: {error.problem}") from None
-    if not len(value.values[layer].rows):
+    if not len(value.rows):
         raise DataError(f"{batch.origin(0)}: '{layer}' has no rows for this sample, so there is nothing to draw")
-    axes = figure.add_subplot()
-    _draw(figure, axes, value.values[layer], _texts(job, batch, fields), names_of(job.graph, layer, job.encoding))
-    shape = shape_of(value.values[layer]).partition(" > ")[2]
+    texts, owners = _texts(job, batch, fields), fields_by_level(job.graph, layer)
+    _draw(figure, value, texts, owners, names_of(job.graph, layer, job.encoding))
+    shape = shape_of(value).partition(" > ")[2]
     figure.suptitle(printable(f"{layer} ({shape})") + "\n" + printable(batch.origin(0)))
 
 
@@ -83,9 +85,9 @@ def _find_sample(job: Job, inputs: Sequence[str], fields: set[str], sample: int)
     raise DataError(f"there is no sample {sample}: the data has {count}")
 
 
-def _texts(job: Job, batch: Batch, fields: set[str]) -> list[Text]:
+def _texts(job: Job, batch: Batch, fields: set[str]) -> dict[str, Text]:
     """The fields of ids, those with the largest vocabulary first, since they are likeliest to be words."""
-    texts = []
+    texts = {}
     for name in sorted(fields, key=lambda name: (-job.graph.inputs[name].size, name)):
         if job.graph.inputs[name].kind == "ids":
             ids, names = batch.fields[name], job.encoding.names(name) if job.encoding else None
@@ -93,12 +95,16 @@ def _texts(job: Job, batch: Batch, fields: set[str]) -> list[Text]:
             if len(own) != len(ids.rows):  # marks were added, or the file's words are not kept
                 own = [names[id] if names else id for id in ids.array.tolist()]
             is_spelt = bool(job.encoding and "characters" in job.encoding.fields[name].split)
-            texts.append(Text(ids.nest(own)[0], ids, is_spelt))
+            texts[name] = Text(ids.nest(own)[0], ids, is_spelt)
     return texts
 
 
-def _draw(figure: Figure, axes: Axes, value: Ragged, texts: list[Text], names: Sequence[str] | None) -> None:
-    rows, text = value.array, next((each for each in texts if value.depth and each.fits(value)), None)
+def _draw(
+    figure: Figure, value: Ragged, texts: dict[str, Text], owners: list[str], names: Sequence[str] | None
+) -> None:
+    """`owners` are the fields that give the value's levels their lengths."""
+    axes, rows = figure.add_subplot(), value.array
+    text = next((each for each in texts.values() if value.depth and each.fits(value)), None)
     lengths = np.diff(value.offsets[-1]) if value.depth > 1 else np.zeros(0)
     if rows.shape[1] == 1 and text:
         are_sentences = text.shape.depth - text.is_spelt > value.depth
@@ -106,9 +112,10 @@ def _draw(figure: Figure, axes: Axes, value: Ragged, texts: list[Text], names: S
         _shade_words(figure, axes, rows[:, 0], text.labels(value.depth), starts)
     elif rows.shape[1] == 1 and len(set(lengths)) == 1:  # each step of one sequence attends over another
         matrix = rows.reshape(len(lengths), -1)
-        across = _of_length(texts, matrix.shape[1])
-        down = _of_length([each for each in texts if each is not across], len(matrix))
-        _heat_map(figure, axes, matrix, *(each.labels(1) if each else None for each in (down, across)))
+        down, across = (
+            _labels(texts.get(field), count) for field, count in zip(owners[-2:], matrix.shape, strict=True)
+        )
+        _heat_map(figure, axes, matrix, down, across)
         axes.set(xlabel="attends to", ylabel="step")
     else:
         _heat_map(figure, axes, rows, text.labels(value.depth) if text else None, names)
@@ -118,8 +125,10 @@ def _draw(figure: Figure, axes: Axes, value: Ragged, texts: list[Text], names: S
                 axes.axhline(border - 0.5, color="black", linewidth=0.8)
 
 
-def _of_length(texts: list[Text], length: int) -> Text | None:
-    return next((each for each in texts if each.shape.depth and each.shape.offsets[0][1] == length), None)
+def _labels(text: Text | None, count: int) -> list[str] | None:
+    """Those of the outermost level that has this many items."""
+    levels = map(text.labels, range(1, text.shape.depth + 1)) if text else ()
+    return next((labels for labels in levels if len(labels) == count), None)
 
 
 def _colours(numbers: Array) -> dict[str, Any]:

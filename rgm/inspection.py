@@ -11,7 +11,7 @@ from rgm import ops
 from rgm.generation.split import generates, split
 from rgm.graph.nodes import Graph, Group, Node
 from rgm.machine import RecurrentGradientMachine
-from rgm.passes.unroll import Request
+from rgm.passes.unroll import Request, unroll
 from rgm.ragged import InputType, Ragged, Sparse
 from rgm.ragged.value import Array
 from rgm.training.printing_frames import frames_of
@@ -46,6 +46,15 @@ def parts_of(graph: Graph) -> Iterator[Part]:
         for title, part in (("before", cut.before), ("each step of", cut.step)):
             yield Part(f" ({title} search '{cut.search.group.name}')", part, Request(tuple(part.layers)))
         graph = cut.after
+
+
+def fields_by_level(graph: Graph, layer: str) -> list[str]:
+    """For each level of a layer's nesting, from the outermost, the input that gives it its lengths, or else ''."""
+    request, kind = Request((layer,)), graph.layers[layer].type
+    if generates(graph, request):
+        return [""] * (len(kind.scope.chain) + kind.depth)
+    (value,) = unroll(graph, request).layers.values()
+    return [level.field for level in value.space.levels[1:]]
 
 
 @dataclass

@@ -131,6 +131,17 @@ def test_layers_are_drawn_beside_their_own_tokens(trained, drawn, cli):
     np.testing.assert_allclose(axes.images[0].get_array(), wanted, atol=1e-6)
 
 
+def test_square_attention_keeps_its_axes(trained, drawn, folder):
+    (folder / "square.jsonl").write_text(json.dumps({"text": [["warm"], ["soup"]], "reply": ["so", "nice"]}))
+    axes = drawn("model", "--layer=alignment", "--input=square.jsonl").axes[0]
+    assert [label.get_text() for label in (*axes.get_xticklabels(), *axes.get_yticklabels())] == [
+        "warm",
+        "soup",
+        "so",
+        "nice",
+    ]
+
+
 MISTAKES = [
     ("model --metric acuracy", "Did you mean 'accuracy'"),
     ("notes.jsonl", "holds no finished pass"),
@@ -158,13 +169,21 @@ def test_plot_says_what_to_install(cli, monkeypatch):
 GENERATOR = """
 from rgm.layers import *
 
-data = read_data("jsonl", [Field("text"), Field("reply", marks="both")], train="notes.jsonl")
+data = read_data("jsonl", [Field("text"), Field("reply", marks="both", target=True)], train="notes.jsonl")
 size = data.size("reply")
 summary = last_seq(recurrent_layer(embedding_layer(data.layer("text"), 4), name="encoder"))
 inputs = [StaticInput(summary), GeneratedInput(size, "vectors", 4)]
 start, end = data.start_id("reply"), data.end_id("reply")
 outputs(beam_search(lambda *both: fc_layer(both, size, SoftmaxActivation()), inputs, start, end, 2, 3, "replies"))
 """
+
+
+def test_printed_ids_are_words_even_when_generated(notes, cli):
+    (notes / "config.py").write_text(GENERATOR)
+    flags = "--config=config.py", "--input=notes.jsonl", "--print=text", "--print=replies"
+    text, replies = cli("predict", *flags).stderr.split("replies: ")
+    assert "[[warm soup]\n     [again]]" in text
+    assert not re.search(r"\[\d", replies) and re.search("so|nice", replies)
 
 
 def test_inspect_follows_a_search(notes, cli):

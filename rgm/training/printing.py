@@ -74,8 +74,15 @@ def _label_of(graph: Graph, scores: Node) -> Node | None:
 
 def names_of(graph: Graph, layer: str, encoding: Encoding | None) -> Names:
     """The words or labels that a layer's ids or columns stand for, where they are known."""
-    field = encoding and field_of(graph, graph.layers[layer])
-    return encoding.names(field) if encoding and field else None
+    node = graph.layers[layer]
+    if encoding is None:
+        return None
+    if field := field_of(graph, node):
+        return encoding.names(field)
+    # Decoded and generated ids come from no field, so they take the targets' vocabulary, if only one fits.
+    targets = (encoding.names(name) for name, each in encoding.fields.items() if each.target)
+    fitting = [names for names in targets if names and (node.type.kind, node.width) == ("ids", len(names))]
+    return fitting[0] if fitting and all(names == fitting[0] for names in fitting) else None
 
 
 def printable(text: str) -> str:

@@ -90,7 +90,7 @@ class CtcError(_OfSequences):
         true = labels.array, labels.row_offsets()
         edits = count_edits(found, true)
         longer = np.maximum(np.maximum(np.diff(found[1]), np.diff(true[1])), 1)
-        self.sums += np.append((edits / longer[:, None]).sum(axis=0), (np.count_nonzero(edits[:, 0]), len(edits)))
+        self.sums += np.append((edits / longer[:, None]).sum(axis=0), [int(np.count_nonzero(edits[:, 0])), len(edits)])
 
     def logged(self) -> dict[str, float]:
         names = (self.name, "deletions error", "insertions error", "substitutions error", "sequences error")
