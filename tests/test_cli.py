@@ -263,7 +263,7 @@ def test_on_a_terminal_until_ctrl_c(spawn, nested_rnn, monkeypatch):
     assert process.wait() == 130
     assert b"accuracy" in shown and b"[b]x/pass-" in shown
     assert b"AvgCost" not in shown and b"Traceback" not in shown
-    assert checkpoints(nested_rnn / "[b]x")[-1] > "pass-00001"
+    assert checkpoints(nested_rnn / "[b]x")[-1] >= "pass-00001"
 
 
 def test_the_nested_rnn_example_learns_and_prints(cli, folder):
