@@ -151,17 +151,16 @@ def _heat_map(
     height, width = matrix.shape
     across = across if across and len(across) == width <= MOST_NAMED_COLUMNS else None
     figure.colorbar(axes.imshow(matrix, aspect="auto", interpolation="nearest", **_colours(matrix)), aspect=30)
-    margins = []
+    margins, cell = [], max(_CELL, 4 / width) if across else 6 / width
     for axis, given in ((axes.yaxis, down), (axes.xaxis, across)):
         labels = [_cut(printable(label)) for label in given or ()]
         margins.append(_CHARACTER * max(map(len, labels), default=4))
         if labels:
-            axis.set_ticks(range(len(labels)), labels, rotation=90 * (axis is axes.xaxis and margins[-1] > 2 * _CELL))
+            axis.set_ticks(range(len(labels)), labels, rotation=90 * (axis is axes.xaxis and margins[-1] > cell))
         else:
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    across_inches = max(_CELL * width, 4) if across else 6
     figure.set_size_inches(
-        across_inches + margins[0] + 1.5, max(_CELL * min(height, MOST_ROWS if down else 30), 1) + margins[1] + 1.2
+        cell * width + margins[0] + 1.5, max(_CELL * min(height, MOST_ROWS if down else 30), 1) + margins[1] + 1.2
     )
 
 

@@ -18,6 +18,7 @@ from rgm.ragged import Ragged
 from rgm.readers.source import Batch, Source
 from rgm.samples import Columns, Data, Records, encode, in_order, is_in_memory, open_source, origin
 from rgm.training import checkpoint
+from rgm.training.evaluators import Scores
 from rgm.training.job import Job
 from rgm.training.options import Options
 from rgm.training.predictions import Predictions, fields_of
@@ -133,8 +134,8 @@ class Model:
 
     def _labelled(self, data: Data, shuffle: bool = False) -> Source:
         graph = self._job.graph
-        judged = [name for each in self._job.evaluators for name in each.layers.values()]
-        wanted = fields_of(graph, [*(graph.costs or graph.outputs), *judged, *graph.prints])
+        scores = Scores(self._job.evaluators, graph)
+        wanted = fields_of(graph, [*(graph.costs or graph.outputs), *scores.values, *scores.totals, *graph.prints])
         return open_source(self._job, data, sorted(wanted), shuffle=shuffle)
 
 

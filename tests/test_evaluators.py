@@ -142,6 +142,21 @@ def test_a_classifier_without_evaluators_reports_accuracy_but_logs_nothing():
     assert scores.line() == ""
 
 
+def test_class_weights_do_not_bias_accuracy():
+    types = {name: TYPES[name] for name in ("scores", "label")} | dict.fromkeys(
+        ("y_weight", "y_known"), TYPES["weight"]
+    )
+    samples = [{**each, "y_weight": each["weight"], "y_known": np.sign(each["weight"])} for each in SAMPLES]
+
+    def define(data):
+        scores = L.addto_layer(data.scores, L.SoftmaxActivation())
+        return L.classification_cost(scores, data.label, data.y_weight)
+
+    got = report(define, samples, types)
+    assert got["classification_error_evaluator"] == pytest.approx(mean(lambda row: best(row) != row["label"]))
+    assert got["accuracy"] == pytest.approx(np.mean([best(row) == row["label"] for row in ROWS if row["weight"][0]]))
+
+
 def test_orderings():
     def define(data):
         L.auc_evaluator(data.scores, data.binary, name="auc", weight=data.weight)

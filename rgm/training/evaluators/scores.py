@@ -65,15 +65,26 @@ def add_tallies(builder: Builder, evaluator: Evaluator) -> None:
 
 def add_implied_accuracy(builder: Builder, evaluators: Iterable[Evaluator], costs: Sequence[str]) -> None:
     """Let a classifier report its accuracy, although no evaluator asks for it."""
-    if any(each.kind in ("accuracy", "classification_error", "multi_label_f1") for each in evaluators):
-        return
+    for each in evaluators:
+        weighs_classes = "weight" in each.layers and _known_field(builder, builder.layers[each.layers["weight"]])
+        if each.kind in ("accuracy", "multi_label_f1") or (each.kind == "classification_error" and not weighs_classes):
+            return
     decoders = [node for node in builder.layers.values() if isinstance(node.op, ops.Mismatch)]
     for candidate in (*(builder.layers[name] for name in costs), *decoders):
         if nodes := _classified(candidate):
+            if "weight" in nodes and (known := _known_field(builder, nodes["weight"])):
+                nodes = {**nodes, "weight": builder.input(known)}
             for role, node in nodes.items():
                 builder.name(f"#{role}", node)
             add_tallies(builder, _implied_accuracy(builder.layers))
             return
+
+
+def _known_field(builder: Builder, weight: Node) -> str | None:
+    """Beside a target's class weights, the readers give a field that says only which rows have a label."""
+    name = weight.op.name if isinstance(weight.op, ops.Input) else ""
+    known = name.removesuffix("_weight") + "_known"
+    return known if name.endswith("_weight") and builder.inputs.get(known) == builder.inputs[name] else None
 
 
 def _classified(cost: Node) -> Nodes:
