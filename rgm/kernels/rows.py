@@ -20,6 +20,12 @@ def put(out: Floats, accumulate: bool, x: Floats, width: int) -> None:
         deposit(out + column, load(x + column), width - column, accumulate)
 
 
+@inline
+def add_multiple(out: Floats, x: Floats, factor: float, width: int) -> None:
+    for column in range(0, width, LANES):
+        store(out + column, fma(load(x + column), factor, load(out + column)), width - column)
+
+
 @kernel
 def clear_rows(start: int, stop: int, out: Matrix, width: int) -> None:
     for row in range(start, stop):

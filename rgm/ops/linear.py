@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from rgm.graph.nodes import Node, Type
@@ -10,6 +10,7 @@ from rgm.kernels.activations import CODES
 from rgm.kernels.product import add_weight_gradient, fused_linear
 from rgm.kernels.quantized import quantized_linear
 from rgm.ops.activations import PLAIN, activate_rows_backward, expect_fusable
+from rgm.ops.arithmetic import dot_rows, scale_rows
 from rgm.ops.base import (
     RowOp,
     dense,
@@ -79,6 +80,9 @@ def multiply(
         code.call(quantized_linear, code.node.space, out, initial, x, *operands)
         return
     depth, width = (weights.width, weights.type.height) if transposed else (weights.type.height, weights.width)
+    if width == 1 and activation == "linear" and initial is None:  # a score for each row would leave the lanes empty
+        code.call(dot_rows, code.node.space, out, False, x, replace(code.value(weights), stride=0), depth)
+        return
     packed = code.packed(weights, transposed)
     code.call(fused_linear, code.node.space, out, initial, x, packed, depth, width, CODES[activation])
 
@@ -87,4 +91,8 @@ def add_gradient(code: Code, weights: Node, x: Rows, d_out: Rows) -> None:
     """Emit d_weights += x.T @ d_out, unless the weights are frozen."""
     if code.wants(weights):
         d_weights, _ = code.gradient(weights)
-        code.defer(add_weight_gradient, d_weights, x, d_out, weights.type.height, weights.width, code.workspace)
+        height, width = weights.type.height, weights.width
+        if width == 1:
+            code.call(scale_rows, code.node.space, replace(d_weights, stride=0), True, x, d_out, height)
+        else:
+            code.defer(add_weight_gradient, d_weights, x, d_out, height, width, code.workspace)

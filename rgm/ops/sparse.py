@@ -8,15 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rgm.graph.nodes import Node, Type
-from rgm.kernels.jit import inline, kernel
-from rgm.kernels.rows import clear, sparse_row
+from rgm.kernels.jit import kernel
+from rgm.kernels.rows import add_multiple, clear, sparse_row
 from rgm.kernels.simd import (
-    fma,
-    load,
     present,
-    store,
 )
-from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix, StoredIds
 from rgm.ops.base import (
     RowOp,
@@ -58,12 +54,6 @@ class SparseProduct(RowOp):
         code.call(sparse_product_backward, node.space, *code.holder.table(weights), d_out, *_stored(code, x))
 
 
-@inline
-def _add_multiple(out: Floats, x: Floats, factor: float, width: int) -> None:
-    for column in range(0, width, LANES):
-        store(out + column, fma(load(x + column), factor, load(out + column)), width - column)
-
-
 @kernel
 def sparse_product(
     start: int,
@@ -80,7 +70,7 @@ def sparse_product(
         clear(out[row], width)
         if rows[row] >= 0:
             for entry in range(starts[rows[row]], starts[rows[row] + 1]):
-                _add_multiple(out[row], weights[ids[entry]], values[entry], width)
+                add_multiple(out[row], weights[ids[entry]], values[entry], width)
 
 
 @kernel
@@ -100,7 +90,7 @@ def sparse_product_backward(
     for row in range(start, stop):
         if rows[row] >= 0:
             for entry in range(starts[rows[row]], starts[rows[row] + 1]):
-                _add_multiple(sparse_row(d_weights, used, height, width, ids[entry]), d_out[row], values[entry], width)
+                add_multiple(sparse_row(d_weights, used, height, width, ids[entry]), d_out[row], values[entry], width)
 
 
 @dataclass(frozen=True)

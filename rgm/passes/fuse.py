@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from rgm.graph.nodes import Graph, Node
 from rgm.kernels.activations import NAMES
-from rgm.ops import Activate, Add, CrossEntropy, Linear, Softmax
+from rgm.ops import Activate, Add, CrossEntropy, Linear, Pool, Scale, Softmax
 from rgm.ops.base import RowOp
 from rgm.ops.classes import SoftmaxCrossEntropy
+from rgm.ops.indexed import AddGathered, WeightedSum
 from rgm.passes.rewrite import IsPrivate, beside, is_product, rewrite, single_gather
 
 
@@ -44,16 +45,48 @@ def _chain_products(node: Node, private: IsPrivate) -> Node:
 
 
 def localise(graph: Graph) -> Graph:
-    """Put a gather back into the loop of its only consumer, so that its rows are used while they are in cache."""
+    """Put a gather into the loop of its only consumer, or into the consumer itself, so that its rows stay in cache."""
 
     def rule(node: Node, private: IsPrivate) -> Node:
         def nearer(given: Node) -> Node:
             outside = len(given.loops) < len(node.loops) and given.loops == node.loops[: len(given.loops)]
             return replace(given, loops=node.loops) if outside and single_gather(given) and private(given) else given
 
-        return replace(node, inputs=tuple(map(nearer, node.inputs))) if isinstance(node.op, RowOp) else node
+        if isinstance(node.op, RowOp):
+            node = replace(node, inputs=tuple(map(nearer, node.inputs)))
+        if isinstance(node.op, Add):
+            return _add_through_index(node, private)
+        return _weigh_through_index(node, private) if isinstance(node.op, Pool) and node.op.method == "sum" else node
 
     return rewrite(graph, rule)
+
+
+def _is_absorbable(gather: Node, consumer: Node, private: IsPrivate) -> bool:
+    found = single_gather(gather)
+    return found is not None and not found[0].is_weights and private(gather) and gather.loops == consumer.loops
+
+
+def _add_through_index(node: Node, private: IsPrivate) -> Node:
+    gathers = [term for term in node.inputs if _is_absorbable(term, node, private)]
+    others = [term for term in node.inputs if term not in gathers]
+    if gathers and all(term.is_weights for term in others):
+        others.insert(0, gathers.pop(0))
+    if not gathers:
+        return node
+    total = beside(node, Add(), *others) if len(others) > 1 else others[0]
+    for gather in gathers:
+        total = replace(node, op=AddGathered(), inputs=(total, *gather.inputs), plans=gather.plans)
+    return total
+
+
+def _weigh_through_index(node: Node, private: IsPrivate) -> Node:
+    (scaled,) = node.inputs
+    if not isinstance(scaled.op, Scale) or not private(scaled) or scaled.loops != node.loops:
+        return node
+    x, weights = scaled.inputs
+    if not _is_absorbable(x, node, private):
+        return node
+    return replace(node, op=WeightedSum(), inputs=(x.inputs[0], weights), plans=(*node.plans, *x.plans))
 
 
 def defer(graph: Graph) -> Graph:

@@ -1,0 +1,36 @@
+"""Check the kernels for a processor that this machine may not have.
+
+targets.py lanes 16 TEST...   run tests with AVX-512's (16) or NEON's (4) vectors and tiles, which LLVM fits to this one
+targets.py aarch64            compile every kernel for 64-bit Arm
+"""
+
+import sys
+
+import pytest
+from numba.core import codegen
+
+from rgm.kernels import target
+
+
+def test_with_lanes(lanes: int, arguments: list[str]) -> int:
+    target.LANES, target.VECTOR_REGISTERS = lanes, 32
+    return pytest.main(arguments)
+
+
+def compile_for_arm() -> int:
+    target.LANES, target.VECTOR_REGISTERS, target.IS_ARM, target.IS_X86 = 4, 32, True, False
+    codegen.JITCodeLibrary._finalize_specific = lambda self: None  # numba must not build Arm's intrinsics for this host
+    codegen.JITCodeLibrary.get_pointer_to_function = lambda self, name: 0
+    from rgm.kernels import cache, compiler
+
+    machine, listing = compiler.target_machine("aarch64-unknown-linux-gnu", "generic", "+neon"), ""
+    for kernels in cache.all_kernels().values():
+        module = compiler.translate(kernels)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        listing += machine.emit_assembly(module)
+    print(f"aarch64: {listing.count('fmla')} vector multiply-adds in {len(listing.splitlines())} lines of assembly")
+    return 0 if "fmla" in listing and "FPCR" in listing else 1
+
+
+if __name__ == "__main__":
+    sys.exit(compile_for_arm() if sys.argv[1] == "aarch64" else test_with_lanes(int(sys.argv[2]), sys.argv[3:]))

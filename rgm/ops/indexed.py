@@ -1,0 +1,89 @@
+"""Ops that read their input through an index, so that its gathered rows are never written out. Passes make them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rgm.graph.nodes import Node
+from rgm.kernels.jit import kernel
+from rgm.kernels.rows import add_multiple, clear, gather_rows
+from rgm.kernels.simd import (
+    dot,
+    present,
+)
+from rgm.kernels.types import Ints, Matrix
+from rgm.ops.base import (
+    Op,
+)
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+
+
+@dataclass(frozen=True)
+class AddGathered(Op):
+    """first + second[index]."""
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out, source = code.claim(node.inputs[0]), code.value(node.inputs[1])
+        code.call(gather_rows, node.space, out, True, node.width, source, node.indexes[0], None, None)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        first, second = node.inputs
+        code.share(first, d_out)
+        if code.wants(second):
+            code.holder.add_rows(second, d_out, node.indexes[0])
+
+
+@dataclass(frozen=True)
+class WeightedSum(Op):
+    """For each sequence, the sum of x[index] * weights: the last step of attention. Its plans are offsets and index."""
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.rows(node)
+        code.call(weighted_sum, node.space, *node.plans, *map(code.value, node.inputs), node.width, out)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        x, weights = node.inputs
+        d_x = code.holder.zeroed(x) if code.wants(x) else None
+        d_weights = code.gradient(weights) if code.wants(weights) else (None, False)
+        operands = (*node.plans, *map(code.value, node.inputs), node.width, d_out, d_x, *d_weights)
+        code.call(weighted_sum_backward, node.space, *operands)
+
+
+@kernel
+def weighted_sum(
+    start: int, stop: int, offsets: Ints, index: Ints, x: Matrix, weights: Matrix, width: int, out: Matrix
+) -> None:
+    for sequence in range(start, stop):
+        clear(out[sequence], width)
+        for row in range(offsets[sequence], offsets[sequence + 1]):
+            if index[row] >= 0:
+                add_multiple(out[sequence], x[index[row]], weights[row][0], width)
+
+
+@kernel
+def weighted_sum_backward(
+    start: int,
+    stop: int,
+    offsets: Ints,
+    index: Ints,
+    x: Matrix,
+    weights: Matrix,
+    width: int,
+    d_out: Matrix,
+    d_x: Matrix,
+    d_weights: Matrix,
+    accumulate: bool,
+) -> None:
+    for sequence in range(start, stop):
+        for row in range(offsets[sequence], offsets[sequence + 1]):
+            if present(d_x) and index[row] >= 0:
+                add_multiple(d_x[index[row]], d_out[sequence], weights[row][0], width)
+            if present(d_weights):
+                change = dot(d_out[sequence], x[index[row]], width) if index[row] >= 0 else 0.0
+                d_weights[row][0] = d_weights[row][0] + change if accumulate else change
