@@ -22,6 +22,7 @@ from rgm.errors import DataError
 @click.option("--test_data", type=PATH, metavar="FILE", help="A test set.")
 @click.option("--group_by", multiple=True, metavar="NAME", help="An id column that gathers rows; outermost first.")
 @click.option("--order_by", multiple=True, metavar="NAME", help="A column that orders the rows of a sample.")
+@click.option("--feed", multiple=True, metavar="NAME", help="Give the model a column that would be left out.")
 @click.option("--encoding", metavar="NAME", help="Of a file that is not Unicode, such as windows-1252.")
 @switch("--next_step", help="Predict the label's value at the next step.")
 @switch("--overwrite", "--force", help="Replace the config if it exists.")
@@ -33,6 +34,7 @@ def init(
     test_data: Path | None,
     group_by: tuple[str, ...],
     order_by: tuple[str, ...],
+    feed: tuple[str, ...],
     encoding: str | None,
     next_step: bool,
     overwrite: bool,
@@ -52,14 +54,14 @@ def init(
         raise click.ClickException(f"there is no data file '{lost}'.")
 
     from rgm.cli.drafting.columns import survey
-    from rgm.cli.drafting.roles import make_plan
+    from rgm.cli.drafting.roles import Wishes, make_plan
     from rgm.cli.drafting.writing import write_config
     from rgm.readers import detect_format, read_records
 
     format = detect_format(file, encoding)
     columns = survey(record for _, record in read_records(file, format))
     try:
-        plan = make_plan(format, columns, label, group_by=group_by, order_by=order_by, next_step=next_step)
+        plan = make_plan(format, columns, Wishes(label, group_by, order_by, feed, next_step))
     except DataError as error:
         raise DataError(f"{file}: {error}") from None
     output.parent.mkdir(parents=True, exist_ok=True)

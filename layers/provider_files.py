@@ -63,7 +63,7 @@ def _open(asked: DataSources, train: _Side, test: _Side, order: list[str]) -> Op
             elif known != kind:
                 problem = f"'{name}' is {known.describe()} in training, but {kind.describe()} in testing"
                 raise PlacedError(test.place, problem)
-    return Opened(types, *sources)
+    return Opened(types, train=sources[0], dev=sources[1], test=sources[2])
 
 
 @dataclass(frozen=True)

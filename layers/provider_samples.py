@@ -45,7 +45,7 @@ def _nesting(value: Any) -> int:
         return value.ndim
     if not isinstance(value, list | tuple | range):
         return 0
-    return 1 + _nesting(next((item for item in value if _nesting(item) == 0 or len(item)), value[0] if value else 0))
+    return 1 + max(map(_nesting, value), default=0)
 
 
 def _copy(value: Any, levels: int) -> Any:

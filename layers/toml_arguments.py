@@ -14,8 +14,8 @@ from rgm.errors import suggest
 from rgm.layers.activations import BaseActivation
 from rgm.layers.attributes import ExtraAttr, ParamAttr
 from rgm.layers.layer import Layer
+from rgm.layers.mixed import Projection
 from rgm.layers.poolings import BasePoolingType
-from rgm.layers.projections import Projection
 from rgm.layers.toml_file import Table
 
 Find = Callable[[Table, str, Any], Any]  # (table, key, a layer's name or an inline table) -> the layer

@@ -204,20 +204,20 @@ class UserCode:
         lines += [f"  while {doing}"] if doing else []
         for frame in frames[-12:]:
             lines += [f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}', f"    {frame.line}"]
-        return "\n".join(lines + self._hint(error, bool(frames) and self._legacy[frames[-1].filename]))
+        return "\n".join(lines + _hint(error, bool(frames) and self._legacy[frames[-1].filename]))
 
-    @staticmethod
-    def _hint(error: Exception, legacy: bool) -> list[str]:
-        if _PYTHON_2_NAMES.search(str(error)) or (legacy and isinstance(error, SyntaxError)):
-            reach = "not this one" if legacy else "only in files that import from paddle, and the modules beside them"
-            return [
-                f"Hint: if this is Python 2, write it as Python 3. rgm accepts common Python 2 idioms, but {reach}."
-            ]
-        if isinstance(error, NameError) and error.name:
-            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            if (nearest := suggest(error.name, [*frame.f_globals, *frame.f_locals])).startswith("Did"):
-                return [nearest]
-        return []
+
+def _hint(error: Exception, legacy: bool) -> list[str]:
+    is_python_2 = bool(_PYTHON_2_NAMES.search(str(error)))
+    if isinstance(error, NameError) and error.name and not is_python_2:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if (nearest := suggest(error.name, [*frame.f_globals, *frame.f_locals])).startswith("Did"):
+            return [nearest]
+    dropped = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType | str | bytes | dict | list)
+    if is_python_2 or (legacy and (dropped or isinstance(error, SyntaxError | ImportError | NameError))):
+        reach = "not all" if legacy else "only in files that import from paddle, and the modules beside them"
+        return [f"Hint: if this is Python 2, write it as Python 3. rgm accepts common Python 2 idioms, but {reach}."]
+    return []
 
 
 def _source(filename: str) -> str:

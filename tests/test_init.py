@@ -66,6 +66,17 @@ def baskets(rng):
         yield {"items": [rng.randrange(20) for _ in range(2 + number % 4)]}
 
 
+def clicks(rng):
+    for step in range(4):
+        for user in range(15):
+            yield {"user_id": user, "timestamp": 1_700_000_000 + 7 * step, "item_id": rng.randrange(9), "y": user % 2}
+
+
+def surnames(rng):
+    for number in range(30):
+        yield {"name": "".join(rng.choices("abcdefgh", k=6)), "class": number % 2}
+
+
 def tagged(rng):
     for number in range(30):
         text = sentence(rng, "fine", 1 + number % 4)
@@ -89,7 +100,7 @@ def fed(config):
 
 
 @pytest.mark.parametrize(
-    ("name", "rows", "flags", "inputs", "target"),
+    ("name", "rows", "flags", "inputs", "kinds"),
     [
         ("a.csv", reviews, [], {"text"}, {"label": ("ids", 0)}),
         ("a.tsv", events, ["--label", "Outcome"], {"code", "dose", "notes", "cost"}, {"outcome": ("ids", 0)}),
@@ -103,20 +114,29 @@ def fed(config):
         ("a.csv", events, ["--label", "notes"], None, {"notes": ("binary", 2)}),
         ("a.jsonl", dialogues, ["--label", "act"], {"topics", "turns.who", "turns.text"}, {"turns_act": ("ids", 1)}),
         ("a.jsonl", dialogues, ["--label", "topics"], None, {"topics": ("binary", 0)}),
+        (
+            "a.csv",
+            reviews,
+            ["--label=stars", "--feed=user_id"],
+            {"text", "user_id"},
+            {"stars": ("ids", 0), "user_id": ("ids", 0)},
+        ),
+        ("a.csv", clicks, [], {"item_id"}, {"y": ("ids", 0), "item_id": ("ids", 1)}),
+        ("a.csv", surnames, [], {"name"}, {"class": ("ids", 0), "name": ("ids", 1)}),
         ("a.jsonl", frames, [], {"frames"}, {"y": ("dense", 0)}),
         ("a.jsonl", baskets, ["--label", "items", "--next_step"], {"items"}, {"next_items": ("ids", 1)}),
         ("a.jsonl", tagged, [], {"text"}, {"tags": ("ids", 1)}),
     ],
 )
-def test_the_config_suits_the_file_and_trains(cli, folder, name, rows, flags, inputs, target):
+def test_the_config_suits_the_file_and_trains(cli, folder, name, rows, flags, inputs, kinds):
     write(name, rows)
     cli("init", name, *flags)
     assert inputs in (None, fed(tomllib.loads(Path("a.toml").read_text())))
     types = load_config("a.toml").graph.inputs
-    assert {field: (types[field].kind, types[field].depth) for field in target} == target
+    assert {field: (types[field].kind, types[field].depth) for field in kinds} == kinds
     cli("train", "--config=a.toml", "--num_passes=1", "--save_dir=model")
     first = json.loads(cli("predict", "--init_model_path=model/best", "--input", name).stdout.splitlines()[0])
-    assert first.keys() >= target.keys()
+    assert next(iter(kinds)) in first
 
 
 def test_interleaved_rows_are_grouped_and_ordered(cli, folder):

@@ -272,6 +272,8 @@ def test_idioms_reach_the_modules_that_an_old_file_imports_and_no_others():
         evaluate("", "xrange(2)", paddle=False)
     with pytest.raises(RgmError, match=r"(?s)^old.conf:7: SyntaxError.*Hint: .*Python 2"):
         evaluate("f = lambda (a, b): a", "0")
+    with pytest.raises(RgmError, match=r"(?s)^old.conf:8: AttributeError.*Hint: .*Python 2"):
+        evaluate("import string\nstring.split('a b')", "0")
 
 
 def test_a_config_may_take_the_paddle_names_from_a_module_on_its_own_path():

@@ -93,7 +93,7 @@ class Column:
     def is_text(self) -> bool:
         """Running text, rather than a few names that hold spaces."""
         varied = len(self.counts) > min(50, self.total / 4) or self.mean_words >= 5
-        return self.mean_words >= 1.8 and varied and not self.is_time and not self.separator
+        return self.mean_words >= 1.5 and varied and not self.is_time and not self.separator
 
     @cached_property
     def separator(self) -> str | None:
@@ -122,13 +122,18 @@ class Column:
         elif self.is_text:
             values = f"text of about {self.mean_words:.0f} words"
         elif self.numbers and len(self.numbers) > 2:
-            values = f"{'whole ' * self.is_whole}numbers from {min(self.numbers):.6g} to {max(self.numbers):.6g}"
+            low, high = (format(end(self.numbers), ".16g" if self.is_whole else ".4g") for end in (min, max))
+            values = f"{'whole ' * self.is_whole}numbers from {low} to {high}"
         else:
             common = ", ".join(_short(str(value)) for value, _ in self.counts.most_common(3))
             values = (
                 f"{len(self.counts):,} value{'s' * (len(self.counts) > 1)}: {common}{', ...' * (len(self.counts) > 3)}"
             )
         return "lists of " * len(self.lengths) + values
+
+
+def names_of(columns: Iterable[Column]) -> tuple[str, ...]:
+    return tuple(column.name for column in columns)
 
 
 def _short(value: str) -> str:

@@ -30,10 +30,14 @@ def determines(keys: Iterable[Any], values: Iterable[Any]) -> bool:
     return all(is_blank(value) or seen.setdefault(key, value) == value for key, value in pairs)
 
 
+def is_called_id(column: Column) -> bool:
+    return column.is_called(_ID_NAMES) or column.name_words[:1] == ["id"]
+
+
 def is_id(column: Column) -> bool:
     """By its name, or because it holds another short name on every row."""
-    if column.is_called(_ID_NAMES) or column.name_words[:1] == ["id"]:
-        return True
+    if is_called_id(column):
+        return not column.lengths or len(column.counts) > column.total / 2  # lists of ids that recur are tokens
     if column.lengths or column.is_text or column.is_time or column.separator or len(column.counts) < column.total:
         return False
     if column.numbers:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rgm.cli.drafting.roles import Plan, Shape, Stream
+from rgm.cli.drafting.roles import Plan
+from rgm.cli.drafting.streams import Shape, Stream
 from rgm.readers import Field
 
 _HIDDEN = 64
@@ -142,7 +143,8 @@ class _Writer:
         field = stream.field
         if field.kind == "numbers":
             return _Made(field.name, stream.shape)
-        keys = {"input": field.name, "size": 64 if stream.values > 200 else 32 if stream.values > 16 else 8}
+        size = 64 if stream.values > 200 else 32 if stream.values > 16 else 8
+        keys: dict[str, Any] = {"input": field.name, "size": size}
         kind = {"type": "fc", "act": "linear"} if field.kind == "categories" else {"type": "embedding"}
         keys |= {"param_attr": {"initial_std": 0.1}} | ({"dropout": _DROPOUT} if stream.values > 200 else {})
         pretrained = stream.values > 200 and field.kind == "category"

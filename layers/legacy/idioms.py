@@ -21,6 +21,7 @@ from typing import IO, Any
 import numpy as np
 
 _TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "surrogateescape"}  # Python 2 read any bytes as text
+_IN_PLACE: dict[str, Callable[[Any, Any], Any]] = {"/": operator.itruediv, "//": operator.ifloordiv}
 _RENAMED = {"__builtin__": "builtins", "ConfigParser": "configparser", "Queue": "queue"}
 
 
@@ -201,7 +202,7 @@ def _is_whole(value: Any) -> bool:
 
 def _divide(warned: set[int], left: Any, right: Any, in_place: bool = False) -> Any:
     if not (_is_whole(left) and _is_whole(right)):
-        return operator.itruediv(left, right) if in_place else left / right
+        return _IN_PLACE["/"](left, right) if in_place else left / right
     caller = sys._getframe(1)
     if caller.f_lineno not in warned and np.any(left % right):
         warned.add(caller.f_lineno)
@@ -209,7 +210,7 @@ def _divide(warned: set[int], left: Any, right: Any, in_place: bool = False) -> 
             f"{caller.f_code.co_filename}:{caller.f_lineno}: '/' on whole numbers rounds down here, as in Python 2. "
             "Write '//' to say so, or add 'from __future__ import division' for fractions."
         )
-    return operator.ifloordiv(left, right) if in_place else left // right
+    return _IN_PLACE["//"](left, right) if in_place else left // right
 
 
 class _Text(type):
