@@ -151,6 +151,15 @@ def test_checkgrad_sees_past_error_clipping_and_catches_a_wrong_rule(monkeypatch
     assert [each.passed for each in Trainer(job).check_gradients()] == [False, True]
 
 
+def test_checkgrad_keeps_off_the_corner_of_zero_weights():
+    def build(x):
+        return L.pooling_layer(L.fc_layer(x, 3, param_attr=L.ParamAttr(initial_std=0.0)), L.MaxPooling())
+
+    trainer = Trainer(scalar_job(build, [[1, 2, -4], [3, 5]]))
+    assert [each.passed for each in trainer.check_gradients()] == [True, True]
+    assert not trainer.parameters.flat.any()
+
+
 def growing(x):
     def step(item):
         before = L.addto_layer([item, L.memory("grown", 1)], name="before")

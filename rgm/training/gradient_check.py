@@ -25,6 +25,7 @@ def check_gradients(
     graph: Graph, parameters: Parameters, batch: Batch, seed: int, threads: int | None
 ) -> list[GradientCheck]:
     graph, random = _with_true_gradients(graph), np.random.default_rng(seed)
+    parameters = _off_corners(parameters, random)
     count = max(1, int(np.sum(np.cumsum(feed.token_counts(batch.fields, len(batch))) <= ROWS)))
     fields = {name: value.slice(0, count) for name, value in batch.fields.items()}
     machine = RecurrentGradientMachine(graph, parameters, threads=threads)
@@ -42,6 +43,14 @@ def check_gradients(
         error = abs(analytic - numeric) / max(abs(numeric), float(np.linalg.norm(gradient)), floor)
         checks.append(GradientCheck(name, analytic, numeric, error, error <= TOLERANCE))
     return checks
+
+
+def _off_corners(parameters: Parameters, random: np.random.Generator) -> Parameters:
+    """A copy with noise in place of all-zero parameters, which make rows tie where a maximum has no slope."""
+    copy = Parameters(parameters.specifications, seed=None)
+    for name, values in parameters.items():
+        copy[name] = values if values.any() else random.normal(0, 0.1, values.shape)
+    return copy
 
 
 def _with_true_gradients(graph: Graph) -> Graph:
