@@ -54,6 +54,6 @@ def main() -> None:
     \b
     From a file to predictions:
       rgm init reviews.jsonl --label stars
-      rgm train --config model.toml --save_dir model
+      rgm train --config reviews.toml --save_dir model
       rgm predict --init_model_path model --input new.jsonl
     """
