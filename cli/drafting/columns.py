@@ -14,7 +14,7 @@ from rgm.readers.numbers import as_number
 from rgm.readers.order import is_time
 
 _MOST_RECORDS = 250_000  # that are surveyed
-_MOST_CHARACTERS = 50_000_000
+_MOST_CHARACTERS = 60_000_000
 _GLANCE = 2000  # values that tell what a column holds
 BLANKS = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-")  # among numbers
 
@@ -151,7 +151,7 @@ def survey(records: Iterable[Mapping[str, Any]]) -> dict[str, Column]:
             break
         is_flat = {dict, list}.isdisjoint(map(type, record.values()))
         rows.append(record if is_flat else dict(_paths(record, "")))
-        size += 16 * len(str(record)) if len(rows) % 16 == 0 else 0  # an estimate will do
+        size += 16 * len(str([*record.values()])) if len(rows) % 16 == 0 else 0  # an estimate will do
     names = dict.fromkeys(chain.from_iterable(rows))
     parents = {name.rpartition(".")[0] for name in names}  # seen alone where a list of objects was empty
     columns = [Column(name, [row.get(name) for row in rows], is_complete) for name in names]
