@@ -7,7 +7,6 @@ targets.py aarch64            compile every kernel for 64-bit Arm
 import sys
 
 import pytest
-from numba.core import codegen
 
 from rgm.kernels import target
 
@@ -19,8 +18,6 @@ def test_with_lanes(lanes: int, arguments: list[str]) -> int:
 
 def compile_for_arm() -> int:
     target.LANES, target.VECTOR_REGISTERS, target.IS_ARM, target.IS_X86 = 4, 32, True, False
-    codegen.JITCodeLibrary._finalize_specific = lambda self: None  # numba must not build Arm's intrinsics for this host
-    codegen.JITCodeLibrary.get_pointer_to_function = lambda self, name: 0
     from rgm.kernels import cache, compiler
 
     machine, listing = compiler.target_machine("aarch64-unknown-linux-gnu", "generic", "+neon"), ""

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
-import numba
 from llvmlite import ir
-from numba.core.registry import cpu_target
+from numba.core.compiler_lock import global_compiler_lock
 
 from rgm.kernels import target
-from rgm.kernels.jit import OPTIONS, Kernel
+from rgm.kernels.jit import Kernel, lower_function, native_context
 from rgm.kernels.types import MATRIX, NUMBA_TYPES, WORD
 
 
@@ -23,7 +22,8 @@ def target_machine(triple: str = target.TRIPLE, cpu: str = target.CPU, features:
 
 def translate(kernels: Sequence[Kernel]) -> Any:
     """An LLVM module in which only the kernels' entry points are visible."""
-    module, *others = (_translate(kernel) for kernel in kernels)
+    with global_compiler_lock:
+        module, *others = (_translate(kernel) for kernel in kernels)
     for other in others:
         module.link_in(other)
     entries = {kernel.symbol for kernel in kernels}
@@ -38,11 +38,10 @@ def compile_object(kernels: Sequence[Kernel]) -> bytes:
 
 
 def _translate(kernel: Kernel) -> Any:
-    signature = NUMBA_TYPES[kernel.result](*(NUMBA_TYPES[name] for name in kernel.parameters))
-    compiled = numba.njit(signature, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(kernel.function)
-    result = compiled.overloads[signature.args]
+    result = lower_function(kernel.function)
+    result.library.finalize()
     module = llvm.parse_assembly(result.library.get_llvm_str())
-    entry = llvm.parse_assembly(str(_entry_point(kernel, signature, result.fndesc)))
+    entry = llvm.parse_assembly(str(_entry_point(kernel, result.signature, result.fndesc)))
     entry.triple, entry.data_layout = module.triple, module.data_layout
     module.link_in(entry)
     return module
@@ -50,7 +49,7 @@ def _translate(kernel: Kernel) -> Any:
 
 def _entry_point(kernel: Kernel, signature: Any, descriptor: Any) -> Any:
     """`int64 entry(int64 *words)`, which gives each word its type and calls the kernel."""
-    context, module = cpu_target.target_context, ir.Module()
+    context, module = native_context(), ir.Module()
     entry = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer()]), kernel.symbol)
     builder = ir.IRBuilder(entry.append_basic_block())
     words = (builder.load(builder.gep(entry.args[0], [WORD(index)])) for index in range(2 * len(kernel.parameters)))

@@ -12,14 +12,16 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from inspect import Parameter, Signature
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-import numba
 import numpy as np
+from numba.core import compiler
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from rgm.kernels import target
 from rgm.kernels.types import NUMBA_TYPES, convert
 
 Arguments = ParamSpec("Arguments")
@@ -27,7 +29,6 @@ Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 Builder = Any  # llvmlite's IRBuilder, which has no annotations
 
-OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
 FAILED = -1  # a kernel returns this to stop the program, a position to jump there, or else 0 or nothing
 KERNELS: list[Kernel] = []
 
@@ -87,23 +88,38 @@ def kernel(function: Callable[..., int | None]) -> Kernel:
     return KERNELS[-1]
 
 
+@cache
+def native_context() -> Any:
+    """numba's context for compiling ahead of time. Its usual one would also build machine code that nothing runs."""
+    return cpu_target.target_context.with_aot_codegen("rgm", cpu_name=target.CPU)
+
+
+@cache
+def lower_function(function: Callable[..., Any], forceinline: bool = False) -> Any:
+    """numba's result for a function at the types of its annotations."""
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model, flags.nrt, flags.boundscheck, flags.forceinline = "numpy", False, False, forceinline
+    parameters, result = _annotations(function)
+    types, context = tuple(NUMBA_TYPES[name] for name in parameters), native_context()
+    return compiler.compile_extra(context.typing_context, context, function, types, NUMBA_TYPES[result], flags, {})
+
+
 def _jit(function: Function, *, forceinline: bool) -> Function:
-    compiled = numba.njit(forceinline=forceinline, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
     parameters, result = _annotations(function)
 
-    # Left to itself, numba compiles a function again for each literal argument.
+    # An intrinsic, because numba would compile a jitted function again for each literal argument.
     def define(_: Any, *given: Any) -> Any:
-        signature = NUMBA_TYPES[result](*(NUMBA_TYPES[name] for name in parameters))
-
         def lower(context: Any, builder: Builder, _: Any, values: Any) -> Any:
-            compiled.compile(signature)
-            callee = compiled.overloads[signature.args]
+            callee = lower_function(function, forceinline)
             context.add_linking_libs([callee.library])
-            converted = [convert(context, builder, *each) for each in zip(values, given, signature.args, strict=True)]
+            converted = [
+                convert(context, builder, *each) for each in zip(values, given, callee.signature.args, strict=True)
+            ]
             # Native code raises nothing, so the status is dropped, and with it every path back into Python.
-            return context.call_internal_no_propagate(builder, callee.fndesc, signature, converted)[1]
+            return context.call_internal_no_propagate(builder, callee.fndesc, callee.signature, converted)[1]
 
-        return signature.return_type(*given), lower
+        return NUMBA_TYPES[result](*given), lower
 
     return cast(Function, _intrinsic(function, len(parameters), define))
 
