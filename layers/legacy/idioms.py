@@ -250,6 +250,7 @@ def builtins_for(*, python_2: bool) -> dict[str, Any]:
         "cmp": lambda left, right: int(left > right) - int(left < right),
         "reload": lambda module: module,
         "StandardError": Exception,
+        "__print__": print,
         "__print_to__": _print_to,
         "__method__": functools.partial(_method, methods(python_2=python_2)),
     }

@@ -28,16 +28,29 @@ def parse(source: str, filename: str) -> ast.Module:
 
 def is_python_3(tree: ast.Module) -> bool:
     """Whether Python 2 could not have run this file, which must then keep Python 3's meanings."""
-    return any(
-        isinstance(node, _ONLY_IN_PYTHON_3) or any(getattr(node, field, None) for field in _ONLY_IN_PYTHON_3_FIELDS)
-        for node in ast.walk(tree)
-    )
+    imported = {alias.name for node in tree.body if isinstance(node, ast.ImportFrom) for alias in node.names}
+    return any(_is_python_3(node, imported) for node in ast.walk(tree))
+
+
+def _is_python_3(node: ast.AST, imported: set[str]) -> bool:
+    match node:
+        case ast.Call(ast.Name("open"), keywords=keywords):
+            return "open" not in imported and any(keyword.arg in ("encoding", "newline") for keyword in keywords)
+        case ast.Call(ast.Name("print"), keywords=[_, *_]):
+            return "print_function" not in imported
+        case ast.Call(ast.Name("super"), args=[]) | ast.Starred(ctx=ast.Store()):
+            return True
+    return isinstance(node, _ONLY_IN_PYTHON_3) or any(getattr(node, field, None) for field in _ONLY_IN_PYTHON_3_FIELDS)
+
+
+def _futures(tree: ast.Module) -> set[str]:
+    imports = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+    return {alias.name for node in imports for alias in node.names}
 
 
 def redirect(tree: ast.Module, methods: Collection[str], *, division: bool) -> ast.Module:
     """Send calls of these methods to `__method__`, and with `division` each `/` to `__divide__`."""
-    futures = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
-    division = division and not any(alias.name == "division" for node in futures for alias in node.names)
+    division = division and "division" not in _futures(tree)
     return ast.fix_missing_locations(_Redirect(methods, division).visit(tree))  # type: ignore[no-any-return]
 
 
@@ -125,5 +138,5 @@ def _edits(statement: list[TokenInfo]) -> Iterator[Edit]:
         to_file = len(statement) > 1 and statement[1].string == ">>"
         if to_file:
             yield statement[1].start, statement[1].end, ""
-        yield first.start, first.end, "__print_to__(" if to_file else "print("
+        yield first.start, first.end, "__print_to__(" if to_file else "__print__("
         yield last.end, last.end, " end=' ')" if last.string == "," else ")"
