@@ -1,6 +1,7 @@
 """Imports point one way: cli -> layers -> rgm. The peers are never imported at all."""
 
 import ast
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,13 @@ def test_direction(folder):
     assert len(files) > 5
     banned = tuple(f"{name}." for name in FORBIDDEN[folder])
     assert [(file.name, name) for file in files for name in imported(file) if f"{name}.".startswith(banned)] == []
+
+
+def test_a_wheel_gets_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = (
+        file.parent.relative_to(ROOT)
+        for folder in (*FORBIDDEN, "data")
+        for file in (ROOT / folder).rglob("__init__.py")
+    )
+    assert sorted(listed) == sorted(".".join(["rgm", *path.parts[path.parts[0] == "rgm" :]]) for path in found)
