@@ -1,0 +1,1 @@
+"""rgm's speed and memory beside its peers'. See README.md."""
