@@ -21,6 +21,7 @@ COMMANDS = {
     "predict": "Write a model's predictions as JSON Lines.",
     "inspect": "Show a model's layers, its data, and how it is run.",
     "plot": "Draw learning curves, or a layer's values over a sample.",
+    "quantize": "Make a model smaller and faster, with weights of 8 or 4 bits.",
     "export": "Write a model's parameters in another format.",
 }
 

@@ -32,4 +32,6 @@ def export(model: ModelFlags, kind: str, output: Path | None) -> None:
 
     parameters = model.parameters(model.job())
     export_legacy(parameters, output)
+    if parameters.quantized:
+        note("This format holds only floats, so the quantised parameters are written as the floats they stand for.")
     note(f"Wrote {len(parameters)} parameters to {output}")

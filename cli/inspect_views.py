@@ -8,17 +8,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from rich.cells import cell_len
 
 from rgm import ops, passes
+from rgm.cli.tables import tabulate
 from rgm.cli.terminal import say
 from rgm.errors import DataError, SampleError
-from rgm.graph.nodes import Graph, Node, Type
+from rgm.graph.nodes import Graph, Node, Parameter, Type
 from rgm.inspection import FieldStatistics, Part, Sorting, Spread, parameters_by_layer, parts_of, sortings
-from rgm.machine import RecurrentGradientMachine
+from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.machine.instructions import SELF, Carried, Instruction, Label, Rows, Word
 from rgm.machine.resources import format_size, parse_size
 from rgm.passes.unroll import unroll
+from rgm.quantization.packed import stored_bytes
 from rgm.readers.source import Batch, Batching, Source
 from rgm.training.evaluators import is_internal
 from rgm.training.job import Job
@@ -42,6 +43,11 @@ class Views:
         self._sources = {name: source for name, source in named.items() if source is not None}
         self._parts = list(parts_of(job.graph))
 
+    @cached_property
+    def _zeros(self) -> Parameters:
+        """No view depends on the weights, and these take no memory."""
+        return Parameters(self._graph.parameters, seed=None)
+
     def _stages(self, part: Part) -> list[tuple[str, Graph]]:
         return list(passes.stages(unroll(part.graph, part.request), self._passes))
 
@@ -53,7 +59,7 @@ class Views:
             self.memory()
         for part in self._parts:
             rows = [(name, *_counts(graph)) for name, graph in self._stages(part)]
-            _section(f"Passes{part.title}", _table(("after", "nodes", "in loops", "loops"), rows))
+            _section(f"Passes{part.title}", tabulate(("after", "nodes", "in loops", "loops"), rows))
         say("--show passes lists the graph after each pass, and --show program the instructions.")
 
     def layers(self) -> None:
@@ -63,15 +69,16 @@ class Views:
             if is_internal(name):
                 continue
             own = [graph.parameters[each] for each in owned.get(name, ())]
-            shapes = [f"{each.height}x{each.width}" + " (shared)" * (each.name in counted) for each in own]
+            shapes = [_held(each) + " (shared)" * (each.name in counted) for each in own]
             count = sum(each.size for each in own if each.name not in counted)
             counted.update(each.name for each in own)
             roles = {"input": name in graph.inputs, "output": name in graph.outputs, "cost": name in graph.costs}
             rows.append((name, ", ".join(filter(roles.get, roles)), _shape(node.type), count or "", " + ".join(shapes)))
         total = sum(each.size for each in graph.parameters.values())
         static = sum(each.size for each in graph.parameters.values() if each.is_static)
-        summary = f"{count_of(total, 'parameter')} ({format_size(4 * total)})" + f", {static:,} static" * bool(static)
-        table = _table(("name", "role", "shape of a sample", "parameters", "weights"), rows)
+        size = format_size(sum(map(stored_bytes, graph.parameters.values())))
+        summary = f"{count_of(total, 'parameter')} ({size})" + f", {static:,} static" * bool(static)
+        table = tabulate(("name", "role", "shape of a sample", "parameters", "weights"), rows)
         _section("Layers", [*table, summary + ". A * is a level of nesting, of any length."])
 
     def data(self) -> None:
@@ -85,7 +92,7 @@ class Views:
             ]
             whole = samples < self._max_samples or samples == source.sample_count
             title = f"Data: {name}, {'' if whole else 'the first '}{count_of(samples, 'sample')}"
-            _section(title, _table(("field", "lengths: least/mean/most", "contents"), rows))
+            _section(title, tabulate(("field", "lengths: least/mean/most", "contents"), rows))
 
     def frames(self) -> None:
         batch, part = self._first_batch, self._parts[0]
@@ -123,7 +130,9 @@ class Views:
             max(each.bytes for each in pieces if each.thread == thread) for thread in {each.thread for each in pieces}
         )
         summary = f"At most {format_size(peak)} at once, of a budget of {format_size(machine.memory_budget)}."
-        _section(title, [*shortened(_table(("thread", "samples", "memory", "windows"), rows), _PIECES_SHOWN), summary])
+        _section(
+            title, [*shortened(tabulate(("thread", "samples", "memory", "windows"), rows), _PIECES_SHOWN), summary]
+        )
 
     def graphs(self) -> None:
         for part in self._parts:
@@ -135,7 +144,7 @@ class Views:
 
     def program(self) -> None:
         for part in self._parts:
-            machine = RecurrentGradientMachine(part.graph, threads=1, without_passes=self._without)
+            machine = RecurrentGradientMachine(part.graph, self._zeros, threads=1, without_passes=self._without)
             program = machine.task(part.request).program
             work = "Forward and backward" if part.request.backward else "Forward"
             for title, is_plan in (("Plan, which sorts each batch", True), (work, False)):
@@ -144,7 +153,7 @@ class Views:
                     for position, each in program.instructions.items()
                     if (position < program.planned_until) == is_plan
                 ]
-                table = _table(("at", "kernel", "layer", "operands"), rows)
+                table = tabulate(("at", "kernel", "layer", "operands"), rows)
                 _section(f"{title}{part.title}: {count_of(len(rows), 'instruction')}", table)
 
     def _count(self, source: Source) -> tuple[int, dict[str, FieldStatistics]]:
@@ -189,15 +198,9 @@ def _section(title: str, lines: Iterable[str]) -> None:
     say("\n".join([title, *(f"  {line}" for line in lines), ""]))
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
-    """Never wrapped or cut, so that a name can be copied from it. Columns of numbers align to the right."""
-    columns = []
-    for column in zip(headings, *rows, strict=True):
-        cells = [f"{cell:,}" if isinstance(cell, int) else cell for cell in column]
-        width, numeric = max(map(cell_len, cells)), any(isinstance(cell, int) for cell in column)
-        gaps = [" " * (width - cell_len(cell)) for cell in cells]
-        columns.append([gap + cell if numeric else cell + gap for cell, gap in zip(cells, gaps, strict=True)])
-    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+def _held(parameter: Parameter) -> str:
+    form = parameter.quantization
+    return f"{parameter.height}x{parameter.width}" + (f" int{form.bits}" if form else "")
 
 
 def _shape(kind: Type) -> str:
@@ -262,7 +265,7 @@ def _listing(graph: Graph) -> list[str]:
         )
         for node in nodes
     ]
-    return _table(("node", "op and inputs", "size", "layer", "loops"), rows)
+    return tabulate(("node", "op and inputs", "size", "layer", "loops"), rows)
 
 
 def _operands(instruction: Instruction) -> str:

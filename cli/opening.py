@@ -37,8 +37,9 @@ class ModelFlags:
         stored = self._stored_job()
         if self.config is not None:
             from rgm.layers.config import load_config
+            from rgm.training.checkpoint import with_stored_forms
 
-            return load_config(
+            job = load_config(
                 self.config,
                 self.config_args,
                 overrides=self.overrides,
@@ -48,6 +49,7 @@ class ModelFlags:
                 encoding=stored.encoding if stored else None,
                 training=training,
             )
+            return with_stored_forms(job, self.init_model_path)
         assert stored is not None
         if training and stored.encoding is None:
             raise click.UsageError("this model's data comes from a provider, so training it needs --config too.")
@@ -60,7 +62,6 @@ class ModelFlags:
 
     def parameters(self, job: Job, seed: int | None = None) -> Parameters:
         """Those of --init_model_path, or else the ones that training would start from."""
-        from rgm.machine.parameters import Parameters
         from rgm.training import checkpoint
 
         seed = 1 if seed is None else seed
@@ -68,10 +69,7 @@ class ModelFlags:
             return checkpoint.load_parameters(
                 self.init_model_path, job.graph, self.load_missing_parameter_strategy, seed, job.initial_values
             )
-        parameters = Parameters(job.graph.parameters, seed)
-        for name, values in job.initial_values.items():
-            parameters[name] = values
-        return parameters
+        return checkpoint.new_parameters(job, seed)
 
     def _stored_job(self) -> Job | None:
         path = self.init_model_path
@@ -84,7 +82,7 @@ class ModelFlags:
 
         from rgm.training import checkpoint
 
-        return checkpoint.load(path)[0] if self.config is None or checkpoint.has_model(path) else None
+        return checkpoint.load_job(path) if self.config is None or checkpoint.has_model(path) else None
 
 
 def _training_data(job: Job, paths: Sequence[str]) -> Source:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from rgm import ops
+from rgm.errors import ConfigError
 from rgm.graph.builder import Builder
-from rgm.graph.nodes import Node
+from rgm.graph.nodes import Node, Quantization
 from rgm.layers.activations import BaseActivation, LinearActivation, TanhActivation
 from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr
+from rgm.layers.context import refuse
 from rgm.layers.layer import Layer
 from rgm.layers.parts import (
     Layers,
@@ -23,8 +27,9 @@ from rgm.layers.parts import (
     whole,
 )
 from rgm.layers.projections import table_projection
+from rgm.quantization.formulas import bits_of, chosen_form, described
 
-__all__ = ["embedding_layer", "fc_layer", "fused_linear", "tensor_layer"]
+__all__ = ["embedding_layer", "fc_layer", "fused_linear", "tensor_layer", "weight_only_linear"]
 
 
 def fc_layer(
@@ -55,6 +60,30 @@ def fused_linear(
     return _fully_connected("fused_linear", input, size, act, name, param_attr, bias_attr, layer_attr)
 
 
+def weight_only_linear(
+    input: Layers,
+    size: int,
+    act: BaseActivation | None = None,
+    name: str | None = None,
+    param_attr: ParamAttrs = None,
+    bias_attr: BiasAttr = None,
+    layer_attr: ExtraAttr | None = None,
+    weight_dtype: str = "int8",
+    group_size: int | None = None,
+) -> Layer:
+    """`fused_linear` with frozen 'int8' or 'int4' weights. The bias and the layers below still learn.
+
+    `group_size` rows share a scale in each column: 32, 64, 128 or -1 for all. By default -1 for int8, and 64 for int4.
+    """
+    kind = "weight_only_linear"
+    try:
+        form = chosen_form(bits_of(weight_dtype), group_size)
+    except ConfigError as error:
+        refuse(f"{kind}: {error}")
+    act = activation(kind, act, LinearActivation)
+    return _fully_connected(kind, input, size, act, name, param_attr, bias_attr, layer_attr, form)
+
+
 def _fully_connected(
     kind: str,
     input: Layers,
@@ -64,15 +93,31 @@ def _fully_connected(
     param_attr: ParamAttrs,
     bias_attr: BiasAttr,
     layer_attr: ExtraAttr | None,
+    form: Quantization | None = None,
 ) -> Layer:
     layers, size = usable(kind, input), whole(f"{kind}: size", size)
     attrs, bias = weight_attrs(kind, param_attr, len(layers)), bias_of(kind, bias_attr, default=True)
 
     def build(builder: Builder, *nodes: Node) -> Node:
-        terms = [product(builder, x, weights(builder, attrs[at], at, x.width, size)) for at, x in enumerate(nodes)]
-        return summed(builder, terms, bias)
+        matrices = [weights(builder, attrs[at], at, x.width, size) for at, x in enumerate(nodes)]
+        if form:
+            _hold_as(builder, matrices, form)
+        return summed(builder, [product(builder, *pair) for pair in zip(nodes, matrices, strict=True)], bias)
 
-    return add_layer(kind, name, layers, size, build, act=act, layer_attr=layer_attr, keeps_sparse=True)
+    return add_layer(kind, name, layers, size, build, act=act, layer_attr=layer_attr, keeps_sparse=not form)
+
+
+def _hold_as(builder: Builder, matrices: list[Node], form: Quantization) -> None:
+    """A shared parameter has one form, so this holds for the other layers that read it too."""
+    for matrix in matrices:
+        assert isinstance(matrix.op, ops.Weights)
+        known = builder.parameters[matrix.op.name]
+        if known.quantization and known.quantization != form:
+            raise ConfigError(
+                f"parameter '{known.name}' is {described(known.quantization)} where it is first used,"
+                f" but {described(form)} here"
+            )
+        builder.parameters[known.name] = replace(known, is_static=True, quantization=form)
 
 
 def embedding_layer(

@@ -16,6 +16,7 @@ from rgm.model import Model, Size
 from rgm.ragged import InputType
 from rgm.training import checkpoint
 from rgm.training.job import Job
+from rgm.training.options import Options
 from rgm.training.settings import Settings
 
 
@@ -59,6 +60,7 @@ def from_config(
     dev_data: Files = None,
     test_data: Files = None,
     init_model_path: str | os.PathLike[str] | None = None,
+    load_missing_parameter_strategy: str = "fail",
     seed: int = 1,
     threads: int | None = None,
     memory_budget: Size = None,
@@ -72,7 +74,9 @@ def from_config(
         train_data=train_data,
         dev_data=dev_data,
         test_data=test_data,
-        encoding=checkpoint.load(start)[0].encoding if start and checkpoint.has_model(start) else None,
+        encoding=checkpoint.load_job(start).encoding if start and checkpoint.has_model(start) else None,
     )
-    parameters = checkpoint.load_parameters(start, job.graph) if start else None
+    job, missing = checkpoint.with_stored_forms(job, start), load_missing_parameter_strategy
+    Options(load_missing_parameter_strategy=missing)  # which checks it
+    parameters = checkpoint.load_parameters(start, job.graph, missing, seed, job.initial_values) if start else None
     return Model(job, parameters, seed=seed, threads=threads, memory_budget=memory_budget)

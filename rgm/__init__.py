@@ -15,6 +15,8 @@ __all__ = [
     "build",
     "from_config",
     "load",
+    "weight_dequantize",
+    "weight_quantize",
 ]
 
 # Python started in a checkout's root finds this folder first, where `layers` and `cli` are siblings.
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from rgm.layers.model import build, from_config
     from rgm.machine import RecurrentGradientMachine
     from rgm.model import Model, Stream, load
+    from rgm.quantization.formulas import weight_dequantize, weight_quantize
     from rgm.ragged import InputType, Ragged
 else:
     _HOMES = {
@@ -34,6 +37,7 @@ else:
         **dict.fromkeys(("build", "from_config"), "layers.model"),
         **dict.fromkeys(("Model", "Stream", "load"), "model"),
         **dict.fromkeys(("InputType", "Ragged"), "ragged"),
+        **dict.fromkeys(("weight_dequantize", "weight_quantize"), "quantization.formulas"),
     }
 
     def __getattr__(name):

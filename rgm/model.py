@@ -14,6 +14,7 @@ from rgm.errors import ConfigError, DataError, SampleError, suggest
 from rgm.machine import RecurrentGradientMachine
 from rgm.machine.parameters import Parameters
 from rgm.machine.resources import parse_size
+from rgm.quantization.convert import quantize
 from rgm.ragged import Ragged
 from rgm.readers.source import Batch, Source
 from rgm.samples import Columns, Data, Records, encode, in_order, is_in_memory, open_source, origin
@@ -49,9 +50,7 @@ class Model:
         budget = job.settings.memory_budget if memory_budget is None else parse_size(memory_budget)
         self._options = Options(seed=seed, threads=threads, memory_budget=budget)
         if parameters is None:
-            parameters = Parameters(job.graph.parameters, seed)
-            for name, values in job.initial_values.items():
-                parameters[name] = values
+            parameters = checkpoint.new_parameters(job, seed)
         self._job = job
         self._predictions: dict[tuple[str, ...], Predictions] = {}
         self._tester = Trainer(job, self._options, parameters=parameters)
@@ -121,6 +120,15 @@ class Model:
     def stream(self, layers: str | Sequence[str] = ()) -> Stream:
         """Prediction that carries its state from call to call. The model must look only backwards in time."""
         return Stream(self._job, self.machine, self._decoder(layers))
+
+    def quantized(self, bits: int = 8, group_size: int | None = None, exclude: str | Sequence[str] = ()) -> Model:
+        """A copy with frozen weights of 8 or 4 bits, as `rgm quantize` makes it."""
+        patterns, options = [exclude] if isinstance(exclude, str) else exclude, self._options
+        graph, parameters, _ = quantize(self._job.graph, self.parameters, bits, group_size, patterns)
+        job = replace(self._job, graph=graph)
+        return Model(
+            job, parameters, seed=options.chosen_seed, threads=options.threads, memory_budget=options.memory_budget
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a checkpoint, for `rgm.load` and for `--init_model_path`."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from rgm import ops
 from rgm.errors import ConfigError, suggest
+from rgm.graph import limits
 from rgm.graph.nodes import Graph, Group, Node, Parameter
 from rgm.ragged import InputType
 
@@ -30,6 +31,7 @@ class Builder:
         if (op, inputs) in self._shared:
             return self._shared[op, inputs]
         node = Node(op, inputs, op.check(*(each.type for each in inputs)), self.layer)
+        limits.check_value(node.type)
         if isinstance(op, ops.Steps):
             if self._steps.setdefault(op.group, node) is not node:
                 raise ConfigError(f"group '{op.group.name}' is opened twice")
@@ -48,6 +50,7 @@ class Builder:
 
     def weights(self, parameter: Parameter) -> Node:
         """A whole parameter. Equal names share one, whose first use fixes its settings."""
+        limits.check_parameter(parameter)
         known = self.parameters.setdefault(parameter.name, parameter)
         if known.size != parameter.size:
             raise ConfigError(

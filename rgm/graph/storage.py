@@ -1,4 +1,7 @@
-"""A graph as JSON. Reading builds it again, op by op, so it meets every check that a config's graph does."""
+"""A graph as JSON. Reading builds it again, op by op, so it meets every check that a config's graph does.
+
+The names of the ops' classes and fields are part of the format. A new field needs a default that means what was meant.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,11 @@ from typing import Any
 
 from rgm import ops
 from rgm.errors import ConfigError
-from rgm.graph import plain
+from rgm.graph import limits, plain
 from rgm.graph.builder import Builder
 from rgm.graph.nodes import ROOT, Graph, Group, Node, Parameter
+from rgm.quantization.graphs import check_uses
+from rgm.quantization.packed import check_form
 from rgm.ragged import InputType
 from rgm.ragged.nested import MAX_DEPTH
 
@@ -71,10 +76,7 @@ def from_json(given: Any) -> Graph:
     """Raises `ConfigError` for anything but a graph that the machine can safely run."""
     stored: _Graph = plain.read(_Graph, given, "graph")
     builder, groups = Builder(stored.inputs), _groups(stored)
-    for parameter in stored.parameters:
-        if parameter.height < 1 or parameter.width < 1 or parameter.name in builder.parameters:
-            raise ConfigError(f"parameter {parameter.name!r} needs a positive size and a name of its own")
-        builder.parameters[parameter.name] = parameter
+    builder.parameters.update(_checked(stored.parameters))
     nodes: list[Node] = []
     for node in stored.nodes:
         nodes.append(_add(builder, node, nodes, groups))
@@ -82,7 +84,24 @@ def from_json(given: Any) -> Graph:
         builder.remember(*(plain.pick(nodes, number, "graph.memories") for number in pair))
     for name, number in stored.layers:
         builder.name(name, plain.pick(nodes, number, f"layer {name!r}"))
-    return builder.finish(stored.costs, stored.outputs, stored.prints)
+    graph = builder.finish(stored.costs, stored.outputs, stored.prints)
+    check_uses(graph)
+    return graph
+
+
+def parameters_from_json(given: Any) -> list[Parameter]:
+    """Of a stored graph, without building it."""
+    return list(_checked(plain.read(tuple[Parameter, ...], given["parameters"], "graph.parameters")).values())
+
+
+def _checked(parameters: tuple[Parameter, ...]) -> dict[str, Parameter]:
+    by_name: dict[str, Parameter] = {}
+    for each in parameters:
+        if each.height < 1 or each.width < 1 or by_name.setdefault(each.name, each) is not each:
+            raise ConfigError(f"parameter {each.name!r} needs a positive size and a name of its own")
+        limits.check_parameter(each)
+        check_form(each)
+    return by_name
 
 
 def _groups(stored: _Graph) -> list[Group]:

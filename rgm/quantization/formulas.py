@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rgm.errors import ConfigError, DataError
+from rgm.graph.nodes import Quantization
 from rgm.ragged.value import Array
 
 WIDTHS = {"int8": 8, "int4": 4, "weight_only_int8": 8, "weight_only_int4": 4}
@@ -25,6 +26,18 @@ def check_format(bits: int, group_size: int) -> None:
         raise ConfigError(f"weights can have 8 or 4 bits, not {bits!r}")
     if not isinstance(group_size, int | np.integer) or group_size not in GROUP_SIZES:
         raise ConfigError(f"group_size can be 32, 64, 128, or -1 for a scale for each column, not {group_size!r}")
+
+
+def chosen_form(bits: int, group_size: int | None) -> Quantization:
+    """Checked, and with the default groups for None."""
+    size = DEFAULT_GROUP_SIZES.get(bits, -1) if group_size is None else group_size
+    check_format(bits, size)
+    return Quantization(int(bits), int(size))
+
+
+def described(form: Quantization) -> str:
+    line = "row" if form.by_row else "column"
+    return f"int{form.bits}, " + (f"a scale a {line}" if form.group_size == -1 else f"groups of {form.group_size}")
 
 
 def weight_quantize(weight: ArrayLike, algo: str = "int8", group_size: int = -1) -> tuple[Array, Array]:
@@ -76,7 +89,7 @@ def from_bytes(q: ArrayLike, scale: ArrayLike, bits: int, group_size: int) -> tu
     """Checked levels and [groups, N] scales."""
     check_format(bits, group_size)
     stored, scales, wanted = np.asarray(q), np.asarray(scale), np.dtype(np.int8 if bits == 8 else np.uint8)
-    if stored.ndim != 2 or stored.dtype != wanted:
+    if stored.ndim != 2 or not stored.size or stored.dtype != wanted:
         raise DataError(f"int{bits} weights must be a matrix of {wanted}, not {stored.dtype} {list(stored.shape)}")
     width = scales.shape[-1] if scales.ndim else 0
     groups = () if group_size == -1 else (-(-len(stored) // group_size),)
@@ -85,7 +98,7 @@ def from_bytes(q: ArrayLike, scale: ArrayLike, bits: int, group_size: int) -> tu
         raise DataError(
             f"a scale of {found} does not match int{bits} weights {list(stored.shape)} with group_size {group_size}"
         )
-    if not (np.isfinite(scales).all() and (scales >= 0).all()):
+    if not ((scales >= 0) & (scales <= np.finfo(np.float32).max)).all():
         raise DataError("a scale must be finite and not negative")
     if bits == 4:
         stored = (np.stack([stored << 4, stored], axis=2).view(np.int8) >> 4).reshape(len(stored), -1)[:, :width]

@@ -37,6 +37,10 @@ def possible_forms(graph: Graph, bits: int, group_size: int) -> dict[str, Quanti
     return forms
 
 
+def forms_of(graph: Graph) -> dict[str, Quantization]:
+    return {name: each.quantization for name, each in graph.parameters.items() if each.quantization}
+
+
 def with_forms(graph: Graph, forms: Mapping[str, Quantization]) -> Graph:
     """The graph with these parameters quantised, and so frozen."""
     changed = {name: replace(graph.parameters[name], quantization=form, is_static=True) for name, form in forms.items()}
@@ -47,7 +51,7 @@ def with_forms(graph: Graph, forms: Mapping[str, Quantization]) -> Graph:
 
 def check_uses(graph: Graph) -> None:
     """No kernel may look for floats where there are none."""
-    quantized = {name: each.quantization for name, each in graph.parameters.items() if each.quantization}
+    quantized = forms_of(graph)
     possible = possible_forms(graph, 8, -1) if quantized else {}
     used = {node.op.name for node in graph.nodes if isinstance(node.op, ops.Weights)}
     for name, form in quantized.items():

@@ -16,6 +16,34 @@ from rgm.kernels.tiles import PANEL
 from rgm.quantization import formulas
 from rgm.ragged.value import Array
 
+BLOCK_WORDS = 1 << 16
+
+
+def check_form(parameter: Parameter) -> None:
+    if form := parameter.quantization:
+        widths = form.widths or (parameter.width,)
+        with _named(parameter):
+            formulas.check_format(form.bits, form.group_size)
+            if min(widths) < 1 or sum(widths) != parameter.width or not parameter.is_static:
+                raise ConfigError(f"it must be static, and its matrices' widths must add up to {parameter.width}")
+
+
+def tensor_names(name: str, form: Quantization) -> list[tuple[str, str]]:
+    """For each matrix, the names under which a checkpoint holds `weight_quantize`'s two results."""
+    return [(f"{name}/q{number}", f"{name}/scale{number}") for number in range(len(form.widths) or 1)]
+
+
+def stored_bytes(parameter: Parameter) -> int:
+    """Of those tensors, or of the floats."""
+    if not (form := parameter.quantization):
+        return 4 * parameter.size
+    total = 0
+    for width in form.widths or (parameter.width,):
+        depth, columns = (width, parameter.height) if form.by_row else (parameter.height, width)
+        groups = 1 if form.group_size == -1 else -(-depth // form.group_size)
+        total += depth * -(-columns * form.bits // 8) + 4 * groups * columns
+    return total
+
 
 class QuantizedMatrix:
     """[depth, width] levels in the layout of `rgm.kernels.quantized`. A table is held transposed."""
@@ -37,23 +65,31 @@ class QuantizedMatrix:
     def assign(self, levels: Array, scales: Array) -> None:
         if levels.shape != (self.depth, self.width):
             raise DataError(f"there must be {self.depth} x {self.width} quantised weights, not {list(levels.shape)}")
-        panels, rows, _ = self._words.shape
-        fields = np.zeros((rows * self._per_word, panels * PANEL), np.uint8)
-        fields[: self.depth, : self.width] = levels.view(np.uint8) & (2**self.bits - 1)
-        self._words[:] = FLIPS[self.bits]
-        for place in range(self._per_word):
-            field = fields[place :: self._per_word].reshape(rows, panels, PANEL).transpose(1, 0, 2)
-            self._words ^= field.astype(np.uint32) << np.uint32(place * self.bits)
+        for words, columns in self._blocks():
+            part, (panels, rows, _) = levels[:, columns], words.shape
+            fields = np.zeros((rows * self._per_word, panels * PANEL), np.uint8)
+            fields[: self.depth, : part.shape[1]] = part.view(np.uint8) & (2**self.bits - 1)
+            words[:] = FLIPS[self.bits]
+            for place in range(self._per_word):
+                field = fields[place :: self._per_word].reshape(rows, panels, PANEL).transpose(1, 0, 2)
+                words ^= field.astype(np.uint32) << np.uint32(place * self.bits)
         self._scales[:, : self.width] = scales
 
     def levels(self) -> tuple[Array, Array]:
-        words = (self._words ^ np.uint32(FLIPS[self.bits])).transpose(1, 0, 2).reshape(self._words.shape[1], -1)
-        levels = np.empty((len(words) * self._per_word, words.shape[1]), np.int8)
-        for place in range(self._per_word):
-            levels[place :: self._per_word] = (words << np.uint32(32 - (place + 1) * self.bits)).view(np.int32) >> (
-                32 - self.bits
-            )
+        panels, rows, _ = self._words.shape
+        levels = np.empty((rows * self._per_word, panels * PANEL), np.int8)
+        for block, columns in self._blocks():
+            words = (block ^ np.uint32(FLIPS[self.bits])).transpose(1, 0, 2).reshape(rows, -1)
+            for place in range(self._per_word):
+                on_top = (words << np.uint32(32 - (place + 1) * self.bits)).view(np.int32)
+                levels[place :: self._per_word, columns] = on_top >> (32 - self.bits)
         return levels[: self.depth, : self.width], self._scales[:, : self.width]
+
+    def _blocks(self) -> Iterator[tuple[Array, slice]]:
+        """A few panels and their columns at a time, so that the temporaries do not add up to a float copy."""
+        step = max(1, BLOCK_WORDS // self._words[0].size)
+        for first in range(0, len(self._words), step):
+            yield self._words[first : first + step], slice(first * PANEL, (first + step) * PANEL)
 
 
 class QuantizedParameter:
@@ -63,11 +99,8 @@ class QuantizedParameter:
         form = parameter.quantization
         assert form is not None
         self._parameter, self._form = parameter, form
-        widths = form.widths or (parameter.width,)
-        with self._named():
-            formulas.check_format(form.bits, form.group_size)
-            if min(widths) < 1 or sum(widths) != parameter.width or not parameter.is_static:
-                raise ConfigError(f"it must be static, and its matrices' widths must add up to {parameter.width}")
+        check_form(parameter)
+        self._names, widths = tensor_names(parameter.name, form), form.widths or (parameter.width,)
         offsets = [parameter.height * sum(widths[:number]) for number in range(len(widths))]
         self.matrices = {
             at: QuantizedMatrix(parameter.height, width, form) for at, width in zip(offsets, widths, strict=True)
@@ -80,7 +113,7 @@ class QuantizedParameter:
     def quantize(self, values: Array) -> None:
         form, parts = self._form, np.split(values.ravel(), list(self.matrices)[1:])
         matrices = [part.reshape(self._parameter.height, -1) for part in parts]
-        with self._named():
+        with _named(self._parameter):
             results = [
                 formulas.to_levels(each.T if form.by_row else each, form.bits, form.group_size) for each in matrices
             ]
@@ -92,31 +125,27 @@ class QuantizedParameter:
         flat = np.concatenate([(part.T if self._form.by_row else part).ravel() for part in parts])
         return flat.reshape(self._parameter.height, self._parameter.width)
 
-    def tensor_names(self) -> list[tuple[str, str]]:
-        """For each matrix, the names under which a checkpoint holds `weight_quantize`'s two results."""
-        name = self._parameter.name
-        return [(f"{name}/q{number}", f"{name}/scale{number}") for number in range(len(self.matrices))]
-
     def tensors(self) -> dict[str, Array]:
         tensors = {}
-        for (q_name, scale_name), matrix in zip(self.tensor_names(), self.matrices.values(), strict=True):
+        for (q_name, scale_name), matrix in zip(self._names, self.matrices.values(), strict=True):
             levels, scales = matrix.levels()
             tensors[q_name] = formulas.to_bytes(levels, matrix.bits)
             tensors[scale_name] = np.array(scales[0] if matrix.group_size == -1 else scales)
         return tensors
 
     def load(self, tensors: Mapping[str, Array]) -> None:
-        with self._named():
-            for names, matrix in zip(self.tensor_names(), self.matrices.values(), strict=True):
+        with _named(self._parameter):
+            for names, matrix in zip(self._names, self.matrices.values(), strict=True):
                 if missing := [name for name in names if name not in tensors]:
                     raise DataError(f"the tensor '{missing[0]}' is missing")
                 matrix.assign(
                     *formulas.from_bytes(tensors[names[0]], tensors[names[1]], matrix.bits, matrix.group_size)
                 )
 
-    @contextmanager
-    def _named(self) -> Iterator[None]:
-        try:
-            yield
-        except (ConfigError, DataError) as problem:
-            raise type(problem)(f"quantised parameter '{self._parameter.name}': {problem}") from None
+
+@contextmanager
+def _named(parameter: Parameter) -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, DataError) as problem:
+        raise type(problem)(f"quantised parameter '{parameter.name}': {problem}") from None

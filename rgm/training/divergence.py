@@ -11,9 +11,10 @@ import numpy as np
 from rgm.errors import RgmError
 from rgm.graph.nodes import Graph, Group
 from rgm.machine import RecurrentGradientMachine
+from rgm.machine.parameters import Parameters
 from rgm.ragged import Ragged
-from rgm.ragged.value import Array
 from rgm.readers.source import Batch
+from rgm.training import tensors
 
 ADVICE = "The weights were not updated. Look at that sample, or try a lower learning_rate or gradient_clipping_norm."
 
@@ -46,9 +47,10 @@ def explain(machine: RecurrentGradientMachine, batch: Batch, seed: int, rate: fl
     return Diverged(f"{when}: {_parameter_fault(machine, batch, seed)}. {ADVICE}")
 
 
-def overflowed(parameters: Mapping[str, Array]) -> str | None:
+def overflowed(parameters: Parameters) -> str | None:
     """The first parameter that is not finite."""
-    return next((name for name, values in parameters.items() if not np.isfinite(values).all()), None)
+    floats = tensors.of_floats(parameters)
+    return next((name for name, values in floats.items() if not np.isfinite(values).all()), None)
 
 
 def _sample(batch: Batch, sample: int) -> str:

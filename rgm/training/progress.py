@@ -14,7 +14,6 @@ from rgm.training.job import Job
 from rgm.training.options import Options
 from rgm.training.reporter import Report
 from rgm.training.run_folder import Saved
-from rgm.training.settings import Settings
 
 LOWER_IS_BETTER = (
     "classification_error",
@@ -81,19 +80,20 @@ class Conditions:
 
 def resumed_options(job: Job, options: Options, saved: Saved) -> Options:
     """Check that a checkpoint is of this job, and take from it the conditions that are not given anew."""
-    ours = json.loads(files.to_json(checkpoint.describe(job)))
+    earlier = checkpoint.interpret(saved.folder, saved.model)
+    ours, theirs = (json.loads(files.to_json(checkpoint.describe(each))) for each in (job, earlier))
     for part, what in (
         ("graph", "model"),
         ("evaluators", "set of evaluators"),
         ("encoding", "vocabulary or file format"),
     ):
-        if ours[part] != saved.model.get(part):
+        if ours[part] != theirs[part]:
             raise ConfigError(
                 f"cannot resume from {saved.folder}: it has another {what} than this config and data give"
             )
     with checkpoint.damage_in(saved.folder / checkpoint.STATE):
-        before = vars(plain.read(Settings, saved.model["settings"], "settings"))
         conditions = vars(plain.read(Conditions, saved.state["conditions"], "conditions"))
+    before = vars(earlier.settings)
     changed = [name for name, value in vars(job.settings).items() if value != before[name]]
     for name in changed:
         change = f"{name} was {before[name]} and is now {getattr(job.settings, name)}"

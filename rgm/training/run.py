@@ -166,7 +166,7 @@ class Run:
             return
         path = self.folder.path / checkpoint.folder_name(pass_number, batches or None)
         with runner.averaged():
-            weights = tensors.encode(runner.parameters)
+            weights = tensors.encode(tensors.of(runner.parameters))
         files.write_folder(path, {MODEL: self._description, WEIGHTS: weights, **self._state()})
         self._last_saved = path, self.optimiser.counts.update
         if not batches and progress.best_pass == pass_number:
@@ -178,7 +178,7 @@ class Run:
     def _state(self) -> dict[str, bytes]:
         runner, machine, (counts, arrays) = self.runner, self.runner.machine, self.optimiser.state()
         if self.optimiser.averages:
-            arrays |= {f"raw/{name}": values for name, values in runner.parameters.items()}
+            arrays |= {f"raw/{name}": values for name, values in tensors.of_floats(runner.parameters).items()}
         conditions = Conditions(
             runner.seed, machine.threads, machine.memory_budget, machine.truncate, self.options.num_passes
         )
@@ -194,9 +194,9 @@ class Run:
     def restore(self, saved: Saved) -> None:
         parameters, state = self.runner.parameters, saved.state
         with checkpoint.damage_in(saved.folder / STATE):
-            for name, wanted in parameters.specifications.items():
-                stored = saved.arrays[f"raw/{name}"] if self.optimiser.averages else saved.weights[name]
-                parameters[name] = tensors.checked(stored, wanted, saved.folder)
+            averaged = tensors.of_floats(parameters) if self.optimiser.averages else ()
+            raw = {name: saved.arrays[f"raw/{name}"] for name in averaged}
+            tensors.restore(parameters, saved.weights | raw, saved.folder)
             self.progress = plain.read(Progress, state["progress"], "progress")
             self.optimiser.restore(state["optimiser"], saved.arrays)
             self.logged.restore(state["logged"])

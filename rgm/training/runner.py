@@ -20,7 +20,7 @@ from rgm.machine.profile import Timing
 from rgm.machine.results import Result
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching, Source
-from rgm.training import divergence
+from rgm.training import divergence, tensors
 from rgm.training.evaluators import Scores, is_internal
 from rgm.training.job import Job
 from rgm.training.optimiser import Optimiser
@@ -169,7 +169,7 @@ class Runner:
 
     def statistics(self) -> list[ParameterStatistics]:
         found = []
-        for name, weights in self.parameters.items():
+        for name, weights in tensors.of_floats(self.parameters).items():
             gradient = self.machine.gradients[name]
             slopes = gradient.values if isinstance(gradient, RowSparse) else gradient
             figures = [np.abs(each) for each in (weights, np.zeros(0) if slopes is None else slopes)]

@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from rgm.errors import DataError
 from rgm.graph.nodes import Parameter
+from rgm.machine.parameters import Parameters
 from rgm.ragged.value import Array
 from rgm.training import files
 from rgm.training.files import CheckpointError, Damaged
@@ -27,6 +29,36 @@ def read(file: Path) -> dict[str, Array]:
         return dict(safetensors.numpy.load(content))
     except (safetensors.SafetensorError, KeyError, ValueError) as error:  # KeyError: a type that numpy lacks
         raise Damaged(f"{file} is damaged: {error}") from None
+
+
+def of_floats(parameters: Parameters) -> dict[str, Array]:
+    """Views of the parameters that are not quantised."""
+    return {name: parameters[name] for name in parameters if name not in parameters.quantized}
+
+
+def of(parameters: Parameters) -> dict[str, Array]:
+    """All parameters, as a checkpoint holds them."""
+    packed = {name: array for held in parameters.quantized.values() for name, array in held.tensors().items()}
+    for name in packed.keys() & parameters.keys():
+        raise CheckpointError(f"parameter {name!r} has the name of a part of a quantised one. Give it another.")
+    return of_floats(parameters) | packed
+
+
+def restore(parameters: Parameters, stored: Mapping[str, Array], file: Path) -> None:
+    """The reverse of `of`, with every check."""
+    for name, wanted in parameters.specifications.items():
+        if wanted.quantization:
+            restore_quantized(parameters, name, stored, file)
+        else:
+            parameters[name] = checked(stored[name], wanted, file)
+
+
+def restore_quantized(parameters: Parameters, name: str, stored: Mapping[str, Array], file: Path) -> None:
+    try:
+        parameters.quantized[name].load(stored)
+    except DataError as error:
+        raise Damaged(f"{file} is damaged: {error}") from None
+    parameters.changed()
 
 
 def checked(values: Array, wanted: Parameter, file: Path) -> Array:

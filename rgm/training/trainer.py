@@ -15,7 +15,7 @@ from rgm.graph import plain
 from rgm.machine import RecurrentGradientMachine
 from rgm.machine.parameters import Parameters
 from rgm.readers.source import Batch, Source
-from rgm.training import checkpoint, files, gradient_check, schedules
+from rgm.training import checkpoint, files, gradient_check, schedules, tensors
 from rgm.training.files import CheckpointError
 from rgm.training.interrupts import Interrupted
 from rgm.training.job import Job
@@ -55,12 +55,7 @@ class Trainer:
             if options.save_dir is None:
                 raise ConfigError("--start_pass needs --save_dir or --init_model_path, to find the pass before it")
             path = options.save_dir / checkpoint.folder_name(options.start_pass - 1)
-        if path is not None:
-            return self._load(path)
-        parameters = Parameters(self.job.graph.parameters, options.chosen_seed)
-        for name, values in self.job.initial_values.items():
-            parameters[name] = values
-        return parameters
+        return checkpoint.new_parameters(self.job, options.chosen_seed) if path is None else self._load(path)
 
     @cached_property
     def _runner(self) -> Runner:
@@ -115,6 +110,7 @@ class Trainer:
         return run
 
     def _resume(self, source: Source, folder: RunFolder, saved: Saved) -> Run:
+        self.job = checkpoint.with_stored_forms(self.job, saved.folder)
         self.options = resumed_options(self.job, self.options, saved)
         self.__dict__.setdefault("parameters", Parameters(self.job.graph.parameters, seed=None))
         run = self._new_run(source, folder)
@@ -143,6 +139,7 @@ class Trainer:
             raise ConfigError("there is no test data. Name it in the config, or with --test_data.")
         models, reports = self._models_to_test(), []
         if models:
+            checkpoint.require_one_form(models, self.job.graph)
             self.__dict__.setdefault("parameters", Parameters(self.job.graph.parameters, seed=None))
         runner, folder = self._runner, options.predict_output_dir
         write, values = (output_writer(folder, self.job.graph), self.job.graph.outputs) if folder else (None, ())
@@ -150,8 +147,7 @@ class Trainer:
             if not models:
                 return [runner.evaluate(source, "test", 0, model=options.init_model_path, values=values, watch=write)]
             for place, model in enumerate(models):
-                for name, stored in self._load(model).items():
-                    self.parameters[name] = stored
+                tensors.restore(self.parameters, tensors.of(self._load(model)), model)
                 number, _ = checkpoint.position(model) or (place, 0)
                 reports.append(runner.evaluate(source, "test", number, model=model, values=values, watch=write))
         return reports
