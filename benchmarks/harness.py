@@ -82,11 +82,18 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _processor() -> str:
+def _processor_facts() -> str:
     file = Path("/proc/cpuinfo")
-    text = file.read_text() if file.exists() else ""
-    named = re.search(r"model name\s*: (.*)", text)
-    vectors = " with AVX-512" if " avx512f" in text else " with AVX2" if " avx2" in text else ""
+    return file.read_text() if file.exists() else ""
+
+
+def has_feature(*names: str) -> bool:
+    return not set(names).isdisjoint(_processor_facts().split())
+
+
+def _processor() -> str:
+    named = re.search(r"model name\s*: (.*)", _processor_facts())
+    vectors = " with AVX-512" if has_feature("avx512f") else " with AVX2" if has_feature("avx2") else ""
     return (named[1] if named else platform.processor() or platform.machine()) + vectors
 
 
@@ -173,7 +180,7 @@ def duration(time: float | None) -> str:
     if time is None:
         return ""
     scale, unit = (1, "s") if time >= 0.9995 else (1e3, "ms") if time >= 0.9995e-3 else (1e6, "us")
-    return f"{time * scale:.3g} {unit}"
+    return f"{float(f'{time * scale:.3g}'):g} {unit}"
 
 
 def ratio(above: float | None, below: float) -> str:

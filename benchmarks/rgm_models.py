@@ -15,7 +15,9 @@ Reader = Callable[[Layer, int], Layer]
 
 
 def embedded(field: str = "words", size: int = VOCABULARY) -> Layer:
-    return layers.embedding_layer(layers.data_layer(field, size), WIDTH)
+    return layers.embedding_layer(
+        layers.data_layer(field, size), WIDTH, param_attr=layers.ParamAttr(name=f"{field}_table")
+    )
 
 
 def projected(input: Layer | list[Layer], size: int) -> Layer:

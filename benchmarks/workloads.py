@@ -114,13 +114,13 @@ def _generated(name: str, count: int, classes: int) -> tuple[list[Any], list[Any
         return [max(1, round(length)) for length in drawn]
 
     if name == "cell":
-        words = _sequences(random, lengths(count, 18, 13))
+        words = _sequences(random, lengths(count, 16, 12))
         return words, [[word % classes for word in sentence] for sentence in words]
     if name == "attend":
         words = _sequences(random, lengths(count, 7.5, 2.2), LETTERS)
         return words, [word[: round(0.85 * len(word))] for word in words]
     if name == "chained":
-        talks = [_sequences(random, lengths(turns, 7.3, 7.5)) for turns in lengths(count, 172, 70)]
+        talks = [_sequences(random, lengths(turns, 7.3, 7.5)) for turns in lengths(count, 190, 70)]
         return talks, [[turn[-1] % classes for turn in talk] for talk in talks]
     texts = [_sequences(random, lengths(sentences, 23, 12.5)) for sentences in lengths(count, 32, 15)]
     return texts, [text[0][0] % classes for text in texts]
