@@ -15,6 +15,7 @@ import click
 from rgm.cli.flags import command, switch
 from rgm.cli.opening import ModelFlags, open_data
 from rgm.cli.options import PATH, POSITIVE
+from rgm.cli.quantize import quantize
 from rgm.cli.terminal import note, say
 from rgm.cli.test import test
 from rgm.cli.train import train
@@ -26,7 +27,7 @@ SPLITS = ("train",) * 8 + ("dev", "test")  # the treebank's own, by a sentence's
 
 
 @command
-@click.argument("name", type=click.Choice(["tagger", "nested_rnn", "dialogue"]), default="tagger")
+@click.argument("name", type=click.Choice(["tagger", "nested_rnn", "adapter", "dialogue"]), default="tagger")
 @click.option("--folder", type=PATH, metavar="DIR", help="A new or empty folder. By default, NAME-example.")
 @click.option("--num_passes", type=POSITIVE, metavar="N", help="Train for N passes, in place of the example's own.")
 @switch("--copy_only", help="Write the example's files, and do not run it.")
@@ -36,6 +37,7 @@ def example(name: str, folder: Path | None, num_passes: int | None, copy_only: b
     \b
       tagger      Parts of speech from characters > word > sentence, on real data. The default.
       nested_rnn  The classic nested RNN with a print_layer, on a tiny sample.
+      adapter     Fine-tuning a frozen int4 model with a low-rank adapter, on made-up data.
       dialogue    Dialogue acts. It is only copied, since you supply its data.
     """
     folder = folder or _unused(f"{name}-example")
@@ -51,7 +53,7 @@ def example(name: str, folder: Path | None, num_passes: int | None, copy_only: b
         return
     passes = [f"--num_passes={num_passes}"] if num_passes else []
     with chdir(folder):
-        (_run_tagger if name == "tagger" else _run_nested_rnn)(passes)
+        {"tagger": _run_tagger, "nested_rnn": _run_nested_rnn, "adapter": _run_adapter}[name](passes)
 
 
 def _unused(stem: str) -> Path:
@@ -68,6 +70,15 @@ def _run(job: click.Command, *arguments: str) -> None:
 def _run_nested_rnn(passes: list[str]) -> None:
     _run(train, "--config=config.py", "--config_args=quiet=1", "--save_dir=model", "--saving_period=100", *passes)
     _run(test, "--config=config.py", "--init_model_path=model")
+
+
+def _run_adapter(passes: list[str]) -> None:
+    _run(train, "--config=config.py", "--save_dir=base", "--keep_last=1", *passes)
+    _run(quantize, "--config=config.py", "--init_model_path=base", "--save_dir=int4", "--bits=4")
+    adapting = ["--config=config.py", "--config_args=adapt=1", "--init_model_path=int4"]
+    adapting += ["--load_missing_parameter_strategy=rand"]
+    _run(test, *adapting)
+    _run(train, *adapting, "--save_dir=adapted", "--keep_last=1", *passes)
 
 
 def _run_tagger(passes: list[str]) -> None:

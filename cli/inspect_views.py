@@ -110,6 +110,7 @@ class Views:
             return
         machine = RecurrentGradientMachine(
             self._graph,
+            self._zeros,
             threads=self._threads,
             memory_budget=self._budget,
             truncate=self._job.settings.truncate,
@@ -130,9 +131,8 @@ class Views:
             max(each.bytes for each in pieces if each.thread == thread) for thread in {each.thread for each in pieces}
         )
         summary = f"At most {format_size(peak)} at once, of a budget of {format_size(machine.memory_budget)}."
-        _section(
-            title, [*shortened(tabulate(("thread", "samples", "memory", "windows"), rows), _PIECES_SHOWN), summary]
-        )
+        table = tabulate(("thread", "samples", "memory", "windows"), rows)
+        _section(title, [*shortened(table, _PIECES_SHOWN), summary])
 
     def graphs(self) -> None:
         for part in self._parts:

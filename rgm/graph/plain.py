@@ -22,12 +22,12 @@ def write(hint: Any, value: Any, groups: Sequence[Group] = ()) -> Any:
     origin, arguments = get_origin(hint), get_args(hint)
     if value is None:
         return None
+    if origin in (Union, UnionType):
+        return write(_present(hint), value, groups)
     if hint is Group:
         return groups.index(value)
     if is_dataclass(value):
         return {name: write(each, getattr(value, name), groups) for name, each in _hints(hint).items()}
-    if origin in (Union, UnionType):
-        return write(_present(hint), value, groups)
     if origin is tuple:
         return [write(each, item, groups) for each, item in zip(_items(hint, len(value)), value, strict=True)]
     if origin is Mapping:

@@ -41,7 +41,7 @@ def quantize(
     form = chosen_form(bits, group_size)
     for name, held in forms_of(graph).items():
         raise ConfigError(
-            f"this model is already quantised: parameter {name!r} is int{held.bits}. Start from the float checkpoint."
+            f"this model is already quantised: parameter {name!r} is int{held.bits}. Start from the float model."
         )
     forms, excluded = possible_forms(graph, form.bits, form.group_size), _matching(graph, exclude)
     reasons = {name: _reason(each, forms.get(name), name in excluded) for name, each in graph.parameters.items()}

@@ -37,7 +37,7 @@ def chosen_form(bits: int, group_size: int | None) -> Quantization:
 
 def described(form: Quantization) -> str:
     line = "row" if form.by_row else "column"
-    return f"int{form.bits}, " + (f"a scale a {line}" if form.group_size == -1 else f"groups of {form.group_size}")
+    return f"int{form.bits}, " + (f"by {line}" if form.group_size == -1 else f"groups of {form.group_size} in a {line}")
 
 
 def weight_quantize(weight: ArrayLike, algo: str = "int8", group_size: int = -1) -> tuple[Array, Array]:
