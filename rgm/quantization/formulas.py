@@ -101,7 +101,8 @@ def from_bytes(q: ArrayLike, scale: ArrayLike, bits: int, group_size: int) -> tu
     if not ((scales >= 0) & (scales <= np.finfo(np.float32).max)).all():
         raise DataError("a scale must be finite and not negative")
     if bits == 4:
-        stored = (np.stack([stored << 4, stored], axis=2).view(np.int8) >> 4).reshape(len(stored), -1)[:, :width]
+        on_top = np.stack([stored << 4, stored], axis=2).view(np.int8).reshape(len(stored), -1)
+        stored = np.right_shift(on_top, 4, out=on_top)[:, :width]
     return stored, scales.astype(np.float32).reshape(-1, width)
 
 
