@@ -75,6 +75,7 @@ class Work:
     limit: int  # of the arena, in bytes
     seeds: Mapping[str, Array] = field(default_factory=dict)
     plan_only: bool = False
+    held: bool = False  # stop once it is planned, for `advance` to go on
 
 
 # What one thread does with its share of a batch. It yields work, and is told whether that fitted its limit.
@@ -121,6 +122,24 @@ class Executor:
                 return outcomes
             answers = self._perform(work)
 
+    def begin(self, work: Sequence[Work]) -> bool:
+        """Plan held work on each thread, and say whether all of it can run. Nothing is computed yet."""
+        fits = all(answer is True for answer in self._perform(dict(enumerate(work))).values())
+        self._jobs.words[:, team.STOP] = work[0].task.program.planned_until
+        return fits
+
+    def advance(self, work: Sequence[Work], position: int) -> None:
+        """Run what `begin` has planned up to a position outside all loops."""
+        words = self._jobs.words
+        words[:, team.START] = words[:, team.STOP]
+        words[:, team.STOP] = position
+        self.team.run(self._jobs, len(work))
+
+    def end(self, work: Sequence[Work]) -> None:
+        self.advance(work, len(work[0].task.program.table))
+        for shard, each in zip(self.shards, work, strict=False):
+            self._ran(shard, each)
+
     def _perform(self, work: Mapping[int, Work]) -> dict[int, bool | Exception]:
         fitted: dict[int, bool | Exception] = {}
         while waiting := [number for number in work if number not in fitted]:
@@ -141,9 +160,9 @@ class Executor:
         numbers = 0 if random.numbers is None else address_of(random.numbers)
         given = [numbers, random.seed, shard.has_gradients, random.first_step]
         job = shard.prepare(program, work.samples, given, (task.field_registers, addresses), work.limit)
-        if work.plan_only:
+        if work.plan_only or work.held:
             job[team.STOP] = program.planned_until
-        else:
+        if not work.plan_only:
             for name, word in program.seeds.items():
                 shard.set(word, address_of(work.seeds[name]))
         self._jobs.words[number, : team.CLOCK + 1] = [*job, 0, self._clock(program, number)]
@@ -169,11 +188,14 @@ class Executor:
                 return True
             shard.grow(min(max(2 * shard.needed, FIRST_ARENA), work.limit))  # pages that stay untouched cost nothing
             return None
-        if not work.plan_only:
-            shard.peak = max(shard.peak, shard.needed)
-            if work.task.request.learns:
-                shard.has_gradients = True
-                self.gradients.reached.update(shard.program.finals)
-            if self.layout.guarded:
-                shard.check_guards()
+        if not (work.plan_only or work.held):
+            self._ran(shard, work)
         return True
+
+    def _ran(self, shard: Shard, work: Work) -> None:
+        shard.peak = max(shard.peak, shard.needed)
+        if work.task.request.learns:
+            shard.has_gradients = True
+            self.gradients.reached.update(shard.program.finals)
+        if self.layout.guarded:
+            shard.check_guards()

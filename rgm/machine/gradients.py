@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -37,6 +37,16 @@ class RowSparse(NamedTuple):
         return whole
 
 
+class Listener(Protocol):
+    """Hears of gradients as they become final, while the rest of backward has yet to run."""
+
+    def buckets(self, finals: Mapping[str, int]) -> Sequence[tuple[str, ...]]:
+        """Cut the names of `Program.finals` into runs."""
+
+    def hear(self, bucket: int) -> None:
+        """Called once for each bucket, in order, however the batch is run. Its gradients may now be changed."""
+
+
 class Gradients(Mapping[str, "Array | RowSparse | None"]):
     """By name: a matrix, the used rows of a table, or None where no gradient arrived. The next run reuses them.
 
@@ -58,7 +68,7 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         self.addresses = [address_of(self._buffers) + 4 * size * thread for thread in range(threads)]
         self.reached: set[str] = set()
         self._squares = np.zeros((threads, 8))  # a cache line each
-        self._merge = Script([list(self._merging(thread, threads)) for thread in range(threads)], registers=1)
+        self._merges: dict[tuple[str, ...] | None, Script] = {}
 
     def used(self, name: str) -> Array:
         start = self.tables[name]
@@ -71,19 +81,28 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         """Of all gradients together, as of the last `merge`. It is not finite if any element is not."""
         return float(sum(self._squares[:, 0].tolist()))
 
+    @squared_norm.setter
+    def squared_norm(self, measured: float) -> None:
+        self._squares[:, 0] = 0
+        self._squares[0, 0] = measured
+
     def clear(self, thread: int) -> None:
         """For a thread that has run no backward. A program clears its own thread's buffer."""
         self._buffers[thread] = 0
 
-    def merge(self, team: Team, shards: int) -> None:
-        """Add the buffers of the first `shards` threads into the first, and measure the sum."""
+    def merge(self, team: Team, shards: int, names: tuple[str, ...] | None = None) -> None:
+        """Add the buffers of the first `shards` threads into the first, for some or all names, and measure the sum."""
+        if names not in self._merges:
+            work = [list(self._merging(names or self.trainable, thread, team.size)) for thread in range(team.size)]
+            self._merges[names] = Script(work, registers=1)
+        script = self._merges[names]
         self._squares[:, 0] = 0
-        self._merge.set(0, shards)
-        team.run(self._merge.jobs)
+        script.set(0, shards)
+        team.run(script.jobs)
 
-    def _merging(self, thread: int, threads: int) -> Iterator[Instruction]:
+    def _merging(self, names: Sequence[str], thread: int, threads: int) -> Iterator[Instruction]:
         shared = (self._stride, Script.register(0), self._squares[thread])
-        for number, name in enumerate(self.trainable):
+        for number, name in enumerate(names):
             region = self.parameters.region(self.flat, name)
             if name not in self.tables:
                 part = share_of(region.ravel(), thread, threads)
@@ -150,7 +169,7 @@ def reset_sparse(used: Ints, height: int, keep_it: bool) -> None:
 
 
 @inline
-def _add_squares(squares: Doubles, values: Floats, count: int) -> None:
+def add_squares(squares: Doubles, values: Floats, count: int) -> None:
     total = splat(0.0)
     for at in range(0, count, LANES):
         value = keep(load(values + at), count - at, 0.0) * 2.0**-32  # so that only a true infinity overflows
@@ -164,7 +183,7 @@ def merge_dense(gradient: Floats, count: int, stride: int, shards: int, squares:
         block, size = gradient + first, min(BLOCK, count - first)
         for shard in range(1, shards):
             put(block, True, block + shard * stride, size)
-        _add_squares(squares, block, size)
+        add_squares(squares, block, size)
 
 
 @kernel
@@ -177,4 +196,4 @@ def merge_sparse(
             row = sparse_row(matrix(values, width), used, height, width, theirs[1 + height + slot])
             put(row, True, values + shard * stride + slot * width, width)
     for first in range(0, used[0] * width, BLOCK):
-        _add_squares(squares, values + first, min(BLOCK, used[0] * width - first))
+        add_squares(squares, values + first, min(BLOCK, used[0] * width - first))

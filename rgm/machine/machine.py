@@ -15,7 +15,7 @@ from rgm.graph.nodes import Graph
 from rgm.machine import feed
 from rgm.machine.executor import Executor, Randomness, Task
 from rgm.machine.feed import Batch
-from rgm.machine.gradients import Gradients
+from rgm.machine.gradients import Gradients, Listener
 from rgm.machine.parameters import Parameters
 from rgm.machine.profile import Profile
 from rgm.machine.resources import default_budget, parse_size, usable_cores
@@ -99,7 +99,7 @@ class RecurrentGradientMachine:
         """
         wanted = self.graph.outputs if values is None else tuple(values)
         request = Request(wanted, tuple(totals), self.graph.costs if cost else (), training=training)
-        return self._run(request, batch, seed, numbers, False)
+        return self._run(request, batch, seed, numbers)
 
     def backward(
         self,
@@ -112,17 +112,19 @@ class RecurrentGradientMachine:
         training: bool = True,
         seed: int = 0,
         numbers: ArrayLike | None = None,
+        listener: Listener | None = None,
     ) -> Result:
         """Run forward and backward, and leave the gradient of the summed costs in `self.gradients`.
 
         `gradients` are layers whose own gradient is wanted. With `accumulate`, the last call's are added to.
+        A `listener` may change gradients as they become final, so it is left to set their `squared_norm`.
         """
         if not self.graph.costs:
             raise ConfigError("the model has no cost, so it has no gradient")
         request = Request(
             tuple(values), tuple(totals), self.graph.costs, tuple(gradients), training, True, self.truncate
         )
-        return self._run(request, batch, seed, numbers, accumulate)
+        return self._run(request, batch, seed, numbers, accumulate, listener)
 
     def task(self, request: Request) -> Task:
         if request not in self._tasks:
@@ -144,7 +146,15 @@ class RecurrentGradientMachine:
         """Start timing by layer and kernel."""
         return Profile(self.executor)
 
-    def _run(self, request: Request, batch: Batch, seed: int, numbers: ArrayLike | None, accumulate: bool) -> Result:
+    def _run(
+        self,
+        request: Request,
+        batch: Batch,
+        seed: int,
+        numbers: ArrayLike | None,
+        accumulate: bool = False,
+        listener: Listener | None = None,
+    ) -> Result:
         with self.lock:
             if search := self._generation(request):
                 fields, count, randomness = self._checked(batch, search.inputs, seed, numbers)
@@ -153,6 +163,7 @@ class RecurrentGradientMachine:
                 return result
             run, shards = self._budgeted(request, batch, seed, numbers), self.executor.shards
             if request.backward:
+                run.listener = listener
                 self.gradients.reached.intersection_update(self.gradients.reached if accumulate else ())
                 for shard in shards:
                     shard.has_gradients = accumulate and shard is shards[0]

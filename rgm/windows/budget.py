@@ -11,6 +11,7 @@ import numpy as np
 from rgm.errors import SampleError
 from rgm.machine import feed
 from rgm.machine.executor import Executor, Lane, Randomness, Task, Work
+from rgm.machine.gradients import Listener
 from rgm.machine.resources import format_size, usable_memory
 from rgm.machine.results import Result, combine, in_sample_order
 from rgm.machine.shard import Shard
@@ -56,12 +57,15 @@ class BudgetedRun:
     randomness: Randomness
     budget: int
     plan_only: bool = False
+    listener: Listener | None = None
     peak: int = 0  # the most bytes in use at once
 
     def pieces(self) -> list[Piece]:
         """Each thread has an equal part of the budget. A sample that needs more waits, and then has all of it."""
         threads = max(min(self.executor.team.size, self.count), 1)
         parts = feed.divide(self._tokens, threads) if threads > 1 else [np.arange(self.count)]
+        if self.listener and (staged := self._in_stages(parts, self.listener)):
+            return staged
         waiting: list[int] = []
         pieces = self._drive(
             [self._lane(thread, part, self.budget // threads, waiting) for thread, part in enumerate(parts)]
@@ -70,6 +74,9 @@ class BudgetedRun:
             pieces += self._drive([self._lane(0, np.array(sorted(waiting)), self.budget, [])])
         if self.task.request.learns and not self.plan_only:
             self.executor.gradients.merge(self.executor.team, threads)
+        if self.listener:
+            for number, _ in enumerate(self.listener.buckets(self.task.program.finals)):
+                self.listener.hear(number)
         return pieces
 
     def result(self) -> Result:
@@ -83,14 +90,36 @@ class BudgetedRun:
     def _tokens(self) -> Array:
         return feed.token_counts(self.batch, self.count)
 
-    def _drive(self, lanes: list[Lane[list[Piece]]]) -> list[Piece]:
-        shards, share = self.executor.shards, self.budget // len(lanes)
+    def _in_stages(self, parts: list[Array], listener: Listener) -> list[Piece] | None:
+        """Pause wherever a bucket is final. That needs each thread's part to fit at once; else nothing is run."""
+        executor, finals, limit = self.executor, self.task.program.finals, self.budget // len(parts)
+        work = [Work(self.task, self.batch, part, self.randomness, limit, held=True) for part in parts]
+        self._make_room(len(parts))
+        if not executor.begin(work):
+            return None
+        for number, names in enumerate(listener.buckets(finals)):
+            executor.advance(work, finals[names[-1]])
+            if len(parts) > 1:
+                executor.gradients.merge(executor.team, len(parts), names)
+            listener.hear(number)
+        executor.end(work)
+        self.peak = sum(shard.peak for shard in executor.shards)
+        return [
+            Piece(thread, part, shard.needed, result=self.task.result(shard, self.batch))
+            for thread, (part, shard) in enumerate(zip(parts, executor.shards, strict=False))
+        ]
+
+    def _make_room(self, threads: int) -> None:
+        shards, share = self.executor.shards, self.budget // threads
         for thread, shard in enumerate(shards):
             shard.peak = 0
-            if shard.capacity > (share if thread < len(lanes) else share // IDLE_SHARE // len(shards)):
+            if shard.capacity > (share if thread < threads else share // IDLE_SHARE // len(shards)):
                 shard.grow(0)  # it had a larger share in an earlier batch, and its pages would stay resident
+
+    def _drive(self, lanes: list[Lane[list[Piece]]]) -> list[Piece]:
+        self._make_room(len(lanes))
         pieces = [piece for pieces in self.executor.drive(lanes) for piece in pieces]
-        self.peak = max(self.peak, sum(shard.peak for shard in shards))
+        self.peak = max(self.peak, sum(shard.peak for shard in self.executor.shards))
         return pieces
 
     def _lane(self, thread: int, samples: Array, limit: int, waiting: list[int]) -> Lane[list[Piece]]:
