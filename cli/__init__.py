@@ -9,6 +9,7 @@ import click
 
 from rgm import __version__
 from rgm.cli.failures import plain_failures
+from rgm.cli.ranks import launched, require_shared
 from rgm.cli.terminal import library_log
 from rgm.errors import suggest
 
@@ -43,13 +44,14 @@ class Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        with plain_failures(), library_log():
+        with launched(ctx), plain_failures(), library_log():
             return super().invoke(ctx)
 
 
 @click.group("rgm", cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="rgm %(version)s")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Train recurrent networks over nested sequences, without padding.
 
     \b
@@ -58,3 +60,4 @@ def main() -> None:
       rgm train --config reviews.toml --save_dir model
       rgm predict --init_model_path model --input new.jsonl
     """
+    require_shared(context.invoked_subcommand or "")

@@ -16,6 +16,7 @@ import click
 from rgm.cli.flags import given
 from rgm.cli.job_options import APPLIES_TO
 from rgm.cli.opening import ModelFlags
+from rgm.cli.ranks import current_ranks, require_same_command, share_standard_input
 from rgm.cli.terminal import note, say, warn
 from rgm.errors import ConfigError
 
@@ -30,9 +31,11 @@ def original_log_stream() -> TextIO:
 
 
 def run(name: str, flags: dict[str, Any], log: TextIO) -> None:
+    require_same_command(name)
     flags = _applicable(name, flags)
     model: ModelFlags = flags.pop("model")
     data = {key: flags.pop(key) for key in ("train_data", "dev_data", "test_data") if key in flags}
+    share_standard_input(path for paths in data.values() for path in paths)
     as_json, print_format = flags.pop("as_json", False), flags.pop("print_format", "people")
     if flags.pop("save_only_one", False):
         if flags["keep_last"] not in (None, 1):
@@ -53,7 +56,7 @@ def run(name: str, flags: dict[str, Any], log: TextIO) -> None:
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a config or a provider may print
         job = _with_vocabularies(model, flags).job(**data, training=name != "test")
         with reporter_for(name, job, options, sys.stderr if as_json else log, print_format) as reporter:
-            reports = JOBS[name](Trainer(job, options, reporter))
+            reports = JOBS[name](Trainer(job, options, reporter, ranks=current_ranks()))
     if as_json:
         for report in reports:
             say(_as_json(report, name_model=options.test_pass >= 0 or options.model_list is not None))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable
 from contextlib import redirect_stdout
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -13,6 +13,7 @@ import click
 from rgm.cli.flags import command
 from rgm.cli.opening import ModelFlags, open_data
 from rgm.cli.options import POSITIVE, memory_option, model_options, print_options, seed_option, threads_option
+from rgm.cli.ranks import current_ranks, require_same_command, share_standard_input
 from rgm.cli.terminal import UNPRINTABLE, warn
 from rgm.errors import DataError, SampleError
 
@@ -52,11 +53,16 @@ def predict(
     if not inputs and sys.stdin.isatty():
         raise click.UsageError("give the samples with --input FILE, or through a pipe. To type them, use --input -")
 
-    import numpy as np
+    require_same_command("predict")
+    share_standard_input(inputs or ["-"])
 
     from rgm.cli.reporters import Printer
-    from rgm.machine import RecurrentGradientMachine
+    from rgm.distributed import agreement
+    from rgm.distributed.shares import Share
+    from rgm.machine.results import Result
     from rgm.readers.source import Batching
+    from rgm.training import company
+    from rgm.training.options import Options
     from rgm.training.predictions import Predictions, fields_of
 
     with redirect_stdout(sys.stderr):  # a config may print
@@ -71,31 +77,40 @@ def predict(
     printed = [*(name for name in graph.prints if fields_of(graph, [name]) <= fields), *print_layers]
     wanted = list(dict.fromkeys([*predictions.layers, *printed]))
 
-    budget = memory_budget or settings.memory_budget
-    machine = RecurrentGradientMachine(graph, model.parameters(job, seed), threads=threads, memory_budget=budget)
+    ranks = current_ranks()
+    options = Options(seed=seed, threads=threads, memory_budget=memory_budget, print_gradients=print_gradients)
+    company.require_same_job(ranks, job, options)
+    agreement.require_same(ranks, {"their flags": {"layer": layers, "print_layers": print_layers, "top": top}})
+    machine = company.machine_for(ranks, job, options, model.parameters(job, seed))
     printer = Printer(job, sys.stderr, print_format)
     tokens = None if batch_size else settings.batch_tokens
     batching = Batching(batch_size or settings.batch_size or (None if tokens else BATCH_SIZE), tokens)
     done = 0
-    for batch in open_data(job, inputs or ["-"], fields=fields).batches(batching):
-        numbers = np.arange(done, done + len(batch))  # so that sampling does not depend on the batch size
+    for whole in company.checked_batches(
+        ranks, open_data(job, inputs or ["-"], fields=fields).batches(batching), "input"
+    ):
+        share = Share(ranks, whole, first=done)
+        batch, numbers = share.batch, share.numbers  # by which sampling depends on neither batch size nor ranks
         try:
-            if print_gradients:
+            if not batch:
+                result = Result()
+            elif print_gradients:
                 result = machine.backward(
                     batch.fields, wanted, gradients=print_gradients, training=False, seed=seed, numbers=numbers
                 )
             else:
                 result = machine.forward(batch.fields, wanted, seed=seed, numbers=numbers)
-            if printed or print_gradients:
-                printer.printed(batch, {name: result.values[name] for name in printed}, result.gradients)
-            _write(predictions.records(batch, result.values, first=done))
+            if (printed or print_gradients) and (shown := share.whole_result(result)):
+                printer.printed(whole, {name: shown.values[name] for name in printed}, shown.gradients)
+            records = predictions.records(replace(batch, ids=share.ids), result.values) if batch else []
         except SampleError as error:
             raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
-        done += len(batch)
+        sys.stdout.buffer.write(b"".join(share.in_order(list(map(_line, records)))))
+        sys.stdout.buffer.flush()
+        done += len(whole)
 
 
-def _write(records: Iterable[dict[str, Any]]) -> None:
+def _line(record: dict[str, Any]) -> bytes:
     """As UTF-8 whatever the locale, with escapes for whatever a terminal would obey or a reader take for a line end."""
-    text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-    sys.stdout.buffer.write(UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
-    sys.stdout.buffer.flush()
+    text = json.dumps(record, ensure_ascii=False) + "\n"
+    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()

@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 from typing import Any, Self
 
+from rgm.distributed.ranks import ALONE, Ranks
 from rgm.errors import RgmError
 
 
@@ -26,8 +27,10 @@ class StopRequested(Exception):
 class Interrupts:
     """A second Ctrl-C stops at once. Only the main thread can hear signals."""
 
-    def __init__(self) -> None:
-        self.received = 0
+    def __init__(self, ranks: Ranks = ALONE) -> None:
+        self.received = 0  # by any rank
+        self._heard = 0
+        self._ranks = ranks
         self._before: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -40,10 +43,12 @@ class Interrupts:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _hear(self, number: int, _: object) -> None:
-        if self.received == number == signal.SIGINT:
+        if self._heard == number == signal.SIGINT:
             raise KeyboardInterrupt
-        self.received = number
+        self._heard = number
 
     def check(self, *_: object) -> None:
+        """A signal to any rank stops all, at the same batch."""
+        self.received = int(max(self._ranks.figures(self._heard)[0]))
         if self.received:
             raise StopRequested

@@ -78,7 +78,7 @@ class Conditions:
     num_passes: int | None  # where a flag gave it
 
 
-def resumed_options(job: Job, options: Options, saved: Saved) -> Options:
+def resumed_options(job: Job, options: Options, saved: Saved, ranks: int = 1) -> Options:
     """Check that a checkpoint is of this job, and take from it the conditions that are not given anew."""
     earlier = checkpoint.interpret(saved.folder, saved.model)
     ours, theirs = (json.loads(files.to_json(checkpoint.describe(each))) for each in (job, earlier))
@@ -102,4 +102,6 @@ def resumed_options(job: Job, options: Options, saved: Saved) -> Options:
             raise ConfigError(f"cannot resume from {saved.folder}: {change}. {hint}")
         logging.getLogger("rgm").info(f"The setting {change}.")
     unstated = [name for name in conditions if getattr(options, name) is None and name not in changed]
+    if saved.state.get("ranks", 1) != ranks:  # what suited a rank then may overload a host now
+        unstated = [name for name in unstated if name not in ("threads", "memory_budget")]
     return replace(options, **{name: conditions[name] for name in unstated})

@@ -26,15 +26,17 @@ log = logging.getLogger("rgm")
 
 
 class Run:
+    """Among several ranks, only the first has a `folder`."""
+
     def __init__(self, runner: Runner, source: Source, folder: RunFolder | None) -> None:
         self.runner, self.source, self.folder = runner, source, folder
         self.job, self.options, self.reporter = runner.job, runner.options, runner.reporter
-        self.optimiser = runner.optimiser
+        self.optimiser, self.ranks = runner.optimiser, runner.ranks
         self.num_passes = self.options.passes(self.job.settings)
         self.progress = Progress(self.options.start_pass, self.options.start_pass)
         self.logged, self.recent = (Tally(self.job, training=True) for _ in range(2))  # together, this pass so far
         self.reports: list[Report] = []
-        self.interrupts = Interrupts()
+        self.interrupts = Interrupts(self.ranks)
         self._best: Array | None = None
         self._last_saved: tuple[Path | None, int] = None, 0  # and the updates in it
         self._same_order = True
@@ -51,6 +53,7 @@ class Run:
             except StopRequested:
                 if self._last_saved[1] != self.optimiser.counts.update:
                     self._save(self._batches)
+                self.ranks.meet()
                 raise Interrupted(self.interrupts.received, self._last_saved[0]) from None
         if self.progress.pass_number < self.num_passes:
             best, monitor = self.progress.best_pass, self.job.settings.monitor
@@ -96,7 +99,7 @@ class Run:
             raise DataError("the training data has no samples")
 
     def _remaining_batches(self) -> Iterator[Batch]:
-        batches, done = self.source.batches(self.runner.batching, self.progress.pass_number), self._batches
+        batches, done = self.runner.batches(self.source, "train", self.progress.pass_number), self._batches
         skipped = 0
         for batch in itertools.islice(batches, done):
             skipped += len(batch)
@@ -110,6 +113,7 @@ class Run:
     def _after_batch(self, batches: int) -> None:
         options, pass_number = self.options, self.progress.pass_number
         if _is_due(batches, options.log_period):
+            self.recent.pool(self.ranks)
             recent = self.recent.report("train", pass_number)
             self.logged.take(self.recent)
             self.reporter.logged(self.logged.report("train", pass_number), recent)
@@ -135,6 +139,7 @@ class Run:
         """A stop during the tests saves the pass as unfinished, so that they are run again."""
         progress = self.progress
         self.optimiser.finish_pass()
+        self.recent.pool(self.ranks)
         self.logged.take(self.recent)
         trained = self.runner.finish(self.logged.report("train", progress.pass_number))
         reports = [trained, *self._test()]
@@ -162,7 +167,9 @@ class Run:
             raise divergence.Diverged(
                 f"pass {pass_number}: parameter '{broken}' has overflowed. Try a lower learning_rate."
             )
+        self.recent.pool(self.ranks)
         if self.folder is None:
+            self._last_saved = None, self.optimiser.counts.update
             return
         path = self.folder.path / checkpoint.folder_name(pass_number, batches or None)
         with runner.averaged():
@@ -185,6 +192,7 @@ class Run:
         state = {
             "conditions": plain.write(Conditions, conditions),
             "progress": plain.write(Progress, self.progress),
+            "ranks": self.ranks.size,
             "optimiser": counts,
             "logged": self.logged.state(),
             "recent": self.recent.state(),
@@ -202,19 +210,23 @@ class Run:
             self.logged.restore(state["logged"])
             self.recent.restore(state["recent"])
             self._same_order = state["conditions"]["seed"] == self.runner.seed
+        if not self.ranks.is_first:
+            self.logged.scores.clear()
+            self.recent.scores.clear()
         self._last_saved = saved.folder, self.optimiser.counts.update
 
     def recall_best(self, earlier: Progress) -> None:
         """Go on from an earlier run's best pass, and copy it again in case a kill came before that was done."""
-        if self.folder is None or earlier.best_pass is None:
-            return
-        self.progress.best_pass, self.progress.best_loss = earlier.best_pass, earlier.best_loss
-        try:
-            self.folder.mark_best(earlier.best_pass)
-        except files.Damaged as damage:
-            log.warning(f"The best pass cannot be copied again: {damage}")
-        if (self.folder.path / checkpoint.BEST).exists():
-            self._best = checkpoint.load_parameters(self.folder.path / checkpoint.BEST, self.job.graph).flat
+        best = None
+        if self.folder and earlier.best_pass is not None:
+            try:
+                self.folder.mark_best(earlier.best_pass)
+            except files.Damaged as damage:
+                log.warning(f"The best pass cannot be copied again: {damage}")
+            if (self.folder.path / checkpoint.BEST).exists():
+                best = checkpoint.load_parameters(self.folder.path / checkpoint.BEST, self.job.graph).flat
+        recalled = self.ranks.broadcast((earlier.best_pass, earlier.best_loss, best))
+        self.progress.best_pass, self.progress.best_loss, self._best = recalled
 
 
 def _is_due(batches: int, period: int) -> bool:

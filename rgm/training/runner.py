@@ -7,20 +7,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from rgm.distributed.ranks import ALONE, Ranks
+from rgm.distributed.shares import Share
 from rgm.errors import ConfigError, DataError, SampleError, suggest
-from rgm.machine import RecurrentGradientMachine
 from rgm.machine.gradients import RowSparse
 from rgm.machine.parameters import Parameters
 from rgm.machine.profile import Timing
 from rgm.machine.results import Result
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching, Source
-from rgm.training import divergence, tensors
+from rgm.training import company, divergence, tensors
 from rgm.training.evaluators import Scores, is_internal
 from rgm.training.job import Job
 from rgm.training.optimiser import Optimiser
@@ -32,7 +33,9 @@ DEFAULT_BATCH_SIZE = 32
 
 
 class Runner:
-    def __init__(self, job: Job, options: Options, reporter: Reporter, parameters: Parameters) -> None:
+    def __init__(
+        self, job: Job, options: Options, reporter: Reporter, parameters: Parameters, ranks: Ranks = ALONE
+    ) -> None:
         self.job, self.options, self.reporter, self.parameters = job, options, reporter, parameters
         settings, layers = job.settings, job.graph.layers
         for name in (*options.print_layers, *options.print_gradients):
@@ -43,26 +46,28 @@ class Runner:
         self.seed = options.chosen_seed
         size = settings.batch_size or (None if settings.batch_tokens else DEFAULT_BATCH_SIZE)
         self.batching = Batching(size, settings.batch_tokens, self.seed)
-        self.machine = RecurrentGradientMachine(
-            job.graph,
-            parameters,
-            threads=options.threads,
-            memory_budget=options.memory_budget or settings.memory_budget,
-            truncate=options.truncate or settings.truncate,
-        )
+        self.ranks = ranks
+        self.machine = company.machine_for(ranks, job, options, parameters)
+        self._reducer = ranks.reducer(self.machine)
+        has_printer = any(each.kind.endswith("_printer") for each in job.evaluators)
+        self._shows_batches = bool(self.prints or options.print_gradients or has_printer)
         self._update_seconds = 0.0
 
     @cached_property
     def optimiser(self) -> Optimiser:
         return Optimiser(self.job.settings, self.machine.gradients, self.machine.executor.team)
 
+    def batches(self, source: Source, data: str, pass_number: int = 0) -> Iterator[Batch]:
+        """Whole batches, which are the same on every rank."""
+        return company.checked_batches(self.ranks, source.batches(self.batching, pass_number), data)
+
     def step(self, batch: Batch, tally: Tally, rate: float, pass_number: int, batch_number: int) -> None:
         """Backward, then update. Random masks depend on the batch's place in the run, and on no state."""
         seed = (self.seed * 1_000_003 + pass_number) * 1_000_000_007 + batch_number
-        result = self._run(batch, tally.scores, seed, training=True)
+        scored, result = self._run(batch, tally.scores, seed, training=True)
         if not math.isfinite(result.cost + self.machine.gradients.squared_norm + rate):
             raise divergence.explain(self.machine, batch, seed, rate, f"pass {pass_number}, batch {batch_number}")
-        tally.add(batch, result)
+        tally.add(len(batch), scored, result)
         began = time.perf_counter()
         self.optimiser.update(rate)
         self._update_seconds += time.perf_counter() - began
@@ -77,46 +82,62 @@ class Runner:
         values: tuple[str, ...] = (),
         watch: Callable[[Result], None] | None = None,
     ) -> Report:
-        """One pass without updates. `watch` sees each batch's result, which has these `values` too."""
+        """One pass without updates. `watch` sees each batch's result, which on the first rank has these `values`."""
         tally, began = Tally(self.job, training=False), time.perf_counter()
         training_peak, self.machine.peak_memory = self.machine.peak_memory, 0
         self.reporter.started(data, pass_number, source.sample_count)
-        for batch in source.batches(self.batching):
-            numbers = np.arange(tally.samples, tally.samples + len(batch))  # so that no draw depends on the batching
-            result = self._run(batch, tally.scores, self.seed, training=False, more=values, numbers=numbers)
-            tally.add(batch, result)
+        for batch in self.batches(source, data):
+            # Samples are numbered through the pass, so that no draw depends on the batching.
+            scored, result = self._run(batch, tally.scores, self.seed, training=False, more=values, first=tally.samples)
+            tally.add(len(batch), scored, result)
             self.reporter.advanced(data, tally.samples, tally.cost / tally.samples)
             if watch:
                 watch(result)
         if not tally.samples:
             raise DataError(f"the {data} data has no samples")
+        tally.pool(self.ranks)
         tally.seconds = time.perf_counter() - began
         report = self.finish(replace(tally.report(data, pass_number), model=model))
         self.machine.peak_memory = training_peak
         return report
 
     def finish(self, report: Report) -> Report:
-        """Report a whole pass, with the memory that it took."""
-        report = replace(report, peak_memory=self.machine.peak_memory, memory_budget=self.machine.memory_budget)
+        """Report a whole pass, with the memory that it took. All ranks get the first's report, and so decide alike."""
+        peak = int(max(self.ranks.figures(self.machine.peak_memory)[0]))
+        report = self.ranks.broadcast(replace(report, peak_memory=peak, memory_budget=self.machine.memory_budget))
         self.machine.peak_memory = 0
         self.reporter.finished(report)
         return report
 
     def _run(
-        self,
-        batch: Batch,
-        scores: Scores,
-        seed: int,
-        *,
-        training: bool,
-        more: tuple[str, ...] = (),
-        numbers: Array | None = None,
+        self, batch: Batch, scores: Scores, seed: int, *, training: bool, more: tuple[str, ...] = (), first: int = 0
+    ) -> tuple[Batch | None, Result]:
+        """The samples that this rank is to score, and their result. Its cost is always that of the whole batch."""
+        compute = partial(self._compute, scores, _unique(*scores.values, *self.prints, *more), seed, training)
+        scored: Batch | None = batch
+        if self._reducer is None:
+            result = compute(batch, np.arange(first, first + len(batch)) if first else None)
+        else:
+            share = Share(self.ranks, batch, first)
+            scored = share.batch or None
+            result = compute(share.batch, share.numbers) if training or scored else Result()
+            cost = self._reducer.finish(result.cost) if training else sum(self.ranks.figures(result.cost)[0])
+            if self._shows_batches or more:
+                whole = share.whole_result(result)
+                scored, result = (batch, whole) if whole else (None, result)
+            result.cost = cost
+        if scored is batch and (self.prints or self.options.print_gradients):
+            gradients = {name: result.gradients[name] for name in self.options.print_gradients}
+            self.reporter.printed(batch, {name: result.values[name] for name in self.prints}, gradients)
+        return scored, result
+
+    def _compute(
+        self, scores: Scores, values: tuple[str, ...], seed: int, training: bool, batch: Batch, numbers: Array | None
     ) -> Result:
-        values = _unique(*scores.values, *self.prints, *more)
         watched = _unique(*scores.gradients, *self.options.print_gradients)
         try:
             if training or watched:
-                result = self.machine.backward(
+                return self.machine.backward(
                     batch.fields,
                     values,
                     totals=scores.totals,
@@ -124,17 +145,13 @@ class Runner:
                     training=training,
                     seed=seed,
                     numbers=numbers,
+                    listener=self._reducer if training else None,
                 )
-            else:
-                result = self.machine.forward(
-                    batch.fields, values, totals=scores.totals, cost=True, seed=seed, numbers=numbers
-                )
+            return self.machine.forward(
+                batch.fields, values, totals=scores.totals, cost=True, seed=seed, numbers=numbers
+            )
         except SampleError as error:
             raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
-        if self.prints or self.options.print_gradients:
-            gradients = {name: result.gradients[name] for name in self.options.print_gradients}
-            self.reporter.printed(batch, {name: result.values[name] for name in self.prints}, gradients)
-        return result
 
     def put(self, flat: Array) -> None:
         self.parameters.flat[:] = flat

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from rgm.distributed.ranks import Ranks
 from rgm.machine.results import Result
 from rgm.readers.source import Batch
 from rgm.training.evaluators import Scores
@@ -13,16 +14,30 @@ from rgm.training.reporter import Report
 
 
 class Tally:
+    """Among several ranks, each has all the counts and costs, but only its own scores until they are pooled."""
+
     def __init__(self, job: Job, *, training: bool) -> None:
+        self._job, self._training = job, training
         self.scores = Scores(job.evaluators, job.graph, training=training)
         self.batches = self.samples = 0
         self.cost = self.seconds = 0.0
 
-    def add(self, batch: Batch, result: Result) -> None:
+    def add(self, samples: int, scored: Batch | None, result: Result) -> None:
+        """A batch of this many samples, of which this rank scores some or none."""
         self.batches += 1
-        self.samples += len(batch)
+        self.samples += samples
         self.cost += result.cost
-        self.scores.add(batch, result)
+        if scored is not None:
+            self.scores.add(scored, result)
+
+    def pool(self, ranks: Ranks) -> None:
+        """Move all ranks' scores to the first."""
+        for state in ranks.gather(None if ranks.is_first else self.scores.state())[1:]:
+            theirs = Scores(self._job.evaluators, self._job.graph, training=self._training)
+            theirs.restore(state or ())
+            self.scores.merge(theirs)
+        if not ranks.is_first:
+            self.scores.clear()
 
     def take(self, other: Tally) -> None:
         """Move another's sums into this one."""

@@ -7,15 +7,18 @@ import logging
 import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
+from rgm.distributed import agreement
+from rgm.distributed.ranks import ALONE, Ranks
 from rgm.errors import ConfigError, DataError
 from rgm.graph import plain
 from rgm.machine import RecurrentGradientMachine
 from rgm.machine.parameters import Parameters
 from rgm.readers.source import Batch, Source
-from rgm.training import checkpoint, files, gradient_check, schedules, tensors
+from rgm.training import checkpoint, company, files, gradient_check, schedules, tensors
 from rgm.training.files import CheckpointError
 from rgm.training.interrupts import Interrupted
 from rgm.training.job import Job
@@ -34,7 +37,10 @@ log = logging.getLogger("rgm")
 
 
 class Trainer:
-    """Never prints: it tells its reporter. Given `parameters` are used, and changed, in place."""
+    """Never prints: it tells its reporter. Given `parameters` are used, and changed, in place.
+
+    Each of several `ranks` has a trainer, and makes the same calls on it. Only the first reports and writes.
+    """
 
     def __init__(
         self,
@@ -42,8 +48,11 @@ class Trainer:
         options: Options | None = None,
         reporter: Reporter | None = None,
         parameters: Parameters | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.job, self.options, self.reporter = job, options or Options(), reporter or Reporter()
+        self.job, self.options, self.ranks = job, options or Options(), ranks
+        self.reporter = reporter if reporter and ranks.is_first else Reporter()
+        company.require_same_job(ranks, job, self.options)
         if parameters is not None:
             self.parameters = parameters
 
@@ -59,7 +68,7 @@ class Trainer:
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self.job, self.options, self.reporter, self.parameters)
+        return Runner(self.job, self.options, self.reporter, self.parameters, self.ranks)
 
     @property
     def machine(self) -> RecurrentGradientMachine:
@@ -77,11 +86,12 @@ class Trainer:
         _warn_of_departures(self.job)
         if self.options.save_dir is None:
             return self._new_run(source, None).train()
-        folder = RunFolder(self.options.save_dir)
-        with folder.locked():
-            saved = folder.newest_whole() if self.options.resume else None
+        folder = RunFolder(self.options.save_dir) if self.ranks.is_first else None
+        with folder.locked() if folder else nullcontext():
+            saved = self.ranks.broadcast(folder.newest_whole() if folder and self.options.resume else None)
             run = self._resume(source, folder, saved) if saved else self._start(source, folder)
-            folder.keep_metrics_before(run.progress.pass_number)
+            if folder:
+                folder.keep_metrics_before(run.progress.pass_number)
             return run.train()
 
     def _training_source(self) -> Source:
@@ -92,31 +102,31 @@ class Trainer:
         return self.job.train
 
     def _new_run(self, source: Source, folder: RunFolder | None) -> Run:
-        self._runner = Runner(self.job, self.options, self.reporter, self.parameters)
+        self._runner = Runner(self.job, self.options, self.reporter, self.parameters, self.ranks)
         return Run(self._runner, source, folder)
 
-    def _start(self, source: Source, folder: RunFolder) -> Run:
+    def _start(self, source: Source, folder: RunFolder | None) -> Run:
         options = self.options
-        if not (options.overwrite or options.resume or options.start_pass):
+        if folder and not (options.overwrite or options.resume or options.start_pass):
             folder.require_unused()
         run = self._new_run(source, folder)  # first, so that a mistake in the config or the flags costs nothing
-        in_the_way = folder.earlier(options.start_pass)
-        if options.overwrite:
-            for path in in_the_way:
+        if folder and options.overwrite:
+            for path in folder.earlier(options.start_pass):
                 files.remove(path)
-        else:
-            folder.set_aside(in_the_way)
-        run.recall_best(_progress_before(folder, options.start_pass))
+        elif folder:
+            folder.set_aside(folder.earlier(options.start_pass))
+        run.recall_best(_progress_before(folder, options.start_pass) if folder else Progress())
         return run
 
-    def _resume(self, source: Source, folder: RunFolder, saved: Saved) -> Run:
+    def _resume(self, source: Source, folder: RunFolder | None, saved: Saved) -> Run:
         self.job = checkpoint.with_stored_forms(self.job, saved.folder)
-        self.options = resumed_options(self.job, self.options, saved)
+        self.options = resumed_options(self.job, self.options, saved, self.ranks.size)
         self.__dict__.setdefault("parameters", Parameters(self.job.graph.parameters, seed=None))
         run = self._new_run(source, folder)
         run.restore(saved)
-        series = checkpoint.series(folder.path)
-        folder.set_aside(series[series.index(saved.folder) + 1 :])
+        if folder:
+            series = checkpoint.series(folder.path)
+            folder.set_aside(series[series.index(saved.folder) + 1 :])
         run.recall_best(run.progress)
         is_done = run.progress.pass_number >= run.num_passes
         log.info(
@@ -137,17 +147,19 @@ class Trainer:
         source, options = self.job.test if source is None else source, self.options
         if source is None:
             raise ConfigError("there is no test data. Name it in the config, or with --test_data.")
-        models, reports = self._models_to_test(), []
+        models, reports = self.ranks.broadcast(self._models_to_test() if self.ranks.is_first else []), []
         if models:
             checkpoint.require_one_form(models, self.job.graph)
             self.__dict__.setdefault("parameters", Parameters(self.job.graph.parameters, seed=None))
         runner, folder = self._runner, options.predict_output_dir
-        write, values = (output_writer(folder, self.job.graph), self.job.graph.outputs) if folder else (None, ())
+        values = self.job.graph.outputs if folder else ()
+        write = output_writer(folder, self.job.graph) if folder and self.ranks.is_first else None
         with runner.profiled():
             if not models:
                 return [runner.evaluate(source, "test", 0, model=options.init_model_path, values=values, watch=write)]
             for place, model in enumerate(models):
                 tensors.restore(self.parameters, tensors.of(self._load(model)), model)
+                agreement.require_same_weights(self.ranks, self.parameters)
                 number, _ = checkpoint.position(model) or (place, 0)
                 reports.append(runner.evaluate(source, "test", number, model=model, values=values, watch=write))
         return reports
@@ -175,8 +187,10 @@ class Trainer:
     # Checking and timing
 
     def check_gradients(self) -> list[GradientCheck]:
-        """For each parameter that learns, on the start of the first training batch."""
+        """For each parameter that learns, on the start of the first training batch. The first rank does it alone."""
         batch, options = next(self._endless(self._training_source())), self.options
+        if not self.ranks.is_first:
+            return []
         return gradient_check.check_gradients(
             self.job.graph, self.parameters, batch, options.chosen_seed, options.threads
         )
@@ -193,12 +207,13 @@ class Trainer:
             for batch in itertools.islice(batches, self.options.test_period or TIMED_UPDATES):
                 run.step(batch)
             run.recent.seconds = time.perf_counter() - began
+        run.recent.pool(self.ranks)
         return run.recent.report("train", 0)
 
     def _endless(self, source: Source) -> Iterator[Batch]:
         for pass_number in itertools.count():
             batch = None
-            for batch in source.batches(self._runner.batching, pass_number):
+            for batch in self._runner.batches(source, "train", pass_number):
                 yield batch
             if batch is None:
                 raise DataError("the training data has no samples")

@@ -1,0 +1,105 @@
+"""Checking that all ranks have the same model, weights and data, and saying what differs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rgm.distributed.ranks import Ranks
+from rgm.errors import ConfigError, DataError
+from rgm.machine.parameters import Parameters
+from rgm.ragged import Ragged, Sparse
+from rgm.readers.dataset import Dataset
+from rgm.readers.source import Batch, Source
+
+SAME_DATA = "Every rank must read the same files, and a provider that draws random numbers must seed them."
+_ABSENT = "nothing"
+
+
+def require_same(ranks: Ranks, facts: Mapping[str, Any]) -> None:
+    """Each key completes 'the ranks differ in', and each value is plain data. Only digests travel, if all is well."""
+    if ranks.size == 1:
+        return
+    text = json.dumps(facts, default=str, sort_keys=True)
+    if (odd := _odd_one(ranks.share(hashlib.sha256(text.encode()).digest()))) is None:
+        return
+    texts = ranks.share(text if ranks.rank in (0, odd) else "")
+    first, other = json.loads(texts[0]), json.loads(texts[odd])
+    what = next(what for what in facts if first.get(what) != other.get(what))
+    path, ours, theirs = _difference(first.get(what, _ABSENT), other.get(what, _ABSENT))
+    where = f"at {' > '.join(path)}, " if path else ""
+    raise ConfigError(f"the ranks differ in {what}: {where}rank 0 has {ours}, but rank {odd} has {theirs}")
+
+
+def _odd_one(values: Iterable[object]) -> int | None:
+    first, *others = values
+    return next((rank for rank, value in enumerate(others, 1) if value != first), None)
+
+
+def _difference(ours: Any, theirs: Any) -> tuple[list[str], str, str]:
+    """The way to the first place where two values differ, and what each has there."""
+    if isinstance(ours, list) and isinstance(theirs, list):
+        ours, theirs = dict(enumerate(ours)), dict(enumerate(theirs))
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        for key in (*ours, *theirs):
+            if (one := ours.get(key, _ABSENT)) != (other := theirs.get(key, _ABSENT)):
+                path, *found = _difference(one, other)
+                name = one.get("layer", one.get("name")) if isinstance(one, dict) and isinstance(key, int) else None
+                return [str(name or key), *path], found[0], found[1]
+    return [], _shown(ours), _shown(theirs)
+
+
+def _shown(value: Any) -> str:
+    text = value if value is _ABSENT else json.dumps(value, ensure_ascii=False)
+    return text if len(text) < 80 else f"{text[:76]} ..."
+
+
+def require_same_weights(ranks: Ranks, parameters: Parameters) -> None:
+    if ranks.size > 1:
+        sums = {
+            name: f"checksum {zlib.crc32(np.ascontiguousarray(each).data):08x}" for name, each in parameters.items()
+        }
+        require_same(ranks, {"their starting weights": sums})
+
+
+def about_data(source: Source | None) -> Any:
+    """What can be known of a source without running a provider."""
+    if not isinstance(source, Dataset):
+        return None if source is None else "a provider"
+    sums = {name: f"checksum {_checksum(value):08x}" for name, value in source.columns.items()}
+    return {"count of samples": source.sample_count, "fields": sums}
+
+
+def same_batches(ranks: Ranks, batches: Iterable[Batch], data: str) -> Iterator[Batch]:
+    """The batches, each compared with the other ranks' before it is used, and the end of the pass too."""
+    for number, batch in enumerate(batches, 1):
+        _compare(ranks, batch, f"batch {number} of the {data} data")
+        yield batch
+    _compare(ranks, None, f"the end of the {data} data")
+
+
+def _compare(ranks: Ranks, batch: Batch | None, where: str) -> None:
+    sums = {name: _checksum(value) for name, value in batch.fields.items()} if batch else {}
+    odd = _odd_one(ranks.figures(sum(sums.values()) + len(batch or ()))[0])
+    if odd is None:
+        return
+    found = ranks.share((where, len(batch or ()), sums, batch.origin(0) if batch else ""))
+    (where, count, sums, origin), (_, other_count, other_sums, _) = found[0], found[odd]
+    if count != other_count:
+        problem = f"rank 0 has {count} samples there, but rank {odd} has {other_count}"
+    else:
+        fields = ", ".join(f"'{name}'" for name in sums if sums[name] != other_sums.get(name))
+        problem = f"ranks 0 and {odd} have other values of {fields} in the batch that starts at {origin}"
+    raise DataError(f"the ranks differ in {where}: {problem}. {SAME_DATA}")
+
+
+def _checksum(value: Ragged) -> int:
+    rows, checksum = value.rows, 0
+    for part in (*value.offsets, *((rows.offsets, rows.ids, rows.values) if isinstance(rows, Sparse) else (rows,))):
+        checksum = zlib.crc32(part.ravel().data, checksum)
+    return checksum

@@ -1,0 +1,64 @@
+"""Telling from the environment whether `mpiexec` or `srun` started several of us."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from rgm.errors import ConfigError
+
+if TYPE_CHECKING:
+    from rgm.distributed.mpi import MpiRanks
+
+# The variables of rank and size, innermost launcher first: in a Slurm job, mpiexec starts its own helpers with srun.
+# SLURM_NTASKS would not do, since a batch script has it too.
+VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PMI_ID", ""),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("PMIX_RANK", ""),
+)
+OPT_OUT = "RGM_NO_MPI"
+
+
+class Launch(NamedTuple):
+    rank: int
+    size: int | None  # some launchers tell only MPI
+
+
+def detect(environment: Mapping[str, str] = os.environ) -> Launch | None:
+    """None for a process that is alone."""
+    if environment.get(OPT_OUT, "0") not in ("", "0"):
+        return None
+    for names in VARIABLES:
+        found = [environment.get(name, "") for name in names if name]
+        if all(text.isdecimal() for text in found):
+            launch = Launch(int(found[0]), int(found[1]) if found[1:] else None)
+            return None if launch.size == 1 else launch
+    return None
+
+
+def join(launch: Launch) -> MpiRanks:
+    try:
+        from rgm.distributed.mpi import MpiRanks
+    except (ImportError, RuntimeError) as error:
+        raise ConfigError(_what_to_install(error)) from None
+    ranks = MpiRanks()
+    if launch.size not in (None, ranks.size):
+        raise ConfigError(
+            f"the launcher started {launch.size} ranks, but MPI sees {ranks.size}, so the two do not belong together."
+            f" mpi4py loaded {ranks.library}: use its own mpiexec, or with srun try --mpi=pmi2 or --mpi=pmix."
+            f" For runs that are meant to be separate, set {OPT_OUT}=1."
+        )
+    return ranks
+
+
+def _what_to_install(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
+        problem = "mpi4py is not installed. Install it with: pip install 'rgm[mpi]'"
+    else:
+        reason = str(error).partition("\n")[0]
+        problem = f"mpi4py finds no MPI library ({reason}). Load your cluster's MPI, or else: pip install mpich"
+    return f"rgm was started on several ranks, but {problem}\nFor runs that are meant to be separate, set {OPT_OUT}=1."
