@@ -8,6 +8,7 @@ from rgm.kernels.activations import CODES, NAMES
 from rgm.kernels.memory import allocate, round_up
 from rgm.kernels.tiles import PANEL
 from rgm.ops.activations import PLAIN, activate_rows, activate_rows_backward
+from rgm.training.digits import likeliest, shortest
 
 SENTINEL = 12345.0
 
@@ -86,3 +87,15 @@ def test_extremes_are_as_in_numpy_and_a_nan_is_never_lost(function):
         np.testing.assert_allclose(
             activated(function, values)[1][0], PLAIN[function](values).astype(np.float32), rtol=1e-6
         )
+
+
+def test_numbers_are_shown_with_the_digits_that_float32_needs():
+    random = np.random.default_rng(0)
+    values = np.float32(random.normal(size=3000) * 10.0 ** random.integers(-12, 12, 3000))
+    assert shortest(values) == [float(str(value)) for value in values]
+    extremes = np.float32([0, 0.1, 1e-45, 1.2e-38, 3.4e38, np.inf])
+    assert np.array_equal(np.float32(shortest(extremes)), extremes)
+    assert likeliest(np.float32([[0.1, 0.4, 0.1, 0.4], [4, 3, 2, 1]]), 3) == (
+        [[1, 3, 0], [0, 1, 2]],
+        [[0.4, 0.4, 0.1], [4, 3, 2]],
+    )

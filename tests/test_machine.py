@@ -14,7 +14,8 @@ from test_memory_budget import Tagger, words
 
 from rgm.errors import DataError, SampleError
 from rgm.kernels import cache, compiler
-from rgm.machine import resources
+from rgm.machine import RecurrentGradientMachine, resources
+from rgm.quantization.graphs import possible_forms, with_forms
 from rgm.ragged import InputType, Ragged, from_nested
 
 
@@ -147,8 +148,8 @@ def start(tmp_path):
     (tmp_path / "callee.py").write_text(
         "from rgm.kernels.jit import inline\n@inline\ndef number() -> int:\n    return 41\n"
     )
-    kernel = "from callee import number\nfrom rgm.kernels.jit import kernel\n@kernel\ndef answer() -> int:\n    return number()\n"
-    (tmp_path / "probe.py").write_text(kernel)
+    imports = "from callee import number\nfrom rgm.kernels.jit import kernel\n"
+    (tmp_path / "probe.py").write_text(imports + "@kernel\ndef answer() -> int:\n    return number()\n")
 
     def run(folder=tmp_path / "cache"):
         environment = {
@@ -185,3 +186,17 @@ def test_without_a_home_the_cache_is_in_the_temporary_folder(monkeypatch, tmp_pa
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     cache._write("rgm.kernels.rows", b"code")
     assert cache._read("rgm.kernels.rows") == b"code"
+
+
+@pytest.mark.parametrize("bits", [None, 8, 4])
+def test_idle_threads_take_columns_and_change_no_bit(bits):
+    graph, batch = Tagger(size=530).graph, words(70)
+    graph = with_forms(graph, possible_forms(graph, bits, 64)) if bits else graph
+    alone, helped = (RecurrentGradientMachine(graph, threads=threads, guarded=True) for threads in (1, 3))
+    profile = helped.profile()
+    wanted, got = (machine.backward(batch, ["states"]).values["states"].rows for machine in (alone, helped))
+    assert np.array_equal(got, wanted)
+    assert all(np.array_equal(helped.gradients.dense(name), alone.gradients.dense(name)) for name in graph.parameters)
+    kernels = {timing.kernel for timing in profile.timings() if timing.layer == "forwards"}
+    assert "share_out" in kernels
+    assert not kernels & {"fused_linear", "quantized_linear"}

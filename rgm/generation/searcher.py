@@ -140,7 +140,7 @@ class Searcher:
 
     def _prepare(self, side: int) -> None:
         shard, given = self._shards[side], [address_of(self._start.keys), 0, 0, 0]
-        job = shard.prepare(self._program, self._samples, given, (np.zeros(0, np.int64), []), self._limit)
+        job = shard.prepare(self._program, self._samples, given, (), self._limit)
         self._jobs.words[side, : len(job)] = job
         self._jobs.words[side, kernels.ARENA] = shard.number(fixed.ARENA_NEXT)
 

@@ -47,7 +47,10 @@ def float_bits(number: float) -> int:
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
-    return int(array.__array_interface__["data"][0])
+    try:  # much quicker than asking numpy, but only for what is writable, contiguous and not empty
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    except (TypeError, ValueError):
+        return int(array.ctypes.data)
 
 
 class Kernel:
@@ -80,7 +83,7 @@ class Kernel:
                 words.append(float_bits(argument) if kind == "float" else int(argument or 0))
             if kind == "Matrix":
                 words.append(0 if argument is None else argument.strides[0] // 4)
-        return self.entry((ctypes.c_int64 * len(words))(*words))
+        return self.entry(struct.pack(f"{len(words)}q", *words))
 
 
 def kernel(function: Callable[..., int | None]) -> Kernel:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
 from rgm.kernels.activations import LINEAR, activate
-from rgm.kernels.jit import inline, kernel, routine
+from rgm.kernels.jit import Kernel, inline, kernel, routine
 from rgm.kernels.simd import keep, load, matrix, present, store, stride
 from rgm.kernels.target import LANES
 from rgm.kernels.tiles import PANEL, TILE_ROWS, add_transposed_strip, multiply_strip
@@ -16,6 +19,15 @@ ROW_BLOCK = 40 * TILE_ROWS
 GRADIENT_ROWS, GRADIENT_HEIGHT, GRADIENT_WIDTH = 192, 44 * TILE_ROWS, 128
 STRIP_SIZE = GRADIENT_ROWS * TILE_ROWS + 16
 WORKSPACE = GRADIENT_ROWS * GRADIENT_WIDTH + GRADIENT_HEIGHT // TILE_ROWS * STRIP_SIZE + TILE_ROWS * GRADIENT_WIDTH
+
+
+class Product(NamedTuple):
+    """A call that can be divided by columns. `operands(first, count, workspace)` are those that follow the rows."""
+
+    kernel: Kernel
+    depth: int
+    width: int
+    operands: Callable[[int, int, Any], Sequence[Any]]
 
 
 @inline

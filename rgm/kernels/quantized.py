@@ -205,10 +205,20 @@ def quantized_linear(
     group: int,
     bits: int,
     transposed: bool,
+    first: int,
+    count: int,
     code: int,
     workspace: Floats,
 ) -> None:
-    """out = activation(initial + x @ weights), or with the transpose, which is the gradient of the input."""
+    """out = activation(initial + x @ weights), or with the transpose, which is the gradient of the input.
+
+    `out` and `initial` are `count` of the result's columns, from `first` on, which is a multiple of PANEL.
+    """
+    panel_size, corner, steps = _panel_size(depth, bits), first * transposed, width if transposed else depth
+    if transposed:
+        depth = first + count
+    else:
+        words, scales, width = words + first // PANEL * panel_size, scales + first, count
     if stop - start <= FEW_ROWS and not transposed and depth <= DEPTH_BLOCK * WIDTH_BLOCK:
         for row in range(start, stop):
             if present(initial):
@@ -219,20 +229,19 @@ def quantized_linear(
             if code != LINEAR:
                 activate(code, out[row], out[row], width)
         return
-    panel_size, count = _panel_size(depth, bits), stop - start
     for column in range(0, width, WIDTH_BLOCK):
         columns, source = min(WIDTH_BLOCK, width - column), words + column // PANEL * panel_size
-        for top in range(0, depth, DEPTH_BLOCK):
+        for top in range(corner, depth, DEPTH_BLOCK):
             rows = min(DEPTH_BLOCK, depth - top)
             if transposed:
                 _widen_transposed(workspace, source, scales + column, panel_size, group, bits, top, rows, columns)
-                step, steps, last, at, size = column, columns, column + columns == width, top, rows
+                step, taken, at, size = column, columns, top - corner, rows
             else:
                 _widen(workspace, source, scales + column, panel_size, group, bits, top, rows, columns)
-                step, steps, last, at, size = top, rows, top + rows == depth, column, columns
-            block = rows_from(out, start, at)
+                step, taken, at, size = top, rows, column, columns
+            block, finish = rows_from(out, start, at), code if step + taken == steps else LINEAR
             base = block if step else rows_from(initial, start, at)
-            multiply(count, block, base, rows_from(x, start, step), workspace, steps, size, code if last else LINEAR)
+            multiply(stop - start, block, base, rows_from(x, start, step), workspace, taken, size, finish)
 
 
 @kernel

@@ -32,7 +32,7 @@ def find_lifetimes(program: Block) -> dict[Storage, Lifetime]:
                 lifetimes[item] = Lifetime(item, block, time, time)
             elif isinstance(item, Instruction):
                 uses.extend((rows.storage, time, block, carried) for rows, carried in item.matrices() if rows.storage)
-            else:
+            elif isinstance(item, Block):
                 time = walk(item, time) + 1
         extents[block] = start, time
         return time

@@ -10,13 +10,15 @@ from typing import Any
 from rgm.frames.spaces import Planned, Space
 from rgm.graph.nodes import Graph, Node, Type
 from rgm.kernels.jit import Kernel, address_of
-from rgm.kernels.memory import allocate
-from rgm.kernels.product import GRADIENT_ROWS
+from rgm.kernels.memory import allocate, round_up
+from rgm.kernels.product import GRADIENT_ROWS, Product
 from rgm.kernels.rows import add_rows
+from rgm.kernels.tiles import PANEL
 from rgm.machine import control
 from rgm.machine import instructions as fixed
+from rgm.machine.crew import SMALLEST_PRODUCT, SMALLEST_WEIGHTS, share_out
 from rgm.machine.holder import GradientHolder
-from rgm.machine.instructions import Block, Carried, Instruction, Rows, Storage, Word
+from rgm.machine.instructions import Block, Carried, Instruction, Label, Rows, Storage, Word
 from rgm.machine.layout import Layout
 from rgm.machine.planner import Planner
 from rgm.machine.results import Kept, Promised
@@ -29,8 +31,6 @@ from rgm.ragged.value import Array
 class Code:
     """An op's instructions are written once, for the rows of one frame. Outside a loop, that is all rows."""
 
-    workspace = fixed.WORKSPACE
-
     def __init__(self, graph: Graph, layout: Layout, plan: Planner, flowing: set[Node], truncate: int | None) -> None:
         self.graph, self.layout, self.plan = graph, layout, plan
         self.holder = GradientHolder(self, truncate)
@@ -39,6 +39,8 @@ class Code:
         self.saved: dict[Node, tuple[Rows, ...]] = {}  # what a node's forward leaves for its backward
         self.packs: dict[tuple[Weights, bool], Array] = {}
         self.constants: dict[tuple[float, ...], Array] = {}
+        self.crew = plan.number()  # null unless other threads are there to take columns
+        self.largest_split = 0  # the most weights in a product that can be split
         self.seeds: dict[str, Word] = {}
         self.block = Block()
         self.node: Node
@@ -143,17 +145,42 @@ class Code:
         words = [word for each in operands for word in (self.bounds(each) if isinstance(each, Space) else [each])]
         self.block.items.append(Instruction(kernel, self.plan.resolve(tuple(words)), self.node.layer))
 
-    def defer(self, kernel: Kernel, *operands: Any) -> None:
+    def split(self, product: Product, rows: tuple[Word, Word] | None = None) -> None:
+        """Call a product on the current node's rows, with its columns divided among any threads that are idle."""
+        start, stop = rows or self.bounds(self.node.space)
+        kernel, depth, width, operands = product
+        share = round_up(-(-width // len(self.layout.workspaces)), PANEL)
+        firsts, first, whole, done = range(0, width, share), Label(), Label(), Label()
+        if len(firsts) > 1 and depth * width >= SMALLEST_WEIGHTS:
+            self.largest_split = max(self.largest_split, depth * width)
+            # One row takes as long as two, since it waits for the weights.
+            fewest = 1 if 2 * depth * width >= SMALLEST_PRODUCT else -(-SMALLEST_PRODUCT // (depth * width))
+            self.call(share_out, self.crew, start, stop, fewest, first, whole, done, len(firsts))
+            self.block.items.append(first)
+            for column, workspace in zip(firsts, self.layout.workspaces, strict=False):
+                self.call(kernel, start, stop, *operands(column, min(share, width - column), workspace))
+            self.block.items.append(whole)
+        self.call(kernel, start, stop, *operands(0, width, fixed.WORKSPACE))
+        self.block.items.append(done)
+
+    def defer(self, kernel: Kernel | Product, *operands: Any) -> None:
         """Call a kernel on the current node's rows. If the node is deferred, wait until many frames are done."""
         space = self.node.space
+
+        def run(rows: tuple[Word, Word]) -> None:
+            if isinstance(kernel, Product):
+                self.split(kernel, rows)
+            else:
+                self.call(kernel, *rows, *operands)
+
         if not self.node.deferred:
-            self.call(kernel, space, *operands)
+            run(self.bounds(space))
             return
         start, stop, pending = self.number(), self.number(), self.number()
 
         def collect(reached: Word, enough: int) -> None:
             self.call(control.collect_rows, start.address, stop.address, pending.address, reached, enough)
-            self.call(kernel, start, stop, *operands)
+            run((start, stop))
 
         with self._writing_to(self._enclosing(0)):
             self.call(control.assign, pending.address, space.count)

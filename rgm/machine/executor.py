@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from rgm.graph.nodes import Graph
 from rgm.kernels.jit import address_of
 from rgm.machine import control, feed, team
 from rgm.machine import instructions as fixed
+from rgm.machine.crew import SMALLEST_RUN, Crew
 from rgm.machine.gradients import Gradients
 from rgm.machine.layout import Layout
 from rgm.machine.link import Program
@@ -41,10 +41,6 @@ class Task:
     inputs: list[str]  # the fields that the request depends on
     packed_version: int = -1
 
-    @cached_property
-    def field_registers(self) -> Array:
-        return np.array([word.register for word in self.program.fields.values()], np.int64)
-
     def result(self, shard: Shard, batch: Mapping[str, Ragged]) -> Result:
         promised = self.program.results
         totals = {name: shard.total(*words) for name, words in promised.totals.items()}
@@ -64,7 +60,11 @@ class Randomness:
     first_step: int = 0
 
 
-@dataclass
+NO_RANDOMNESS = Randomness()
+ONLY_SAMPLE = np.zeros(1, np.int64)
+
+
+@dataclass(slots=True)
 class Work:
     """One run of a program on one thread."""
 
@@ -89,10 +89,11 @@ class Executor:
         self.parameters, self.pass_names = parameters, pass_names
         self.team = Team(threads)
         self.gradients = Gradients(graph, parameters, threads)
-        self.layout = Layout(parameters, self.gradients, guarded)
+        self._jobs = Jobs(threads)
+        self._crew = Crew(self.team, self._jobs)
+        self.layout = Layout(parameters, self.gradients, guarded, self._crew.size)
         self.shards = [Shard(address, guarded) for address in self.gradients.addresses]
         self.clocks: dict[Program, Array] | None = None  # while profiling: ticks by thread and position
-        self._jobs = Jobs(threads)
 
     def prepare(self, graph: Graph, request: Request, windowed: frozenset[str] = frozenset()) -> Task:
         *_, (_, flat) = passes.stages(unroll(graph, request), self.pass_names)
@@ -122,6 +123,18 @@ class Executor:
                 return outcomes
             answers = self._perform(work)
 
+    def run_alone(self, task: Task, batch: Mapping[str, Ragged], limit: int) -> Result | None:
+        """The short way for one sample that learns nothing. Wherever more is needed than a run, it gives None."""
+        shard, work = self.shards[0], Work(task, batch, ONLY_SAMPLE, NO_RANDOMNESS, limit)
+        if _is_worth_splitting(work):
+            return None
+        self._load(0, work)
+        self.team.run(self._jobs, 1)
+        if self._jobs.numbers[team.FAILED_AT]:
+            return None
+        self._ran(shard, work)
+        return task.result(shard, batch)
+
     def begin(self, work: Sequence[Work]) -> bool:
         """Plan held work on each thread, and say whether all of it can run. Nothing is computed yet."""
         fits = all(answer is True for answer in self._perform(dict(enumerate(work))).values())
@@ -146,7 +159,11 @@ class Executor:
             self._jobs.words[:, team.STOP] = 0
             for number in waiting:
                 self._load(number, work[number])
-            self.team.run(self._jobs, waiting[-1] + 1)
+            if waiting == [0] and _is_worth_splitting(work[0]):
+                self.shards[0].set(work[0].task.program.crew, self._crew.address)
+                self._crew.run()
+            else:
+                self.team.run(self._jobs, waiting[-1] + 1)
             for number in waiting:
                 if (answer := self._settle(number, work[number])) is not None:
                     fitted[number] = answer
@@ -159,13 +176,13 @@ class Executor:
         addresses = [address_of(feed.part_of(work.batch[name], part)) for name, part in program.fields]
         numbers = 0 if random.numbers is None else address_of(random.numbers)
         given = [numbers, random.seed, shard.has_gradients, random.first_step]
-        job = shard.prepare(program, work.samples, given, (task.field_registers, addresses), work.limit)
+        job = shard.prepare(program, work.samples, given, addresses, work.limit)
         if work.plan_only or work.held:
             job[team.STOP] = program.planned_until
         if not work.plan_only:
             for name, word in program.seeds.items():
                 shard.set(word, address_of(work.seeds[name]))
-        self._jobs.words[number, : team.CLOCK + 1] = [*job, 0, self._clock(program, number)]
+        self._jobs.set(number, *job, 0, self._clock(program, number))
 
     def _clock(self, program: Program, thread: int) -> int:
         if self.clocks is None:
@@ -199,3 +216,8 @@ class Executor:
             self.gradients.reached.update(shard.program.finals)
         if self.layout.guarded:
             shard.check_guards()
+
+
+def _is_worth_splitting(work: Work) -> bool:
+    weights = 0 if work.plan_only or work.held else work.task.program.largest_split
+    return weights > 0 and weights * max((len(value.rows) for value in work.batch.values()), default=0) >= SMALLEST_RUN

@@ -23,13 +23,12 @@ def checked(batch: Batch, types: Mapping[str, InputType], names: Sequence[str]) 
         if name not in batch:
             raise DataError(f"the batch has no field '{name}'. {suggest(name, batch)}")
         given = batch[name]
-        fields[name] = (
+        value = (
             _checked(given, types[name], name) if isinstance(given, Ragged) else from_nested(given, types[name], name)
         )
-        if len(fields[name]) != len(fields[names[0]]):
-            raise DataError(
-                f"field '{names[0]}' has {len(fields[names[0]])} samples, but '{name}' has {len(fields[name])}"
-            )
+        if fields and len(value) != len(fields[names[0]]):
+            raise DataError(f"field '{names[0]}' has {len(fields[names[0]])} samples, but '{name}' has {len(value)}")
+        fields[name] = value
     return fields
 
 

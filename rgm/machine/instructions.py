@@ -113,8 +113,8 @@ class Block:
     loops: tuple[Loop, ...] = ()
     parent: Block | None = None
     backward: bool = False
-    items: list[Instruction | Storage | Block] = field(default_factory=list)
-    after: list[Instruction | Storage | Block] = field(default_factory=list)  # to follow the loop
+    items: list[Instruction | Label | Storage | Block] = field(default_factory=list)
+    after: list[Instruction | Label | Storage | Block] = field(default_factory=list)  # to follow the loop
     bounds: dict[Space, tuple[Word, Word]] = field(default_factory=dict)  # the frame record: each space's rows now
 
 

@@ -13,6 +13,7 @@ from rgm.kernels.jit import address_of
 from rgm.machine import control
 from rgm.machine import instructions as fixed
 from rgm.machine.buffers import Lifetime, find_lifetimes, share_slots
+from rgm.machine.crew import share_out
 from rgm.machine.instructions import Block, Instruction, Label, Storage, Word, encode
 from rgm.machine.planner import Planner
 from rgm.machine.results import Promised
@@ -33,6 +34,8 @@ class Program:
     register_count: int
     fields: dict[tuple[str, int | str], Word]
     seeds: dict[str, Word]
+    crew: Word
+    largest_split: int
     plan: Planner
     results: Promised
     packs: dict[tuple[Weights, bool], Array]
@@ -43,7 +46,7 @@ class Program:
     buffer_layers: list[str]
     constants: list[Array]
 
-    @property
+    @cached_property
     def planned(self) -> dict[Planned[Any], Any]:
         return self.plan.results
 
@@ -75,6 +78,8 @@ def link(code: Code) -> Program:
         register_count=code.plan.register_count,
         fields=code.plan.fields,
         seeds=code.seeds,
+        crew=code.crew,
+        largest_split=code.largest_split,
         plan=code.plan,
         results=code.results,
         packs=code.packs,
@@ -102,17 +107,23 @@ class _Linker:
         return self._bases.get(storage, storage.word).register, self._plan.get(count).register, storage.row_bytes
 
     def write(self, block: Block) -> None:
+        busy_until = None
         for item in block.items:
             if isinstance(item, Instruction):
                 self.items.append(item)
+                if item.kernel is share_out:  # a run cannot pause among the parts of a product
+                    busy_until = [operand for operand in item.operands if isinstance(operand, Label)][-1]
                 self._written.update(rows.gradient_of for rows, _ in item.matrices() if rows.gradient_of)
+            elif isinstance(item, Label):
+                self.items.append(item)
+                busy_until = None if item is busy_until else busy_until
             elif isinstance(item, Block):
                 self._write_loop(item, block)
             elif item in self._bases:
                 self._call(
                     control.rebase, item.word.address, self._bases[item], block.bounds[item.space][0], item.row_bytes
                 )
-            if self._written and not block.loops:
+            if self._written and not block.loops and not busy_until:
                 self.items.append(final := Label())
                 self.finals.update(dict.fromkeys(self._written, final))
                 self._written.clear()

@@ -20,6 +20,7 @@ from rgm.machine.parameters import Parameters
 from rgm.machine.profile import Profile
 from rgm.machine.resources import default_budget, parse_size, usable_cores
 from rgm.machine.results import Result
+from rgm.ops import Search, Uniform
 from rgm.passes.unroll import Request
 from rgm.quantization.graphs import check_uses
 from rgm.ragged import Ragged
@@ -69,6 +70,7 @@ class RecurrentGradientMachine:
         self.executor = Executor(graph, self.parameters, self.threads, passes.choose(without_passes), guarded)
         self._tasks: dict[Request, Task] = {}
         self._generations: dict[Request, generation.Generation | None] = {}
+        self._lone_tasks: dict[tuple[str, ...], Task | None] = {}
         self.lock = threading.RLock()
         self.truncate = truncate
         self.cutter = Cutter(self.executor, graph)
@@ -98,6 +100,8 @@ class RecurrentGradientMachine:
         turns dropout on; its masks depend on `seed` and on each sample's number, by default its place in the batch.
         """
         wanted = self.graph.outputs if values is None else tuple(values)
+        if not (totals or cost or training) and (result := self._predict_one(batch, wanted)):
+            return result
         request = Request(wanted, tuple(totals), self.graph.costs if cost else (), training=training)
         return self._run(request, batch, seed, numbers)
 
@@ -169,6 +173,21 @@ class RecurrentGradientMachine:
                     shard.has_gradients = accumulate and shard is shards[0]
             result = run.result()
             self.peak_memory = max(self.peak_memory, run.peak)
+            return result
+
+    def _predict_one(self, batch: Batch, values: tuple[str, ...]) -> Result | None:
+        """Someone is waiting for a lone sample, so it skips what only larger batches need."""
+        with self.lock:
+            if values not in self._lone_tasks:
+                needed = self.graph.needed_by(self.graph.layers[name] for name in values if name in self.graph.layers)
+                is_random = any(type(node.op) is Uniform or isinstance(node.op, Search) for node in needed)
+                self._lone_tasks[values] = None if is_random else self.task(Request(values))
+            task = self._lone_tasks[values]
+            if not (task and task.inputs and len(batch.get(task.inputs[0], ())) == 1):
+                return None
+            fields = feed.checked(batch, self.graph.inputs, task.inputs)
+            result = self.executor.run_alone(task, fields, self.memory_budget)
+            self.peak_memory = max(self.peak_memory, self.executor.shards[0].needed if result else 0)
             return result
 
     def _generation(self, request: Request) -> generation.Generation | None:

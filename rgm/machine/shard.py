@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from rgm.ragged.value import Array
 
 GUARD_BYTES = 2 * ALIGNMENT
 POISON = 0xFF  # a NaN as a float
+_FIXED = struct.Struct(f"{len(fixed.FIXED)}q")
 
 
 class Shard:
@@ -36,7 +37,7 @@ class Shard:
         self._workspace = allocate(WORKSPACE)
         self._workspace_address = address_of(self._workspace)
         self._registers = np.zeros(0, np.int64)
-        self._registers_address = 0
+        self._numbers, self._registers_address = self._registers.data, 0  # a memoryview is quicker than numpy here
         self.grow(0)
 
     def grow(self, size: int) -> None:
@@ -54,27 +55,28 @@ class Shard:
         return self.number(fixed.ARENA_NEXT) - self._base
 
     def prepare(
-        self, program: Program, samples: Array, given: list[int], fields: tuple[Array, list[int]], limit: int
+        self, program: Program, samples: Array, given: list[int], fields: Sequence[int], limit: int
     ) -> list[int]:
-        """Set the registers for a run, and return its job. `given` fills the registers from NUMBERS on."""
+        """Set the registers for a run, and return its job. `given` fills those from NUMBERS on."""
         self.program, self.samples = program, samples
         if len(self._registers) < program.register_count:
             self._registers = allocate(program.register_count, np.int64)
-            self._registers_address = address_of(self._registers)
+            self._numbers, self._registers_address = self._registers.data, address_of(self._registers)
         if self._guarded:
             self._arena[:] = POISON
-        arena = [self._base, self._base + min(self.capacity, limit), GUARD_BYTES * self._guarded]
-        buffers = [self._workspace_address, self._gradients, address_of(samples), len(samples)]
+        arena = (self._base, self._base + min(len(self._arena), limit), GUARD_BYTES * self._guarded)
+        buffers = (self._workspace_address, self._gradients, address_of(samples), len(samples))
         self._registers.fill(0)
-        self._registers[1 : len(fixed.FIXED)] = [self._registers_address, *arena, 0, *buffers, *given]
-        self._registers[fields[0]] = fields[1]
+        _FIXED.pack_into(self._numbers, 0, 0, self._registers_address, *arena, 0, *buffers, *given)
+        for word, address in zip(program.fields.values(), fields, strict=False):
+            self._numbers[word.register] = address
         return [program.address, self._registers_address, fixed.FIRST_POSITION, len(program.table)]
 
     def number(self, word: Word) -> int:
-        return int(self._registers[word.register]) + word.offset
+        return self._numbers[word.register] + word.offset
 
     def set(self, word: Word, value: int) -> None:
-        self._registers[word.register] = value
+        self._numbers[word.register] = value
 
     def first_of(self, space: Space) -> int:
         return self.number(self.program.plan.first_of(space))
@@ -87,12 +89,12 @@ class Shard:
         return sizes
 
     def total(self, total: Word, rows: Word) -> Total:
-        return Total(float(self._registers.view(np.float64)[total.register]), self.number(rows))
+        return Total(struct.unpack_from("d", self._numbers, 8 * total.register)[0], self.number(rows))
 
     def array(self, planned: Planned[Word], count: Planned[Word], extra: int = 0) -> Array:
         """A view of integers that the plan computed."""
         start = self.number(self.program.planned[planned]) - self._base
-        return self._arena[start : start + 8 * (self.number(self.program.planned[count]) + extra)].view(np.int64)
+        return np.frombuffer(self._arena, np.int64, self.number(self.program.planned[count]) + extra, start)
 
     def offsets(self, space: Space) -> Array:
         return self.array(space.offsets, space.levels[-2].count, extra=1)
@@ -114,10 +116,10 @@ class Shard:
     def _view(self, address: int, shape: tuple[int, int], stride: int) -> Array:
         if not shape[0]:
             return np.zeros(shape, np.float32)
-        holders: list[Any] = [self._arena] if stride else [*self.program.constants, self._arena]
-        holder = next(each for each in holders if each is self._arena or 0 <= address - address_of(each) < each.nbytes)
-        start = self._base if holder is self._arena else address_of(holder)
-        return np.ndarray(shape, np.float32, holder, address - start, (4 * stride, 4))
+        if stride:
+            return np.ndarray(shape, np.float32, self._arena, address - self._base, (4 * stride, 4))
+        row = next(each for each in self.program.constants if 0 <= address - address_of(each) < each.nbytes)
+        return np.ndarray(shape, np.float32, row, address - address_of(row), (0, 4))
 
     def check_guards(self) -> None:
         """Fail if a kernel wrote just past the end of any array or buffer."""

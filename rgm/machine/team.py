@@ -6,8 +6,8 @@ briefly between jobs, because a batch hands over work several times and waking a
 
 from __future__ import annotations
 
-import ctypes
 import os
+import struct
 import threading
 import weakref
 from collections.abc import Sequence
@@ -40,6 +40,8 @@ TABLE, REGISTERS, START, STOP, FAILED_AT, CLOCK = range(6)
 STATE, JOB = range(2)  # of a mailbox
 IDLE, POSTED, ASLEEP = range(3)
 PAUSES, YIELDS = 64, 1000  # between them, a millisecond or two
+_JOB = struct.Struct(f"{CLOCK + 1}q")
+_CALL = struct.Struct("4q")
 
 
 @routine
@@ -106,7 +108,11 @@ class Jobs:
 
     def __init__(self, count: int) -> None:
         self.words = allocate(count * LINE, np.int64).reshape(count, LINE)
+        self.numbers = self.words.ravel().data  # the same, for Python to read quickly
         self.address = address_of(self.words)
+
+    def set(self, number: int, *words: int) -> None:
+        _JOB.pack_into(self.numbers, 8 * LINE * number, *words)
 
 
 class Script:
@@ -134,21 +140,19 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._process = 0
+        self._process = self._address = 0
 
     def run(self, jobs: Jobs, count: int | None = None) -> None:
         """Run the first `count` jobs, or all, each on its own thread."""
         count = len(jobs.words) if count is None else count
         if count > 1 and self._process != os.getpid():
             self._start()
-        words = (ctypes.c_int64 * 4)(self._address if count > 1 else 0, jobs.address, count, False)
-        if run_jobs.entry(words):
+        if run_jobs.entry(_CALL.pack(self._address, jobs.address, count, False)):
             try:
                 for number in range(1, count):
                     if self._mailboxes[number, JOB + 1]:
                         self._alarms[number].release()
-                words[3] = True
-                run_jobs.entry(words)
+                run_jobs.entry(_CALL.pack(self._address, jobs.address, count, True))
             except (
                 BaseException
             ):  # an interrupt may leave a worker asleep on its job, so these workers are not used again

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from rgm.graph.nodes import Node, Type
-from rgm.kernels.activations import CODES
-from rgm.kernels.product import add_weight_gradient, fused_linear
+from rgm.kernels.activations import CODES, LINEAR
+from rgm.kernels.product import Product, add_weight_gradient, fused_linear
 from rgm.kernels.quantized import quantized_linear
 from rgm.ops.activations import PLAIN, activate_rows_backward, expect_fusable
 from rgm.ops.arithmetic import dot_rows, scale_rows
@@ -75,24 +75,31 @@ def multiply(
     code: Code, out: Rows, initial: Rows | None, x: Rows, weights: Node, transposed: bool, activation: str = "linear"
 ) -> None:
     """Emit out = activation(initial + x @ weights) for the rows of the current node."""
-    if held := code.quantized(weights):
-        operands = (*held.operands, transposed != held.by_row, CODES[activation], code.workspace)
-        code.call(quantized_linear, code.node.space, out, initial, x, *operands)
-        return
     depth, width = (weights.width, weights.type.height) if transposed else (weights.type.height, weights.width)
-    if width == 1 and activation == "linear" and initial is None:  # a score for each row would leave the lanes empty
+    held, function = code.quantized(weights), CODES[activation]
+    if not held and width == 1 and function == LINEAR and initial is None:  # one score a row would leave lanes empty
         code.call(dot_rows, code.node.space, out, False, x, replace(code.value(weights), stride=0), depth)
         return
-    packed = code.packed(weights, transposed)
-    code.call(fused_linear, code.node.space, out, initial, x, packed, depth, width, CODES[activation])
+
+    def operands(first: int, count: int, workspace: Any) -> list[Any]:
+        rows = (out + first, initial and initial + first, x)
+        if held:
+            return [*rows, *held.operands, transposed != held.by_row, first, count, function, workspace]
+        return [*rows, code.packed(weights, transposed)[first * depth :], depth, count, function]
+
+    code.split(Product(quantized_linear if held else fused_linear, depth, width, operands))
 
 
 def add_gradient(code: Code, weights: Node, x: Rows, d_out: Rows) -> None:
     """Emit d_weights += x.T @ d_out, unless the weights are frozen."""
-    if code.wants(weights):
-        d_weights, _ = code.gradient(weights)
-        height, width = weights.type.height, weights.width
-        if width == 1:
-            code.call(scale_rows, code.node.space, replace(d_weights, stride=0), True, x, d_out, height)
-        else:
-            code.defer(add_weight_gradient, d_weights, x, d_out, height, width, code.workspace)
+    if not code.wants(weights):
+        return
+    (d_weights, _), height, width = code.gradient(weights), weights.type.height, weights.width
+
+    def operands(first: int, count: int, workspace: Any) -> list[Any]:
+        return [d_weights + first, x, d_out + first, height, count, workspace]
+
+    if width == 1:
+        code.call(scale_rows, code.node.space, replace(d_weights, stride=0), True, x, d_out, height)
+    else:
+        code.defer(Product(add_weight_gradient, height, width, operands))

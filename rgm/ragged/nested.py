@@ -16,6 +16,7 @@ from rgm.ragged.value import Array, Ragged, Sparse, offsets_of
 
 MAX_DEPTH = 16
 _LISTS = (list, tuple, range, np.ndarray)
+_FEW = 100  # up to so many items, Python checks them sooner than numpy starts
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -97,11 +98,16 @@ class _Flattener:
     def _descend(self, items: Sequence[Any], expected: str) -> list[Any]:
         if set(map(type, items)) != {list}:
             self._require(items, _is_list, expected)
+        if len(items) == 1:
+            self.levels.append(np.array((0, len(items[0])), np.int64))
+            return items[0] if type(items[0]) is list else list(items[0])
         self.levels.append(offsets_of(list(map(len, items))))
         return list(chain.from_iterable(items))
 
     def _ids(self, items: Sequence[Any]) -> Array:
         size = self.type.size
+        if 0 < len(items) <= _FEW and set(map(type, items)) == {int} and min(items) >= 0 and max(items) < size:
+            return np.array(items, np.int32)
         ids = _numbers(items, (len(items),))
         if ids is None or ids.dtype.kind == "f" or np.count_nonzero((ids < 0) | (ids >= size)):
             expected = f"an id from 0 to {size - 1}"

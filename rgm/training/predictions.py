@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from rgm.graph.nodes import Graph, Node
 from rgm.ragged import InputType, Ragged, Sparse
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers.source import Batch
+from rgm.training.digits import likeliest, shortest
 from rgm.training.evaluators.metric import is_internal
 from rgm.training.job import Job
 from rgm.training.printing import field_of, names_of
@@ -74,6 +77,7 @@ class _Output:
         self.key = field or layer
         self.encoding = job.encoding if field else None
         self.names = self.encoding.names(self.key) if self.encoding else None
+        self._width = node.width
         self.top = top or (LIKELIEST if node.width > MANY_LABELS else MANY_LABELS)
         self.columns = self._itself
         target, origin = graph.inputs[field] if field else InputType("ids", node.width), _origin(node)
@@ -89,6 +93,11 @@ class _Output:
                 self.columns = self._numbers
             elif isinstance(origin.op, ops.Softmax) or _is_judged_by(ops.CrossEntropy, graph, node):
                 self.columns = self._one_class
+
+    @cached_property
+    def _labels(self) -> list[Any]:
+        """The key of each column's probability."""
+        return list(_named(np.arange(self._width), self.names) if self.names else map(str, range(self._width)))
 
     def _itself(self, key: str, values: Values) -> Columns:
         return {key: _plain(values[self.layer], self.names)}
@@ -106,10 +115,9 @@ class _Output:
         return {key: value.nest(chosen), **self._likeliest(key, value)}
 
     def _likeliest(self, key: str, value: Ragged) -> Columns:
-        best = np.argsort(-value.array, axis=1, kind="stable")[:, : self.top]
-        labels = _named(best, self.names) if self.names else best.astype(str).tolist()
-        chances = _shortest(np.take_along_axis(value.array, best, axis=1))
-        rows = [dict(zip(*pair, strict=True)) for pair in zip(labels, chances, strict=True)]
+        best, chances = likeliest(value.array, self.top)
+        label = self._labels.__getitem__
+        rows = [dict(zip(map(label, ids), row, strict=True)) for ids, row in zip(best, chances, strict=True)]
         return {f"{key}_probabilities": value.nest(rows)}
 
     def _aligned(self, key: str, values: Values) -> Columns:
@@ -130,7 +138,7 @@ class _Output:
         return {
             key: [each[0] if each else [] for each in results],
             f"{key}_candidates": results,
-            f"{key}_scores": scores.nest(_shortest(scores.array[:, 0])),
+            f"{key}_scores": scores.nest(shortest(scores.array[:, 0])),
         }
 
 
@@ -170,7 +178,11 @@ def _only(value: Ragged, kept: Array) -> Ragged:
 
 
 def _require_finite(layer: str, value: Ragged) -> None:
-    if not isinstance(value.rows, Sparse) and value.rows.ndim == 2:
+    if (
+        not isinstance(value.rows, Sparse)
+        and value.rows.ndim == 2
+        and not math.isfinite(np.vdot(value.rows, value.rows))
+    ):
         broken = np.flatnonzero(~np.isfinite(value.rows).all(axis=1))
         if len(broken):
             sample = int(np.searchsorted(value.row_offsets(), broken[0], side="right")) - 1
@@ -180,7 +192,7 @@ def _require_finite(layer: str, value: Ragged) -> None:
 def _plain(value: Ragged, names: Sequence[str] | None) -> list[Any]:
     if isinstance(value.rows, Sparse):
         return value.tolist()
-    return value.nest(_named(value.rows, names) if value.rows.ndim == 1 else _shortest(value.rows))
+    return value.nest(_named(value.rows, names) if value.rows.ndim == 1 else shortest(value.rows))
 
 
 def _named(ids: Array, names: Sequence[str] | None) -> Any:
@@ -190,11 +202,6 @@ def _named(ids: Array, names: Sequence[str] | None) -> Any:
     if ids.ndim > 1:
         return [_named(row, names) for row in ids]
     return [names[id] if 0 <= id < len(names) else id for id in ids.tolist()]
-
-
-def _shortest(rows: Array) -> Any:
-    """Lists of floats that are written with no more digits than float32 needs."""
-    return rows.astype(str).astype(np.float64).tolist()
 
 
 def _by_sample(columns: Columns) -> list[dict[str, Any]]:

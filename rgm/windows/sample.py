@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from rgm.machine.executor import Lane, Randomness, Task, Work
+from rgm.machine.executor import ONLY_SAMPLE, Lane, Randomness, Task, Work
 from rgm.machine.results import Result, combine
 from rgm.machine.shard import Shard
 from rgm.ragged import Ragged
@@ -27,7 +27,6 @@ from rgm.windows.borders import (
 from rgm.windows.cut import Carry
 from rgm.windows.tasks import CutTasks, Stage
 
-ONLY_SAMPLE = np.zeros(1, np.int64)
 FIRST_ROWS = 1024
 MOST_ROWS = 2**24  # a window counts its rows in float32
 FULL_ENOUGH = 0.8  # of the limit, for a window to be accepted

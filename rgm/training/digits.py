@@ -1,0 +1,66 @@
+"""Numbers as predictions show them: 0.1, and not the 0.10000000149011612 that float32 holds."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rgm.kernels.jit import inline, kernel
+from rgm.kernels.types import Doubles, Floats, Ints
+from rgm.ragged.value import Array
+
+EXACT_POWERS = 22  # of ten, in float64
+
+
+def shortest(values: Array) -> Any:
+    """Nested lists of floats that are written with no more digits than float32 needs."""
+    out = np.empty(values.shape)
+    shorten(out, np.ascontiguousarray(values, np.float32), values.size)
+    return out.tolist()
+
+
+def likeliest(rows: Array, count: int) -> tuple[list[list[int]], list[list[float]]]:
+    """The columns of each row's largest values, in falling order with ties by column, and those values."""
+    shape = len(rows), min(count, rows.shape[1])
+    columns, values = np.empty(shape, np.int64), np.empty(shape)
+    rank_rows(columns, values, shape[1], np.ascontiguousarray(rows, np.float32), *rows.shape)
+    return columns.tolist(), values.tolist()
+
+
+@inline
+def _shorten(out: Doubles, value: float) -> None:
+    out[0] = exact = np.float64(value)
+    if not 0 < abs(exact) < math.inf:
+        return
+    size = math.floor(math.log10(abs(exact)))
+    for digits in range(6, 10):  # any shorter form is one of six digits that ends in zeros
+        places = digits - 1 - size
+        scale = 10.0 ** min(abs(places), EXACT_POWERS) * 10.0 ** max(abs(places) - EXACT_POWERS, 0)
+        rounded = np.rint(exact * scale) / scale if places > 0 else np.rint(exact / scale) * scale
+        if np.float32(rounded) == value:
+            out[0] = rounded
+            return
+
+
+@kernel
+def shorten(out: Doubles, values: Floats, count: int) -> None:
+    for at in range(count):
+        _shorten(out + at, values[at])
+
+
+@kernel
+def rank_rows(columns: Ints, values: Doubles, kept: int, rows: Floats, count: int, width: int) -> None:
+    for row in range(count):
+        best, given = columns + row * kept, rows + row * width
+        for column in range(width):
+            place = min(column, kept)
+            while place and given[column] > given[best[place - 1]]:
+                if place < kept:
+                    best[place] = best[place - 1]
+                place -= 1
+            if place < kept:
+                best[place] = column
+        for place in range(kept):
+            _shorten(values + row * kept + place, given[best[place]])
