@@ -96,7 +96,7 @@ class Log(Printer):
         scores = report.line
         if self.job.encoding and "accuracy" in report.evaluators and "accuracy=" not in scores:
             scores += f" accuracy={report.evaluators['accuracy']:g}"  # no script of the original's reads this log
-        self.write(f" {head}={report.cost:g} Eval: {scores}")
+        self.write(f" {head}={report.cost:g} Eval: {scores.lstrip()}")
 
     def saved(self, folder: Path) -> None:
         self.write(f"Saving parameters to {folder}")
