@@ -21,6 +21,7 @@ from rgm.machine.resources import format_size, parse_size
 from rgm.passes.unroll import unroll
 from rgm.quantization.packed import stored_bytes
 from rgm.readers.source import Batch, Batching, Source
+from rgm.training.checkpoint import zero_parameters
 from rgm.training.evaluators import is_internal
 from rgm.training.job import Job
 from rgm.training.printing import count_of, shortened, word
@@ -45,8 +46,8 @@ class Views:
 
     @cached_property
     def _zeros(self) -> Parameters:
-        """No view depends on the weights, and these take no memory."""
-        return Parameters(self._graph.parameters, seed=None)
+        """No view depends on the weights' values."""
+        return zero_parameters(self._graph)
 
     def _stages(self, part: Part) -> list[tuple[str, Graph]]:
         return list(passes.stages(unroll(part.graph, part.request), self._passes))

@@ -168,7 +168,7 @@ def _opens_no_file(evaluator: Evaluator) -> bool:
 
 def new_parameters(job: Job, seed: int) -> Parameters:
     """Those that a run starts from when it has no checkpoint."""
-    parameters = _allocate(job.graph)
+    parameters = zero_parameters(job.graph)
     for name in parameters:
         _start(parameters, name, seed, job.initial_values)
     return parameters
@@ -204,7 +204,7 @@ def load_parameters(
     _allow_absent(folder, absent, missing, has_others=bool(floats or quantized))
     for name in quantized.keys() - forms_of(graph).keys():
         raise CheckpointError(f"{folder} holds {name!r} quantised, but this model needs its floats")
-    parameters = _allocate(graph)
+    parameters = zero_parameters(graph)
     for each in absent:
         logging.getLogger("rgm").info(f"{folder} has no parameter {each.name!r}, so it starts as '{missing}'.")
         if missing == "rand":
@@ -229,8 +229,8 @@ def _allow_absent(folder: Path, absent: Sequence[Parameter], missing: str, *, ha
         )
 
 
-def _allocate(graph: Graph) -> Parameters:
-    """Zeros. The system would promise more memory than it has, and kill the process once they were filled in."""
+def zero_parameters(graph: Graph) -> Parameters:
+    """If they fit. The system would promise more memory than it has, and kill the process as they were filled in."""
     sizes = {name: stored_bytes(each) for name, each in graph.parameters.items()}
     if (needed := sum(sizes.values())) > (usable := usable_memory()):
         largest = graph.parameters[max(sizes, key=sizes.__getitem__)]
