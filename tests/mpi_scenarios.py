@@ -1,0 +1,146 @@
+"""Jobs that tests run both alone and as ranks: `mpiexec -n 4 python mpi_scenarios.py FOLDER NAME...`.
+
+Each rank stores what it found, with the collective calls that it made, and dawdles at random before every call.
+"""
+
+import pickle
+import random
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from training_jobs import Recorder, Samples, classifier, job_of, sentences
+
+from rgm import layers as L
+from rgm.distributed import launch, reduction
+from rgm.errors import RgmError
+from rgm.ragged import InputType
+from rgm.training.options import Options
+from rgm.training.trainer import Trainer
+
+
+def trained(job, ranks, **options):
+    recorder = Recorder()
+    trainer = Trainer(job, Options(**{"threads": 1, "log_period": 2, **options}), recorder, ranks=ranks)
+    reports = [*trainer.train(), *(recent for _, recent in recorder.logs)]
+    figures = [(each.data, each.samples, [each.cost, *each.evaluators.values()]) for each in reports]
+    printed = [value.array for pair in recorder.prints for values in pair for value in values.values()]
+    return {"weights": dict(trainer.parameters), "figures": figures, "printed": printed}
+
+
+def tagger(lengths, quantised=False, **settings):
+    """Its parameters become final in another order than they lie in, and it has evaluators of every kind of state."""
+    types = {"words": InputType("ids", 50, 1), "tags": InputType("ids", 3, 1), "odd": InputType("ids", 2, 1)}
+    with L.Network() as network:
+        L.settings(**{"batch_size": 5, "learning_rate": 0.01, "num_passes": 2, **settings})
+        words = L.embedding_layer(L.data_layer("words", 50), 8, param_attr=L.ParamAttr(initial_std=0.5))
+        words = L.weight_only_linear(words, 16) if quantised else words
+        states = L.simple_gru(L.dropout_layer(words, 0.2), 7, name="states")
+        tags, odd = L.data_layer("tags", 3), L.data_layer("odd", 2)
+        guess, parity = (L.fc_layer([states, words], size, L.SoftmaxActivation()) for size in (3, 2))
+        L.chunk_evaluator([L.maxid_layer(guess), tags], chunk_scheme="IOB", num_chunk_types=1)
+        L.auc_evaluator(parity, odd)
+        L.outputs(L.classification_cost(guess, tags), L.classification_cost(parity, odd))
+    lists = [np.random.default_rng(seed).integers(50, size=length) for seed, length in enumerate(lengths)]
+    data = Samples([{"words": w.tolist(), "tags": (w % 3).tolist(), "odd": (w % 2).tolist()} for w in lists], types)
+    return job_of(network, types, train=data, test=data)
+
+
+def five_samples(ranks, folder):
+    return trained(classifier(count=5, batch_size=5, drop_rate=0.3, test=sentences(7, 1)), ranks)
+
+
+def one_sample(ranks, folder):
+    return trained(classifier(count=1, test=sentences(1, 1)), ranks)
+
+
+def lazy_rows(ranks, folder):
+    return trained(classifier(table={"sparse_update": True, "l2_rate": 0.1}, average_window=0.5), ranks)
+
+
+def threads_and_clipping(ranks, folder):
+    job = tagger([3, 9, 0, 1, 4, 6] * 5, batch_size=13, gradient_clipping_norm=0.5)
+    return trained(job, ranks, threads=1 + ranks.rank % 3)
+
+
+def windows(ranks, folder):
+    """One rank has to cut its sample, while the others pause at each bucket."""
+    return trained(tagger([600, 2, 3, 4, 5], learning_rate=1e-4), ranks, memory_budget=100_000)
+
+
+def quantised(ranks, folder):
+    return trained(tagger([3, 9, 2, 1, 4, 6], quantised=True), ranks)
+
+
+def printing(ranks, folder):
+    return trained(classifier(count=6), ranks, print_layers=("hidden",), print_gradients=("scores",))
+
+
+def early_stopping(ranks, folder):
+    job = classifier(dev=sentences(9, shift=1), num_passes=30, early_stopping=2)
+    return trained(job, ranks, save_dir=folder / "stopped")
+
+
+def resumable(ranks, folder):
+    return trained(tagger([3, 9, 2, 1, 4, 6] * 3), ranks, save_dir=folder / "run", saving_period_by_batches=3)
+
+
+def resumed(ranks, folder):
+    return trained(tagger([3, 9, 2, 1, 4, 6] * 3), ranks, save_dir=folder / "other", resume=True)
+
+
+def lopsided(ranks, folder):
+    """One token of cost 10 and nine of cost 0. Only the first sample has any row for the second cost's layer."""
+    types = {"x": InputType("dense", 1, 1), "rare": InputType("dense", 1, 1)}
+    with L.Network() as network:
+        L.settings(batch_size=2, learning_rate=1.0, num_passes=1, learning_method=L.MomentumOptimizer(0.0))
+        x, weight = L.data_layer("x", 1), L.ParamAttr(name="w", initial_std=0.0)
+        L.sum_evaluator(x, name="per_token")
+        rare = L.fc_layer(L.data_layer("rare", 1), 1, L.LinearActivation(), param_attr=weight, bias_attr=False)
+        L.outputs(L.sum_cost(x), L.sum_cost(rare))
+    data = Samples([{"x": [[10.0]], "rare": [[3.0]]}, {"x": [[0.0]] * 9, "rare": []}], types)
+    return trained(job_of(network, types, train=data), ranks)
+
+
+def disagreements(ranks, folder):
+    is_odd, job, messages = ranks.rank == 2, classifier(), {}
+    changed = sentences(22)
+    changed.samples[5]["label"] ^= changed.samples[5]["label"] or 1
+    for name, odd_job, options in (
+        ("graph", classifier(width=20), {}),
+        ("settings", classifier(learning_rate=0.5), {}),
+        ("flags", job, {"seed": 7}),
+        ("weights", replace(job, initial_values={"table": np.ones((70, 19))}), {}),
+        ("values", replace(job, train=changed), {}),
+        ("length", replace(job, train=sentences(3)), {}),
+    ):
+        try:
+            trained(odd_job if is_odd else job, ranks, **options if is_odd else {})
+        except RgmError as error:
+            messages[name] = str(error)
+    return messages
+
+
+def main(folder, *names):
+    ranks, calls = launch.join(launch.detect()), []
+    start, reduction.BUCKET_BYTES = ranks.start, 400
+
+    def dawdle(collective, *arguments):
+        calls.append(collective)
+        time.sleep(random.random() / 500 if random.random() < 0.2 else 0)
+        return start(collective, *arguments)
+
+    ranks.start = dawdle
+    try:
+        found = {name: globals()[name](ranks, Path(folder)) for name in names}
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        ranks.abort(1)
+    Path(folder, f"{ranks.rank}.pickle").write_bytes(pickle.dumps({**found, "calls": calls, "hash": hash("seed")}))
+    ranks.leave()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
