@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
+from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -15,7 +16,7 @@ from rgm.graph.builder import Builder
 from rgm.graph.nodes import ROOT, Graph, Group, Node, in_order, reachable
 from rgm.layers.layer import Layer, name_within
 from rgm.ragged import InputType
-from rgm.training.evaluators import add_implied_accuracy, add_tallies
+from rgm.training.evaluators import add_ctc_watch, add_implied_accuracy, add_tallies
 from rgm.training.job import Evaluator
 
 if TYPE_CHECKING:
@@ -123,7 +124,8 @@ class Network:
         return list(dict.fromkeys(layer.name for layer in met if layer.layer_type == "data"))
 
     def build_graph(self, input_types: Mapping[str, InputType]) -> Graph:
-        """The graph of all layers, but for those that nothing uses and whose data is not given."""
+        """The graph of all layers, but for those that nothing uses and whose data is absent or does not fit."""
+        input_types = {name: self._widened(name, given) for name, given in input_types.items()}
         builder, nodes = Builder(input_types), dict[Layer, Node]()
         starved = self._starved(input_types)
         for layer in self._order:
@@ -139,7 +141,14 @@ class Network:
                 add_tallies(builder, evaluator)
         costs, outputs = self._costs_and_outputs(nodes)
         add_implied_accuracy(builder, self.evaluators, _names(costs))
+        add_ctc_watch(builder)
         return builder.finish(_names(costs), _names(outputs), [layer.full_name for layer in self.prints])
+
+    def _widened(self, name: str, given: InputType) -> InputType:
+        """Sparse data, like ids, need not reach the last column that its layer has room for."""
+        layer = self.layers.get(name)
+        has_room = layer and layer.layer_type == "data" and given.kind in ("binary", "sparse")
+        return replace(given, size=max(given.size, layer.size)) if layer and has_room else given
 
     def _costs_and_outputs(self, nodes: Mapping[Layer, Node]) -> tuple[list[Layer], list[Layer]]:
         named = self.output_layers()
@@ -181,7 +190,7 @@ class Network:
         for layer in unused:
             for source in self._sources(layer):
                 users[source].append(layer)
-        unfed = [layer for layer in unused if layer.layer_type == "data" and layer.name not in fields]
+        unfed = [layer for layer in unused if layer.layer_type == "data" and not _feeds(fields.get(layer.name), layer)]
         return set(reachable(unfed, users.__getitem__))
 
 
@@ -191,6 +200,10 @@ def _blaming(place: str, culprit: str) -> Iterator[None]:
         yield
     except ConfigError as error:
         raise PlacedError(place, f"{culprit}: {error}") from None
+
+
+def _feeds(given: InputType | None, layer: Layer) -> bool:
+    return given is not None and (given.kind == "ids" or given.size == layer.size)
 
 
 def _costs_in(layer: Layer) -> list[Layer]:

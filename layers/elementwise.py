@@ -42,6 +42,8 @@ __all__ = [
     "sum_to_one_norm_layer",
 ]
 
+SHORTEST_NORM = 1e-9  # the derivative of a cosine divides by its fourth power, which float32 must still hold
+
 
 def _just(op: ops.Op) -> Build:
     return lambda builder, *nodes: builder.add(op, *nodes)
@@ -140,7 +142,7 @@ def sum_to_one_norm_layer(input: Layer, name: str | None = None, layer_attr: Ext
 def cos_sim(
     a: Layer, b: Layer, scale: float = 5, size: int = 1, name: str | None = None, layer_attr: ExtraAttr | None = None
 ) -> Layer:
-    """scale * the cosine between `a` and each of the `size` consecutive vectors in `b`."""
+    """scale * the cosine between `a` and each of the `size` consecutive vectors in `b`; 0 for a zero vector."""
     kind, size = "cos_sim", whole("cos_sim: size", size)
     expect_size(kind, "b", b, size * size_of(kind, a))
     check_number(f"{kind}: scale", scale)
@@ -150,7 +152,8 @@ def cos_sim(
             return builder.add(ops.Fold(size, each=True), builder.add(ops.Multiply(), x, y))
 
         a = builder.add(ops.Repeat(size), a) if size > 1 else a
-        norms = builder.add(ops.Multiply(), *(function(builder, "sqrt", dots(x, x)) for x in (a, b)))
+        squares = (builder.add(ops.Affine(1.0, SHORTEST_NORM**2), dots(x, x)) for x in (a, b))
+        norms = builder.add(ops.Multiply(), *(function(builder, "sqrt", square) for square in squares))
         cosines = builder.add(ops.Multiply(), dots(a, b), function(builder, "reciprocal", norms))
         return builder.add(ops.Affine(float(scale)), cosines)
 

@@ -15,7 +15,18 @@ from rgm.layers.activations import BaseActivation, LinearActivation
 from rgm.layers.attributes import BiasAttr
 from rgm.layers.context import PlacedError, current, here, refuse, require
 from rgm.layers.layer import Build, Layer, name_within
-from rgm.layers.parts import activation, bias_of, expect_size, listed, usable, weights, whole, written_out
+from rgm.layers.parts import (
+    activation,
+    bias_of,
+    expect_size,
+    flattened,
+    listed,
+    nested_as,
+    usable,
+    weights,
+    whole,
+    written_out,
+)
 
 __all__ = ["StaticInput", "SubsequenceInput", "memory", "recurrent_group"]
 
@@ -85,6 +96,27 @@ def recurrent_group(
         results = usable(f"the result of {kind}", returned)
     links = [_out_link(group, result) for result in results]
     return links[0] if len(links) == 1 else links
+
+
+def token_group(step: Callable[[Layer], Layer], input: Layer, reverse: bool, name: str) -> Layer:
+    """A group that steps over all tokens of a sample, as `lstmemory` does. Its result is nested as the input is."""
+    outer = current().scope
+
+    def opening(builder: Builder, sequence: Node) -> Node:
+        return builder.add(ops.Steps(group), flattened(builder, builder.bring(sequence, outer)))
+
+    def enter(builder: Builder, sequence: Node) -> Node:
+        steps = builder.steps(group)
+        return builder.add(ops.Enter(), steps, steps.inputs[0])
+
+    def leave(builder: Builder, value: Node, sequence: Node) -> Node:
+        return nested_as(builder, builder.add(ops.Exit(), builder.steps(group), value), sequence)
+
+    with open_group("recurrent_group", name, usable(name, [input]), opening, reverse=reverse) as group:
+        result = step(_link("input", input, enter))
+    link = _link("result", result, leave)
+    link.inputs, link.needs = (result, input), (current().openings[group],)
+    return link
 
 
 @contextmanager

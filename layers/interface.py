@@ -68,11 +68,11 @@ def _named(kind: str, *given: Any) -> list[tuple[Layer | str, str]]:
 
 
 def get_config_arg(name: str, type: Callable[[str], Any], default: Any = None) -> Any:
-    """A value from `--config_args=name=value,...`."""
+    """A value from `--config_args=name=value,...`. An empty one, as from an unset shell variable, is the default."""
     network = current()
     network.read_config_args.add(name)
     text = network.config_args.get(name)
-    if text is None:
+    if not text:
         return default
     try:
         return TRUTHS[text.lower()] if type is bool else type(text)

@@ -8,7 +8,7 @@ from rgm.layers.activations import BaseActivation, SequenceSoftmaxActivation, Ta
 from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.context import current
 from rgm.layers.elementwise import scaling_layer
-from rgm.layers.groups import memory, recurrent_group
+from rgm.layers.groups import memory, token_group
 from rgm.layers.layer import Layer
 from rgm.layers.linear import fc_layer
 from rgm.layers.mixed import concat_layer, mixed_layer
@@ -364,8 +364,7 @@ def _projected(
 
 
 def _stepped(name: str, step: Callable[[Layer], Layer], input: Layer, reverse: bool) -> Layer:
-    states: Layer = recurrent_group(step, input, reverse, f"{name}_recurrent_group")
-    return states
+    return token_group(step, input, reverse, f"{name}_recurrent_group")
 
 
 def _both_ways(

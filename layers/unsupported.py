@@ -36,13 +36,13 @@ ADVICE = dict.fromkeys(IMAGE_NAMES, NO_IMAGES) | {
 }
 
 
-def _refusal(name: str) -> Callable[..., NoReturn]:
+def refusal(name: str, advice: str) -> Callable[..., NoReturn]:
     def refused(*args: object, **keywords: object) -> NoReturn:
-        refuse(f"{name} is not supported. {ADVICE[name]}")
+        refuse(f"{name} is not supported. {advice}")
 
     refused.__name__ = refused.__qualname__ = name
     return refused
 
 
-globals().update({name: _refusal(name) for name in ADVICE})
+globals().update({name: refusal(name, advice) for name, advice in ADVICE.items()})
 __all__ = list(ADVICE)

@@ -91,6 +91,11 @@ class UserCode:
         """Whether a message starts with a line of the user's."""
         return str(error).startswith(tuple(f"{filename}:" for filename in self._legacy))
 
+    @property
+    def is_legacy(self) -> bool:
+        """Whether the config, which has run, uses the `paddle` names."""
+        return self._legacy.get(str(self.config), False)
+
     def _execute(self, module: ModuleType, filename: str, inherited: bool) -> None:
         legacy = self._legacy[filename] = inherited or self._uses_paddle(filename)
         source = _source(filename)

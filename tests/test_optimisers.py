@@ -1,6 +1,7 @@
 """The optimisers' kernels against a plain float64 twin that is fed the same gradients."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -222,4 +223,6 @@ def test_adam_refuses_a_parameters_momentum():
 )
 def test_one_warning_where_the_original_ignored_a_setting(given, count, caplog):
     Trainer(classifier(**given)).train()
+    assert "the original trainer" not in caplog.text
+    Trainer(replace(classifier(**given), is_legacy=True)).train()
     assert caplog.text.count("the original trainer ignored") == count

@@ -12,6 +12,7 @@ import itertools
 import logging
 import operator
 import pickle
+import string
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Integral
@@ -135,6 +136,11 @@ def module(name: str, *, python_2: bool) -> ModuleType | None:
         return _Overlay(itertools, izip=zip, imap=map, ifilter=filter, izip_longest=itertools.zip_longest)
     if name == "sys":
         return _Overlay(sys, maxint=sys.maxsize, setdefaultencoding=lambda encoding: None)
+    if name == "numpy" and python_2:
+        return _Overlay(np, int=int, float=float, object=object)
+    if name == "string":
+        letters = {key: getattr(string, f"ascii_{key}") for key in ("letters", "lowercase", "uppercase")}
+        return _Overlay(string, maketrans=str.maketrans, **letters)
     if name == "gzip" and python_2:
         return _Overlay(gzip, open=_open_gzip)
     return None
@@ -146,6 +152,11 @@ def _decode(text: str, encoding: str = "utf-8", errors: str = "strict") -> str:
 
 def _encode(text: str, *arguments: Any, **options: Any) -> bytes:
     return Bytes(text.encode(*arguments, **options))
+
+
+def _translate(text: str, table: Any, deleted: str = "") -> str:
+    kept = text.translate(dict.fromkeys(map(ord, deleted)))
+    return kept if table is None else kept.translate(table)
 
 
 def _sort(items: list[Any], cmp: Any = None, key: Any = None, reverse: bool = False) -> None:
@@ -180,6 +191,7 @@ _CHANGED_METHODS: Methods = {
     "keys": (dict, list),
     "values": (dict, lambda mapping: list(mapping.values())),
     "encode": (str, _encode),
+    "translate": (str, _translate),
     "sort": (list, _sort),
 }
 

@@ -9,23 +9,36 @@ from types import ModuleType
 from typing import Any
 
 from rgm.layers.legacy import idioms
+from rgm.layers.unsupported import refusal
 
 _HELPERS = "paddle.trainer_config_helpers"
 _PROVIDER = "paddle.trainer.PyDataProvider2"
 _FAMILIES = "activations attrs data_sources evaluators layers networks optimizers poolings"
 _PREDEFINED = ("get_config_arg", "default_device", "Inputs", "Outputs")
+_OLDER_LANGUAGE = {
+    "Use define_py_data_sources2 with a @provider.": "TrainData TestData PyData ProtoData SimpleData DataProvider",
+    "Use settings(...).": "Settings default_decay_rate default_momentum default_gradient_clipping_threshold",
+    "Use ParamAttr(...).": "default_initial_mean default_initial_std default_initial_strategy default_initial_smart",
+    "Use layer functions, such as fc_layer and recurrent_group.": (
+        "Layer DataLayer Input Bias Parameter Memory Evaluator RecurrentLayerGroupBegin RecurrentLayerGroupEnd"
+    ),
+    "Leave the call out.": "model_type",
+}
 
 
 def predefined() -> dict[str, Any]:
     """What the original gave a config without any import."""
     layers = importlib.import_module("rgm.layers")
-    return {name: getattr(layers, name) for name in _PREDEFINED} | {"logger": logging.getLogger("rgm.config")}
+    kept = {name: getattr(layers, name) for name in _PREDEFINED}
+    older = {name: refusal(name, advice) for advice, names in _OLDER_LANGUAGE.items() for name in names.split()}
+    return kept | older | {"logger": logging.getLogger("rgm.config")}
 
 
 def modules() -> dict[str, ModuleType]:
     """A fresh set, by name, so that what one config does to them reaches no other."""
     layers, provider = importlib.import_module("rgm.layers"), importlib.import_module("rgm.layers.provider")
     vocabulary = {name: getattr(layers, name) for name in layers.__all__ if name not in provider.__all__}
+    del vocabulary["Layer"]  # the original called it LayerOutput, and had another Layer
     made = {name: _module(name, {}) for name in ("paddle", "paddle.trainer")}
     for name in (_HELPERS, *(f"{_HELPERS}.{family}" for family in _FAMILIES.split())):
         made[name] = _module(name, vocabulary, layers)

@@ -37,6 +37,16 @@ class InputType:
             raise ConfigError(f"an input's depth must be a whole number from 0 to {MAX_DEPTH}, not {self.depth!r}")
         object.__setattr__(self, "size", int(self.size))
 
+    @property
+    def dim(self) -> int:
+        """The original trainer's name for `size`."""
+        return self.size
+
+    @property
+    def seq_type(self) -> int:
+        """The original trainer's name for `depth`."""
+        return self.depth
+
     def describe(self, depth: int | None = None) -> str:
         """In words, as in 'a list of lists of ids from 0 to 8'."""
         depth = self.depth if depth is None else depth

@@ -34,3 +34,4 @@ class Job:
     dev: Source | None = None
     test: Source | None = None
     initial_values: Mapping[str, Any] = field(default_factory=dict)  # by parameter, such as pretrained vectors
+    is_legacy: bool = False  # its config was written for the original trainer

@@ -159,7 +159,7 @@ class Trainer:
                 return [runner.evaluate(source, "test", 0, model=options.init_model_path, values=values, watch=write)]
             for place, model in enumerate(models):
                 tensors.restore(self.parameters, tensors.of(self._load(model)), model)
-                agreement.require_same_weights(self.ranks, self.parameters)
+                agreement.require_same_weights(self.ranks, tensors.of(self.parameters))
                 number, _ = checkpoint.position(model) or (place, 0)
                 reports.append(runner.evaluate(source, "test", number, model=model, values=values, watch=write))
         return reports
@@ -234,7 +234,7 @@ def _warn_of_departures(job: Job) -> None:
     settings, parameters = job.settings, job.graph.parameters.values()
     method = settings.learning_method.name
     novelties = settings.batch_tokens, settings.warmup_batches, settings.gradient_clipping_norm, job.encoding
-    if any(novelties) or method == "adamw" or settings.learning_rate_schedule == "cosine":
+    if not job.is_legacy or any(novelties) or method == "adamw" or settings.learning_rate_schedule == "cosine":
         return
     is_adam, learning = method in ("adam", "adamax"), [each for each in parameters if not each.is_static]
     ignored = {

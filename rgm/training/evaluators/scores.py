@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from rgm.training.job import Evaluator
 if TYPE_CHECKING:
     from rgm.readers.source import Batch
 
+CTC_ROWS, CTC_LABEL = "#rows-", "#label-"
 KINDS: dict[str, type[Metric]] = {
     "accuracy": averages.Accuracy,
     "auc": ranking.Auc,
@@ -80,6 +82,20 @@ def add_implied_accuracy(builder: Builder, evaluators: Iterable[Evaluator], cost
             return
 
 
+def add_ctc_watch(builder: Builder) -> None:
+    """Name what tells whether the labels of each CTC cost fit their input."""
+    for name, cost in list(builder.layers.items()):
+        if isinstance(cost.op, ops.CtcCost) and not cost.type.scope.chain:
+            builder.name(f"{CTC_ROWS}{name}", builder.add(ops.Columns(0, 1), cost.inputs[0]))
+            builder.name(f"{CTC_LABEL}{name}", cost.inputs[1])
+
+
+def _ctc_watches(graph: Graph) -> list[sequences.UnfitLabels]:
+    names = (name for name in graph.costs if CTC_ROWS + name in graph.layers)
+    roles = {name: {"input": CTC_ROWS + name, "label": CTC_LABEL + name} for name in names}
+    return [sequences.UnfitLabels(Evaluator("ctc", name, layers), graph) for name, layers in roles.items()]
+
+
 def _known_field(builder: Builder, weight: Node) -> str | None:
     """Beside a target's class weights, the readers give a field that says only which rows have a label."""
     name = weight.op.name if isinstance(weight.op, ops.Input) else ""
@@ -113,7 +129,8 @@ class Scores:
         self._metrics = list(self._logged)
         if "#input" in graph.layers:
             self._metrics.append(averages.Accuracy(_implied_accuracy(graph.layers), graph))
-        self.values = _unique(each.layers.get(role) for each in self._metrics for role in each.read)
+        self._watches = _ctc_watches(graph)
+        self.values = _unique(each.layers.get(role) for each in (*self._metrics, *self._watches) for role in each.read)
         self.totals = _unique(each.layers.get(role) for each in self._metrics for role in each.summed)
         watching = (each for each in self._metrics if isinstance(each, printers.GradientPrinter))
         self.gradients = _unique(each.layers["input"] for each in watching)
@@ -124,6 +141,10 @@ class Scores:
                 metric.add(result)
         except SampleError as error:
             raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
+        for sample, problem in filter(None, (each.first_unfit(result) for each in self._watches)):
+            self._watches = []  # once is enough
+            message = "%s: %s. Such samples cost 0 and teach nothing."
+            logging.getLogger("rgm").warning(message, batch.origin(sample), problem)
 
     def merge(self, other: Scores) -> None:
         for ours, theirs in zip(self._metrics, other._metrics, strict=True):

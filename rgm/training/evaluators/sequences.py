@@ -97,6 +97,23 @@ class CtcError(_OfSequences):
         return {name: ratio(total, self.sums[-1]) for name, total in zip(names, self.sums, strict=False)}
 
 
+class UnfitLabels(Metric):
+    """Watches a CTC cost, which is 0 for a label that cannot be aligned with its input, and has no figure."""
+
+    read = ("input", "label")
+
+    def first_unfit(self, result: Result) -> tuple[int, str] | None:
+        """The first such sample, and what is wrong with it."""
+        rows, labels = (result.values[self.layers[role]] for role in self.read)
+        ids, starts = labels.array, labels.row_offsets()
+        repeats = np.append(np.diff(ids, prepend=-1) == 0, False)  # each needs a blank before it
+        repeats[starts] = False
+        needed, found = np.diff(starts + offsets_of(repeats)[starts]), np.diff(rows.row_offsets())
+        for sample in np.flatnonzero(needed > found).tolist():
+            return sample, f"its label needs {needed[sample]} rows of input, but '{self.name}' has {found[sample]}"
+        return None
+
+
 class SequenceError(_OfSequences):
     """The share of innermost sequences that are not exactly right, and the edits for each token of the labels."""
 
