@@ -8,12 +8,10 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from rgm.distributed.ranks import Ranks
 from rgm.errors import ConfigError, DataError
-from rgm.machine.parameters import Parameters
 from rgm.ragged import Ragged, Sparse
+from rgm.ragged.value import Array
 from rgm.readers.dataset import Dataset
 from rgm.readers.source import Batch, Source
 
@@ -59,11 +57,9 @@ def _shown(value: Any) -> str:
     return text if len(text) < 80 else f"{text[:76]} ..."
 
 
-def require_same_weights(ranks: Ranks, parameters: Parameters) -> None:
+def require_same_weights(ranks: Ranks, tensors: Mapping[str, Array]) -> None:
     if ranks.size > 1:
-        sums = {
-            name: f"checksum {zlib.crc32(np.ascontiguousarray(each).data):08x}" for name, each in parameters.items()
-        }
+        sums = {name: f"checksum {zlib.crc32(each.ravel().data):08x}" for name, each in tensors.items()}
         require_same(ranks, {"their starting weights": sums})
 
 

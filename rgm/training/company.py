@@ -9,7 +9,7 @@ from rgm.distributed.ranks import Ranks
 from rgm.machine import RecurrentGradientMachine
 from rgm.machine.parameters import Parameters
 from rgm.readers.source import Batch
-from rgm.training import checkpoint
+from rgm.training import checkpoint, tensors
 from rgm.training.job import Job
 from rgm.training.options import Options
 
@@ -41,7 +41,7 @@ def machine_for(ranks: Ranks, job: Job, options: Options, parameters: Parameters
     threads, budget = options.threads, options.memory_budget or job.settings.memory_budget
     if ranks.size > 1:
         shares.load_kernels(ranks)
-        agreement.require_same_weights(ranks, parameters)
+        agreement.require_same_weights(ranks, tensors.of(parameters))
         fair_threads, fair_budget = shares.resources(ranks, parameters)
         threads, budget = threads or fair_threads, budget or fair_budget
     truncate = options.truncate or job.settings.truncate
