@@ -108,7 +108,7 @@ def test_a_flat_rnn_and_its_nested_twin_train_alike(load):
     cell = """
 def cell(word, boot=None):
     before = memory('h', 4, boot_layer=boot)
-    return fc_layer([word, before], 4, name='h', param_attr=[ParamAttr('in'), ParamAttr('again')], bias_attr=False)
+    return fc_layer([word, before], 4, name='h')
 def sentence(words):
     carried = memory('carried', 4)
     states = recurrent_group(lambda word: cell(word, carried), words)

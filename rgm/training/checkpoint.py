@@ -169,8 +169,12 @@ def _opens_no_file(evaluator: Evaluator) -> bool:
 def new_parameters(job: Job, seed: int) -> Parameters:
     """Those that a run starts from when it has no checkpoint."""
     parameters = zero_parameters(job.graph)
-    for name in parameters:
-        _start(parameters, name, seed, job.initial_values)
+    for position, (name, wanted) in enumerate(job.graph.parameters.items()):
+        if job.is_legacy and name not in job.initial_values:
+            # The original drew them in turn, so that a flat RNN and its nested twin started alike despite their names.
+            parameters[name] = Parameters({str(position): wanted}, seed)[str(position)]
+        else:
+            _start(parameters, name, seed, job.initial_values)
     return parameters
 
 
