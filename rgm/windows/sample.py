@@ -91,9 +91,12 @@ class WindowedSample:
             raise worst
         self._fields |= self._tasks.whole_frontier.result(self._shard, self._fields).values
         states = {carry.name: first_state(carry, self._fields) for carry in self._cut.carries}
+        for step in self._heaviest_steps():  # so that a refusal need not wait for all windows to be planned
+            need = yield from self._measure_window((step, step + 1), states)
+            worst = max(worst, need, key=lambda each: each.needed)
         borders, rows = [0], FIRST_ROWS
-        while len(borders) == 1 or borders[-1] < self._length:
-            stop, rows, need = yield from self._next_border(borders[-1], rows, states, max(self._limit, worst.needed))
+        while worst.needed <= self._limit and (len(borders) == 1 or borders[-1] < self._length):
+            stop, rows, need = yield from self._next_border(borders[-1], rows, states)
             borders.append(stop)
             worst = max(worst, need, key=lambda each: each.needed)
         self.windows, self.needed = list(pairwise(borders)), worst.needed
@@ -104,17 +107,23 @@ class WindowedSample:
     def _rows_before(self, step: int) -> int:
         return step + sum(int(offsets[step]) for offsets in self._row_offsets)
 
-    def _next_border(
-        self, start: int, rows: int, states: dict[str, Ragged], limit: int
-    ) -> Lane[tuple[int, int, Shortfall]]:
+    def _heaviest_steps(self) -> list[int]:
+        """Those with the most rows, in all and at each level of each field. Flat steps are all alike."""
+        sizes = [np.diff(offsets) for offsets in self._row_offsets]
+        sizes += [np.diff(steps.offsets[0]) for steps in self._steps.values() if steps.depth > 1]
+        return sorted({0, *(int(each.argmax()) for each in (*sizes, np.sum(sizes, axis=0)))}) if self._length else []
+
+    def _measure_window(self, window: tuple[int, int], states: dict[str, Ragged]) -> Lane[Shortfall]:
+        return (yield from self._measure([self._work(stage.window, window, states) for stage in self._tasks.stages]))
+
+    def _next_border(self, start: int, rows: int, states: dict[str, Ragged]) -> Lane[tuple[int, int, Shortfall]]:
         """Where a window ends, how many rows the next should try, and what this one needs."""
+        limit = self._limit
         shortest, longest, base = min(start + 1, self._length), self._length, self._rows_before(start)
         while True:
             stop = bisect_right(range(longest + 1), base + rows, lo=shortest, key=self._rows_before) - 1
             stop = max(stop, shortest)
-            need = yield from self._measure(
-                [self._work(stage.window, (start, stop), states) for stage in self._tasks.stages]
-            )
+            need = yield from self._measure_window((start, stop), states)
             rows = min(int((self._rows_before(stop) - base) * AIM * limit / max(need.needed, 1)), MOST_ROWS)
             if need.needed > limit and stop > shortest:
                 longest = stop - 1
