@@ -23,11 +23,16 @@ from rgm.errors import RgmError
 
 # `cli` and `data` are siblings both in a checkout and where they are installed.
 EXAMPLES = Path(__file__).parent.parent / "data"
+COPIED = {  # examples that are not run: their folder, and where to start
+    "dialogue": ("dialogue", "Start with its config.py."),
+    "tutorial": ("tutorial", "Start with `rgm init visits.csv --label admitted` there."),
+    "configs": ("examples", "Each config starts by saying what data it reads."),
+}
 SPLITS = ("train",) * 8 + ("dev", "test")  # the treebank's own, by a sentence's place in its file
 
 
 @command
-@click.argument("name", type=click.Choice(["tagger", "nested_rnn", "adapter", "dialogue"]), default="tagger")
+@click.argument("name", type=click.Choice(["tagger", "nested_rnn", "adapter", *COPIED]), default="tagger")
 @click.option("--folder", type=PATH, metavar="DIR", help="A new or empty folder. By default, NAME-example.")
 @click.option("--num_passes", type=POSITIVE, metavar="N", help="Train for N passes, in place of the example's own.")
 @switch("--copy_only", help="Write the example's files, and do not run it.")
@@ -39,17 +44,20 @@ def example(name: str, folder: Path | None, num_passes: int | None, copy_only: b
       nested_rnn  The classic nested RNN with a print_layer, on a tiny sample.
       adapter     Fine-tuning a frozen int4 model with a low-rank adapter, on made-up data.
       dialogue    Dialogue acts. It is only copied, since you supply its data.
+      tutorial    The tutorial's made-up clinic visits, only copied.
+      configs     Tuned configs for tagging, dialogues, reviews, speech frames and spelling, only copied.
     """
     folder = folder or _unused(f"{name}-example")
     if folder.exists() and any(folder.iterdir()):
         raise RgmError(f"{folder} is not empty; give a new folder.")
     treebank = list(_treebank_files()) if name == "tagger" else []
     folder.mkdir(parents=True, exist_ok=True)
-    for file in filter(Path.is_file, (EXAMPLES / name).iterdir()):
+    source, start = COPIED.get(name, (name, "Start with its config.py."))
+    for file in filter(Path.is_file, (EXAMPLES / source).iterdir()):
         shutil.copyfile(file, folder / file.name)
     _split(treebank, folder)
-    note(f"The example is in {folder}. Start with its config.py.")
-    if copy_only or name == "dialogue":
+    note(f"The example is in {folder}. {start}")
+    if copy_only or name in COPIED:
         return
     passes = [f"--num_passes={num_passes}"] if num_passes else []
     with chdir(folder):

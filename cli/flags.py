@@ -10,6 +10,15 @@ from click.core import ParameterSource
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 TRUTHS = {"true", "false", "yes", "no", "t", "f", "y", "n", "1", "0"}
+# What users of other trainers type, and the flags of ours that may do it.
+HABITS = {
+    **dict.fromkeys(("model", "checkpoint"), ("--init_model_path",)),
+    **dict.fromkeys(("epochs", "epoch"), ("--num_passes",)),
+    **dict.fromkeys(("threads", "thread"), ("--trainer_count",)),
+    **dict.fromkeys(("data", "input"), ("--input", "--train_data", "--test_data")),
+    **dict.fromkeys(("lr", "learning_rate"), ("--set training.learning_rate=N",)),
+    "batch_size": ("--set training.batch_size=N",),
+}
 
 
 class Switch(click.Option):
@@ -20,7 +29,14 @@ class Command(click.Command):
     """`--save_dir`, `--save-dir` and `-save_dir` are one flag."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, list(self._respelt(list(args))))
+        try:
+            return super().parse_args(ctx, list(self._respelt(list(args))))
+        except click.NoSuchOption as error:
+            ours = {name for each in self.params if not getattr(each, "hidden", False) for name in each.opts}
+            for meant in HABITS.get(error.option_name.lstrip("-").replace("-", "_"), ()):
+                if meant.split()[0] in ours:
+                    raise click.UsageError(f"{error.message} Did you mean '{meant}'?", ctx) from None
+            raise
 
     def _respelt(self, words: list[str]) -> Iterator[str]:
         options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}

@@ -51,6 +51,7 @@ class ModelFlags:
             )
             return with_stored_forms(job, self.init_model_path)
         assert stored is not None
+        stored = _restated(stored, self.overrides) if self.overrides else stored
         if training and stored.encoding is None:
             raise click.UsageError("this model's data comes from a provider, so training it needs --config too.")
         return replace(
@@ -75,14 +76,35 @@ class ModelFlags:
         path = self.init_model_path
         if self.config is None and path is None:
             raise click.UsageError("name a model with --config or --init_model_path.")
-        if self.config is None and (self.config_args or self.overrides):
-            raise click.UsageError(f"{'--set' if self.overrides else '--config_args'} changes a config: add --config.")
+        if self.config is None and self.config_args:
+            raise click.UsageError("--config_args changes a config: add --config.")
         if path is None:
             return None
 
         from rgm.training import checkpoint
 
         return checkpoint.load_job(path) if self.config is None or checkpoint.has_model(path) else None
+
+
+def _restated(job: Job, overrides: Sequence[str]) -> Job:
+    """A checkpoint's model is settled, but new files may be laid out in another way."""
+    from rgm.layers.toml_file import parse_override
+    from rgm.readers import Format
+
+    if (encoding := job.encoding) is None:
+        raise click.UsageError("--set changes a config: add --config.")
+    layout, fields = encoding.format.to_json(), dict(encoding.fields)
+    for override in overrides:
+        keys, value = parse_override(override)
+        match list(keys):
+            case ["data", key] if key not in ("train", "dev", "test", "held_out"):
+                layout["kind" if key == "format" else key] = value
+            case ["inputs" | "targets", name, "column"]:
+                fields[name] = replace(encoding.field(name), column=value or ())
+            case _:
+                raise click.UsageError(f"--set {override} changes a config: add --config.")
+    format = Format.from_json({key: value for key, value in layout.items() if value != ""})
+    return replace(job, encoding=encoding.restated(format, list(fields.values())))
 
 
 def _training_data(job: Job, paths: Sequence[str]) -> Source:

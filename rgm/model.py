@@ -78,6 +78,8 @@ class Model:
             raise ConfigError(f"fit has no setting '{name}'. {suggest(name, known)}")
         if train is None and job.train is None:
             raise DataError("this model has no data of its own, so give `fit` some")
+        if train is not None and dev is None:  # the model's own rules for stopping were about its own dev data
+            settings = {"early_stopping": Settings.early_stopping, "monitor": Settings.monitor} | settings
         job = replace(
             job,
             settings=replace(job.settings, **settings),

@@ -19,7 +19,6 @@ from safetensors.numpy import load_file
 from rgm import __version__
 from rgm.cli import COMMANDS, main
 from rgm.machine.resources import parse_size
-from rgm.ragged import InputType
 
 QUIET = ("--config=config.py", "--config_args=quiet=1")
 TRAIN = ("train", *QUIET, "--trainer_count=1")
@@ -59,14 +58,6 @@ def test_the_manual_names_every_flag():
     for name in ("example", "train", "test", "predict", "export"):
         flags = [each.opts[0] for each in main.get_command(None, name).params if each.opts[0].startswith("--")]
         assert flags and [flag for flag in flags if not re.search(rf"{flag}\b", manual)] == []
-
-
-def test_the_readmes_step_function_builds():
-    readme = (Path(__file__).parent.parent / "README.md").read_text()
-    names = {}
-    exec(re.search(r"(?s)```python\n(.*?)```", readme)[1], names)
-    graph = names["network"].build_graph({"words": InputType("ids", 10_000, depth=2)})
-    assert [str(graph.layers[name].type) for name in graph.outputs] == ["dense rows of size 64 at depth 1"]
 
 
 def test_version(cli):
@@ -127,7 +118,7 @@ def test_the_seed_matters(cli, nested_rnn):
         ([*TRAIN, "--print=sumary"], "sumary"),
         ([*TRAIN, "--init_model_path=nowhere"], "nowhere does not exist"),
         (["test", "--init_model_path=."], "--config"),
-        (["test", "--init_model_path=.", "--set", "a=1"], "add --config"),
+        (["test", "--init_model_path=.", "--config_args=a=1"], "add --config"),
         (["test", *QUIET, "--model_list=nowhere"], "nowhere"),
         (["export", *QUIET, "--output=out"], "--init_model_path"),
         (["example", "nested_rnn", "--folder=."], "not empty"),

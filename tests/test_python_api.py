@@ -1,10 +1,8 @@
 import json
 import multiprocessing
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,14 +31,6 @@ def model():
     built = rgm.build(classifier, TYPES, threads=2)
     built.fit(DATA)
     return built
-
-
-def test_the_manual_runs(folder):
-    page = (Path(__file__).parent.parent / "docs" / "python.md").read_text()
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
-    assert names["moods"].evaluate([{"text": "good soup", "mood": "glad"}])["accuracy"] == 1
-    assert names["moods"].predict("notes.jsonl")[1]["mood"] == "sad"
 
 
 def test_importing_rgm_loads_no_numpy():

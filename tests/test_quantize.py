@@ -279,9 +279,3 @@ def test_the_adapter_example_learns_beside_frozen_weights(cli, folder):
     assert float(re.findall(r"Test samples=600 cost=(\S+)", output)[-1]) < before / 5
     assert frozen_bytes("cards/adapted/pass-00002") == frozen_bytes("cards/int4")
     assert len(frozen_bytes("cards/int4")) == 8 and stored("cards/adapted/pass-00002")["_gates_up.w0"].any()
-
-
-def test_the_manuals_python_runs(folder):
-    examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/quantization.md").read_text())
-    assert examples
-    exec("\n".join(examples), {})

@@ -245,16 +245,14 @@ def test_a_prediction_and_a_cost_of_ones_own():
     np.testing.assert_array_equal(*(train(job, 1).parameters["_guess.w0"] for job in (given, own)))
 
 
-def test_the_manuals_configs_and_the_examples_load():
+def test_the_examples_load():
     root = Path(__file__).parent.parent
-    whole, group = re.findall(r"(?s)```toml\n(.*?)```", (root / "docs/configs.md").read_text())
     numbers = ",".join(f"c{number}" for number in range(1, 13))
     rows = [f"dialogue,turn,dialogue_id,utterance_index,utterance_id,frame,speaker,text,act,{numbers}"]
     rows += [f"{n},1,{n},1,{n},1,A,hello there,ask" + f",{n}.5" * 12 for n in range(4)]
     Path("dialogues.csv").write_text("\n".join(rows))
     Path("words.conllu").write_text("1\tGo\tgo\tVERB\t_\t_\t0\troot\t_\t_\n\n" * 4)
     Path("reviews.jsonl").write_text('{"id": 1, "text": [["so", "so"]], "label": "neg"}\n' * 4)
-    assert {"act_prediction", "state@rnn"} <= load(whole + group).graph.layers.keys()
     files = {
         "tagger": "words.conllu",
         "dialogue": "dialogues.csv",

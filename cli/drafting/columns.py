@@ -16,6 +16,7 @@ from rgm.readers.order import is_time
 _MOST_RECORDS = 250_000  # that are surveyed
 _MOST_CHARACTERS = 60_000_000
 _GLANCE = 2000  # values that tell what a column holds
+_TEXT_NAMES = "body comment content message query question review sentence text title utterance"
 BLANKS = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-")  # among numbers
 
 
@@ -92,7 +93,7 @@ class Column:
     @property
     def is_text(self) -> bool:
         """Running text, rather than a few names that hold spaces."""
-        varied = len(self.counts) > min(50, self.total / 4) or self.mean_words >= 5
+        varied = len(self.counts) > min(50, self.total / 4) or self.mean_words >= 5 or self.is_called(_TEXT_NAMES)
         return self.mean_words >= 1.5 and varied and not self.is_time and not self.separator
 
     @cached_property

@@ -10,7 +10,7 @@ import numpy as np
 
 from rgm.cli.drafting.columns import Column, names_of
 from rgm.cli.drafting.grouping import determines, find_groups, find_order, is_called_id, is_id, is_order
-from rgm.cli.drafting.streams import Stream, make_inputs, make_next_step, make_target
+from rgm.cli.drafting.streams import Stream, make_inputs, make_next_step, make_target, with_baskets
 from rgm.errors import DataError, suggest
 from rgm.readers import Format
 from rgm.readers.numbers import as_number
@@ -60,10 +60,12 @@ def make_plan(format: Format, columns: Mapping[str, Column], wishes: Wishes) -> 
     roles |= {column.name: f"left out: {reason}" for column, reason in reasons.items() if column not in fed}
     if not fed:
         found = "".join(f"\n  {name}: {role}" for name, role in roles.items())
-        raise DataError(f"no column is left to predict '{label.name}' from. See --feed and --next_step.{found}")
+        advice = "Add --next_step to predict it from its own past, or name an input with --feed."
+        raise DataError(f"no column is left to predict '{label.name}' from. {advice}{found}")
     if not groups and (naming := next((each for each in others if each not in fed and _names_samples(each)), None)):
         format, roles[naming.name] = replace(format, id=naming.name), "names a sample"
     inputs = make_inputs(fed, label, format)
+    inputs = with_baskets(inputs, label, format, columns) if wishes.next_step else inputs
     target = make_next_step(label, inputs) if wishes.next_step else make_target(label, groups, inputs)
     samples = len(groups[0].counts) if groups else len(label.cells)
     roles = {name: roles.get(name, "input") for name in columns} | {label.name: _describe(target)}
@@ -76,6 +78,12 @@ def _grouped(format: Format, columns: Mapping[str, Column], wishes: Wishes, cand
         groups = groups or find_groups(candidates)
         if groups and not order:
             order = find_order([column for column in candidates if column not in groups], groups)
+            order = order or [column for column in groups[1:] if column.is_time]
+    for column in order:
+        if not groups:
+            raise DataError("each row is a sample, so --order_by has nothing to order. Add --group_by.")
+        if not (column.numbers or column.is_time):
+            raise DataError(f"rows are ordered by numbers, dates or times, and '{column.name}' has {column.describe()}")
     return replace(format, group_by=names_of(groups), order_by=names_of(order))
 
 
@@ -130,9 +138,11 @@ def _unfit(column: Column, groups: Sequence[Column]) -> str | None:
     if len(column.counts) < 2 and not (column.counts and column.has_blanks):
         return "it never changes"
     if is_id(column):
-        return "an id"
+        could_gather = column.has_blanks and not column.lengths and len(column.counts) < column.total
+        return "an id" + ", which cannot gather rows while some cells are blank" * could_gather
     if is_order(column, groups):
-        return "a position or a time"
+        could_order = column.has_blanks and bool(groups)
+        return "a position or a time" + ", which cannot order rows while some cells are blank" * could_order
     if column.is_called(_BOOKKEEPING_NAMES) and not column.is_text:
         return "bookkeeping"
     if column.is_called(_ANNOTATION_NAMES):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from rgm.readers import Field, Format
 Shape = tuple[Hashable, ...]  # one mark for each level; fields whose marks are equal line up
 
 _MOST_CLASSES = 30  # whole numbers with more values than this are quantities
+_DISTINCT_IN_BASKETS = 0.98  # sentences repeat more of their words than this allows
 _LONG_TEXT = 60  # words, from which a text is read sentence by sentence
 
 
@@ -128,8 +129,31 @@ def make_target(label: Column, groups: Sequence[Column], inputs: Sequence[Stream
     return Stream(target, shape, len(label.counts))
 
 
+def with_baskets(
+    inputs: Sequence[Stream], label: Column, format: Format, columns: Mapping[str, Column]
+) -> list[Stream]:
+    """Where the label's innermost lists have no order and no repeats, a step is a whole list."""
+    own = _stream_of(label, inputs)
+    if own.field.kind != "category" or own.field.split or len(own.shape) < 2 or format.has_sentences:
+        return list(inputs)
+    if label.lengths:
+        baskets: list[Any] = np.repeat(np.arange(len(label.lengths[-1])), label.lengths[-1]).tolist()
+    else:
+        baskets = keys_of([columns[name] for name in format.groups])
+        if not all(determines(baskets, columns[name].cells) for name in format.order_by):
+            return list(inputs)
+    if len(set(zip(baskets, label.leaves, strict=True))) < _DISTINCT_IN_BASKETS * len(baskets):
+        return list(inputs)
+    field = replace(own.field, kind="categories", per=None if label.lengths else format.groups[-1])
+    return [Stream(field, own.shape[:-1], own.values) if stream is own else stream for stream in inputs]
+
+
+def _stream_of(column: Column, inputs: Sequence[Stream]) -> Stream:
+    return next(stream for stream in inputs if column.name in stream.field.columns)
+
+
 def make_next_step(label: Column, inputs: Sequence[Stream]) -> Stream:
-    own = next(stream for stream in inputs if label.name in stream.field.columns)
+    own = _stream_of(label, inputs)
     if not own.shape:
         raise DataError(f"--next_step needs a sequence, but a sample has one '{label.name}'. Try --group_by.")
     if own.field.kind == "numbers":

@@ -60,7 +60,7 @@ def _comment(text: str) -> str:
 _REMARKS = {
     "held_out": "this share of the samples is the dev set",
     "group_by": "rows that agree here are one sample",
-    "per": "the same on all its rows",
+    "per": "one for all of its rows",
     "min_count": "rarer words count as unknown",
     "optional": "some cells are blank",
     "within": "starts afresh for each item of this many outer levels",

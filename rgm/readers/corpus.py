@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,8 @@ from rgm.readers.numbers import Numbers
 from rgm.readers.order import Order
 from rgm.readers.rows import CellError, Rows, bad_line
 from rgm.readers.store import Columns, Store, runs
+
+log = logging.getLogger("rgm")
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class CorpusReader:
         self.numeric += format.order_by
         self.files: list[str] = []
         self.day_first: list[list[bool | None]] = []  # for each file and order column
+        self.doubtful_years: list[str] = []  # a message for each such column
         self.cells, self.about_rows, self.about_samples = Store(), Store(), Store()
         self.group_ids = [lexicon() for _ in format.groups]
         self.has_ids = False
@@ -103,6 +107,9 @@ class CorpusReader:
             except CellError as error:
                 raise bad_line(label, rows.lines[error.position], error.problem) from None
         self.day_first.append([order.day_first for order in orders.values()])
+        for name, order in orders.items():
+            if self.format.day_first is None and (date := order.seems_year_first()):
+                self.doubtful_years.append(f"{label}: column '{name}': dates such as {date} may have the year first")
 
     def _add(self, rows: Rows, numbers: Numbers, orders: Mapping[str, Order]) -> None:
         numeric = (rows.column(name) for name in self.numeric if rows.has(name))
@@ -136,18 +143,26 @@ class CorpusReader:
         self.has_ids |= any(name is not None for name in ids)
         return ids
 
+    def _doubt_years(self, usual_day_first: bool | None) -> None:
+        for doubt in self.doubtful_years:
+            if usual_day_first is None:
+                raise DataError(f"{doubt}. Write years in four digits, or, if the year is last, set day_first.")
+            log.warning("%s. It is read last; write years in four digits if that is wrong.", doubt)
+
     def finish(self, day_first: bool | None = None) -> Corpus:
         """`day_first` is the training data's habit, for files that do not show their own."""
         columns, about = self.cells.finish(), {name: value.array for name, value in self.about_rows.finish().items()}
         if not columns:
             raise DataError(f"there are no samples in {', '.join(self.files)}")
         words = {name: list(reader.words) for name, reader in self.readers.items()}
+        nesting = {name: reader.nesting or 0 for name, reader in self.readers.items()}
         places, lines = about["places"], None
         if self.format.groups:
+            self._doubt_years(day_first)
             events = Events(self.format, self.files, self.day_first, day_first, **about)
-            columns, lines = events.grouped([reader.field for reader in self.readers.values()], columns, words)
+            fields = [reader.field for reader in self.readers.values()]
+            columns, lines = events.grouped(fields, columns, words, nesting)
             places = lines.array[lines.row_offsets()[:-1]]
-        nesting = {name: reader.nesting or 0 for name, reader in self.readers.items()}
         ids = self.about_samples.finish()["ids"] if self.has_ids else None
         shown = set(chain.from_iterable(self.day_first)) - {None}
         return Corpus(columns, words, nesting, self.files, places, lines, ids, shown.pop() if len(shown) == 1 else None)

@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     merit: tuple[float, ...] = (0, 0)  # the wanted columns that it finds, then the share of lines that fit it
 
 
-def _reader(lines: Iterable[str], delimiter: str, quotes: bool, strict: bool = True) -> Any:
+def split_rows(lines: Iterable[str], delimiter: str, quotes: bool, strict: bool = True) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     return csv.reader(
         (line + "\n" for line in lines),
@@ -47,7 +47,7 @@ def _is_quoted(head: Sequence[str]) -> bool:
 def _layout(head: Sequence[str], delimiter: str, format: Format, wanted: Sequence[str]) -> Layout:
     """The header is the row that names most of the wanted columns, or else the first that is as full as the data."""
     quotes = (delimiter != "\t" or _is_quoted(head)) if format.quotes is None else format.quotes
-    reader = _reader(head, delimiter, quotes, strict=False)
+    reader = split_rows(head, delimiter, quotes, strict=False)
     rows: list[tuple[int, list[str]]] = []
     with suppress(csv.Error):
         rows.extend((reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip())
@@ -55,7 +55,9 @@ def _layout(head: Sequence[str], delimiter: str, format: Format, wanted: Sequenc
         return Layout(delimiter, quotes, (), len(head))
     widths = Counter(len(row) for _, row in reversed(rows))
     if format.columns:
-        return Layout(delimiter, quotes, format.columns, 0, (widths[len(format.columns)],))
+        needed = [name for name in format.columns if name in wanted]  # all that a file to predict has to hold
+        names = needed if format.delimiter and widths.keys() == {len(needed)} else format.columns
+        return Layout(delimiter, quotes, names, 0, (widths[len(names)],))
     width = widths.most_common(1)[0][0]
     fullest = max(sum(map(bool, row)) for _, row in rows if len(row) == width)
 
@@ -88,7 +90,7 @@ def read_delimited(lines: Iterator[str], label: str, format: Format, wanted: Seq
 
 
 def _rows(lines: Iterator[str], label: str, layout: Layout) -> Iterator[tuple[int, list[str], int]]:
-    reader, header = _reader(lines, layout.delimiter, layout.quotes), list(layout.header)
+    reader, header = split_rows(lines, layout.delimiter, layout.quotes), list(layout.header)
     width, start = len(header), layout.line + 1
     try:
         for row in reader:
@@ -108,5 +110,6 @@ def _fitted(row: list[str], layout: Layout, label: str, line: int) -> list[str]:
         hint = f"Put quotes around a cell that holds {layout.delimiter!r}."
         if len(row) < width:
             hint = f"There is none for '{layout.header[len(row)]}'."
-        raise bad_line(label, line, f"the row has {len(row)} cells where the header has {width}. {hint}")
+        cells = f"{len(row)} cell{'s' * (len(row) > 1)}"
+        raise bad_line(label, line, f"the row has {cells} where the header has {width}. {hint}")
     return (row + [""] * width)[:width]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 from rgm.errors import DataError
-from rgm.readers.delimited import find_layout
+from rgm.readers.delimited import find_layout, split_rows
 from rgm.readers.format import Format
+from rgm.readers.numbers import as_number
 from rgm.readers.parsers import LABEL_PREFIX
 from rgm.readers.text import PathLike, label_of, read_lines, suffix_of
 
@@ -19,7 +22,7 @@ def detect_format(path: PathLike, encoding: str | None = None) -> Format:
     if not filled:
         raise DataError(f"{label_of(path)} is empty")
     if suffix in ("csv", "tsv"):
-        return Format("csv" if suffix == "csv" else "tsv", encoding=encoding)
+        return _table(Format("csv" if suffix == "csv" else "tsv", encoding=encoding), head)
     if suffix in ("jsonl", "ndjson", "json") or re.match(r'\[?\s*\{\s*("|$)|\[$', filled[0]):
         return Format("jsonl", encoding=encoding)
     if 2 * sum(LABEL_PREFIX in line for line in filled) > len(filled):
@@ -41,3 +44,30 @@ def detect_format(path: PathLike, encoding: str | None = None) -> Format:
         return Format("lines", columns=tuple(f"column{number + 1}" for number in range(width)), encoding=encoding)
     paired = all("\t" in line or re.match(r"\S+  ", line) for line in body)
     return Format("lines", columns=("source", "target") if paired else ("text",), encoding=encoding)
+
+
+def _table(format: Format, head: Sequence[str]) -> Format:
+    """With names for the columns, if every cell of the first row is like those below it."""
+    layout = find_layout(head[:200], format)
+    rows = split_rows(head[layout.line :], layout.delimiter, layout.quotes, strict=False)
+    body = [[cell.strip() for cell in row] for row in rows if len(row) == len(layout.header)]
+    columns = list(zip(*(row for row in body if row != layout.header), strict=True))
+    if not columns or not all(map(_is_like, layout.header, columns)):
+        return format
+    texts = [_is_text(column) for column in columns]
+    names = [f"column{number + 1}" for number in range(len(columns))]
+    if sorted(texts) == [False, True]:
+        names = ["text" if is_text else "label" for is_text in texts]
+    return replace(format, columns=tuple(names), delimiter=layout.delimiter)
+
+
+def _is_text(cells: Sequence[str]) -> bool:
+    return sum(len(cell.split()) for cell in cells) >= 3 * len(cells)
+
+
+def _is_like(cell: str, column: Sequence[str]) -> bool:
+    if _is_text(column):
+        return len(cell.split()) > 1
+    if as_number(cell) is not None:
+        return any(as_number(each) is not None for each in column)
+    return re.sub(r"\d+", "0", cell) in {re.sub(r"\d+", "0", each) for each in column}

@@ -18,7 +18,7 @@ from rgm.readers.dataset import Dataset, Dropout
 from rgm.readers.field import Field
 from rgm.readers.fitting import fit_fields, training_counts
 from rgm.readers.format import Format
-from rgm.readers.labels import usable_samples
+from rgm.readers.labels import usable_samples, warn_of_respelling
 from rgm.readers.parsers import read_rows
 from rgm.readers.records import encode_records
 from rgm.readers.store import Store
@@ -98,7 +98,11 @@ class Encoding:
         fits = {name: code.fit for name, code in self._codes.items()}
         for field in fields:
             check_fit(field, fits[field.name], fits)
-        return Encoding(format, fields, fits, self._day_first)
+        restated = Encoding(format, fields, fits, self._day_first)
+        for field in fields:
+            if (depth := self._codes[field.name].depth) != restated._codes[field.name].depth:
+                raise field.refusal(f"the saved model needs it nested {depth} deep, so group the rows as in training")
+        return restated
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -148,6 +152,8 @@ class Encoding:
         codes, store = [self._codes[name] for name in corpus.columns], Store()
         ids = {code.field.name: code.look_up(corpus.words[code.field.name]) for code in codes if code.fit.names}
         samples = usable_samples(corpus, codes, ids)
+        for code in codes:
+            warn_of_respelling(corpus, code)
         for start, stop in corpus.blocks():
             for code in codes:
                 value = corpus.columns[code.field.name].slice(start, stop)

@@ -33,7 +33,7 @@ class Events:
     keys: Array  # [rows, order columns, (month first, day first)]
 
     def grouped(
-        self, fields: Sequence[Field], columns: Columns, words: Mapping[str, Sequence[str]]
+        self, fields: Sequence[Field], columns: Columns, words: Mapping[str, Sequence[str]], nesting: Mapping[str, int]
     ) -> tuple[dict[str, Ragged], Ragged]:
         """The columns with one item for each sample, and the rows' places nested in the same way."""
         by_sample, starts = grouping.rows_by_sample(self.groups[:, 0])
@@ -46,7 +46,9 @@ class Events:
             all_lines.append({"lines": lines})
             for field in fields:
                 value, kept = columns[field.name].take(rows), self.format.levels_above(field.per)
-                if field.name in shared:
+                if field.gathers_rows(nesting[field.name]):
+                    value = Ragged.trusted(value.rows, [value.offsets[0][lines.row_offsets(kept)]])
+                elif field.name in shared:
                     try:
                         value = shared[field.name].once(value, lines.row_offsets(kept))
                     except CellError as error:

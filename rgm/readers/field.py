@@ -26,7 +26,7 @@ class Field(Description):
     kind: Literal["category", "categories", "numbers"] = "category"
     column: tuple[str, ...] = ()  # the name by default; several for numbers; 'turns.text' reaches into JSON objects
     target: bool = False  # what is predicted, and so absent when predicting
-    per: str | None = None  # 'sample', or a group whose rows all hold the same value
+    per: str | None = None  # 'sample', or a group whose rows hold one value, or one set, between them
     separator: str | None = None  # splits a cell before `split` does, as the | in 'a|b'
     split: tuple[Split, ...] = ()
     lower: bool = False
@@ -85,6 +85,10 @@ class Field(Description):
     def known_name(self) -> str:
         """For evaluators: 1, or 0 at a step with no label."""
         return f"{self.name}_known"
+
+    def gathers_rows(self, nesting: int) -> bool:
+        """Whether the rows of a group bring one member each to a set, as the lines of an order do to its basket."""
+        return self.kind == "categories" and self.per is not None and not (nesting or self.separator or self.split)
 
     def spelling(self, word: str) -> str:
         """The form of a word that vocabularies hold, or '' for a blank."""

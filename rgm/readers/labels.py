@@ -1,8 +1,9 @@
-"""Labels that are blank, or that training never saw."""
+"""Labels and categories that are blank, or that training never saw."""
 
 from __future__ import annotations
 
 import logging
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -14,6 +15,8 @@ from rgm.readers.corpus import Corpus
 from rgm.readers.rows import shown
 
 log = logging.getLogger("rgm")
+
+_MOST_CATEGORIES = 200  # a field with more holds words, of which new ones are expected
 
 
 def label_problem(code: Code, found: int, word: str) -> str:
@@ -47,6 +50,23 @@ def usable_samples(corpus: Corpus, codes: Iterable[Code], ids: Mapping[str, Arra
     if not usable.any():
         raise DataError(f"{problem} Every sample has such a label.")
     return np.flatnonzero(usable)
+
+
+def warn_of_respelling(corpus: Corpus, code: Code) -> None:
+    """A new category is fine, but 'GP' where training had 'gp' is a known one that would be lost."""
+    field, names = code.field, code.fit.names
+    if field.target or field.split or not 0 < len(names) <= _MOST_CATEGORIES:
+        return
+    known, words = {_bare(name): name for name in names if _bare(name)}, corpus.words[field.name]
+    respelt = np.array([field.spelling(word) not in code.ids and _bare(word) in known for word in words], bool)
+    for row in _rows_with(corpus, code, respelt)[:1]:
+        word = words[corpus.columns[field.name].array[row]]
+        problem = f"field '{field.name}' has {shown(word)} where the training data has {shown(known[_bare(word)])}"
+        log.warning("%s: %s. It is read as unknown.", corpus.origin_of_row(field.name, row, code.group_levels), problem)
+
+
+def _bare(word: str) -> str:
+    return unicodedata.normalize("NFKC", word).casefold().strip(" .")
 
 
 def _rows_with(corpus: Corpus, code: Code, marked: Array) -> Array:

@@ -14,7 +14,7 @@ from rgm.ragged.value import Array
 from rgm.readers.numbers import Numbers, as_number
 from rgm.readers.rows import CellError, shown
 
-_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})([./-])(\d{1,2})\2\d{2,4}(?![\d/])")
+_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})([./-])(\d{1,2})\2(\d{2,4})(?![\d/])")
 _LOOKS_LIKE_TIME = re.compile(r"\d[-/.:]\d.*\d|\d{8}T\d|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)")
 _NO_DATE = datetime(2000, 1, 1)
 
@@ -56,6 +56,7 @@ class Order:
         self.numbers = numbers
         self.day_first = day_first
         self.holds_times: bool | None = None
+        self._short_dates: dict[tuple[int, int, int], str] = {}  # those with a year of two digits, by their parts
 
     def keys(self, cells: Sequence[Any]) -> Array:
         if self.holds_times is None:
@@ -74,12 +75,24 @@ class Order:
                 known[str(cell)] = self._readings(cell, position)
         return np.array([known[str(cell)] for cell in cells])
 
+    def seems_year_first(self) -> str | None:
+        """An example, where dates like 24/03/15 span fewer years if the first part is the year, and sort otherwise."""
+        dates = sorted(self._short_dates)
+        if not dates or not all(1 <= month <= 12 and 1 <= day <= 31 for _, month, day in dates):
+            return None
+        firsts, _, lasts = zip(*dates, strict=True)
+        is_narrower = max(firsts) - min(firsts) < max(lasts) - min(lasts)
+        is_reordered = dates != sorted(dates, key=lambda parts: parts[::-1])
+        return shown(self._short_dates[dates[0]]) if is_narrower and is_reordered else None
+
     def _readings(self, cell: Any, position: int) -> tuple[float, float]:
         parts = _DAY_AND_MONTH.search(str(cell))
         month_first = _seconds(cell)
         day_first = _seconds(cell, day_first=True) if parts else month_first
         if month_first is None or day_first is None:
             raise CellError(position, f"{shown(cell)} is not a date or time like the first row's; try 2024-01-31 14:30")
+        if parts and len(parts[4]) == 2:
+            self._short_dates[int(parts[1]), int(parts[3]), int(parts[4])] = parts[0]
         if parts and (int(parts[1]) > 12) != (int(parts[3]) > 12):
             if self.day_first not in (None, int(parts[1]) > 12):
                 first = "day" if self.day_first else "month"

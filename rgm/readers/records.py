@@ -23,6 +23,10 @@ def encode_records(records: Sequence[Any], format: Format, codes: Sequence[Code]
     """Unless `strict`, targets that the first record lacks are passed over."""
     if isinstance(records, str | Mapping) or not hasattr(records, "__len__"):
         raise DataError(f"expected a list of records, found {shown(records)}")
+    if len(records) and isinstance(records[0], str) and not format.groups:
+        texts = [code.field for code in codes if not code.field.target]
+        if len({field.columns for field in texts}) == 1 and all(field.split for field in texts):
+            records = [{texts[0].columns[0]: text} for text in records]
     rows, first = Rows(range(1, len(records) + 1), records), Rows([1], records[:1])
     codes = [code for code in codes if strict or not code.field.target or first.has(code.field.columns[0])]
     inputs = {column for code in codes if not code.field.target for column in code.field.columns}
@@ -45,13 +49,17 @@ def _are_flat_rows(first: Rows, columns: Sequence[str], codes: Sequence[Code]) -
 
 
 def _read_samples(rows: Rows, format: Format, code: Code) -> tuple[Ragged, list[str]]:
-    if code.field.per and len(rows.rows) and isinstance(rows.rows[0], list | tuple):
-        rows = Rows(rows.lines, [_first_rows(sample, code.group_levels) for sample in rows.rows])
-    reader = CellReader(code.field, code.group_levels + code.fit.nesting, code.group_levels)
+    kept, gathers = code.group_levels, code.field.gathers_rows(code.fit.nesting)
+    if code.field.per and not gathers and len(rows.rows) and isinstance(rows.rows[0], list | tuple):
+        rows = Rows(rows.lines, [_first_rows(sample, kept) for sample in rows.rows])
+    reader = CellReader(code.field, len(format.groups) if gathers else kept + code.fit.nesting, kept)
     try:
-        return reader.read(rows, Numbers(format.decimal)), list(reader.words)
+        value = reader.read(rows, Numbers(format.decimal))
     except CellError as error:
         raise SampleError(error.position, error.problem) from None
+    if gathers:
+        value = Ragged.trusted(value.rows, (*value.offsets[:kept], value.row_offsets(kept)))
+    return value, list(reader.words)
 
 
 def _first_rows(rows: Any, kept_levels: int) -> Any:
