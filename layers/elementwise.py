@@ -119,12 +119,12 @@ def interpolation_layer(
 
 
 def power_layer(input: Layer, weight: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
-    """x to the power of w, for positive x and a `weight` of size 1."""
+    """x to the power of w, for a `weight` of size 1."""
     kind = "power_layer"
     expect_size(kind, "weight", weight, 1)
 
     def build(builder: Builder, x: Node, exponent: Node) -> Node:
-        return function(builder, "exp", builder.add(ops.Scale(), function(builder, "log", x), exponent))
+        return builder.add(ops.Power(), x, exponent)
 
     return add_layer(kind, name, [input, weight], size_of(kind, input), build, layer_attr=layer_attr)
 

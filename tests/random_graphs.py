@@ -163,6 +163,8 @@ def scale(make, x):
 @move
 def positive_function(make, x):
     positive = make.add(ops.Affine(1.0, 1.5), make.squash(x))
+    if x.width % 2:
+        positive = make.add(ops.Power(), positive, make.squash(make.add(ops.Columns(0, 1), x)))
     return make.add(
         ops.Activate(make.choice(["exp", "sqrt", "reciprocal", "log", "square", "abs", "relu", "brelu"])), positive
     )

@@ -98,3 +98,10 @@ def test_a_gradient_is_final_after_its_last_contribution():
     builder.name("cost", builder.add(ops.Linear(), shared, last))
     task = RecurrentGradientMachine(builder.finish(["cost"])).task(Request(costs=("cost",), backward=True))
     assert list(task.program.finals) == ["last", "inner", "first"]
+
+
+def test_a_whole_power_of_any_base(machine_for):
+    builder, x, w = leaves(x=3, w=1)
+    machine, batch = machine_for(builder, builder.add(ops.Power(), x, w)), {"x": [[-2, 0, 1]], "w": [[3]]}
+    assert machine.backward(batch).cost == -7
+    assert gradients(machine, batch, "x", "w") == [[12, 0, 3], [0]]

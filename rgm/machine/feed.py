@@ -18,7 +18,7 @@ Batch = Mapping[str, Ragged | Sequence[Any]]
 
 def checked(batch: Batch, types: Mapping[str, InputType], names: Sequence[str]) -> dict[str, Ragged]:
     """The named fields, as kernels may read them. The plan checks ids and lengths as it meets them."""
-    fields = {}
+    fields: dict[str, Ragged] = {}
     for name in names:
         if name not in batch:
             raise DataError(f"the batch has no field '{name}'. {suggest(name, batch)}")

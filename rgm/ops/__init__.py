@@ -16,6 +16,7 @@ from rgm.ops.linear import Linear
 from rgm.ops.noise import Mask, Uniform
 from rgm.ops.normalisation import Standardise
 from rgm.ops.pooling import Pool, SequenceSoftmax
+from rgm.ops.power import Power
 from rgm.ops.search import Generated, PreviousId, Search
 from rgm.ops.sequences import Edge, Expand, Flatten, Join, Regroup, Shift
 from rgm.ops.sources import Constant, ConstantId, Input, Tile, Weights
@@ -58,6 +59,7 @@ __all__ = [
     "NoiseContrast",
     "Op",
     "Pool",
+    "Power",
     "PreviousId",
     "Regroup",
     "Repeat",

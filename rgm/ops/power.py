@@ -1,0 +1,68 @@
+"""Powers, element by element, since unlike exp(w log x) they exist for zero and for negative bases."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import kernel
+from rgm.kernels.simd import (
+    present,
+)
+from rgm.kernels.types import Matrix
+from rgm.ops.base import (
+    RowOp,
+    expect,
+)
+from rgm.ragged.value import Array
+
+if TYPE_CHECKING:
+    from rgm.machine.code import Code
+    from rgm.machine.instructions import Rows
+
+
+@dataclass(frozen=True)
+class Power(RowOp):
+    """Each row to the power of a single number. Where x is not above 0, the exponent gets no gradient."""
+
+    def infer(self, x: Type, exponent: Type) -> Type:
+        expect(x, "dense")
+        expect(exponent, "dense", 1, "the exponent")
+        return x
+
+    def rows(self, *inputs: Any) -> Array:
+        return np.asarray(inputs[0] ** inputs[1])
+
+    def forward(self, code: Code, node: Node) -> Rows:
+        out = code.rows(node)
+        code.call(power, node.space, out, *map(code.value, node.inputs), node.width)
+        return out
+
+    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+        gradients = (code.holder.zeroed(each) if code.wants(each) else None for each in node.inputs)
+        code.call(power_backward, node.space, *gradients, d_out, *map(code.value, node.inputs), node.width)
+
+
+@kernel
+def power(start: int, stop: int, out: Matrix, x: Matrix, exponents: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        for column in range(width):
+            out[row][column] = math.pow(x[row][column], exponents[row][0])
+
+
+@kernel
+def power_backward(
+    start: int, stop: int, d_x: Matrix, d_exponents: Matrix, d_out: Matrix, x: Matrix, exponents: Matrix, width: int
+) -> None:
+    for row in range(start, stop):
+        exponent = exponents[row][0]
+        for column in range(width):
+            base, given = x[row][column], d_out[row][column]
+            if present(d_x) and exponent:
+                d_x[row][column] += given * exponent * math.pow(base, exponent - 1.0)
+            if present(d_exponents) and base > 0:
+                d_exponents[row][0] += given * math.pow(base, exponent) * math.log(base)
