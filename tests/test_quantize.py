@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from networks import dense, ids
+from networks import check_against_reference, dense, graph_of, ids
 
 import rgm
 from rgm import layers
+from rgm.quantization.graphs import possible_forms, with_forms
 from rgm.quantization.packed import QuantizedParameter
 
 ROOT = Path(__file__).parents[1]
@@ -232,6 +233,33 @@ def test_a_toml_layer_quantises_floats_on_loading_and_refuses_another_form(cli, 
         assert re.search(f"'_top.w0' as int4, groups of 32 .* asks for {asked}", refusal)
     refusal = cli("train", "--config=float.toml", "--set=layers.top.size=8", flags[-1], *DATA, fails=True).stderr
     assert "'_top.w0' as 7 x 12, but the model needs 7 x 8" in refusal
+
+
+def booted(words, others):
+    start = layers.first_seq(others)
+
+    def step(word):
+        return layers.fc_layer([word, layers.memory("h", 6, boot_layer=start)], 6, name="h")
+
+    return layers.recurrent_group(step, words)
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda words, _: layers.mixed_layer(input=layers.context_projection(words, 3, padding_attr=layers.ParamAttr())),
+        lambda words, others: layers.seq_concat_layer(words, others),
+        lambda words, others: layers.seq_concat_layer(layers.fc_layer(words, 6), others),
+        booted,
+    ],
+)
+def test_a_table_can_be_one_of_two_sources_of_rows(combine):
+    def define(*fields):
+        return layers.fc_layer(combine(*(layers.embedding_layer(each, 6) for each in fields)), 2)
+
+    graph = graph_of(define, words=ids(9, 1), others=ids(7, 1))
+    machine = rgm.RecurrentGradientMachine(with_forms(graph, possible_forms(graph, 8, -1)), threads=1)
+    check_against_reference(machine, words=[[1, 8, 3], [2]], others=[[6], [0, 5]])
 
 
 def test_generation_equals_that_of_the_floats(tmp_path):

@@ -14,10 +14,16 @@ from rgm.passes.rewrite import IsPrivate, beside, flat_node, is_product, rewrite
 
 
 def simplify(graph: Graph) -> Graph:
+    def is_quantized(node: Node) -> bool:
+        return isinstance(node.op, Weights) and graph.parameters[node.op.name].quantization is not None
+
     def rule(node: Node, private: IsPrivate) -> Node:
-        weights = node.inputs[1].op if is_product(node) else None
-        if isinstance(weights, Weights) and not graph.parameters[weights.name].quantization:
+        if is_product(node) and not is_quantized(node.inputs[1]):
             return _split_concatenation(node, private)
+        if type(node.op) is Gather and len(node.inputs) == 2:
+            sources = (found[0] for each in node.inputs if (found := single_gather(each)))
+            if any(map(is_quantized, sources)):  # a quantised table can only be a gather's single source
+                return node
         return _simplify(node, private)
 
     return rewrite(graph, rule)
