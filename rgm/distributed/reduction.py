@@ -127,7 +127,8 @@ class _Dense:
 
 def _spans(gradients: Gradients, names: Sequence[str]) -> list[Array]:
     """The stretches of the flat gradient that hold these. Neighbours make one, which needs no copying."""
-    parameters, edges = gradients.parameters, []
+    parameters = gradients.parameters
+    edges: list[tuple[int, int]] = []
     for name in sorted(names, key=parameters.offsets.__getitem__):
         start = parameters.offsets[name]
         stop = start + round_up(parameters.specifications[name].size, 16)
