@@ -13,8 +13,8 @@ from rgm.graph.builder import Builder
 from rgm.graph.nodes import ROOT, Group, Parameter
 from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.machine.resources import format_size, parse_size
+from rgm.machine.windows.budget import BudgetError
 from rgm.ragged import InputType, from_nested
-from rgm.windows.budget import BudgetError
 
 SEEDS = range(*map(int, os.environ.get("RGM_SEEDS", "0:40").split(":")))
 

@@ -17,12 +17,12 @@ from rgm.machine import feed
 from rgm.machine.executor import Executor, Randomness, Task
 from rgm.machine.results import Result, in_sample_order
 from rgm.machine.team import Script
+from rgm.machine.windows.borders import blank
+from rgm.machine.windows.budget import BudgetedRun, BudgetError
+from rgm.machine.windows.tasks import Cutter
 from rgm.passes.unroll import Request
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
-from rgm.windows.borders import blank
-from rgm.windows.budget import BudgetedRun, BudgetError
-from rgm.windows.tasks import Cutter
 
 
 class Generation:

@@ -20,13 +20,13 @@ from rgm.machine.parameters import Parameters
 from rgm.machine.profile import Profile
 from rgm.machine.resources import default_budget, parse_size, usable_cores
 from rgm.machine.results import Result
+from rgm.machine.windows.budget import BudgetedRun, Piece
+from rgm.machine.windows.stream import Stream
+from rgm.machine.windows.tasks import Cutter
 from rgm.ops import Search, Uniform
 from rgm.passes.unroll import Request
 from rgm.quantization.graphs import check_uses
 from rgm.ragged import Ragged
-from rgm.windows.budget import BudgetedRun, Piece
-from rgm.windows.stream import Stream
-from rgm.windows.tasks import Cutter
 
 MAX_THREADS = 1024
 

@@ -1,4 +1,4 @@
-"""The ops at the border of a window (`rgm.windows`). They are never part of a stored model."""
+"""The ops at the border of a window (`rgm.machine.windows`). They are never part of a stored model."""
 
 from __future__ import annotations
 

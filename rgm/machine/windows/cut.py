@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 
 from rgm import ops
 from rgm.graph.nodes import ROOT, Graph, Node, Type
+from rgm.machine.windows.axes import find_streamed, is_reduction, spell_out_softmax
 from rgm.ops.borders import Border, FinalState
 from rgm.passes.unroll import Request
-from rgm.windows.axes import find_streamed, is_reduction, spell_out_softmax
 
 
 @dataclass(frozen=True)

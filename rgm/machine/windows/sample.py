@@ -12,9 +12,7 @@ import numpy as np
 from rgm.machine.executor import ONLY_SAMPLE, Lane, Randomness, Task, Work
 from rgm.machine.results import Result, combine
 from rgm.machine.shard import Shard
-from rgm.ragged import Ragged
-from rgm.ragged.value import Array
-from rgm.windows.borders import (
+from rgm.machine.windows.borders import (
     Partials,
     as_one_sample,
     blank,
@@ -24,8 +22,10 @@ from rgm.windows.borders import (
     take_partials,
     zeros_like,
 )
-from rgm.windows.cut import Carry
-from rgm.windows.tasks import CutTasks, Stage
+from rgm.machine.windows.cut import Carry
+from rgm.machine.windows.tasks import CutTasks, Stage
+from rgm.ragged import Ragged
+from rgm.ragged.value import Array
 
 FIRST_ROWS = 1024
 MOST_ROWS = 2**24  # a window counts its rows in float32

@@ -15,11 +15,11 @@ from rgm.machine.gradients import Listener
 from rgm.machine.resources import format_size, usable_memory
 from rgm.machine.results import Result, combine, in_sample_order
 from rgm.machine.shard import Shard
+from rgm.machine.windows.axes import NeedsWholeSequence
+from rgm.machine.windows.sample import Shortfall, WindowedSample, shortfall
+from rgm.machine.windows.tasks import Cutter
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
-from rgm.windows.axes import NeedsWholeSequence
-from rgm.windows.sample import Shortfall, WindowedSample, shortfall
-from rgm.windows.tasks import Cutter
 
 IDLE_SHARE = 32  # threads without work keep at most this fraction of the budget between them
 

@@ -11,9 +11,9 @@ from rgm import ops
 from rgm.errors import SampleError
 from rgm.graph.nodes import Type
 from rgm.kernels.memory import allocate
+from rgm.machine.windows.cut import Carry, Reduction
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array, offsets_of
-from rgm.windows.cut import Carry, Reduction
 
 
 def as_one_sample(steps: Ragged) -> Ragged:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from rgm.graph.nodes import Graph
 from rgm.machine.executor import Executor, Task
+from rgm.machine.windows.axes import find_axes
+from rgm.machine.windows.cut import Cut, Sweep
 from rgm.passes.unroll import Request
-from rgm.windows.axes import find_axes
-from rgm.windows.cut import Cut, Sweep
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from rgm.machine import feed
 from rgm.machine.executor import Lane, Randomness, Task, Work
 from rgm.machine.feed import Batch
 from rgm.machine.results import Result
+from rgm.machine.windows.axes import NeedsWholeSequence
+from rgm.machine.windows.borders import Partials, first_state, take_partials
+from rgm.machine.windows.tasks import CutTasks
 from rgm.passes.unroll import Request
 from rgm.ragged import Ragged
-from rgm.windows.axes import NeedsWholeSequence
-from rgm.windows.borders import Partials, first_state, take_partials
-from rgm.windows.tasks import CutTasks
 
 if TYPE_CHECKING:
     from rgm.machine.machine import RecurrentGradientMachine
