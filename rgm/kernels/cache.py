@@ -13,9 +13,11 @@ import hashlib
 import importlib
 import logging
 import os
+import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -70,11 +72,35 @@ def _kernels(module: str) -> list[Kernel]:
 
 def _compile_missing() -> dict[str, bytes]:
     logging.getLogger("rgm").info("Compiling kernels for this processor. This happens once, and takes under a minute.")
-    for module, kernels in all_kernels().items():
-        if module not in _built and not _read(module):
-            _built[module] = compiler.compile_object(kernels)
-            _write(module, _built[module])
+    missing = [module for module in all_kernels() if module not in _built and not _read(module)]
+    with _second_compiler() if len(missing) > 2 and (os.cpu_count() or 1) > 1 else contextlib.nullcontext():
+        _compile(missing)
     return _built
+
+
+def _compile(modules: Iterable[str]) -> None:
+    for module in modules:
+        if code := _read(module):  # another process has been quicker
+            _built[module] = code
+        else:
+            _built[module] = compiler.compile_object(_kernels(module))
+            _write(module, _built[module])
+
+
+def compile_from_the_end() -> None:
+    _compile(reversed(all_kernels()))
+
+
+@contextlib.contextmanager
+def _second_compiler() -> Iterator[None]:
+    """numba compiles on one core. Another process starts at the other end, and the two meet in the cache."""
+    script = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as cache; cache.compile_from_the_end()"
+    quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # then this process does it all
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", script], **quiet))
+            stack.callback(process.kill)
+        yield
 
 
 @cache

@@ -9,7 +9,7 @@ from rgm.kernels.activations import LINEAR, activate
 from rgm.kernels.jit import Kernel, inline, kernel, routine
 from rgm.kernels.simd import keep, load, matrix, present, store, stride
 from rgm.kernels.target import LANES
-from rgm.kernels.tiles import PANEL, TILE_ROWS, add_transposed_strip, multiply_strip
+from rgm.kernels.tiles import PANEL, TILE_ROWS, add_transposed_strip, multiply_strip, transpose_square
 from rgm.kernels.types import Floats, Matrix
 
 # A strip of inputs stays in the first cache, while a block of weights streams past it from the second.
@@ -53,14 +53,19 @@ def pack_rows(packed: Floats, weights: Matrix, depth: int, width: int) -> None:
 @kernel
 def pack(packed: Floats, weights: Matrix, depth: int, width: int, transposed: bool) -> None:
     """Pack weights that are stored as [depth, width], or as [width, depth] when transposed."""
-    if not transposed:
-        pack_rows(packed, weights, depth, width)
-        return
-    for first in range(0, depth, 16):
-        for column in range(width):
-            out, source = packed + (column - column % PANEL) * depth + column % PANEL, weights[column]
-            for step in range(first, min(first + 16, depth)):
-                out[step * PANEL] = source[step]
+    # A panel at a time: other cores hold these lines from the last batch, and only a run of writes is fetched ahead.
+    for first in range(0, width, PANEL):
+        out, count = packed + first * depth, min(PANEL, width - first)
+        if not transposed:
+            pack_rows(out, weights + first, depth, count)
+            continue
+        squares = depth - depth % LANES if count == PANEL else 0
+        for step in range(0, squares, LANES):
+            for lane in range(0, PANEL, LANES):
+                transpose_square(matrix(out + step * PANEL + lane, PANEL), rows_from(weights, first + lane, step))
+        for step in range(squares, depth):
+            for lane in range(count):
+                out[step * PANEL + lane] = weights[first + lane][step]
 
 
 @routine

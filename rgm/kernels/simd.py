@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from rgm.kernels.jit import Builder, inline, primitive
-from rgm.kernels.target import LANES
+from rgm.kernels.target import HAS_AVX512, IS_X86, LANES
 from rgm.kernels.types import LANE, MATRIX, VECTOR, WORD, Floats, Matrix, Vector, repeat
 
 LANE_BITS = ir.VectorType(LANE, LANES)
@@ -86,6 +86,20 @@ def fma(builder: Builder, a: Vector | float, b: Vector | float, c: Vector | floa
 @primitive
 def sqrt(builder: Builder, x: Vector) -> Vector:
     return call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, x)
+
+
+@primitive
+def quick_sqrt(builder: Builder, x: Vector) -> Vector:
+    """Within 3e-7 for finite x from 0 up: on x86 an estimate and one Newton step, which leave the divider free."""
+    if not IS_X86 or LANES not in (8, 16) or (LANES == 16) != HAS_AVX512:
+        return call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, x)
+    normal = builder.fadd(x, VECTOR(2.0**-126))
+    if HAS_AVX512:
+        inverse = call(builder, "llvm.x86.avx512.rsqrt14.ps.512", VECTOR, normal, VECTOR(None), ir.IntType(16)(-1))
+    else:
+        inverse = call(builder, "llvm.x86.avx.rsqrt.ps.256", VECTOR, normal)
+    root = builder.fmul(x, inverse)
+    return emit_fma(builder, emit_fma(builder, builder.fneg(root), root, x), builder.fmul(inverse, VECTOR(0.5)), root)
 
 
 @primitive

@@ -10,6 +10,7 @@ FEATURES: str = codegen.get_host_cpu_features() if config.CPU_FEATURES is None e
 _ENABLED = set(FEATURES.split(","))
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64")) or "+neon" in _ENABLED
 IS_X86 = TRIPLE.startswith("x86_64") and not IS_ARM
+HAS_AVX512 = "+avx512f" in _ENABLED
 
-LANES = 16 if "+avx512f" in _ENABLED else 8 if "+avx" in _ENABLED else 4
-VECTOR_REGISTERS = 32 if "+avx512f" in _ENABLED or IS_ARM else 16
+LANES = 16 if HAS_AVX512 else 8 if "+avx" in _ENABLED else 4
+VECTOR_REGISTERS = 32 if HAS_AVX512 or IS_ARM else 16

@@ -13,7 +13,7 @@ from typing import Any
 from numba.core import cgutils
 
 from rgm.kernels.jit import Builder, primitive, routine
-from rgm.kernels.simd import emit_fma, emit_load, emit_prefetch, emit_present, emit_store
+from rgm.kernels.simd import LANE_BITS, emit_fma, emit_load, emit_prefetch, emit_present, emit_store
 from rgm.kernels.target import LANES, VECTOR_REGISTERS
 from rgm.kernels.types import VECTOR, WORD, Floats, Matrix, repeat, row_of
 
@@ -123,3 +123,14 @@ def add_transposed_strip(
 ) -> None:
     """out[:TILE_ROWS, :width] += x @ weights, where x has stride 1 and is stored as [depth][TILE_ROWS]."""
     _Strip(builder, x, WORD(TILE_ROWS), depth, weights, panel_size, out, out, width).emit(TILE_ROWS)
+
+
+@primitive
+def transpose_square(builder: Builder, out: Matrix, source: Matrix) -> None:
+    """LANES by LANES elements. Interleaving the halves of the rows log2(LANES) times transposes them."""
+    rows, half = [emit_load(builder, row_of(builder, source, WORD(row))) for row in range(LANES)], LANES // 2
+    orders = [LANE_BITS([first + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for first in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [builder.shuffle_vector(rows[row], rows[row + half], order) for row in range(half) for order in orders]
+    for row, value in enumerate(rows):
+        emit_store(builder, row_of(builder, out, WORD(row)), value)

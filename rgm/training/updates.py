@@ -7,7 +7,7 @@ first of several planes, which are laid out as the parameters are and lie `strid
 from __future__ import annotations
 
 from rgm.kernels.jit import inline, kernel, routine
-from rgm.kernels.simd import absolute, fma, if_less, load, maximum, minimum, present, splat, sqrt, store
+from rgm.kernels.simd import absolute, fma, if_less, load, maximum, minimum, present, quick_sqrt, splat, sqrt, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Vector
 
@@ -18,6 +18,7 @@ RATE, CORRECTION, SCALE, SHARE = range(4)  # of `now`. SHARE is this update's sh
 UPDATE, DECAYED_AT, AVERAGED_AT, WINDOW = range(4)  # of `clock`
 VELOCITY, SQUARES, OTHER, LAST_FACTOR, MEAN = range(5)  # the planes
 ALL_ROWS, ROWS_EVER_USED, ROWS_USED = range(3)  # the rows of a table that an update can change
+LARGEST = 1e38
 
 
 @inline
@@ -47,7 +48,14 @@ def _adam(
     rate, l1, divisor = now[RATE] * rule[RATE_FACTOR], rule[L1] * batches, rule[DIVISOR] * batches
     step, kept = rate * now[CORRECTION], 1.0 - splat(rate * rule[WEIGHT_DECAY])
     is_adamax, shrinks, squares = rule[METHOD] == ADAMAX, l1 + divisor > 0, state + SQUARES * stride
-    for at in range(0, count, LANES):
+    # Most of a table has no gradient, and only coasts on its moments. That is most of the work for a small model.
+    coasting = 0 if present(gradient) or l2 or is_adamax or shrinks or share else count - count % LANES
+    for at in range(0, coasting, LANES):
+        m, u = load(state + at) * keep_1, load(squares + at) * keep_2
+        store(state + at, m, LANES)
+        store(squares + at, u, LANES)
+        store(weights + at, load(weights + at) * kept - m * step / (quick_sqrt(minimum(u, LARGEST)) + epsilon), LANES)
+    for at in range(coasting, count, LANES):
         w, left = load(weights + at), count - at
         g = fma(w, l2, _clipped(gradient, at, scale, limit))
         m = fma(load(state + at), keep_1, g * take_1)
