@@ -113,7 +113,7 @@ def _tagged_sentences() -> Iterator[list[tuple[str, str, str]]]:
     job = model.job()
     machine, predictions = RecurrentGradientMachine(job.graph, model.parameters(job)), Predictions(job, top=1)
     for batch in open_data(job, ["test.conllu"]).batches(Batching(64)):
-        records = predictions.records(batch, machine.forward(batch.fields, predictions.layers).values)
+        records = predictions.records(batch.names(), machine.forward(batch.fields, predictions.layers).values)
         for record, words, true in zip(records, batch.tokens("words") or (), batch.tokens("tag") or (), strict=True):
             yield list(zip(words, record["tag"], true, strict=True))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -102,7 +101,7 @@ def predict(
                 result = machine.forward(batch.fields, wanted, seed=seed, numbers=numbers)
             if (printed or print_gradients) and (shown := share.whole_result(result)):
                 printer.printed(whole, {name: shown.values[name] for name in printed}, shown.gradients)
-            records = predictions.records(replace(batch, ids=share.ids), result.values) if batch else []
+            records = predictions.records(share.ids, result.values) if batch else []
         except SampleError as error:
             raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
         sys.stdout.buffer.write(b"".join(share.in_order(list(map(_line, records)))))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from rgm.machine.resources import parse_size
 from rgm.quantization.convert import quantize
 from rgm.ragged import Ragged
 from rgm.readers.source import Batch, Source
-from rgm.samples import Columns, Data, Records, encode, in_order, is_in_memory, open_source, origin
+from rgm.samples import Columns, Data, Records, encode, in_order, is_in_memory, is_one_sample, open_source, origin
 from rgm.training import checkpoint
 from rgm.training.evaluators import Scores
 from rgm.training.job import Job
@@ -102,13 +103,17 @@ class Model:
         """What `rgm predict` writes for each sample. `layers` adds any layers' values; `seed` is for sampling."""
         predictions = self._decoder(layers)
         seed = self._options.chosen_seed if seed is None else seed
+        if is_one_sample(data, predictions.fields):
+            with suppress(DataError):  # the long way explains it in the user's terms
+                values = self.machine.forward(data, predictions.layers, seed=seed).values
+                return predictions.records([0], values)
         records: list[Record] = []
         for batch in in_order(self._job, data, predictions.fields):
             first = len(records)
             numbers = np.arange(first, first + len(batch)) if first else None
             try:
                 result = self.machine.forward(batch.fields, predictions.layers, seed=seed, numbers=numbers)
-                records += predictions.records(batch, result.values, first)
+                records += predictions.records(batch.names(first), result.values)
             except SampleError as error:
                 raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
         return records
@@ -160,7 +165,9 @@ class Stream:
         if not is_in_memory(data):
             raise DataError(f"a stream is fed a dict of fields or a list of records, not {data!r}")
         batch = Batch(encode(self._job, data, self._predictions.fields), origin)
-        return self._predictions.records(batch, self._stream.feed(batch.fields, self._predictions.layers).values)
+        return self._predictions.records(
+            batch.names(), self._stream.feed(batch.fields, self._predictions.layers).values
+        )
 
     def reset(self) -> None:
         """Forget all that was fed."""

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -63,6 +63,10 @@ def in_order(job: Job, data: Any, wanted: Collection[str]) -> Iterable[Batch]:
         return open_source(job, data, wanted).batches(_PREDICTING)
     batch = Batch(encode(job, data, wanted), origin)
     return (batch,) if 0 < len(batch) <= _AT_ONCE else Samples(job.graph.inputs, batch.fields).batches(_PREDICTING)
+
+
+def is_one_sample(data: object, wanted: Collection[str]) -> TypeGuard[Columns]:
+    return type(data) is dict and all(type(data.get(name)) is list and len(data[name]) == 1 for name in wanted)
 
 
 def is_in_memory(data: object) -> bool:

@@ -200,3 +200,13 @@ def test_idle_threads_take_columns_and_change_no_bit(bits):
     kernels = {timing.kernel for timing in profile.timings() if timing.layer == "forwards"}
     assert "share_out" in kernels
     assert not kernels & {"fused_linear", "quantized_linear"}
+
+
+def test_a_lone_sample_takes_the_short_way_to_the_same_result():
+    machine, batch = Tagger([[False, True]]).machine(threads=1), words(6, 0, 50_000)
+    for sample, wanted in zip(batch["word"], pooled(machine, batch), strict=True):
+        for given in (sample.tolist(), sample, tuple(sample)):
+            np.testing.assert_allclose(pooled(machine, {"word": [given]})[0], wanted, rtol=1e-5, atol=1e-6)
+    for bad, found in ((11, "11"), (-1, "-1"), (1.5, "1.5"), ("a", "'a'"), (2**40, "1099511627776"), ([1], r"\[1\]")):
+        with pytest.raises(SampleError, match=rf"sample 1: field 'word'\[1\] is {found}"):
+            machine.forward({"word": [[0, bad]]})

@@ -120,23 +120,14 @@ def _add_row_product(
         third, fourth = words + min(panel + 2, last) * panel_size, words + min(panel + 3, last) * panel_size
         for top in range(0, padded, block):
             a = b = c = d = e = f = g = h = splat(0.0)
-            at = top // per_word * PANEL
-            for row in range(top, min(top + block, padded), per_word):
-                mask = (1 << bits) - 1
-                for place in range(per_word):
-                    factor = splat(spare[row + place])
-                    a, b = fma(_masked(first + at, mask), factor, a), fma(_masked(first + at + LANES, mask), factor, b)
-                    c, d = (
-                        fma(_masked(second + at, mask), factor, c),
-                        fma(_masked(second + at + LANES, mask), factor, d),
-                    )
-                    e, f = fma(_masked(third + at, mask), factor, e), fma(_masked(third + at + LANES, mask), factor, f)
-                    g, h = (
-                        fma(_masked(fourth + at, mask), factor, g),
-                        fma(_masked(fourth + at + LANES, mask), factor, h),
-                    )
-                    mask <<= bits
-                at += PANEL
+            # One flat loop: with an inner one over a word's fields, LLVM keeps the words in registers and spills sums.
+            for row in range(top, min(top + block, padded)):
+                at, mask = (row * bits >> 5) * PANEL, ((1 << bits) - 1) << (row * bits & 31)
+                factor = splat(spare[row])
+                a, b = fma(_masked(first + at, mask), factor, a), fma(_masked(first + at + LANES, mask), factor, b)
+                c, d = fma(_masked(second + at, mask), factor, c), fma(_masked(second + at + LANES, mask), factor, d)
+                e, f = fma(_masked(third + at, mask), factor, e), fma(_masked(third + at + LANES, mask), factor, f)
+                g, h = fma(_masked(fourth + at, mask), factor, g), fma(_masked(fourth + at + LANES, mask), factor, h)
             constant, column = spare[padded + top // block], panel * PANEL
             for sums in (a, b, c, d, e, f, g, h):
                 _add_scaled(out, sums, constant, scales[top // group], column, width)

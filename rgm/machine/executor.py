@@ -60,7 +60,6 @@ class Randomness:
     first_step: int = 0
 
 
-NO_RANDOMNESS = Randomness()
 ONLY_SAMPLE = np.zeros(1, np.int64)
 
 
@@ -122,18 +121,6 @@ class Executor:
             if not work:
                 return outcomes
             answers = self._perform(work)
-
-    def run_alone(self, task: Task, batch: Mapping[str, Ragged], limit: int) -> Result | None:
-        """The short way for one sample that learns nothing. Wherever more is needed than a run, it gives None."""
-        shard, work = self.shards[0], Work(task, batch, ONLY_SAMPLE, NO_RANDOMNESS, limit)
-        if _is_worth_splitting(work):
-            return None
-        self._load(0, work)
-        self.team.run(self._jobs, 1)
-        if self._jobs.numbers[team.FAILED_AT]:
-            return None
-        self._ran(shard, work)
-        return task.result(shard, batch)
 
     def begin(self, work: Sequence[Work]) -> bool:
         """Plan held work on each thread, and say whether all of it can run. Nothing is computed yet."""

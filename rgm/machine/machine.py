@@ -16,6 +16,7 @@ from rgm.machine import feed
 from rgm.machine.executor import Executor, Randomness, Task
 from rgm.machine.feed import Batch
 from rgm.machine.gradients import Gradients, Listener
+from rgm.machine.lone import Lone
 from rgm.machine.parameters import Parameters
 from rgm.machine.profile import Profile
 from rgm.machine.resources import default_budget, parse_size, usable_cores
@@ -70,7 +71,7 @@ class RecurrentGradientMachine:
         self.executor = Executor(graph, self.parameters, self.threads, passes.choose(without_passes), guarded)
         self._tasks: dict[Request, Task] = {}
         self._generations: dict[Request, generation.Generation | None] = {}
-        self._lone_tasks: dict[tuple[str, ...], Task | None] = {}
+        self._lones: dict[tuple[str, ...], Lone | None] = {}
         self.lock = threading.RLock()
         self.truncate = truncate
         self.cutter = Cutter(self.executor, graph)
@@ -100,7 +101,7 @@ class RecurrentGradientMachine:
         turns dropout on; its masks depend on `seed` and on each sample's number, by default its place in the batch.
         """
         wanted = self.graph.outputs if values is None else tuple(values)
-        if not (totals or cost or training) and (result := self._predict_one(batch, wanted)):
+        if not (totals or cost or training) and (result := self._forward_one(batch, wanted)):
             return result
         request = Request(wanted, tuple(totals), self.graph.costs if cost else (), training=training)
         return self._run(request, batch, seed, numbers)
@@ -175,20 +176,22 @@ class RecurrentGradientMachine:
             self.peak_memory = max(self.peak_memory, run.peak)
             return result
 
-    def _predict_one(self, batch: Batch, values: tuple[str, ...]) -> Result | None:
-        """Someone is waiting for a lone sample, so it skips what only larger batches need."""
+    def _forward_one(self, batch: Batch, values: tuple[str, ...]) -> Result | None:
         with self.lock:
-            if values not in self._lone_tasks:
-                needed = self.graph.needed_by(self.graph.layers[name] for name in values if name in self.graph.layers)
-                is_random = any(type(node.op) is Uniform or isinstance(node.op, Search) for node in needed)
-                self._lone_tasks[values] = None if is_random else self.task(Request(values))
-            task = self._lone_tasks[values]
-            if not (task and task.inputs and len(batch.get(task.inputs[0], ())) == 1):
+            if values not in self._lones:
+                self._lones[values] = self._lone(values)
+            lone = self._lones[values]
+            if not lone or self.executor.clocks is not None or not (result := lone.run(batch)):
                 return None
-            fields = feed.checked(batch, self.graph.inputs, task.inputs)
-            result = self.executor.run_alone(task, fields, self.memory_budget)
-            self.peak_memory = max(self.peak_memory, self.executor.shards[0].needed if result else 0)
+            self.peak_memory = max(self.peak_memory, lone.shard.needed)
             return result
+
+    def _lone(self, values: tuple[str, ...]) -> Lone | None:
+        needed = self.graph.needed_by(self.graph.layers[name] for name in values if name in self.graph.layers)
+        if self.executor.layout.guarded or any(type(node.op) in (Uniform, Search) for node in needed):
+            return None
+        task = self.task(Request(values))
+        return Lone(self.executor, task, self.graph.inputs, self.memory_budget) if task.inputs else None
 
     def _generation(self, request: Request) -> generation.Generation | None:
         if request not in self._generations:

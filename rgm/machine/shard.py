@@ -37,7 +37,7 @@ class Shard:
         self._workspace = allocate(WORKSPACE)
         self._workspace_address = address_of(self._workspace)
         self._registers = np.zeros(0, np.int64)
-        self._numbers, self._registers_address = self._registers.data, 0  # a memoryview is quicker than numpy here
+        self.registers, self._registers_address = self._registers.data, 0  # a memoryview is quicker than numpy here
         self.grow(0)
 
     def grow(self, size: int) -> None:
@@ -61,22 +61,22 @@ class Shard:
         self.program, self.samples = program, samples
         if len(self._registers) < program.register_count:
             self._registers = allocate(program.register_count, np.int64)
-            self._numbers, self._registers_address = self._registers.data, address_of(self._registers)
+            self.registers, self._registers_address = self._registers.data, address_of(self._registers)
         if self._guarded:
             self._arena[:] = POISON
         arena = (self._base, self._base + min(len(self._arena), limit), GUARD_BYTES * self._guarded)
         buffers = (self._workspace_address, self._gradients, address_of(samples), len(samples))
         self._registers.fill(0)
-        _FIXED.pack_into(self._numbers, 0, 0, self._registers_address, *arena, 0, *buffers, *given)
+        _FIXED.pack_into(self.registers, 0, 0, self._registers_address, *arena, 0, *buffers, *given)
         for word, address in zip(program.fields.values(), fields, strict=False):
-            self._numbers[word.register] = address
+            self.registers[word.register] = address
         return [program.address, self._registers_address, fixed.FIRST_POSITION, len(program.table)]
 
     def number(self, word: Word) -> int:
-        return self._numbers[word.register] + word.offset
+        return self.registers[word.register] + word.offset
 
     def set(self, word: Word, value: int) -> None:
-        self._numbers[word.register] = value
+        self.registers[word.register] = value
 
     def first_of(self, space: Space) -> int:
         return self.number(self.program.plan.first_of(space))
@@ -89,7 +89,7 @@ class Shard:
         return sizes
 
     def total(self, total: Word, rows: Word) -> Total:
-        return Total(struct.unpack_from("d", self._numbers, 8 * total.register)[0], self.number(rows))
+        return Total(struct.unpack_from("d", self.registers, 8 * total.register)[0], self.number(rows))
 
     def array(self, planned: Planned[Word], count: Planned[Word], extra: int = 0) -> Array:
         """A view of integers that the plan computed."""

@@ -16,6 +16,10 @@ class Batch:
     ids: Sequence[Any] | None = None  # the samples' own names, where the data has them
     tokens: Callable[[str], list[Any] | None] = lambda field: None  # a field's words as the file has them, nested
 
+    def names(self, first: int = 0) -> Sequence[Any]:
+        """The samples' own ids, or else their numbers from `first`."""
+        return range(first, first + len(self)) if self.ids is None else self.ids
+
     def __len__(self) -> int:
         return len(next(iter(self.fields.values())))
 

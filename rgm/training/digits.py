@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+import struct
 from typing import Any
 
 import numpy as np
 
-from rgm.kernels.jit import inline, kernel
+from rgm.kernels.jit import address_of, inline, kernel
 from rgm.kernels.types import Doubles, Floats, Ints
 from rgm.ragged.value import Array
 
 EXACT_POWERS = 22  # of ten, in float64
+_RANKING = struct.Struct("6q")
 
 
 def shortest(values: Array) -> Any:
@@ -23,9 +25,10 @@ def shortest(values: Array) -> Any:
 
 def likeliest(rows: Array, count: int) -> tuple[list[list[int]], list[list[float]]]:
     """The columns of each row's largest values, in falling order with ties by column, and those values."""
-    shape = len(rows), min(count, rows.shape[1])
+    shape, given = (len(rows), min(count, rows.shape[1])), np.ascontiguousarray(rows, np.float32)
     columns, values = np.empty(shape, np.int64), np.empty(shape)
-    rank_rows(columns, values, shape[1], np.ascontiguousarray(rows, np.float32), *rows.shape)
+    # Packed here, because a lone prediction would notice the general call.
+    rank_rows.entry(_RANKING.pack(address_of(columns), address_of(values), shape[1], address_of(given), *rows.shape))
     return columns.tolist(), values.tolist()
 
 

@@ -15,7 +15,6 @@ from rgm.generation.result_file import scores_layer
 from rgm.graph.nodes import Graph, Node
 from rgm.ragged import InputType, Ragged, Sparse
 from rgm.ragged.value import Array, offsets_of
-from rgm.readers.source import Batch
 from rgm.training.digits import likeliest, shortest
 from rgm.training.evaluators.metric import is_internal
 from rgm.training.job import Job
@@ -55,11 +54,10 @@ class Predictions:
             output = _Output(job, layer, top)
             self._outputs[layer if output.key in ("id", "layers", *self._outputs) else output.key] = output
 
-    def records(self, batch: Batch, values: Values, first: int = 0) -> list[dict[str, Any]]:
-        """Samples that have no id of their own are numbered from `first`."""
+    def records(self, ids: Iterable[Any], values: Values) -> list[dict[str, Any]]:
         for layer in self.layers:
             _require_finite(layer, values[layer])
-        columns: Columns = {"id": list(range(first, first + len(batch)) if batch.ids is None else batch.ids)}
+        columns: Columns = {"id": list(ids)}
         for key, output in self._outputs.items():
             columns |= output.columns(key, values)
         if self._extra:
@@ -107,18 +105,21 @@ class _Output:
 
     def _one_class(self, key: str, values: Values) -> Columns:
         value = values[self.layer]
-        return {key: value.nest(_named(value.array.argmax(axis=1), self.names)), **self._likeliest(key, value)}
+        best, probabilities = self._likeliest(value)
+        labels = self._labels if self.names else range(self._width)
+        return {key: value.nest([labels[ids[0]] for ids in best]), f"{key}_probabilities": probabilities}
 
     def _several_classes(self, key: str, values: Values) -> Columns:
         value = values[self.layer]
         chosen = [_named(np.flatnonzero(row), self.names) for row in value.array >= 0.5]
-        return {key: value.nest(chosen), **self._likeliest(key, value)}
+        return {key: value.nest(chosen), f"{key}_probabilities": self._likeliest(value)[1]}
 
-    def _likeliest(self, key: str, value: Ragged) -> Columns:
+    def _likeliest(self, value: Ragged) -> tuple[list[list[int]], list[Any]]:
+        """The best columns of each row, and nested as the value is, their probabilities by label."""
         best, chances = likeliest(value.array, self.top)
         label = self._labels.__getitem__
         rows = [dict(zip(map(label, ids), row, strict=True)) for ids, row in zip(best, chances, strict=True)]
-        return {f"{key}_probabilities": value.nest(rows)}
+        return best, value.nest(rows)
 
     def _aligned(self, key: str, values: Values) -> Columns:
         """The best path of a CTC model, without repeats and blanks."""
