@@ -211,7 +211,7 @@ def test_a_launch_without_the_extra_says_what_to_install(nested_rnn, cli, monkey
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     monkeypatch.setenv("PMI_RANK", "0")
     monkeypatch.setenv("PMI_SIZE", "2")
-    assert "pip install 'rgm[mpi]'" in cli(*TRAIN[3:], fails=True).stderr
+    assert "extra 'mpi', or: pip install mpi4py" in cli(*TRAIN[3:], fails=True).stderr
     assert not (nested_rnn / "out").exists()
 
 

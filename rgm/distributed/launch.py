@@ -57,7 +57,7 @@ def join(launch: Launch) -> MpiRanks:
 
 def _what_to_install(error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
-        problem = "mpi4py is not installed. Install it with: pip install 'rgm[mpi]'"
+        problem = "mpi4py is not installed. Install rgm's extra 'mpi', or: pip install mpi4py"
     else:
         reason = str(error).partition("\n")[0]
         problem = f"mpi4py finds no MPI library ({reason}). Load your cluster's MPI, or else: pip install mpich"

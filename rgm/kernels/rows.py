@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from rgm.kernels.jit import inline, kernel
-from rgm.kernels.simd import deposit, fma, load, present, store
+from rgm.kernels.memory import ALIGNMENT
+from rgm.kernels.simd import deposit, fma, load, prefetch, present, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
 
@@ -12,6 +13,13 @@ from rgm.kernels.types import Floats, Ints, Matrix
 def clear(out: Floats, width: int) -> None:
     for column in range(0, width, LANES):
         store(out + column, 0.0, width - column)
+
+
+@inline
+def fetch(row: Floats, width: int) -> None:
+    """Ask for a row that will soon be read. Any address is safe."""
+    for column in range(0, width, ALIGNMENT // 4):
+        prefetch(row + column)
 
 
 @inline

@@ -70,6 +70,11 @@ def exchange(builder: Builder, at: Ints, value: int) -> int:
 
 
 @primitive
+def atomic_add(builder: Builder, at: Ints, value: int) -> int:
+    return builder.atomic_rmw("add", at, value, "acq_rel")
+
+
+@primitive
 def exchange_if(builder: Builder, at: Ints, expected: int, value: int) -> bool:
     return builder.extract_value(builder.cmpxchg(at, expected, value, "acq_rel", "acquire"), 1)
 

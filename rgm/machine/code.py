@@ -39,7 +39,7 @@ class Code:
         self.saved: dict[Node, tuple[Rows, ...]] = {}  # what a node's forward leaves for its backward
         self.packs: dict[tuple[Weights, bool], Array] = {}
         self.constants: dict[tuple[float, ...], Array] = {}
-        self.crew = plan.number()  # null unless other threads are there to take columns
+        self.crew = plan.number()  # the thread's own job, or null where no others will take columns
         self.largest_split = 0  # the most weights in a product that can be split
         self.seeds: dict[str, Word] = {}
         self.block = Block()
@@ -155,7 +155,7 @@ class Code:
             self.largest_split = max(self.largest_split, depth * width)
             # One row takes as long as two, since it waits for the weights.
             fewest = 1 if 2 * depth * width >= SMALLEST_PRODUCT else -(-SMALLEST_PRODUCT // (depth * width))
-            self.call(share_out, self.crew, start, stop, fewest, first, whole, done, len(firsts))
+            self.call(share_out, self.crew, self.layout.board, start, stop, fewest, first, whole, done, len(firsts))
             self.block.items.append(first)
             for column, workspace in zip(firsts, self.layout.workspaces, strict=False):
                 self.call(kernel, start, stop, *operands(column, min(share, width - column), workspace))

@@ -90,7 +90,7 @@ class Executor:
         self.gradients = Gradients(graph, parameters, threads)
         self._jobs = Jobs(threads)
         self._crew = Crew(self.team, self._jobs)
-        self.layout = Layout(parameters, self.gradients, guarded, self._crew.size)
+        self.layout = Layout(parameters, self.gradients, guarded, self._crew)
         self.shards = [Shard(address, guarded) for address in self.gradients.addresses]
         self.clocks: dict[Program, Array] | None = None  # while profiling: ticks by thread and position
 
@@ -146,9 +146,10 @@ class Executor:
             self._jobs.words[:, team.STOP] = 0
             for number in waiting:
                 self._load(number, work[number])
-            if waiting == [0] and _is_worth_splitting(work[0]):
-                self.shards[0].set(work[0].task.program.crew, self._crew.address)
-                self._crew.run()
+            if _is_worth_splitting(work[waiting[0]]):
+                for number in waiting:
+                    self.shards[number].set(work[number].task.program.crew, self._jobs.address + 8 * team.LINE * number)
+                self._crew.run(len(waiting), max(waiting[-1] + 1, self._crew.size))
             else:
                 self.team.run(self._jobs, waiting[-1] + 1)
             for number in waiting:

@@ -8,6 +8,7 @@ from rgm.kernels.jit import address_of
 from rgm.kernels.memory import allocate, round_up
 from rgm.kernels.product import WORKSPACE, pack
 from rgm.kernels.tiles import PANEL
+from rgm.machine.crew import Crew
 from rgm.machine.gradients import Gradients, reset_dense, reset_sparse
 from rgm.machine.instructions import GRADIENTS, KEEP_GRADIENTS, ZERO, Instruction, Rows, Word
 from rgm.machine.parameters import Parameters
@@ -21,9 +22,9 @@ if TYPE_CHECKING:
 
 
 class Layout:
-    def __init__(self, parameters: Parameters, gradients: Gradients, guarded: bool, parts: int) -> None:
-        """A product can be split into as many `parts`."""
-        self.workspaces = [allocate(WORKSPACE) for _ in range(parts)]
+    def __init__(self, parameters: Parameters, gradients: Gradients, guarded: bool, crew: Crew) -> None:
+        self.board = crew.board
+        self.workspaces = [allocate(WORKSPACE) for _ in range(crew.size)]  # for the parts of a split product
         self.guarded = guarded
         self._parameters, self._gradients = parameters, gradients
         self._packed: dict[tuple[Weights, bool], Array] = {}

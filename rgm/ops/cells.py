@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rgm.graph.nodes import Node, Type
-from rgm.kernels.activations import CODES, activate, slope
-from rgm.kernels.jit import kernel
+from rgm.kernels.activations import CODES, SIGMOID, TANH, activate, slope
+from rgm.kernels.jit import inline, kernel
+from rgm.kernels.rows import fetch
 from rgm.kernels.simd import (
     deposit,
     fma,
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     from rgm.machine.code import Code
     from rgm.machine.instructions import Rows
     from rgm.passes.unroll import Unroller
+
+FEW_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,43 @@ def lstm(
             store(out[row] + at, load(out[row] + at) * load(o + at), size - at)
 
 
+@inline
+def _lstm_row_backward(
+    a: Floats,
+    before: Floats,
+    shown: Floats,
+    d_out: Floats,
+    d_state: Floats,
+    d_before: Floats,
+    accumulate: bool,
+    peepholes: Floats,
+    d_peepholes: Floats,
+    size: int,
+    activation: int,
+    gate_activation: int,
+    state_activation: int,
+) -> None:
+    i, f, o = a + size, a + 2 * size, a + 3 * size
+    for at in range(0, size, LANES):
+        left, old, squashed, d_h = size - at, load(before + at), load(shown + at), load(d_out + at)
+        fresh, admit, retain, emit = load(a + at), load(i + at), load(f + at), load(o + at)
+        d_o = d_h * squashed * slope(gate_activation, emit)
+        d_new = fma(d_h * emit, slope(state_activation, squashed), load(d_state + at))
+        d_new = fma(d_o, load(peepholes + 2 * size + at), d_new)
+        d_i = d_new * fresh * slope(gate_activation, admit)
+        d_f = d_new * old * slope(gate_activation, retain)
+        store(a + at, d_new * admit * slope(activation, fresh), left)
+        store(i + at, d_i, left)
+        store(f + at, d_f, left)
+        store(o + at, d_o, left)
+        d_old = fma(d_i, load(peepholes + at), fma(d_f, load(peepholes + size + at), d_new * retain))
+        deposit(d_before + at, d_old, left, accumulate)
+        if present(d_peepholes):
+            deposit(d_peepholes + at, d_i * old, left, True)
+            deposit(d_peepholes + size + at, d_f * old, left, True)
+            deposit(d_peepholes + 2 * size + at, d_o * fma(fresh, admit, old * retain), left, True)
+
+
 @kernel
 def lstm_backward(
     start: int,
@@ -166,29 +206,24 @@ def lstm_backward(
 ) -> None:
     """The state is computed again from the gates, which costs less than keeping it for every token."""
     for row in range(start, stop):
-        a, i, f, o = gates[row], gates[row] + size, gates[row] + 2 * size, gates[row] + 3 * size
-        shown = spare[start]
+        a, i, f, shown = gates[row], gates[row] + size, gates[row] + 2 * size, spare[start]
+        # These rows were written long ago. Fetch the next while this one's state is computed.
+        ahead = row + 1 if row + 1 < stop else max(start - 1, 0)
+        fetch(gates[ahead], 4 * size)
+        fetch(before[ahead], size)
         for at in range(0, size, LANES):
             store(shown + at, fma(load(a + at), load(i + at), load(before[row] + at) * load(f + at)), size - at)
         activate(state_activation, shown, shown, size)
-        for at in range(0, size, LANES):
-            left, old, squashed, d_h = size - at, load(before[row] + at), load(shown + at), load(d_out[row] + at)
-            fresh, admit, retain, emit = load(a + at), load(i + at), load(f + at), load(o + at)
-            d_o = d_h * squashed * slope(gate_activation, emit)
-            d_new = fma(d_h * emit, slope(state_activation, squashed), load(d_state[row] + at))
-            d_new = fma(d_o, load(peepholes + 2 * size + at), d_new)
-            d_i = d_new * fresh * slope(gate_activation, admit)
-            d_f = d_new * old * slope(gate_activation, retain)
-            store(a + at, d_new * admit * slope(activation, fresh), left)
-            store(i + at, d_i, left)
-            store(f + at, d_f, left)
-            store(o + at, d_o, left)
-            d_old = fma(d_i, load(peepholes + at), fma(d_f, load(peepholes + size + at), d_new * retain))
-            deposit(d_before[row] + at, d_old, left, accumulate)
-            if present(d_peepholes):
-                deposit(d_peepholes + at, d_i * old, left, True)
-                deposit(d_peepholes + size + at, d_f * old, left, True)
-                deposit(d_peepholes + 2 * size + at, d_o * fma(fresh, admit, old * retain), left, True)
+        old, d_h, d_c, d_old = before[row], d_out[row], d_state[row], d_before[row]
+        if activation == state_activation == TANH and gate_activation == SIGMOID:  # as constants, they cost no branches
+            _lstm_row_backward(
+                a, old, shown, d_h, d_c, d_old, accumulate, peepholes, d_peepholes, size, TANH, SIGMOID, TANH
+            )
+        else:
+            first, gate, last = activation, gate_activation, state_activation
+            _lstm_row_backward(
+                a, old, shown, d_h, d_c, d_old, accumulate, peepholes, d_peepholes, size, first, gate, last
+            )
 
 
 @dataclass(frozen=True)
@@ -262,6 +297,9 @@ def gru_blend_backward(
     accumulate: bool,
 ) -> None:
     for row in range(start, stop):
+        if stop - start <= FEW_ROWS:  # too short a run for the processor to fetch the frame before by itself
+            fetch(gates[row - (stop - start)], 3 * size)
+            fetch(before[row - (stop - start)], size)
         for at in range(0, size, LANES):
             update, candidate, d_h = load(gates[row] + at), load(gates[row] + 2 * size + at), load(d_out[row] + at)
             change = candidate - load(before[row] + at)
