@@ -37,7 +37,8 @@ class Lone:
         }
 
     def run(self, batch: Batch) -> Result | None:
-        shard, fields, alive = self.shard, {}, []
+        fields: dict[str, Ragged] = {}
+        shard, alive = self.shard, []  # the arrays whose addresses the registers hold
         registers, self._bytes[:] = shard.registers, self._blank
         for name, wiring in self._wiring.items():
             given, kind = batch.get(name, ()), self._types[name]
