@@ -46,7 +46,12 @@ class Samples:
         sizes = np.max([np.diff(value.row_offsets()) for value in self.fields.values()], axis=0)
         for start, stop in runs(sizes[order], batching.tokens or sys.maxsize // 2, batching.size):
             chosen = order[start:stop]
-            yield Batch({name: value.take(chosen) for name, value in self.fields.items()}, partial(_origin, chosen))
+            yield Batch({name: _some(value, chosen) for name, value in self.fields.items()}, partial(_origin, chosen))
+
+
+def _some(value: Ragged, samples: Array) -> Ragged:
+    """A sample that is a batch by itself may be very long, so it is not copied."""
+    return value.slice(samples[0], samples[0] + 1) if len(samples) == 1 else value.take(samples)
 
 
 def origin(sample: int) -> str:
