@@ -23,8 +23,8 @@ def train(name: str, data: Path | None, quick: bool, threads: int) -> None:
     from benchmarks import rgm_models
     from rgm.distributed import launch
     from rgm.distributed.ranks import ALONE
-    from rgm.machine import feed
-    from rgm.samples import Samples
+    from rgm.inference.inputs import Samples
+    from rgm.runtime import feed
     from rgm.training.options import Options
     from rgm.training.trainer import Trainer
 

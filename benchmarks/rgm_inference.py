@@ -10,7 +10,7 @@ import rgm
 from benchmarks.lstm import Array, Classifier, Lstm
 from benchmarks.rgm_models import embedded
 from rgm import layers
-from rgm.layers.layer import Layer
+from rgm.layers.base.layer import Layer
 from rgm.quantization.formulas import DEFAULT_GROUP_SIZES
 from rgm.quantization.graphs import possible_forms, with_forms
 

@@ -9,7 +9,7 @@ from typing import Any
 import rgm
 from benchmarks.workloads import LETTERS, VOCABULARY, WIDTH, Workload
 from rgm import layers
-from rgm.layers.layer import Layer
+from rgm.layers.base.layer import Layer
 
 Reader = Callable[[Layer, int], Layer]
 

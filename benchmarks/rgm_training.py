@@ -13,10 +13,10 @@ import rgm
 from benchmarks import harness, rgm_models
 from benchmarks.workloads import WIDTH, Workload
 from rgm import layers
-from rgm.layers.layer import Layer
-from rgm.machine import feed
+from rgm.inference.inputs import Samples
+from rgm.layers.base.layer import Layer
 from rgm.readers.source import Batch, Batching
-from rgm.samples import Samples
+from rgm.runtime import feed
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from rgm import __version__
 from rgm.cli.failures import plain_failures
 from rgm.cli.ranks import launched, require_shared
 from rgm.cli.terminal import library_log
 from rgm.errors import suggest
+from rgm.version import __version__
 
 # In the order of use. Each is the function of that name in the file of that name.
 COMMANDS = {

@@ -105,9 +105,9 @@ def _run_tagger(passes: list[str]) -> None:
 
 def _tagged_sentences() -> Iterator[list[tuple[str, str, str]]]:
     """For each word: itself, the model's tag, and the true tag."""
+    from rgm.inference.decoding import Predictions
     from rgm.machine import RecurrentGradientMachine
     from rgm.readers.source import Batching
-    from rgm.training.predictions import Predictions
 
     model = ModelFlags(init_model_path=Path("model"))
     job = model.job()

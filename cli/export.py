@@ -28,7 +28,7 @@ def export(model: ModelFlags, kind: str, output: Path | None) -> None:
     if output.exists() and any(output.iterdir()):
         raise RgmError(f"{output} is not empty; export into a new folder.")
 
-    from rgm.training.checkpoint import export_legacy
+    from rgm.checkpoint import export_legacy
 
     parameters = model.parameters(model.job())
     export_legacy(parameters, output)

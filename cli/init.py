@@ -53,9 +53,9 @@ def init(
     if lost := next((path for path in files.values() if not path.is_file()), None):
         raise click.ClickException(f"there is no data file '{lost}'.")
 
-    from rgm.cli.drafting.columns import survey
-    from rgm.cli.drafting.roles import Wishes, make_plan
-    from rgm.cli.drafting.writing import write_config
+    from rgm.layers.config.drafting.columns import survey
+    from rgm.layers.config.drafting.roles import Wishes, make_plan
+    from rgm.layers.config.drafting.writing import write_config
     from rgm.readers import detect_format, read_records
 
     format = detect_format(file, encoding)

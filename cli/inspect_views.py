@@ -10,22 +10,24 @@ from typing import Any
 import numpy as np
 
 from rgm import ops, passes
+from rgm.checkpoint import zero_parameters
 from rgm.cli.tables import tabulate
 from rgm.cli.terminal import say
+from rgm.codegen.instructions import Instruction, Label
+from rgm.debug.frames import frames_of
+from rgm.debug.inspection import FieldStatistics, Part, Sorting, Spread, parameters_by_layer, parts_of, sortings
+from rgm.debug.printing import count_of, shortened, word
 from rgm.errors import DataError, SampleError
+from rgm.frames.operands import SELF, Operand
+from rgm.graph.emitter import Carried, Rows
 from rgm.graph.nodes import Graph, Node, Parameter, Type
-from rgm.inspection import FieldStatistics, Part, Sorting, Spread, parameters_by_layer, parts_of, sortings
 from rgm.machine import Parameters, RecurrentGradientMachine
-from rgm.machine.instructions import SELF, Carried, Instruction, Label, Rows, Word
-from rgm.machine.resources import format_size, parse_size
-from rgm.passes.unroll import unroll
+from rgm.metrics import is_internal
+from rgm.passes.vectorise import vectorise
 from rgm.quantization.packed import stored_bytes
 from rgm.readers.source import Batch, Batching, Source
-from rgm.training.checkpoint import zero_parameters
-from rgm.training.evaluators import is_internal
-from rgm.training.job import Job
-from rgm.training.printing import count_of, shortened, word
-from rgm.training.printing_frames import frames_of
+from rgm.runtime.resources import format_size, parse_size
+from rgm.spec.job import Job
 from rgm.training.runner import DEFAULT_BATCH_SIZE
 
 _COUNTING_BATCH = 256
@@ -50,7 +52,7 @@ class Views:
         return zero_parameters(self._graph)
 
     def _stages(self, part: Part) -> list[tuple[str, Graph]]:
-        return list(passes.stages(unroll(part.graph, part.request), self._passes))
+        return list(passes.stages(vectorise(part.graph, part.request), self._passes))
 
     def overview(self) -> None:
         self.layers()
@@ -277,7 +279,7 @@ def _operands(instruction: Instruction) -> str:
             return f"to {operand.position:,}"
         if isinstance(operand, np.ndarray):
             return "array"
-        if isinstance(operand, Word):
+        if isinstance(operand, Operand):
             if not operand.register:
                 return str(operand.offset) if abs(operand.offset) < 2**31 else "array"
             if operand.register == SELF.register and operand.offset:

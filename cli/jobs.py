@@ -21,7 +21,7 @@ from rgm.cli.terminal import note, say, warn
 from rgm.errors import ConfigError
 
 if TYPE_CHECKING:
-    from rgm.training.reporter import Report
+    from rgm.metrics.reports import Report
     from rgm.training.trainer import Trainer
 
 

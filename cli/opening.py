@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from rgm.machine.parameters import Parameters
     from rgm.readers.source import Source
-    from rgm.training.job import Job
+    from rgm.runtime.parameters import Parameters
+    from rgm.spec.job import Job
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class ModelFlags:
         """A checkpoint's vocabularies are kept, since its parameters mean nothing under others."""
         stored = self._stored_job()
         if self.config is not None:
-            from rgm.layers.config import load_config
-            from rgm.training.checkpoint import with_stored_forms
+            from rgm.checkpoint import with_stored_forms
+            from rgm.layers.config.loading import load_config
 
             job = load_config(
                 self.config,
@@ -63,7 +63,7 @@ class ModelFlags:
 
     def parameters(self, job: Job, seed: int | None = None) -> Parameters:
         """Those of --init_model_path, or else the ones that training would start from."""
-        from rgm.training import checkpoint
+        from rgm import checkpoint
 
         seed = 1 if seed is None else seed
         if self.init_model_path is not None:
@@ -81,14 +81,14 @@ class ModelFlags:
         if path is None:
             return None
 
-        from rgm.training import checkpoint
+        from rgm import checkpoint
 
         return checkpoint.load_job(path) if self.config is None or checkpoint.has_model(path) else None
 
 
 def _restated(job: Job, overrides: Sequence[str]) -> Job:
     """A checkpoint's model is settled, but new files may be laid out in another way."""
-    from rgm.layers.toml_file import parse_override
+    from rgm.layers.config.toml_file import parse_override
     from rgm.readers import Format
 
     if (encoding := job.encoding) is None:
@@ -115,7 +115,7 @@ def open_data(job: Job, paths: Sequence[str], *, fields: Collection[str] | None 
     """Files as the model reads them, for these fields at least. A provider's model reads JSON Lines of ids."""
     wanted = job.graph.inputs if fields is None else fields
     if job.encoding is None:
-        from rgm.cli.id_lines import IdLines
+        from rgm.readers.id_lines import IdLines
 
         return IdLines(paths, {name: kind for name, kind in job.graph.inputs.items() if name in wanted})
     features = {name for name, field in job.encoding.fields.items() if not field.target}

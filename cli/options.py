@@ -83,7 +83,7 @@ seed_option = click.option("--seed", type=COUNT, metavar="N", help="The seed of 
 
 
 def _bytes(text: str) -> int:
-    from rgm.machine.resources import parse_size
+    from rgm.runtime.resources import parse_size
 
     try:
         return parse_size(text)

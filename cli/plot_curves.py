@@ -10,9 +10,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from rgm.checkpoint.run_folder import METRICS
+from rgm.debug.printing import printable
 from rgm.errors import DataError, suggest
-from rgm.training.printing import printable
-from rgm.training.run_folder import METRICS
 
 Curves = dict[str, dict[str, dict[int, float]]]  # by metric, by data set and by pass
 _STYLES = {"train": ":", "dev": "-", "test": "--"}

@@ -16,16 +16,16 @@ from matplotlib.ticker import MaxNLocator
 
 from rgm.cli.opening import ModelFlags, open_data
 from rgm.cli.terminal import warn
+from rgm.debug.inspection import fields_by_level
+from rgm.debug.printing import names_of, printable, shape_of
 from rgm.errors import ConfigError, DataError, SampleError
-from rgm.inspection import fields_by_level
+from rgm.inference.decoding import fields_of
 from rgm.machine import RecurrentGradientMachine
-from rgm.ops.base import leaves
 from rgm.ragged import Ragged
+from rgm.ragged.nested import leaves
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching
-from rgm.training.job import Job
-from rgm.training.predictions import fields_of
-from rgm.training.printing import names_of, printable, shape_of
+from rgm.spec.job import Job
 
 MOST_ROWS, MOST_TOKENS, MOST_NAMED_COLUMNS = 150, 1000, 80
 _CELL = 0.19  # inches, which fit one line of text

@@ -58,11 +58,11 @@ def predict(
     from rgm.cli.reporters import Printer
     from rgm.distributed import agreement
     from rgm.distributed.shares import Share
-    from rgm.machine.results import Result
+    from rgm.inference.decoding import Predictions, fields_of
     from rgm.readers.source import Batching
+    from rgm.runtime.results import Result
     from rgm.training import company
     from rgm.training.options import Options
-    from rgm.training.predictions import Predictions, fields_of
 
     with redirect_stdout(sys.stderr):  # a config may print
         job = model.job()

@@ -16,10 +16,10 @@ from rich.text import Text
 
 from rgm.cli.reporters import Printer
 from rgm.cli.terminal import console, printable
-from rgm.machine.resources import format_size
-from rgm.training.job import Job
-from rgm.training.printing import count_of
-from rgm.training.reporter import Report
+from rgm.debug.printing import count_of
+from rgm.metrics.reports import Report
+from rgm.runtime.resources import format_size
+from rgm.spec.job import Job
 
 STYLES = {"train": "", "dev": "cyan", "test": "green"}
 

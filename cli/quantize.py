@@ -20,7 +20,7 @@ from rgm.cli.terminal import note, say
 from rgm.errors import RgmError
 
 if TYPE_CHECKING:
-    from rgm.quantization.convert import Outcome
+    from rgm.inference.quantize import Outcome
 
 Scores = Mapping[str, Mapping[str, float]]  # 'before' and 'after', each by the score's name
 
@@ -68,8 +68,9 @@ def quantize(
     if model.init_model_path is None or save_dir is None:
         raise click.UsageError("name a trained model with --init_model_path, and a new folder with --save_dir.")
 
-    from rgm.quantization import convert, formulas
-    from rgm.training import checkpoint
+    from rgm import checkpoint
+    from rgm.inference import quantize as convert
+    from rgm.quantization import formulas
     from rgm.training.options import Options
     from rgm.training.trainer import Trainer
 
@@ -91,7 +92,7 @@ def quantize(
 
 
 def _check_destination(source: Path, folder: Path, overwrite: bool) -> None:
-    from rgm.training import checkpoint
+    from rgm import checkpoint
 
     source, target = source.resolve(), folder.resolve()
     if target.is_relative_to(source) or (target.parent == source.parent and all(map(_is_of_a_run, (source, target)))):
@@ -104,16 +105,16 @@ def _check_destination(source: Path, folder: Path, overwrite: bool) -> None:
 
 
 def _is_of_a_run(folder: Path) -> bool:
-    from rgm.training import checkpoint
+    from rgm import checkpoint
 
     return folder.name == checkpoint.BEST or checkpoint.position(folder) is not None
 
 
 def _as_text(outcomes: Sequence[Outcome], scores: Scores) -> str:
     from rgm.cli.tables import tabulate
-    from rgm.machine.resources import format_size
-    from rgm.quantization.convert import VECTOR
+    from rgm.inference.quantize import VECTOR
     from rgm.quantization.formulas import described
+    from rgm.runtime.resources import format_size
 
     def row(outcome: Outcome) -> tuple[str, ...]:
         each, sizes = outcome.parameter, map(format_size, (outcome.float_size, outcome.stored_size))

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TextIO
 
 from rgm.cli.terminal import write
-from rgm.machine.profile import Timing
-from rgm.machine.resources import format_size
+from rgm.debug.printing import render_all
+from rgm.metrics.reports import ParameterStatistics, Report, Reporter
 from rgm.ragged import Ragged
 from rgm.readers.source import Batch
-from rgm.training.job import Job
+from rgm.runtime.profile import Timing
+from rgm.runtime.resources import format_size
+from rgm.spec.job import Job
 from rgm.training.options import Options
-from rgm.training.printing import render_all
-from rgm.training.reporter import ParameterStatistics, Report, Reporter
 
 PROFILE_ROWS = 15
 

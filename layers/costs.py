@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from rgm import ops
-from rgm.graph.builder import Builder
+from rgm.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.attributes import ExtraAttr, check_number
-from rgm.layers.context import require
+from rgm.layers.base.attributes import ExtraAttr, check_number
+from rgm.layers.base.layer import Build, Layer
+from rgm.layers.base.network import require
+from rgm.layers.base.parts import add_layer, difference, expect_size, function, listed, size_of
 from rgm.layers.evaluators import classification_error_evaluator
-from rgm.layers.layer import Build, Layer
-from rgm.layers.parts import add_layer, difference, expect_size, function, listed, size_of
 
 __all__ = [
     "classification_cost",
@@ -72,7 +72,7 @@ def cross_entropy_with_selfnorm(
     check_number(f"{kind}: softmax_selfnorm_alpha", softmax_selfnorm_alpha)
 
     def build(builder: Builder, x: Node, label: Node) -> Node:
-        log_total = function(builder, "log", builder.add(ops.Fold(1), x))
+        log_total = function(builder, "log", builder.add(ops.Reduce(1), x))
         penalty = builder.add(ops.Affine(float(softmax_selfnorm_alpha)), function(builder, "square", log_total))
         return builder.add(ops.Add(), _log_loss(builder, x, label), log_total, penalty)
 
@@ -90,7 +90,7 @@ def regression_cost(
     size_of("regression_cost", input, label)
 
     def build(builder: Builder, x: Node, target: Node) -> Node:
-        return builder.add(ops.Fold(1), function(builder, "square", difference(builder, x, target)))
+        return builder.add(ops.Reduce(1), function(builder, "square", difference(builder, x, target)))
 
     return _cost("regression_cost", name, [input, label], build, layer_attr, weight=weight)
 
@@ -110,7 +110,7 @@ def multi_binary_label_cross_entropy(
 
         opposites = (builder.add(ops.Affine(-1.0, 1.0), each) for each in (probabilities, label))
         both = builder.add(ops.Add(), term(probabilities, label), term(*opposites))
-        return builder.add(ops.Affine(-1.0), builder.add(ops.Fold(1), both))
+        return builder.add(ops.Affine(-1.0), builder.add(ops.Reduce(1), both))
 
     return _cost("multi_binary_label_cross_entropy", name, [input, label], build, layer_attr, coeff=coeff)
 
@@ -154,7 +154,7 @@ def rank_cost(
 
 def sum_cost(input: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
     """The sum of the row."""
-    return _cost("sum_cost", name, [input], lambda builder, x: builder.add(ops.Fold(1), x), layer_attr)
+    return _cost("sum_cost", name, [input], lambda builder, x: builder.add(ops.Reduce(1), x), layer_attr)
 
 
 def _cost(

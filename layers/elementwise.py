@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rgm import ops
-from rgm.graph.builder import Builder
+from rgm.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.activations import BaseActivation, LinearActivation
-from rgm.layers.attributes import BiasAttr, ExtraAttr, check_number
-from rgm.layers.context import require
-from rgm.layers.layer import Build, Layer
-from rgm.layers.parts import (
+from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.attributes import BiasAttr, ExtraAttr, check_number
+from rgm.layers.base.layer import Build, Layer
+from rgm.layers.base.network import require
+from rgm.layers.base.parts import (
     Layers,
     activation,
     add_layer,
@@ -134,7 +134,7 @@ def sum_to_one_norm_layer(input: Layer, name: str | None = None, layer_attr: Ext
     kind = "sum_to_one_norm_layer"
 
     def build(builder: Builder, x: Node) -> Node:
-        return builder.add(ops.Scale(), x, function(builder, "reciprocal", builder.add(ops.Fold(1), x)))
+        return builder.add(ops.Scale(), x, function(builder, "reciprocal", builder.add(ops.Reduce(1), x)))
 
     return add_layer(kind, name, [input], size_of(kind, input), build, layer_attr=layer_attr)
 
@@ -149,7 +149,7 @@ def cos_sim(
 
     def build(builder: Builder, a: Node, b: Node) -> Node:
         def dots(x: Node, y: Node) -> Node:
-            return builder.add(ops.Fold(size, each=True), builder.add(ops.Multiply(), x, y))
+            return builder.add(ops.Reduce(size, each=True), builder.add(ops.Multiply(), x, y))
 
         a = builder.add(ops.Repeat(size), a) if size > 1 else a
         squares = (builder.add(ops.Affine(1.0, SHORTEST_NORM**2), dots(x, x)) for x in (a, b))
@@ -175,7 +175,7 @@ def linear_comb_layer(
 
     def build(builder: Builder, weights: Node, vectors: Node) -> Node:
         factors = builder.add(ops.Repeat(width, each=True), weights)
-        return builder.add(ops.Fold(width), builder.add(ops.Multiply(), factors, vectors))
+        return builder.add(ops.Reduce(width), builder.add(ops.Multiply(), factors, vectors))
 
     return add_layer(kind, name, [weights, vectors], width, build, layer_attr=layer_attr)
 

@@ -13,9 +13,9 @@ from numbers import Integral, Real
 from typing import Any
 
 from rgm.errors import suggest
-from rgm.layers.context import current, require
-from rgm.layers.layer import Layer
-from rgm.training.evaluators.sequences import SCHEMES
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import current, require
+from rgm.metrics.sequences import SCHEMES
 
 __all__ = [
     "accuracy_evaluator",

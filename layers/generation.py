@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from rgm import ops
-from rgm.graph.builder import Builder
-from rgm.graph.nodes import ROOT, Node
-from rgm.layers.attributes import ParamAttr, check_number, salt
-from rgm.layers.context import current, here, require
+from rgm.builder import Builder
+from rgm.frames.groups import ROOT
+from rgm.graph.nodes import Node
+from rgm.layers.base.attributes import ParamAttr, check_number, salt
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import current, here, require
+from rgm.layers.base.parts import expect_size, listed, part_name, usable, whole
 from rgm.layers.groups import StaticInput, open_group, static_link
-from rgm.layers.layer import Layer
 from rgm.layers.linear import embedding_layer
-from rgm.layers.parts import expect_size, listed, part_name, usable, whole
 
 __all__ = ["GeneratedInput", "beam_search"]
 

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from rgm import ops
+from rgm.builder import Builder
 from rgm.errors import ConfigError
-from rgm.graph.builder import Builder
-from rgm.graph.nodes import Group, Node
-from rgm.layers.activations import BaseActivation, LinearActivation
-from rgm.layers.attributes import BiasAttr
-from rgm.layers.context import PlacedError, current, here, refuse, require
-from rgm.layers.layer import Build, Layer, name_within
-from rgm.layers.parts import (
+from rgm.frames.groups import Group
+from rgm.graph.nodes import Node
+from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.attributes import BiasAttr
+from rgm.layers.base.layer import Build, Layer, name_within
+from rgm.layers.base.network import PlacedError, current, here, refuse, require
+from rgm.layers.base.parts import (
     activation,
     bias_of,
     expect_size,
@@ -181,7 +182,7 @@ def memory(
 
     def build(builder: Builder, boot: Node | None = None) -> Node:
         if bias:
-            boot = act.apply(builder, builder.add(ops.Tile(), weights(builder, bias, "bias", 1, size)))
+            boot = act.apply(builder, builder.add(ops.Broadcast(), weights(builder, bias, "bias", 1, size)))
         elif first_id is not None:
             boot = builder.add(ops.ConstantId(first_id, size))
         holds_ids = boot.type.kind == "ids" if boot else layer.needs[0].layer_type in GIVE_IDS

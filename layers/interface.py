@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rgm.builder import Builder
 from rgm.errors import ConfigError
-from rgm.graph.builder import Builder
-from rgm.graph.nodes import ROOT, Node
-from rgm.layers.attributes import ExtraAttr
-from rgm.layers.context import current, here, refuse, require
-from rgm.layers.layer import Layer
-from rgm.layers.parts import Layers, extra_attr, known, listed, whole, written_out
+from rgm.frames.groups import ROOT
+from rgm.graph.nodes import Node
+from rgm.layers.base.attributes import ExtraAttr
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import current, here, refuse, require
+from rgm.layers.base.parts import Layers, extra_attr, known, listed, whole, written_out
 
 __all__ = ["Inputs", "Outputs", "data_layer", "default_device", "get_config_arg", "inputs", "outputs", "print_layer"]
 

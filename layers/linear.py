@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rgm import ops
+from rgm.builder import Builder
 from rgm.errors import ConfigError
-from rgm.graph.builder import Builder
 from rgm.graph.nodes import Node, Quantization
-from rgm.layers.activations import BaseActivation, LinearActivation, TanhActivation
-from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr
-from rgm.layers.context import refuse
-from rgm.layers.layer import Layer
-from rgm.layers.parts import (
+from rgm.layers.base.activations import BaseActivation, LinearActivation, TanhActivation
+from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import refuse
+from rgm.layers.base.parts import (
     Layers,
     ParamAttrs,
     activation,
@@ -156,7 +156,7 @@ def tensor_layer(
         stacked = builder.part(weights(builder, attr, 0, height, width * size), 0, size * height, width)
         right = builder.add(ops.Linear(transposed=True), b, stacked)
         terms = builder.add(ops.Multiply(), builder.add(ops.Repeat(size), a), right)
-        return summed(builder, [builder.add(ops.Fold(size, each=True), terms)], bias)
+        return summed(builder, [builder.add(ops.Reduce(size, each=True), terms)], bias)
 
     return add_layer(
         kind, name, [a, b], size, build, act=activation(kind, act, LinearActivation), layer_attr=layer_attr

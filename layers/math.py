@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from rgm.layers import activations
-from rgm.layers.context import current
+from rgm.layers.base import activations
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import current
 from rgm.layers.elementwise import repeat_layer, scaling_layer, slope_intercept_layer
-from rgm.layers.layer import Layer
 from rgm.layers.mixed import mixed_layer
 from rgm.layers.projections import dotmul_operator, identity_projection
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from rgm import ops
-from rgm.graph.builder import Builder
+from rgm.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.activations import BaseActivation, LinearActivation
-from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr
-from rgm.layers.context import current, here, refuse, require
-from rgm.layers.layer import Layer
-from rgm.layers.parts import activation, add_layer, bias_of, completed, listed, summed, usable, whole, written_out
+from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import current, here, refuse, require
+from rgm.layers.base.parts import activation, add_layer, bias_of, completed, listed, summed, usable, whole, written_out
 
 __all__ = ["concat_layer", "mixed_layer"]
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rgm.layers.activations import BaseActivation, SequenceSoftmaxActivation, TanhActivation
-from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr
-from rgm.layers.context import current
+from rgm.layers.base.activations import BaseActivation, SequenceSoftmaxActivation, TanhActivation
+from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import current
+from rgm.layers.base.parts import size_of, whole
 from rgm.layers.elementwise import scaling_layer
 from rgm.layers.groups import memory, token_group
-from rgm.layers.layer import Layer
 from rgm.layers.linear import fc_layer
 from rgm.layers.mixed import concat_layer, mixed_layer
-from rgm.layers.parts import size_of, whole
 from rgm.layers.poolings import BasePoolingType, SumPooling
 from rgm.layers.projections import context_projection, full_matrix_projection, identity_projection
 from rgm.layers.recurrent import cell_size, get_output_layer, gru_step_layer, grumemory, lstm_step_layer, lstmemory

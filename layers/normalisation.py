@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rgm import ops
-from rgm.graph.builder import Builder
+from rgm.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.activations import BaseActivation, LinearActivation
-from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr, check_number
-from rgm.layers.layer import Layer
-from rgm.layers.parts import activation, add_layer, bias_of, size_of, summed, weight_attrs, weights
+from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr, check_number
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.parts import activation, add_layer, bias_of, size_of, summed, weight_attrs, weights
 
 __all__ = ["layer_norm"]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Literal, cast
 
 from rgm import ops
+from rgm.builder import Builder
 from rgm.errors import suggest
-from rgm.graph.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.context import require
-from rgm.layers.parts import ZEROS, ParamAttrs, function, part_name, weight_attrs, weights, whole
+from rgm.layers.base.network import require
+from rgm.layers.base.parts import ZEROS, ParamAttrs, function, part_name, weight_attrs, weights, whole
 
 __all__ = ["AttentionPooling", "AvgPooling", "BasePoolingType", "MaxPooling", "SquareRootNPooling", "SumPooling"]
 

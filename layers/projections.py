@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from rgm import ops
+from rgm.builder import Builder
 from rgm.errors import ConfigError
-from rgm.graph.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.attributes import BiasAttr, ParamAttr, check_number
-from rgm.layers.context import refuse
-from rgm.layers.layer import Layer
+from rgm.layers.base.attributes import BiasAttr, ParamAttr, check_number
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import refuse
+from rgm.layers.base.parts import (
+    bias_of,
+    flattened,
+    nested_as,
+    product,
+    size_of,
+    weight_attrs,
+    weights,
+    whole,
+    written_out,
+)
 from rgm.layers.mixed import Projection, unchanged
-from rgm.layers.parts import bias_of, flattened, nested_as, product, size_of, weight_attrs, weights, whole, written_out
 
 __all__ = [
     "context_projection",

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rgm import ops
+from rgm.builder import Builder
 from rgm.errors import ConfigError
-from rgm.graph.builder import Builder
-from rgm.graph.nodes import Group, Node
-from rgm.layers.activations import BaseActivation, SigmoidActivation, TanhActivation
-from rgm.layers.attributes import SMALL_DEVIATION, BiasAttr, ExtraAttr, ParamAttr
-from rgm.layers.cells import GruCell, LstmCell
-from rgm.layers.context import require
-from rgm.layers.layer import Layer
-from rgm.layers.parts import (
+from rgm.frames.groups import Group
+from rgm.graph.nodes import Node
+from rgm.layers.base.activations import BaseActivation, SigmoidActivation, TanhActivation
+from rgm.layers.base.attributes import SMALL_DEVIATION, BiasAttr, ExtraAttr, ParamAttr
+from rgm.layers.base.cells import GruCell, LstmCell
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import require
+from rgm.layers.base.parts import (
     activation,
     add_layer,
     bias_of,

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rgm import ops
+from rgm.builder import Builder
 from rgm.errors import ConfigError
-from rgm.graph.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.activations import BaseActivation, LinearActivation
-from rgm.layers.attributes import BiasAttr, ExtraAttr
-from rgm.layers.context import require
-from rgm.layers.layer import Layer
-from rgm.layers.parts import activation, add_layer, bias_of, size_of, summed, whole, written_out
+from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.attributes import BiasAttr, ExtraAttr
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import require
+from rgm.layers.base.parts import activation, add_layer, bias_of, size_of, summed, whole, written_out
 from rgm.layers.poolings import BasePoolingType, MaxPooling
 from rgm.ops.base import expect_value
 
@@ -152,17 +152,17 @@ def _edge(
     kind: str, input: Layer, name: str | None, count_levels: Callable[[Node], int], layer_attr: ExtraAttr | None
 ) -> Layer:
     def build(builder: Builder, sequence: Node) -> Node:
-        edge = ops.Edge(kind == "last_seq", count_levels(sequence))
+        edge = ops.FirstOrLast(kind == "last_seq", count_levels(sequence))
         return _taken(builder, edge, sequence, _before_any_step(builder, edge, sequence))
 
     return add_layer(kind, name, [input], size_of(kind, input), build, layer_attr=layer_attr)
 
 
-def _taken(builder: Builder, edge: ops.Edge, sequence: Node, fallback: Node | None) -> Node:
+def _taken(builder: Builder, edge: ops.FirstOrLast, sequence: Node, fallback: Node | None) -> Node:
     return builder.add(edge, sequence, *([fallback] if fallback else []))
 
 
-def _before_any_step(builder: Builder, edge: ops.Edge, sequence: Node) -> Node | None:
+def _before_any_step(builder: Builder, edge: ops.FirstOrLast, sequence: Node) -> Node | None:
     """What stands for the edge of an empty sequence: the boot value, if it holds the states of a group."""
     if not isinstance(sequence.op, ops.Exit | ops.Enter | ops.Static):
         return None
@@ -175,16 +175,16 @@ def _before_any_step(builder: Builder, edge: ops.Edge, sequence: Node) -> Node |
     boot = booted[0] if booted and edge.last != steps.type.scope.reverse else None
     if edge.levels == 1:
         return boot
-    inner = ops.Edge(edge.last, edge.levels - 1)
+    inner = ops.FirstOrLast(edge.last, edge.levels - 1)
     start = _before_any_step(builder, inner, value)
     if start is None:
         return boot and builder.add(inner, boot)
     # If all inner sequences are empty, the last one's boot value counts. If there are none, what that starts as.
-    return _taken(builder, ops.Edge(edge.last, 1), builder.add(ops.Exit(), steps, start), _from_outside(start))
+    return _taken(builder, ops.FirstOrLast(edge.last, 1), builder.add(ops.Exit(), steps, start), _from_outside(start))
 
 
 def _from_outside(start: Node) -> Node | None:
     """The value from around its group that a boot value passes on while all sequences are empty."""
-    if not isinstance(start.op, ops.Edge | ops.Memory | ops.Static) or not start.inputs[1:]:
+    if not isinstance(start.op, ops.FirstOrLast | ops.Memory | ops.Static) or not start.inputs[1:]:
         return None
-    return _from_outside(start.inputs[1]) if isinstance(start.op, ops.Edge) else start.inputs[1]
+    return _from_outside(start.inputs[1]) if isinstance(start.op, ops.FirstOrLast) else start.inputs[1]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rgm import ops
-from rgm.graph.builder import Builder
+from rgm.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.attributes import BiasAttr, ExtraAttr, ParamAttr, check_number, salt
-from rgm.layers.context import require
-from rgm.layers.layer import Build, Layer
-from rgm.layers.parts import (
+from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr, check_number, salt
+from rgm.layers.base.layer import Build, Layer
+from rgm.layers.base.network import require
+from rgm.layers.base.parts import (
     Layers,
     ParamAttrs,
     add_layer,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NoReturn
 
-from rgm.layers.context import refuse
+from rgm.layers.base.network import refuse
 
 NO_IMAGES = "rgm has no image layers."
 IMAGE_NAMES = (

@@ -4,7 +4,8 @@ import importlib
 import os.path
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from rgm.version import __version__ as __version__
+
 __all__ = [
     "InputType",
     "Model",
@@ -25,7 +26,7 @@ if not os.path.isdir(os.path.join(__path__[0], "layers")):
 
 if TYPE_CHECKING:
     from rgm.errors import RgmError
-    from rgm.layers.model import build, from_config
+    from rgm.layers.config.opening import build, from_config
     from rgm.machine import RecurrentGradientMachine
     from rgm.model import Model, Stream, load
     from rgm.quantization.formulas import weight_dequantize, weight_quantize
@@ -34,7 +35,7 @@ else:
     _HOMES = {
         "RgmError": "errors",
         "RecurrentGradientMachine": "machine",
-        **dict.fromkeys(("build", "from_config"), "layers.model"),
+        **dict.fromkeys(("build", "from_config"), "layers.config.opening"),
         **dict.fromkeys(("Model", "Stream", "load"), "model"),
         **dict.fromkeys(("InputType", "Ragged"), "ragged"),
         **dict.fromkeys(("weight_dequantize", "weight_quantize"), "quantization.formulas"),

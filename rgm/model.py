@@ -11,21 +11,31 @@ from typing import Any
 
 import numpy as np
 
+from rgm import checkpoint
 from rgm.errors import ConfigError, DataError, SampleError, suggest
+from rgm.inference.decoding import Predictions, fields_of
+from rgm.inference.inputs import (
+    Columns,
+    Data,
+    Records,
+    encode,
+    in_order,
+    is_in_memory,
+    is_one_sample,
+    open_source,
+    origin,
+)
+from rgm.inference.quantize import quantize
 from rgm.machine import RecurrentGradientMachine
-from rgm.machine.parameters import Parameters
-from rgm.machine.resources import parse_size
-from rgm.quantization.convert import quantize
+from rgm.metrics import Scores
+from rgm.metrics.reports import Report
 from rgm.ragged import Ragged
 from rgm.readers.source import Batch, Source
-from rgm.samples import Columns, Data, Records, encode, in_order, is_in_memory, is_one_sample, open_source, origin
-from rgm.training import checkpoint
-from rgm.training.evaluators import Scores
-from rgm.training.job import Job
+from rgm.runtime.parameters import Parameters
+from rgm.runtime.resources import parse_size
+from rgm.spec.job import Job
+from rgm.spec.settings import Settings
 from rgm.training.options import Options
-from rgm.training.predictions import Predictions, fields_of
-from rgm.training.reporter import Report
-from rgm.training.settings import Settings
 from rgm.training.trainer import Trainer
 
 Record = dict[str, Any]

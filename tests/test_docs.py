@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rgm.layers.config import load_config
+from rgm.layers.config.loading import load_config
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

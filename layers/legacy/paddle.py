@@ -36,7 +36,7 @@ def predefined() -> dict[str, Any]:
 
 def modules() -> dict[str, ModuleType]:
     """A fresh set, by name, so that what one config does to them reaches no other."""
-    layers, provider = importlib.import_module("rgm.layers"), importlib.import_module("rgm.layers.provider")
+    layers, provider = importlib.import_module("rgm.layers"), importlib.import_module("rgm.layers.statements.provider")
     vocabulary = {name: getattr(layers, name) for name in layers.__all__ if name not in provider.__all__}
     del vocabulary["Layer"]  # the original called it LayerOutput, and had another Layer
     made = {name: _module(name, {}) for name in ("paddle", "paddle.trainer")}

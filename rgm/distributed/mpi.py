@@ -113,7 +113,7 @@ class MpiRanks(Ranks):
     def reducer(self, machine: RecurrentGradientMachine) -> Reducer | None:
         from rgm.distributed.reduction import Reducer
 
-        return Reducer(self, machine.gradients, machine.executor.team) if self.size > 1 else None
+        return Reducer(self, machine.gradients, machine.executor.pool) if self.size > 1 else None
 
     # Ending
 

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rgm.codegen.instructions import Instruction
 from rgm.distributed import agreement
 from rgm.distributed.sums import add_parts, add_rows_by_id, measure_rows
 from rgm.kernels.memory import allocate, round_up
-from rgm.machine.gradients import Gradients, share_of
-from rgm.machine.instructions import Instruction
-from rgm.machine.team import Script, Team
 from rgm.ragged.value import Array
+from rgm.runtime.gradients import Gradients, share_of
+from rgm.runtime.threads import TaskList, ThreadPool
 
 if TYPE_CHECKING:
     from rgm.distributed.mpi import MpiRanks
@@ -44,13 +44,13 @@ def cut_into_buckets(finals: Mapping[str, int], gradients: Gradients) -> list[tu
 class Reducer:
     """Give it to `backward` as the listener, and then call `finish`."""
 
-    def __init__(self, ranks: MpiRanks, gradients: Gradients, team: Team) -> None:
-        self._ranks, self._gradients, self._team = ranks, gradients, team
+    def __init__(self, ranks: MpiRanks, gradients: Gradients, pool: ThreadPool) -> None:
+        self._ranks, self._gradients, self._pool = ranks, gradients, pool
         self._finals: Mapping[str, int] | None = None
         self._buckets: list[tuple[str, ...]] = []
         self._exchanges: list[_Dense | _Table] = []
         self._under_way: list[Steps] = []
-        self._squares = np.zeros((team.size, 8))  # of this rank's parts of the sum; a cache line for each thread
+        self._squares = np.zeros((pool.size, 8))  # of this rank's parts of the sum; a cache line for each thread
 
     def buckets(self, finals: Mapping[str, int]) -> Sequence[tuple[str, ...]]:
         if finals is not self._finals:
@@ -59,7 +59,7 @@ class Reducer:
             self._exchanges = [
                 _Table(self._ranks, self._gradients, names[0], self._squares[0])
                 if names[0] in self._gradients.tables
-                else _Dense(self._ranks, self._gradients, names, self._squares, self._team)
+                else _Dense(self._ranks, self._gradients, names, self._squares, self._pool)
                 for names in self._buckets
             ]
         return self._buckets
@@ -87,8 +87,10 @@ class Reducer:
 class _Dense:
     """Each rank collects one part of the bucket from all, adds it up, and sends the sum to all."""
 
-    def __init__(self, ranks: MpiRanks, gradients: Gradients, names: Sequence[str], squares: Array, team: Team) -> None:
-        self._ranks, self._team = ranks, team
+    def __init__(
+        self, ranks: MpiRanks, gradients: Gradients, names: Sequence[str], squares: Array, pool: ThreadPool
+    ) -> None:
+        self._ranks, self._pool = ranks, pool
         self._spans = _spans(gradients, names)
         size = sum(map(len, self._spans))
         self._values = self._spans[0] if len(self._spans) == 1 else allocate(size)
@@ -102,10 +104,10 @@ class _Dense:
         self._summed = [self._values, (sizes, starts)]
         self._bytes = theirs.nbytes + self._values.nbytes - own.nbytes
         work = []
-        for thread in range(team.size):
-            ours, first = (share_of(each, thread, team.size) for each in (own, theirs[: len(own)]))
+        for thread in range(pool.size):
+            ours, first = (share_of(each, thread, pool.size) for each in (own, theirs[: len(own)]))
             work.append([Instruction(add_parts, (ours, len(ours), first, len(own), others, squares[thread]))])
-        self._adding = Script(work)
+        self._adding = TaskList(work)
 
     def steps(self) -> Steps:
         ranks, is_scattered = self._ranks, len(self._spans) > 1
@@ -114,7 +116,7 @@ class _Dense:
         request = ranks.start("Ialltoallv", self._outgoing, self._incoming)
         yield
         ranks.wait(request)
-        self._team.run(self._adding.jobs)
+        self._pool.run(self._adding.jobs)
         request = ranks.start("Iallgatherv", ranks.in_place, self._summed)
         yield
         ranks.wait(request)

@@ -12,13 +12,13 @@ import numpy as np
 
 from rgm.distributed.ranks import Ranks
 from rgm.distributed.sums import add_parts
-from rgm.machine import feed
-from rgm.machine.parameters import Parameters
-from rgm.machine.resources import SMALLEST_DEFAULT, default_budget, usable_cores
-from rgm.machine.results import Result, combine, in_sample_order
-from rgm.machine.team import run_jobs
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch
+from rgm.runtime import feed
+from rgm.runtime.parameters import Parameters
+from rgm.runtime.resources import SMALLEST_DEFAULT, default_budget, usable_cores
+from rgm.runtime.results import Result, combine, in_sample_order
+from rgm.runtime.threads import run_jobs
 
 
 @dataclass

@@ -6,7 +6,7 @@ from rgm.kernels.jit import kernel
 from rgm.kernels.rows import put, sparse_row
 from rgm.kernels.simd import matrix
 from rgm.kernels.types import Doubles, Floats, Ints
-from rgm.machine.gradients import BLOCK, add_squares
+from rgm.runtime.gradients import BLOCK, add_squares
 
 
 @kernel

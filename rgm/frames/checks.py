@@ -8,11 +8,11 @@ import numpy as np
 
 from rgm.errors import SampleError
 from rgm.frames import kernels, spaces
-from rgm.frames.spaces import Index, Planned, Space, Use
+from rgm.frames.spaces import Index, IndexExpr, Space, Use
 
 if TYPE_CHECKING:
-    from rgm.machine.planner import Planner
-    from rgm.machine.shard import Shard
+    from rgm.codegen.planner import Planner
+    from rgm.runtime.shard import Shard
 
 
 def locate(shard: Shard, space: Space, row: int) -> tuple[int, str]:
@@ -31,7 +31,7 @@ def locate(shard: Shard, space: Space, row: int) -> tuple[int, str]:
 
 def same_lengths(
     outer: tuple[Space, Space], inner: tuple[Space, Space], names: tuple[str, str], user: str
-) -> Planned[None]:
+) -> IndexExpr[None]:
     """Two values must have as many `inner` rows for each `outer` row."""
     offsets = [spaces.offsets_from(*pair) for pair in zip(inner, outer, strict=True)]
 
@@ -44,7 +44,7 @@ def same_lengths(
             found.append(f"'{name}'{origin} has length {stop - start}")
         return SampleError(sample, f"{' but '.join(found)}{path and ' at '}{path}; {user} needs them equal")
 
-    return Planned(lambda plan: plan.check(describe, kernels.check_lengths, *offsets, outer[0].count))
+    return IndexExpr(lambda plan: plan.check(describe, kernels.check_lengths, *offsets, outer[0].count))
 
 
 def within(ids: Index, limit: int, name: str, reason: str) -> Index:
@@ -59,8 +59,8 @@ def within(ids: Index, limit: int, name: str, reason: str) -> Index:
     def emit(plan: Planner) -> None:
         plan.check(describe, kernels.check_ids, ids, ids.space.count, low, limit)
 
-    return after(ids, Planned(emit))
+    return after(ids, IndexExpr(emit))
 
 
-def after(index: Index, check: Planned[None]) -> Index:
+def after(index: Index, check: IndexExpr[None]) -> Index:
     return Index(index.space, index.use, lambda plan: plan.get(check) or plan.get(index))

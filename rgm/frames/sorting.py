@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rgm.frames import kernels, spaces
-from rgm.frames.spaces import Index, Planned, Space, Use
-from rgm.graph.nodes import Group
+from rgm.frames.groups import Group
+from rgm.frames.spaces import Index, IndexExpr, Space, Use
 
 if TYPE_CHECKING:
-    from rgm.machine.instructions import Word
-    from rgm.machine.planner import Planner
+    from rgm.codegen.planner import Planner
+    from rgm.frames.operands import Operand
 
 
 class Frames:
@@ -21,10 +21,10 @@ class Frames:
         self.group, self.steps, self.outer = group, steps, steps.levels[0]
         self.units = Space(group, steps.count)
         self.units.frames = self
-        sort = Planned(self._sort)
+        sort = IndexExpr(self._sort)
         self.unit_of_step = Index(steps, Use.PERMUTATION, lambda plan: plan.get(sort)[0])
-        self.starts = Planned(lambda plan: plan.get(sort)[1])
-        self.frames = Space(group, Planned(lambda plan: plan.get(sort)[2]))
+        self.starts = IndexExpr(lambda plan: plan.get(sort)[1])
+        self.frames = Space(group, IndexExpr(lambda plan: plan.get(sort)[2]))
         self.frame_of_unit = spaces.computed(self.units, Use.ANY, kernels.find_owners, self.starts, self.frames.count)
 
         self.step = spaces.inverse(self.unit_of_step, self.units)
@@ -34,7 +34,7 @@ class Frames:
         # The owner again, but only at each sequence's first step, which is where a memory boots.
         self.opening = spaces.compose(spaces.inverse(spaces.edges(steps, self.outer, group.reverse), steps), self.step)
 
-    def _sort(self, plan: Planner) -> tuple[Word, Word, Word]:
+    def _sort(self, plan: Planner) -> tuple[Operand, Operand, Operand]:
         if around := plan.sorted_within(self.group):
             blocks, block_count = plan.get(around.bounds(self.outer)), plan.get(around.frames.count)
         else:  # one block, from 0 to the number of sequences
@@ -46,7 +46,7 @@ class Frames:
         return units, starts, found
 
     @spaces.once
-    def bounds(self, space: Space) -> Planned[Word]:
+    def bounds(self, space: Space) -> IndexExpr[Operand]:
         """Where each frame starts among the rows of a space in this group, or in one that is sorted within it."""
         if space is self.units:
             return self.starts
@@ -55,8 +55,8 @@ class Frames:
         return spaces.through(inner.offsets, self.bounds(outer), self.frames)
 
     @spaces.once
-    def widest(self, space: Space) -> Planned[Word]:
-        return Planned(lambda plan: plan.measure(kernels.find_widest, self.bounds(space), self.frames.count))
+    def widest(self, space: Space) -> IndexExpr[Operand]:
+        return IndexExpr(lambda plan: plan.measure(kernels.find_widest, self.bounds(space), self.frames.count))
 
     def truncated(self, previous: Index, steps: int) -> Index:
         """The way back that a memory's gradient takes when it stops at every multiple of `steps`."""
@@ -80,14 +80,14 @@ class Frames:
     def _remembered_level(
         self, indexes: Sequence[Index], number: int, boot: Space | None, source: Callable[[], Space]
     ) -> list[Index]:
-        offsets = [Planned(lambda plan: plan.get(source().levels[number].offsets))]
+        offsets = [IndexExpr(lambda plan: plan.get(source().levels[number].offsets))]
         offsets += [boot.levels[number].offsets] if boot else []
 
-        def emit(plan: Planner) -> Word:
+        def emit(plan: Planner) -> Operand:
             if boot and source().levels[number] is space:  # the lengths never change, so they are the boot value's
                 return plan.get(spaces.descend(self.owner, boot.levels[1 : number + 1]).space.offsets)
             operands = spaces.joined_offsets(indexes, offsets)
             return plan.steady_offsets(space.offsets, indexes[0].space.count, kernels.pick_offsets, *operands)
 
-        space = spaces.level(indexes[0].space, Planned(emit))
+        space = spaces.level(indexes[0].space, IndexExpr(emit))
         return spaces.picked_items(space, indexes, offsets)

@@ -13,19 +13,19 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from rgm.frames import kernels
-from rgm.graph.nodes import ROOT, Group
+from rgm.frames.groups import ROOT, Group
 from rgm.kernels.jit import Kernel
 
 if TYPE_CHECKING:
+    from rgm.codegen.planner import Planner
+    from rgm.frames.operands import Operand
     from rgm.frames.sorting import Frames
-    from rgm.machine.instructions import Word
-    from rgm.machine.planner import Planner
 
 Result = TypeVar("Result", covariant=True)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Planned(Generic[Result]):
+class IndexExpr(Generic[Result]):
     """Something that the plan of each batch computes. `emit` writes the instructions, and says where the result is."""
 
     def __init__(self, emit: Callable[[Planner], Result]) -> None:
@@ -38,9 +38,9 @@ class Space:
     def __init__(
         self,
         scope: Group,
-        count: Planned[Word],
+        count: IndexExpr[Operand],
         parent: Space | None = None,
-        offsets: Planned[Word] | None = None,
+        offsets: IndexExpr[Operand] | None = None,
         field: str = "",
     ) -> None:
         self.scope, self.count, self.parent, self._offsets = scope, count, parent, offsets
@@ -53,7 +53,7 @@ class Space:
         return len(self.levels) - 1
 
     @property
-    def offsets(self) -> Planned[Word]:
+    def offsets(self) -> IndexExpr[Operand]:
         assert self._offsets is not None, "units have no offsets"
         return self._offsets
 
@@ -74,10 +74,10 @@ class Use(Enum):
         return self in (Use.PERMUTATION, Use.SELECTION)
 
 
-class Index(Planned["Word"]):
+class Index(IndexExpr["Operand"]):
     """An integer for each row of a space."""
 
-    def __init__(self, space: Space, use: Use, emit: Callable[[Planner], Word]) -> None:
+    def __init__(self, space: Space, use: Use, emit: Callable[[Planner], Operand]) -> None:
         super().__init__(emit)
         self.space, self.use = space, use
 
@@ -100,8 +100,8 @@ def computed(space: Space, use: Use, kernel: Kernel, *operands: Any) -> Index:
     return Index(space, use, lambda plan: plan.compute(space.count, kernel, *operands))
 
 
-def level(parent: Space, offsets: Planned[Word], field: str = "") -> Space:
-    count = Planned(lambda plan: plan.measure(kernels.read_entry, offsets, parent.count))
+def level(parent: Space, offsets: IndexExpr[Operand], field: str = "") -> Space:
+    count = IndexExpr(lambda plan: plan.measure(kernels.read_entry, offsets, parent.count))
     return Space(parent.scope, count, parent, offsets, field)
 
 
@@ -123,19 +123,19 @@ def inverse(index: Index, target: Space) -> Index:
 
 
 @once
-def offsets_from(space: Space, ancestor: Space) -> Planned[Word]:
+def offsets_from(space: Space, ancestor: Space) -> IndexExpr[Operand]:
     """Which rows of a space each row of one of its outer levels has."""
     if space is ancestor:
-        return Planned(lambda plan: plan.compute(space.count, kernels.count_up, plan.get(space.count) + 1, 1))
+        return IndexExpr(lambda plan: plan.compute(space.count, kernels.count_up, plan.get(space.count) + 1, 1))
     assert space.parent is not None
     if space.parent is ancestor:
         return space.offsets
     return through(space.offsets, offsets_from(space.parent, ancestor), ancestor)
 
 
-def through(inner: Planned[Word], outer: Planned[Word], space: Space) -> Planned[Word]:
+def through(inner: IndexExpr[Operand], outer: IndexExpr[Operand], space: Space) -> IndexExpr[Operand]:
     """Offsets from `space` across two levels."""
-    return Planned(lambda plan: plan.compute(space.count, kernels.compose, inner, outer, plan.get(space.count) + 1))
+    return IndexExpr(lambda plan: plan.compute(space.count, kernels.compose, inner, outer, plan.get(space.count) + 1))
 
 
 @once
@@ -163,27 +163,27 @@ def neighbours(space: Space, distance: int) -> Index:
 def distinct(ids: Index) -> tuple[Index, Index]:
     """The different ids of a batch, in a space of their own, and each id's place among them."""
 
-    def emit(plan: Planner) -> tuple[Word, Word, Word]:
+    def emit(plan: Planner) -> tuple[Operand, Operand, Operand]:
         count = ids.space.count
         values, found, ranks = plan.array(count), plan.number(), plan.array(count)
         plan.call(kernels.find_distinct, ids, count, values, found.address, ranks, plan.array(count, times=4))
         return values, found, ranks
 
-    search = Planned(emit)
-    space = Space(ROOT, Planned(lambda plan: plan.get(search)[1]))
+    search = IndexExpr(emit)
+    space = Space(ROOT, IndexExpr(lambda plan: plan.get(search)[1]))
     return (
         Index(space, Use.SELECTION, lambda plan: plan.get(search)[0]),
         Index(ids.space, Use.REPETITION, lambda plan: plan.get(search)[2]),
     )
 
 
-def joined_offsets(indexes: Sequence[Index], offsets: Sequence[Planned[Word]]) -> list[Any]:
+def joined_offsets(indexes: Sequence[Index], offsets: Sequence[IndexExpr[Operand]]) -> list[Any]:
     """The operands of `pick_offsets` after the first."""
     second = (indexes[1], offsets[1]) if len(indexes) > 1 else (None, None)
     return [indexes[0].space.count, indexes[0], offsets[0], *second]
 
 
-def picked_items(space: Space, indexes: Sequence[Index], offsets: Sequence[Planned[Word]]) -> list[Index]:
+def picked_items(space: Space, indexes: Sequence[Index], offsets: Sequence[IndexExpr[Operand]]) -> list[Index]:
     """For a level that joins picked sequences, where its rows lie in each source."""
     uses = [index.use if len(indexes) == 1 else index.use.after(Use.SELECTION) for index in indexes]
     return [
@@ -192,10 +192,10 @@ def picked_items(space: Space, indexes: Sequence[Index], offsets: Sequence[Plann
     ]
 
 
-def pick(indexes: Sequence[Index], offsets: Sequence[Planned[Word]], field: str) -> list[Index]:
+def pick(indexes: Sequence[Index], offsets: Sequence[IndexExpr[Operand]], field: str) -> list[Index]:
     """Follow one or two indexes a level down: a new level that joins the picked sequences, and indexes for its rows."""
     parent, operands = indexes[0].space, joined_offsets(indexes, offsets)
-    joined = Planned(lambda plan: plan.compute(parent.count, kernels.pick_offsets, *operands))
+    joined = IndexExpr(lambda plan: plan.compute(parent.count, kernels.pick_offsets, *operands))
     return picked_items(level(parent, joined, field), indexes, offsets)
 
 

@@ -1,6 +1,6 @@
 """The parts of a graph.
 
-A model graph says what happens to one sample. Unrolling it (`rgm.passes.unroll`) gives a flat graph of the same
+A model graph says what happens to one sample. Vectorising it (`rgm.passes.unroll`) gives a flat graph of the same
 classes, in which a node is one matrix for a whole batch and all its steps, and groups have become gathers.
 """
 
@@ -11,33 +11,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
+from rgm.frames.groups import ROOT, Group
+
 if TYPE_CHECKING:
-    from rgm.frames.spaces import Index, Planned, Space
+    from rgm.frames.spaces import Index, IndexExpr, Space
     from rgm.ops.base import Op
     from rgm.ragged import InputType
 
 Item = TypeVar("Item")
 Kind = Literal["dense", "ids", "sparse", "weights", "steps"]
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """A scope whose nodes are evaluated once for each step of a sequence in its parent."""
-
-    name: str
-    parent: Group | None
-    reverse: bool = False
-
-    @cached_property
-    def chain(self) -> tuple[Group, ...]:
-        """The enclosing groups from the outermost, and this one. The root is not a group."""
-        return (*self.parent.chain, self) if self.parent else ()
-
-    def encloses(self, other: Group) -> bool:
-        return self.parent is None or self in other.chain
-
-
-ROOT = Group("", None)
 
 
 class Loop(NamedTuple):
@@ -106,7 +88,7 @@ class Node:
     layer: str = ""  # the layer that it is part of, for messages and profiles
     # In flat graphs only:
     rows: Space | None = None
-    plans: tuple[Planned[Any], ...] = ()  # indexes and offsets that its kernels read
+    plans: tuple[IndexExpr[Any], ...] = ()  # indexes and offsets that its kernels read
     loops: tuple[Loop, ...] = ()  # outermost first
     deferred: bool = False  # its weights' gradient is taken over many frames at once
 
@@ -143,7 +125,7 @@ class Graph:
     costs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     prints: tuple[str, ...] = ()
-    checks: tuple[Planned[None], ...] = field(default=(), repr=False)  # flat graphs: what a batch must satisfy
+    checks: tuple[IndexExpr[None], ...] = field(default=(), repr=False)  # flat graphs: what a batch must satisfy
 
     @cached_property
     def nodes(self) -> list[Node]:

@@ -16,8 +16,8 @@ import numpy as np
 
 from rgm.frames.keys import plain_mix
 from rgm.graph.nodes import Graph, Node
-from rgm.ops.base import leaves
 from rgm.ragged import Ragged
+from rgm.ragged.nested import leaves
 from rgm.ragged.value import Array
 
 

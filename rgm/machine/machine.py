@@ -9,25 +9,26 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rgm import generation, passes
+from rgm import passes
 from rgm.errors import ConfigError, DataError
 from rgm.graph.nodes import Graph
-from rgm.machine import feed
-from rgm.machine.executor import Executor, Randomness, Task
-from rgm.machine.feed import Batch
-from rgm.machine.gradients import Gradients, Listener
-from rgm.machine.lone import Lone
-from rgm.machine.parameters import Parameters
-from rgm.machine.profile import Profile
-from rgm.machine.resources import default_budget, parse_size, usable_cores
-from rgm.machine.results import Result
+from rgm.machine import search
 from rgm.machine.windows.budget import BudgetedRun, Piece
 from rgm.machine.windows.stream import Stream
 from rgm.machine.windows.tasks import Cutter
 from rgm.ops import Search, Uniform
-from rgm.passes.unroll import Request
+from rgm.passes.vectorise import Request
 from rgm.quantization.graphs import check_uses
 from rgm.ragged import Ragged
+from rgm.runtime import feed
+from rgm.runtime.executor import Executor, Randomness, Task
+from rgm.runtime.feed import Batch
+from rgm.runtime.gradients import Gradients, Listener
+from rgm.runtime.parameters import Parameters
+from rgm.runtime.profile import Profile
+from rgm.runtime.resources import default_budget, parse_size, usable_cores
+from rgm.runtime.results import Result
+from rgm.runtime.single_sample import SingleSamplePath
 
 MAX_THREADS = 1024
 
@@ -70,8 +71,8 @@ class RecurrentGradientMachine:
         check_uses(graph)
         self.executor = Executor(graph, self.parameters, self.threads, passes.choose(without_passes), guarded)
         self._tasks: dict[Request, Task] = {}
-        self._generations: dict[Request, generation.Generation | None] = {}
-        self._lones: dict[tuple[str, ...], Lone | None] = {}
+        self._generations: dict[Request, search.Generation | None] = {}
+        self._lones: dict[tuple[str, ...], SingleSamplePath | None] = {}
         self.lock = threading.RLock()
         self.truncate = truncate
         self.cutter = Cutter(self.executor, graph)
@@ -161,10 +162,10 @@ class RecurrentGradientMachine:
         listener: Listener | None = None,
     ) -> Result:
         with self.lock:
-            if search := self._generation(request):
-                fields, count, randomness = self._checked(batch, search.inputs, seed, numbers)
-                result = search.run(fields, count, randomness, self.memory_budget)
-                self.peak_memory = max(self.peak_memory, search.peak)
+            if generation := self._generation(request):
+                fields, count, randomness = self._checked(batch, generation.inputs, seed, numbers)
+                result = generation.run(fields, count, randomness, self.memory_budget)
+                self.peak_memory = max(self.peak_memory, generation.peak)
                 return result
             run, shards = self._budgeted(request, batch, seed, numbers), self.executor.shards
             if request.backward:
@@ -186,17 +187,17 @@ class RecurrentGradientMachine:
             self.peak_memory = max(self.peak_memory, lone.shard.needed)
             return result
 
-    def _lone(self, values: tuple[str, ...]) -> Lone | None:
+    def _lone(self, values: tuple[str, ...]) -> SingleSamplePath | None:
         needed = self.graph.needed_by(self.graph.layers[name] for name in values if name in self.graph.layers)
         if self.executor.layout.guarded or any(type(node.op) in (Uniform, Search) for node in needed):
             return None
         task = self.task(Request(values))
-        return Lone(self.executor, task, self.graph.inputs, self.memory_budget) if task.inputs else None
+        return SingleSamplePath(self.executor, task, self.graph.inputs, self.memory_budget) if task.inputs else None
 
-    def _generation(self, request: Request) -> generation.Generation | None:
+    def _generation(self, request: Request) -> search.Generation | None:
         if request not in self._generations:
-            needed = generation.generates(self.graph, request)
-            self._generations[request] = generation.Generation(self.executor, self.graph, request) if needed else None
+            needed = search.generates(self.graph, request)
+            self._generations[request] = search.Generation(self.executor, self.graph, request) if needed else None
         return self._generations[request]
 
     def _budgeted(self, request: Request, batch: Batch, seed: int, numbers: ArrayLike | None) -> BudgetedRun:

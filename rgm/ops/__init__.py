@@ -6,20 +6,20 @@ from rgm.ops.base import Op
 from rgm.ops.candidates import NoiseContrast, TreeCost
 from rgm.ops.cells import CellState, Gru, Lstm
 from rgm.ops.classes import CrossEntropy, MaxId, Mismatch
-from rgm.ops.columns import Columns, Concat, Fold, Repeat
+from rgm.ops.columns import Columns, Concat, Reduce, Repeat
 from rgm.ops.crf import CrfCost, Viterbi
 from rgm.ops.ctc import CtcCost
 from rgm.ops.drawing import DrawId
 from rgm.ops.gather import Lookup
 from rgm.ops.groups import Enter, Exit, Memory, Static, Steps
 from rgm.ops.linear import Linear
-from rgm.ops.noise import Mask, Uniform
+from rgm.ops.noise import DropoutMask, Uniform
 from rgm.ops.normalisation import Standardise
 from rgm.ops.pooling import Pool, SequenceSoftmax
 from rgm.ops.power import Power
 from rgm.ops.search import Generated, PreviousId, Search
-from rgm.ops.sequences import Edge, Expand, Flatten, Join, Regroup, Shift
-from rgm.ops.sources import Constant, ConstantId, Input, Tile, Weights
+from rgm.ops.sequences import Expand, FirstOrLast, Flatten, Join, Regroup, Shift
+from rgm.ops.sources import Broadcast, Constant, ConstantId, Input, Weights
 from rgm.ops.sparse import Densify, SparseProduct
 from rgm.ops.taps import ClipGradient
 
@@ -27,6 +27,7 @@ __all__ = [
     "Activate",
     "Add",
     "Affine",
+    "Broadcast",
     "CellState",
     "ClipGradient",
     "Columns",
@@ -38,12 +39,12 @@ __all__ = [
     "CtcCost",
     "Densify",
     "DrawId",
-    "Edge",
+    "DropoutMask",
     "Enter",
     "Exit",
     "Expand",
+    "FirstOrLast",
     "Flatten",
-    "Fold",
     "Generated",
     "Gru",
     "Input",
@@ -51,7 +52,6 @@ __all__ = [
     "Linear",
     "Lookup",
     "Lstm",
-    "Mask",
     "MaxId",
     "Memory",
     "Mismatch",
@@ -61,6 +61,7 @@ __all__ = [
     "Pool",
     "Power",
     "PreviousId",
+    "Reduce",
     "Regroup",
     "Repeat",
     "Scale",
@@ -72,7 +73,6 @@ __all__ = [
     "Standardise",
     "Static",
     "Steps",
-    "Tile",
     "TreeCost",
     "Uniform",
     "Viterbi",

@@ -34,8 +34,8 @@ from rgm.ops.base import (
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
 SOFTMAX_FLOOR = -64.0  # as in the original trainer: no probability is ever 0, so its logarithm is finite
@@ -64,7 +64,7 @@ def expect_fusable(*names: str) -> None:
 
 
 @dataclass(frozen=True)
-class Activate(RowOp):
+class Activate(RowOp, stored_as="Activate"):
     """A function of each element, named as in `PLAIN`."""
 
     function: str
@@ -81,16 +81,18 @@ class Activate(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return PLAIN[self.function](inputs[0])
 
-    def forward(self, code: Code, node: Node) -> Rows:
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
         (x,) = node.inputs
-        out = code.overwriting(x) if self.reads_output else code.rows(node)
-        code.call(activate_rows, node.space, out, code.value(x), node.width, CODES[self.function])
+        out = emitter.overwriting(x) if self.reads_output else emitter.rows(node)
+        emitter.call(activate_rows, node.space, out, emitter.value(x), node.width, CODES[self.function])
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x,) = node.inputs
-        seen = code.value(node if self.reads_output else x)
-        code.call(activate_rows_backward, node.space, *code.gradient(x), d_out, seen, node.width, CODES[self.function])
+        seen = emitter.value(node if self.reads_output else x)
+        emitter.call(
+            activate_rows_backward, node.space, *emitter.gradient(x), d_out, seen, node.width, CODES[self.function]
+        )
 
 
 @kernel
@@ -116,7 +118,7 @@ def plain_softmax(x: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Softmax(RowOp):
+class Softmax(RowOp, stored_as="Softmax"):
     @property
     def reads_output(self) -> bool:
         return True
@@ -128,13 +130,15 @@ class Softmax(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return plain_softmax(inputs[0])
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.overwriting(node.inputs[0])
-        code.call(softmax, node.space, out, code.value(node.inputs[0]), node.width)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.overwriting(node.inputs[0])
+        emitter.call(softmax, node.space, out, emitter.value(node.inputs[0]), node.width)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        code.call(softmax_backward, node.space, *code.gradient(node.inputs[0]), d_out, code.value(node), node.width)
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        emitter.call(
+            softmax_backward, node.space, *emitter.gradient(node.inputs[0]), d_out, emitter.value(node), node.width
+        )
 
 
 @inline

@@ -26,12 +26,12 @@ from rgm.ops.base import (
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
-class Add(RowOp):
+class Add(RowOp, stored_as="Add"):
     def infer(self, first: Type, *others: Type) -> Type:
         expect(first, "dense", role="each input")
         for other in others:
@@ -41,21 +41,21 @@ class Add(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(sum(inputs))
 
-    def forward(self, code: Code, node: Node) -> Rows:
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
         terms = list(node.inputs)
-        first = next(filter(code.may_overwrite, terms), terms[0])
+        first = next(filter(emitter.may_overwrite, terms), terms[0])
         terms.remove(first)
         if not terms:
-            return code.claim(first)
-        out, held = code.overwriting(first), code.value(first)
+            return emitter.claim(first)
+        out, held = emitter.overwriting(first), emitter.value(first)
         for term in terms:
-            code.call(add_pair, node.space, out, held, code.value(term), node.width)
+            emitter.call(add_pair, node.space, out, held, emitter.value(term), node.width)
             held = out
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         for term in node.inputs:
-            code.share(term, d_out)
+            emitter.share(term, d_out)
 
 
 @kernel
@@ -66,7 +66,7 @@ def add_pair(start: int, stop: int, out: Matrix, a: Matrix, b: Matrix, width: in
 
 
 @dataclass(frozen=True)
-class Affine(RowOp):
+class Affine(RowOp, stored_as="Affine"):
     slope: float = 1.0
     intercept: float = 0.0
 
@@ -77,17 +77,17 @@ class Affine(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(self.slope * inputs[0] + self.intercept)
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, x = code.overwriting(node.inputs[0]), code.value(node.inputs[0])
-        code.call(add_rows, node.space, out, False, x, node.width, self.slope, self.intercept)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, x = emitter.overwriting(node.inputs[0]), emitter.value(node.inputs[0])
+        emitter.call(add_rows, node.space, out, False, x, node.width, self.slope, self.intercept)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        code.call(add_rows, node.space, *code.gradient(node.inputs[0]), d_out, node.width, self.slope, 0.0)
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        emitter.call(add_rows, node.space, *emitter.gradient(node.inputs[0]), d_out, node.width, self.slope, 0.0)
 
 
 @dataclass(frozen=True)
-class Multiply(RowOp):
+class Multiply(RowOp, stored_as="Multiply"):
     def infer(self, a: Type, b: Type) -> Type:
         expect(a, "dense", role="each input")
         expect_rows(b, a.width)
@@ -96,15 +96,17 @@ class Multiply(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(inputs[0] * inputs[1])
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(multiply_rows, node.space, out, False, *map(code.value, node.inputs), node.width)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(multiply_rows, node.space, out, False, *map(emitter.value, node.inputs), node.width)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         for factor, other in (node.inputs, node.inputs[::-1]):
-            if code.wants(factor):
-                code.call(multiply_rows, node.space, *code.gradient(factor), d_out, code.value(other), node.width)
+            if emitter.wants(factor):
+                emitter.call(
+                    multiply_rows, node.space, *emitter.gradient(factor), d_out, emitter.value(other), node.width
+                )
 
 
 @kernel
@@ -115,7 +117,7 @@ def multiply_rows(start: int, stop: int, out: Matrix, accumulate: bool, a: Matri
 
 
 @dataclass(frozen=True)
-class Scale(RowOp):
+class Scale(RowOp, stored_as="Scale"):
     """Each row times a single number."""
 
     def infer(self, x: Type, factor: Type) -> Type:
@@ -126,17 +128,17 @@ class Scale(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(inputs[0] * inputs[1])
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(scale_rows, node.space, out, False, *map(code.value, node.inputs), node.width)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(scale_rows, node.space, out, False, *map(emitter.value, node.inputs), node.width)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, factor = node.inputs
-        if code.wants(x):
-            code.call(scale_rows, node.space, *code.gradient(x), d_out, code.value(factor), node.width)
-        if code.wants(factor):
-            code.call(dot_rows, node.space, *code.gradient(factor), d_out, code.value(x), node.width)
+        if emitter.wants(x):
+            emitter.call(scale_rows, node.space, *emitter.gradient(x), d_out, emitter.value(factor), node.width)
+        if emitter.wants(factor):
+            emitter.call(dot_rows, node.space, *emitter.gradient(factor), d_out, emitter.value(x), node.width)
 
 
 @kernel

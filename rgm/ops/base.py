@@ -11,28 +11,36 @@ import numpy as np
 
 from rgm.errors import ConfigError
 from rgm.graph.nodes import Kind, Node, Type
-from rgm.ragged.nested import MAX_DEPTH
+from rgm.ragged.nested import MAX_DEPTH, leaves
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
     from rgm.graph.reference import Place
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
 
 MAX_WIDTH = 2**31 - 1
+REGISTRY: dict[str, type[Op]] = {}  # the ops that a checkpoint can hold, by stored name
 
 
 @dataclass(frozen=True)
 class Op:
-    """An op of a model defines `infer`, `reference` and `unroll`; one that outlives unrolling, `forward` too."""
+    """An op of a model defines `infer`, `reference` and `vectorise`; one that outlives vectorising, `forward` too."""
 
+    stored_as: ClassVar[str | None] = None  # its name in checkpoints, which never changes
     crosses_scopes: ClassVar[bool] = False
     # What lowering must know in order to reuse buffers:
     is_view: ClassVar[bool] = False  # its rows are in another node's buffer
     unread_inputs: ClassVar[tuple[int, ...]] = ()  # inputs that only receive gradients
     constant_inputs: ClassVar[tuple[int, ...]] = ()  # inputs that receive no gradient
-    defers: ClassVar[bool] = False  # it calls `Code.defer`
+    defers: ClassVar[bool] = False  # it calls `Emitter.defer`
+
+    def __init_subclass__(cls, stored_as: str | None = None) -> None:
+        cls.stored_as = stored_as
+        if stored_as is not None:
+            assert stored_as not in REGISTRY, f"two ops are stored as {stored_as!r}"
+            REGISTRY[stored_as] = cls
 
     @property
     def reads_output(self) -> bool:
@@ -51,16 +59,16 @@ class Op:
         """The value for one sample or step, as nested lists of float64 vectors or ids."""
         raise AssertionError(f"{self} has no reference")
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         """The node of the flat graph that computes this one, given those for its inputs."""
-        raise AssertionError(f"{self} cannot be unrolled")
+        raise AssertionError(f"{self} cannot be vectorised")
 
-    def forward(self, code: Code, node: Node) -> Rows | None:
+    def forward(self, emitter: Emitter, node: Node) -> Rows | None:
         """Emit the instructions for the rows of one frame, and return where the result is."""
-        raise AssertionError(f"{self} does not outlive unrolling")
+        raise AssertionError(f"{self} does not outlive vectorising")
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        """Emit the instructions that give a gradient to each input that `code.wants` one."""
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        """Emit the instructions that give a gradient to each input that `emitter.wants` one."""
         raise AssertionError(f"{self} has no gradient")
 
     def check(self, *inputs: Type) -> Type:
@@ -93,7 +101,7 @@ class RowOp(Op):
         lead = next(each for each in node.inputs if not each.is_weights)
         return refill(at(lead), lead.type.depth, iter(self.rows(*inputs)))
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         lead, *others = (each for each in inputs if not each.is_weights)
         for other in others:
             flat.align(lead, other)
@@ -129,10 +137,6 @@ def expect_value(given: Type, depth: int = 0, role: str = "its input") -> None:
 
 def dense(like: Type, width: int) -> Type:
     return replace(like, kind="dense", width=width, field="")
-
-
-def leaves(value: Any, depth: int) -> list[Any]:
-    return [leaf for item in value for leaf in leaves(item, depth - 1)] if depth else [value]
 
 
 def map_level(function: Callable[..., Any], value: Any, depth: int, *others: Any) -> Any:

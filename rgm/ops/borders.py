@@ -13,9 +13,9 @@ from rgm.ops.base import (
 from rgm.ops.sources import Input
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
+    from rgm.passes.vectorise import Vectoriser
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class FinalState(Op):
     def infer(self, steps: Type, source: Type, boot: Type) -> Type:
         return boot
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         frames, sources = inputs[0].space.frames, inputs[1:]
         assert frames is not None
         last = spaces.compose(frames.unit_of_step, spaces.edges(frames.steps, frames.outer, not frames.group.reverse))
@@ -45,7 +45,7 @@ class FinalState(Op):
 
 
 @dataclass(frozen=True)
-class Seed(Op):
+class Cotangent(Op):
     """Starts backward at a value, with a gradient that the caller has written row for row."""
 
     name: str
@@ -54,8 +54,8 @@ class Seed(Op):
     def starts_backward(self) -> bool:
         return True
 
-    def forward(self, code: Code, node: Node) -> None:
+    def forward(self, emitter: Emitter, node: Node) -> None:
         """Only backward has anything to do."""
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        code.share(node.inputs[0], code.seed(self.name, node.width))
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        emitter.share(node.inputs[0], emitter.seed(self.name, node.width))

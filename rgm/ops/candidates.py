@@ -23,9 +23,9 @@ from rgm.ops.scratch import scratch
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
+    from rgm.passes.vectorise import Vectoriser
 
 LIMIT = 40.0  # of a node's score, as in the original trainer
 MAX_NOISE_CLASSES = 2**24  # a random number has 24 bits
@@ -42,10 +42,10 @@ class CandidateCost(RowOp):
         """The most candidates that a row has. Unused places hold -1."""
         raise NotImplementedError
 
-    def choose(self, code: Code, node: Node, candidates: Rows) -> None:
+    def choose(self, emitter: Emitter, node: Node, candidates: Rows) -> None:
         raise NotImplementedError
 
-    def judge(self, code: Code, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+    def judge(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
         raise NotImplementedError
 
     def _infer(self, x: Type, label: Type, tables: tuple[Type, ...], height: int) -> Type:
@@ -61,37 +61,39 @@ class CandidateCost(RowOp):
     def _plain_scores(self, x: Array, tables: list[Array], candidates: Any) -> Array:
         return np.asarray(np.hstack(tables)[candidates] @ np.append(x, [1.0] * self.biased))
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
-        return super().unroll(flat, node, inputs[0], flat.below(inputs[1], self.classes), *inputs[2:])
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+        return super().vectorise(flat, node, inputs[0], flat.below(inputs[1], self.classes), *inputs[2:])
 
-    def forward(self, code: Code, node: Node) -> Rows:
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
         count = self.count(node)
         out, scores, candidates = (
-            code.rows(node),
-            scratch(code, node.space, count),
-            scratch(code, node.space, 2 * count),
+            emitter.rows(node),
+            scratch(emitter, node.space, count),
+            scratch(emitter, node.space, 2 * count),
         )
-        code.saved[node] = scores, candidates
-        self.choose(code, node, candidates)
-        for table, column, x in self._parts(code, node):
-            code.call(score_rows, node.space, scores, column > 0, candidates, count, x, code.value(table), table.width)
-        self.judge(code, node, out, scores, candidates)
+        emitter.saved[node] = scores, candidates
+        self.choose(emitter, node, candidates)
+        for table, column, x in self._parts(emitter, node):
+            emitter.call(
+                score_rows, node.space, scores, column > 0, candidates, count, x, emitter.value(table), table.width
+            )
+        self.judge(emitter, node, out, scores, candidates)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        d_x = code.holder.zeroed(node.inputs[0]) if code.wants(node.inputs[0]) else None
-        seen = (d_out, *code.saved[node], self.count(node))
-        for table, column, x in self._parts(code, node):
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        d_x = emitter.holder.zeroed(node.inputs[0]) if emitter.wants(node.inputs[0]) else None
+        seen = (d_out, *emitter.saved[node], self.count(node))
+        for table, column, x in self._parts(emitter, node):
             if d_x and column < node.inputs[0].width:
-                code.call(add_table_rows, node.space, d_x + column, *seen, code.value(table), table.width)
-            if code.wants(table):
-                code.call(add_to_table, node.space, *code.holder.table(table), *seen, x)
+                emitter.call(add_table_rows, node.space, d_x + column, *seen, emitter.value(table), table.width)
+            if emitter.wants(table):
+                emitter.call(add_to_table, node.space, *emitter.holder.table(table), *seen, x)
 
-    def _parts(self, code: Code, node: Node) -> list[tuple[Node, int, Rows]]:
+    def _parts(self, emitter: Emitter, node: Node) -> list[tuple[Node, int, Rows]]:
         """Each table, its first column, and what it multiplies."""
         x, parts, column = node.inputs[0], [], 0
         for table in (each for each in node.inputs if each.is_weights):
-            parts.append((table, column, code.value(x) + column if column < x.width else code.constant([1.0])))
+            parts.append((table, column, emitter.value(x) + column if column < x.width else emitter.constant([1.0])))
             column += table.width
         return parts
 
@@ -162,7 +164,7 @@ def add_to_table(
 
 
 @dataclass(frozen=True)
-class TreeCost(CandidateCost):
+class TreeCost(CandidateCost, stored_as="TreeCost"):
     """Hierarchical softmax: a logistic cost at each node above the leaf `label + classes` of a binary heap."""
 
     def infer(self, x: Type, label: Type, *tables: Type) -> Type:
@@ -181,11 +183,11 @@ class TreeCost(CandidateCost):
     def count(self, node: Node) -> int:
         return (self.classes - 1).bit_length()
 
-    def choose(self, code: Code, node: Node, candidates: Rows) -> None:
-        code.call(find_paths, node.space, candidates, self.count(node), code.value(node.inputs[1]), self.classes)
+    def choose(self, emitter: Emitter, node: Node, candidates: Rows) -> None:
+        emitter.call(find_paths, node.space, candidates, self.count(node), emitter.value(node.inputs[1]), self.classes)
 
-    def judge(self, code: Code, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
-        code.call(judge_paths, node.space, out, scores, code.value(node.inputs[1]), self.classes)
+    def judge(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+        emitter.call(judge_paths, node.space, out, scores, emitter.value(node.inputs[1]), self.classes)
 
 
 @kernel
@@ -209,7 +211,7 @@ def judge_paths(start: int, stop: int, out: Matrix, scores: Matrix, labels: Ints
 
 
 @dataclass(frozen=True)
-class NoiseContrast(CandidateCost):
+class NoiseContrast(CandidateCost, stored_as="NoiseContrast"):
     """Tell the label from k classes drawn from `distribution` (or evenly), by k numbers in [0, 1) for each row.
 
     With o = sigmoid(score) and q = k P(class), the label costs -log(o / (o + q)) and each other -log(q / (o + q)).
@@ -246,14 +248,14 @@ class NoiseContrast(CandidateCost):
     def count(self, node: Node) -> int:
         return 1 + node.inputs[2].width
 
-    def choose(self, code: Code, node: Node, candidates: Rows) -> None:
-        bounds = code.constant(self._bounds().tolist()) if self.distribution else None
-        given = map(code.value, node.inputs[1:3])
-        code.call(draw_noise, node.space, candidates, self.count(node), *given, bounds, self.classes)
+    def choose(self, emitter: Emitter, node: Node, candidates: Rows) -> None:
+        bounds = emitter.constant(self._bounds().tolist()) if self.distribution else None
+        given = map(emitter.value, node.inputs[1:3])
+        emitter.call(draw_noise, node.space, candidates, self.count(node), *given, bounds, self.classes)
 
-    def judge(self, code: Code, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
-        distribution = code.constant(self.distribution) if self.distribution else None
-        code.call(judge_noise, node.space, out, scores, candidates, self.count(node), distribution, self.classes)
+    def judge(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+        distribution = emitter.constant(self.distribution) if self.distribution else None
+        emitter.call(judge_noise, node.space, out, scores, candidates, self.count(node), distribution, self.classes)
 
 
 @inline

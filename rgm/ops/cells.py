@@ -37,16 +37,16 @@ from rgm.ops.taps import Observe
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
     from rgm.graph.reference import Place
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
 
 FEW_ROWS = 8
 
 
 @dataclass(frozen=True)
-class Lstm(RowOp):
+class Lstm(RowOp, stored_as="Lstm"):
     """From summed gates [a, i, f, o], the state before and peepholes [i, f, o], the output. See `CellState`."""
 
     activation: str = "tanh"
@@ -69,27 +69,29 @@ class Lstm(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return self.step(*inputs)[0]
 
-    def _shared(self, code: Code, node: Node) -> list[Any]:
+    def _shared(self, emitter: Emitter, node: Node) -> list[Any]:
         codes = [CODES[name] for name in (self.activation, self.gate_activation, self.state_activation)]
-        return [node.space, code.saved[node][0], *map(code.value, node.inputs[1:]), node.width, *codes]
+        return [node.space, emitter.saved[node][0], *map(emitter.value, node.inputs[1:]), node.width, *codes]
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        gates, out, state = code.claim(node.inputs[0]), code.rows(node), code.rows(node)
-        code.saved[node] = gates, state
-        code.call(lstm, *self._shared(code, node), out, state)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        gates, out, state = emitter.claim(node.inputs[0]), emitter.rows(node), emitter.rows(node)
+        emitter.saved[node] = gates, state
+        emitter.call(lstm, *self._shared(emitter, node), out, state)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         gates, before, peepholes = node.inputs
-        d_before = code.gradient(before) if code.wants(before) else (code.rows(node), False)
-        d_peepholes = code.gradient(peepholes)[0] if code.wants(peepholes) else None
-        d_state = code.holder.take(node, slot=1) or code.constant([0.0] * node.width)
-        code.call(lstm_backward, *self._shared(code, node), d_out, d_state, *d_before, d_peepholes, code.rows(node))
-        code.share(gates, code.saved[node][0])
+        d_before = emitter.gradient(before) if emitter.wants(before) else (emitter.rows(node), False)
+        d_peepholes = emitter.gradient(peepholes)[0] if emitter.wants(peepholes) else None
+        d_state = emitter.holder.take(node, slot=1) or emitter.constant([0.0] * node.width)
+        emitter.call(
+            lstm_backward, *self._shared(emitter, node), d_out, d_state, *d_before, d_peepholes, emitter.rows(node)
+        )
+        emitter.share(gates, emitter.saved[node][0])
 
 
 @dataclass(frozen=True)
-class CellState(Op):
+class CellState(Op, stored_as="CellState"):
     """The second result of an `Lstm` node: its new state."""
 
     is_view = True
@@ -105,16 +107,16 @@ class CellState(Op):
         gates, before = (matrix_of(at(each), each.type) for each in cell.inputs[:2])
         return refill(at(cell), node.type.depth, iter(cell.op.step(gates, before, at(cell.inputs[2]))[1]))
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         cell = inputs[0].inputs[0] if isinstance(inputs[0].op, Observe) else inputs[0]
         require(isinstance(cell.op, Lstm), f"'{cell.layer}' is not an LSTM step, so it has no state")
         return flat.node(self, [cell], cell.space)
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        return code.saved[node.inputs[0]][1]
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        return emitter.saved[node.inputs[0]][1]
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        code.holder.share(node.inputs[0], d_out, slot=1)
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        emitter.holder.share(node.inputs[0], d_out, slot=1)
 
 
 @kernel
@@ -227,7 +229,7 @@ def lstm_backward(
 
 
 @dataclass(frozen=True)
-class Gru(RowOp):
+class Gru(RowOp, stored_as="Gru"):
     """From the inputs [update, reset, candidate], the output before, and the two recurrent matrices, the output."""
 
     activation: str = "tanh"
@@ -249,30 +251,30 @@ class Gru(RowOp):
         candidate = PLAIN[self.activation](candidate + (reset * before) @ candidate_weights)
         return np.asarray((1 - update) * before + update * candidate)
 
-    def forward(self, code: Code, node: Node) -> Rows:
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
         (x, previous, gate_weights, candidate_weights), size = node.inputs, node.width
-        given, before = code.value(x), code.value(previous)
-        gates, kept, out = code.overwriting(x), code.rows(node), code.rows(node)
-        code.saved[node] = gates, kept
-        multiply(code, gates, given, before, gate_weights, False, self.gate_activation)
-        code.call(multiply_rows, node.space, kept, False, gates + size, before, size)
-        multiply(code, gates + 2 * size, given + 2 * size, kept, candidate_weights, False, self.activation)
-        code.call(gru_blend, node.space, out, gates, before, size)
+        given, before = emitter.value(x), emitter.value(previous)
+        gates, kept, out = emitter.overwriting(x), emitter.rows(node), emitter.rows(node)
+        emitter.saved[node] = gates, kept
+        multiply(emitter, gates, given, before, gate_weights, False, self.gate_activation)
+        emitter.call(multiply_rows, node.space, kept, False, gates + size, before, size)
+        multiply(emitter, gates + 2 * size, given + 2 * size, kept, candidate_weights, False, self.activation)
+        emitter.call(gru_blend, node.space, out, gates, before, size)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x, previous, gate_weights, candidate_weights), size = node.inputs, node.width
-        (gates, kept), before, d_kept = code.saved[node], code.value(previous), code.rows(node)
-        d_before, accumulate = code.gradient(previous) if code.wants(previous) else (code.rows(node), False)
+        (gates, kept), before, d_kept = emitter.saved[node], emitter.value(previous), emitter.rows(node)
+        d_before, accumulate = emitter.gradient(previous) if emitter.wants(previous) else (emitter.rows(node), False)
         shared = (node.space, gates, before, d_before, size, CODES[self.gate_activation])
-        code.call(gru_blend_backward, *shared, CODES[self.activation], d_out, accumulate)
-        multiply(code, d_kept, None, gates + 2 * size, candidate_weights, True)
-        code.call(gru_reset_backward, *shared, d_kept)
-        if code.wants(previous):
-            multiply(code, d_before, d_before, gates, gate_weights, True)
-        add_gradient(code, gate_weights, before, gates)
-        add_gradient(code, candidate_weights, kept, gates + 2 * size)
-        code.share(x, gates)
+        emitter.call(gru_blend_backward, *shared, CODES[self.activation], d_out, accumulate)
+        multiply(emitter, d_kept, None, gates + 2 * size, candidate_weights, True)
+        emitter.call(gru_reset_backward, *shared, d_kept)
+        if emitter.wants(previous):
+            multiply(emitter, d_before, d_before, gates, gate_weights, True)
+        add_gradient(emitter, gate_weights, before, gates)
+        add_gradient(emitter, candidate_weights, kept, gates + 2 * size)
+        emitter.share(x, gates)
 
 
 @kernel

@@ -25,13 +25,13 @@ from rgm.ops.base import (
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
+    from rgm.passes.vectorise import Vectoriser
 
 
 @dataclass(frozen=True)
-class CrossEntropy(RowOp):
+class CrossEntropy(RowOp, stored_as="CrossEntropy"):
     """-log p[label]. The missing label of an empty sequence costs nothing."""
 
     def infer(self, probabilities: Type, label: Type) -> Type:
@@ -43,17 +43,17 @@ class CrossEntropy(RowOp):
         probabilities, labels = inputs
         return np.asarray(-np.log(np.where(labels >= 0, probabilities[np.arange(len(labels)), labels], 1))[:, None])
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
-        return super().unroll(flat, node, inputs[0], flat.below(inputs[1], inputs[0].width))
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+        return super().vectorise(flat, node, inputs[0], flat.below(inputs[1], inputs[0].width))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(cross_entropy, node.space, out, *map(code.value, node.inputs[:2]))
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(cross_entropy, node.space, out, *map(emitter.value, node.inputs[:2]))
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        d_probabilities = code.holder.zeroed(node.inputs[0])
-        code.call(cross_entropy_backward, node.space, d_probabilities, d_out, *map(code.value, node.inputs))
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        d_probabilities = emitter.holder.zeroed(node.inputs[0])
+        emitter.call(cross_entropy_backward, node.space, d_probabilities, d_out, *map(emitter.value, node.inputs))
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,10 @@ class SoftmaxCrossEntropy(CrossEntropy):
     constant_inputs = (0,)
     unread_inputs = (2,)
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         probabilities, labels, scores = node.inputs
-        operands = (d_out, code.value(probabilities), code.value(labels), scores.width)
-        code.call(softmax_cross_entropy_backward, node.space, *code.gradient(scores), *operands)
+        operands = (d_out, emitter.value(probabilities), emitter.value(labels), scores.width)
+        emitter.call(softmax_cross_entropy_backward, node.space, *emitter.gradient(scores), *operands)
 
 
 @kernel
@@ -96,7 +96,7 @@ def softmax_cross_entropy_backward(
 
 
 @dataclass(frozen=True)
-class MaxId(RowOp):
+class MaxId(RowOp, stored_as="MaxId"):
     """The column of each row's first maximum."""
 
     def infer(self, x: Type) -> Type:
@@ -106,9 +106,9 @@ class MaxId(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(inputs[0].argmax(axis=1))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(max_id, node.space, out, code.value(node.inputs[0]), node.width)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(max_id, node.space, out, emitter.value(node.inputs[0]), node.width)
         return out
 
 
@@ -122,7 +122,7 @@ def max_id(start: int, stop: int, out: Ints, x: Matrix, width: int) -> None:
 
 
 @dataclass(frozen=True)
-class Mismatch(RowOp):
+class Mismatch(RowOp, stored_as="Mismatch"):
     """1 where two ids differ, and 0 where they agree."""
 
     def infer(self, first: Type, second: Type) -> Type:
@@ -133,9 +133,9 @@ class Mismatch(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(inputs[0] != inputs[1], np.float64)[:, None]
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(mismatch, node.space, out, *map(code.value, node.inputs))
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(mismatch, node.space, out, *map(emitter.value, node.inputs))
         return out
 
 

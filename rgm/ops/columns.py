@@ -28,12 +28,12 @@ from rgm.ops.base import (
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
-class Columns(RowOp):
+class Columns(RowOp, stored_as="Columns"):
     """`size` columns from `offset` on."""
 
     offset: int
@@ -49,16 +49,16 @@ class Columns(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(inputs[0][:, self.offset : self.offset + self.size])
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        return code.value(node.inputs[0]) + self.offset
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        return emitter.value(node.inputs[0]) + self.offset
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        d_x = code.holder.zeroed(node.inputs[0]) + self.offset
-        code.call(add_rows, node.space, d_x, True, d_out, self.size, 1.0, 0.0)
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        d_x = emitter.holder.zeroed(node.inputs[0]) + self.offset
+        emitter.call(add_rows, node.space, d_x, True, d_out, self.size, 1.0, 0.0)
 
 
 @dataclass(frozen=True)
-class Concat(RowOp):
+class Concat(RowOp, stored_as="Concat"):
     def infer(self, first: Type, *others: Type) -> Type:
         for part in (first, *others):
             expect(part, "dense", role="each input")
@@ -67,21 +67,21 @@ class Concat(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.hstack(inputs)
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = at = code.rows(node)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = at = emitter.rows(node)
         for part in node.inputs:
-            code.call(add_rows, node.space, at, False, code.value(part), part.width, 1.0, 0.0)
+            emitter.call(add_rows, node.space, at, False, emitter.value(part), part.width, 1.0, 0.0)
             at += part.width
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         for part in node.inputs:
-            code.share(part, d_out)
+            emitter.share(part, d_out)
             d_out += part.width
 
 
 @dataclass(frozen=True)
-class Repeat(RowOp):
+class Repeat(RowOp, stored_as="Repeat"):
     """[a, b] twice is [a, b, a, b], or with `each` [a, a, b, b]."""
 
     times: int
@@ -94,18 +94,18 @@ class Repeat(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.repeat(inputs[0], self.times, axis=1) if self.each else np.tile(inputs[0], self.times)
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, (x,) = code.rows(node), node.inputs
-        code.call(repeat_columns, node.space, out, False, code.value(x), x.width, self.times, self.each)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, (x,) = emitter.rows(node), node.inputs
+        emitter.call(repeat_columns, node.space, out, False, emitter.value(x), x.width, self.times, self.each)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x,) = node.inputs
-        code.call(fold_columns, node.space, *code.gradient(x), d_out, x.width, self.times, self.each)
+        emitter.call(fold_columns, node.space, *emitter.gradient(x), d_out, x.width, self.times, self.each)
 
 
 @dataclass(frozen=True)
-class Fold(RowOp):
+class Reduce(RowOp, stored_as="Fold"):
     """Sum down to `size` columns: [a, b, c, d] to two is [a + c, b + d], or with `each` [a + b, c + d]."""
 
     size: int
@@ -121,14 +121,16 @@ class Fold(RowOp):
         shape = (self.size, width // self.size)
         return np.asarray(x.reshape(count, *shape).sum(2) if self.each else x.reshape(count, *shape[::-1]).sum(1))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, (x,) = code.rows(node), node.inputs
-        code.call(fold_columns, node.space, out, False, code.value(x), self.size, x.width // self.size, self.each)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, (x,) = emitter.rows(node), node.inputs
+        emitter.call(fold_columns, node.space, out, False, emitter.value(x), self.size, x.width // self.size, self.each)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x,) = node.inputs
-        code.call(repeat_columns, node.space, *code.gradient(x), d_out, self.size, x.width // self.size, self.each)
+        emitter.call(
+            repeat_columns, node.space, *emitter.gradient(x), d_out, self.size, x.width // self.size, self.each
+        )
 
 
 @kernel

@@ -24,10 +24,10 @@ from rgm.ops.activations import row_maximum
 from rgm.ops.base import Op, expect, expect_value, expect_weights, matrix_of, refill
 
 if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
     from rgm.graph.reference import Place
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
 
 START, END, TRANSITIONS = range(3)  # rows of the weights
 
@@ -39,7 +39,7 @@ def _expect_chain(scores: Type, weights: Type) -> None:
 
 
 @dataclass(frozen=True)
-class CrfCost(Op):
+class CrfCost(Op, stored_as="CrfCost"):
     """log Z - score(labels). A sequence that is empty, or has a missing label, costs nothing."""
 
     def infer(self, scores: Type, labels: Type, weights: Type) -> Type:
@@ -59,24 +59,24 @@ class CrfCost(Op):
         wanted += weights[START, labels[0]] + weights[END, labels[-1]]
         return np.array([np.logaddexp.reduce(reach + weights[END]) - wanted])
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         scores, labels, weights = inputs
         flat.align(scores, labels)
         units, checked = scores.space.levels[0], (scores, flat.below(labels, scores.width), weights)
         return flat.node(self, checked, units, spaces.offsets_from(scores.space, units))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, scores = code.rows(node), node.inputs[0]
-        saved = code.saved[node] = code.rows(scores), code.rows(scores)
-        code.call(crf_cost, node.space, node.plans[0], out, *saved, *map(code.value, node.inputs), scores.width)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, scores = emitter.rows(node), node.inputs[0]
+        saved = emitter.saved[node] = emitter.rows(scores), emitter.rows(scores)
+        emitter.call(crf_cost, node.space, node.plans[0], out, *saved, *map(emitter.value, node.inputs), scores.width)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         scores, labels, weights = node.inputs
-        d_scores = code.holder.zeroed(scores) if code.wants(scores) else None
-        d_weights = code.gradient(weights)[0] if code.wants(weights) else None
-        seen = (*code.saved[node], code.value(labels), code.value(weights), scores.width)
-        code.call(crf_cost_backward, node.space, node.plans[0], d_scores, d_weights, d_out, *seen)
+        d_scores = emitter.holder.zeroed(scores) if emitter.wants(scores) else None
+        d_weights = emitter.gradient(weights)[0] if emitter.wants(weights) else None
+        seen = (*emitter.saved[node], emitter.value(labels), emitter.value(weights), scores.width)
+        emitter.call(crf_cost_backward, node.space, node.plans[0], d_scores, d_weights, d_out, *seen)
 
 
 @inline
@@ -221,7 +221,7 @@ def crf_cost_backward(
 
 
 @dataclass(frozen=True)
-class Viterbi(Op):
+class Viterbi(Op, stored_as="Viterbi"):
     """The tags of the path with the highest score."""
 
     def infer(self, scores: Type, weights: Type) -> Type:
@@ -238,13 +238,15 @@ class Viterbi(Op):
             path.append(int(np.argmax(row + (weights[TRANSITIONS:, path[-1]] if path else weights[END]))))
         return refill(scores, node.type.depth, reversed(path))
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         space = inputs[0].space
         return flat.node(self, inputs, space, spaces.offsets_from(space, space.levels[0]))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, reach = code.rows(node), code.rows(node.inputs[0])
-        code.call(viterbi, node.space.levels[0], node.plans[0], out, reach, *map(code.value, node.inputs), node.width)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, reach = emitter.rows(node), emitter.rows(node.inputs[0])
+        emitter.call(
+            viterbi, node.space.levels[0], node.plans[0], out, reach, *map(emitter.value, node.inputs), node.width
+        )
         return out
 
 

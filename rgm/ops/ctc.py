@@ -14,7 +14,7 @@ import numpy as np
 
 from rgm.errors import SampleError
 from rgm.frames import checks, spaces
-from rgm.frames.spaces import Index, Planned, Use
+from rgm.frames.spaces import Index, IndexExpr, Use
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.functions import INFINITY
 from rgm.kernels.jit import FAILED, inline, kernel, routine
@@ -25,17 +25,17 @@ from rgm.ops.gather import Known
 from rgm.ops.scratch import scratch
 
 if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
     from rgm.graph.reference import Place
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.machine.shard import Shard
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
+    from rgm.runtime.shard import Shard
 
 FLOOR = 1e-30  # the least that a probability counts for, so that the gradient stays finite
 
 
 @dataclass(frozen=True)
-class CtcCost(Op):
+class CtcCost(Op, stored_as="CtcCost"):
     """-log P(labels), from all rows of a sample. `norm_by_times` divides the gradient alone by the number of rows.
 
     Labels that need more rows than there are, or of which one is missing, cost nothing and teach nothing.
@@ -67,7 +67,7 @@ class CtcCost(Op):
             reach += row[states]
         return np.array([-np.logaddexp.reduce(reach[-2:])])
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         probabilities, labels = inputs[0], flat.below(inputs[1], inputs[0].width)
         if isinstance(labels.op, Known) and labels.width > self.blank:
             labels = replace(labels, plans=(self._without_blanks(labels, node.layer),))
@@ -83,21 +83,25 @@ class CtcCost(Op):
             sample, path = checks.locate(shard, ids.space, row)
             return SampleError(sample, f"'{labels.layer}'{path} is {self.blank}, which is the blank of '{user}'")
 
-        return checks.after(ids, Planned(lambda plan: plan.check(describe, find_id, ids, ids.space.count, self.blank)))
+        return checks.after(
+            ids, IndexExpr(lambda plan: plan.check(describe, find_id, ids, ids.space.count, self.blank))
+        )
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, lattice = code.rows(node), scratch(code, node.indexes[2].space, 2)
-        code.saved[node] = (lattice,)
-        code.call(ctc_cost, node.space, out, *self._operands(code, node))
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, lattice = emitter.rows(node), scratch(emitter, node.indexes[2].space, 2)
+        emitter.saved[node] = (lattice,)
+        emitter.call(ctc_cost, node.space, out, *self._operands(emitter, node))
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        d_probabilities = code.holder.zeroed(node.inputs[0])
-        code.call(ctc_backward, node.space, d_probabilities, d_out, self.norm_by_times, *self._operands(code, node))
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        d_probabilities = emitter.holder.zeroed(node.inputs[0])
+        emitter.call(
+            ctc_backward, node.space, d_probabilities, d_out, self.norm_by_times, *self._operands(emitter, node)
+        )
 
-    def _operands(self, code: Code, node: Node) -> list[Any]:
+    def _operands(self, emitter: Emitter, node: Node) -> list[Any]:
         rows, labels, cells = node.indexes
-        return [*code.saved[node], cells.space.offsets, rows, labels, *map(code.value, node.inputs), self.blank]
+        return [*emitter.saved[node], cells.space.offsets, rows, labels, *map(emitter.value, node.inputs), self.blank]
 
 
 @kernel

@@ -16,12 +16,12 @@ from rgm.ops.base import RowOp, expect
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
-class DrawId(RowOp):
+class DrawId(RowOp, stored_as="DrawId"):
     """A column, with a chance in proportion to its value, by a number in [0, 1). With none above 0, the missing id."""
 
     def infer(self, weights: Type, chance: Type) -> Type:
@@ -32,9 +32,9 @@ class DrawId(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.array([plain_draw(weights, chance) for weights, (chance,) in zip(*inputs, strict=True)], np.int64)
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(draw_ids, node.space, out, *map(code.value, node.inputs), node.width)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(draw_ids, node.space, out, *map(emitter.value, node.inputs), node.width)
         return out
 
 

@@ -1,4 +1,4 @@
-"""Taking rows by index. Once a graph is unrolled, this is all that is left of groups, memories and embeddings."""
+"""Taking rows by index. Once a graph is vectorised, this is all that is left of groups, memories and embeddings."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from rgm.ops.base import (
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
+    from rgm.passes.vectorise import Vectoriser
 
 
 @dataclass(frozen=True)
@@ -35,43 +35,43 @@ class Known(Op):
 
     is_view = True
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        return code.planned_ids(node.indexes[0])
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        return emitter.planned_ids(node.indexes[0])
 
 
 @dataclass(frozen=True)
 class Gather(Op):
     """Each row from the first source whose index has no gap there, or else blank. There are one or two sources."""
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        if node.inputs and (table := code.quantized(node.inputs[0])):
-            out = code.rows(node)
-            code.call(gather_quantized, node.space, out, node.indexes[0], *table.operands)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        if node.inputs and (table := emitter.quantized(node.inputs[0])):
+            out = emitter.rows(node)
+            emitter.call(gather_quantized, node.space, out, node.indexes[0], *table.operands)
             return out
-        sources = zip(code.source_values(node), node.indexes, strict=True)
+        sources = zip(emitter.source_values(node), node.indexes, strict=True)
         operands: list[Any] = [each for pair in sources for each in pair]
         operands += [None] * (4 - len(operands))
-        out = code.rows(node)
+        out = emitter.rows(node)
         if node.type.kind == "dense":
-            code.call(gather_rows, node.space, out, False, node.width, *operands)
+            emitter.call(gather_rows, node.space, out, False, node.width, *operands)
         else:
-            code.call(gather_ids, node.space, out, *operands)
+            emitter.call(gather_ids, node.space, out, *operands)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         for source, index in zip(node.inputs, node.indexes, strict=True):
-            if code.wants(source):
-                code.holder.add_rows(source, d_out, index)
+            if emitter.wants(source):
+                emitter.holder.add_rows(source, d_out, index)
 
 
 @dataclass(frozen=True)
-class Recall(Gather):
+class CarriedValue(Gather):
     """A memory: a gather whose last source is the node that it remembers."""
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        if node.inputs and code.wants(node.inputs[0]):
-            code.holder.add_rows(node.inputs[0], d_out, node.indexes[0])
-        code.holder.add_to_previous_step(node, d_out)
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        if node.inputs and emitter.wants(node.inputs[0]):
+            emitter.holder.add_rows(node.inputs[0], d_out, node.indexes[0])
+        emitter.holder.add_to_previous_step(node, d_out)
 
 
 @kernel
@@ -84,7 +84,7 @@ def gather_ids(start: int, stop: int, out: Ints, ids: Ints, index: Ints, other: 
 
 
 @dataclass(frozen=True)
-class Lookup(RowOp):
+class Lookup(RowOp, stored_as="Lookup"):
     """The row of a table for each id. The missing id of an empty sequence gives zeros."""
 
     def infer(self, ids: Type, table: Type) -> Type:
@@ -96,21 +96,21 @@ class Lookup(RowOp):
         ids, table = inputs
         return np.where(ids[:, None] >= 0, table[ids], 0.0)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         ids, table = flat.below(inputs[0], inputs[1].type.height), inputs[1]
         if isinstance(ids.op, Known):
             return flat.gather([table], [ids.indexes[0]])
         return flat.node(self, (ids, table), ids.space)
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        ids, table = map(code.value, node.inputs)
-        out = code.rows(node)
-        if held := code.quantized(node.inputs[1]):
-            code.call(gather_quantized, node.space, out, ids, *held.operands)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        ids, table = map(emitter.value, node.inputs)
+        out = emitter.rows(node)
+        if held := emitter.quantized(node.inputs[1]):
+            emitter.call(gather_quantized, node.space, out, ids, *held.operands)
         else:
-            code.call(gather_rows, node.space, out, False, node.width, table, ids, None, None)
+            emitter.call(gather_rows, node.space, out, False, node.width, table, ids, None, None)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         ids, table = node.inputs
-        code.call(scatter_rows, node.space, *code.holder.table(table), d_out, code.value(ids))
+        emitter.call(scatter_rows, node.space, *emitter.holder.table(table), d_out, emitter.value(ids))

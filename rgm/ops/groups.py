@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from rgm.frames import checks, spaces
+from rgm.frames.groups import Group
 from rgm.frames.sorting import Frames
 from rgm.frames.spaces import Index
-from rgm.graph.nodes import Group, Node, Type
+from rgm.graph.nodes import Node, Type
 from rgm.ops.base import (
     Op,
     blank,
@@ -16,15 +17,15 @@ from rgm.ops.base import (
     expect_value,
     require,
 )
-from rgm.ops.gather import Recall
+from rgm.ops.gather import CarriedValue
 
 if TYPE_CHECKING:
     from rgm.graph.reference import Place
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
 
 
 @dataclass(frozen=True)
-class Steps(Op):
+class Steps(Op, stored_as="Steps"):
     """Open a group that steps over the outermost level of its input. The other ops here take this node first."""
 
     group: Group
@@ -35,7 +36,7 @@ class Steps(Op):
         require(sequence.scope is self.group.parent, "a group's inputs must come from the scope around it")
         return Type("steps", 1, scope=self.group)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         return flat.node(self, inputs, flat.open(self.group, inputs[0].space.levels[1]).units)
 
 
@@ -52,7 +53,7 @@ def _frames(steps: Node) -> Frames:
 
 
 @dataclass(frozen=True)
-class Enter(Op):
+class Enter(Op, stored_as="Enter"):
     """One item of a sequence at each step."""
 
     crosses_scopes = True
@@ -63,7 +64,7 @@ class Enter(Op):
     def reference(self, node: Node, at: Place) -> Any:
         return at.around(node.inputs[1])[at.position]
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         steps, sequence = inputs
         step = _frames(steps).step
         for check in flat.align(steps.inputs[0], sequence, depth=1, user=f"group '{node.type.scope.name}'"):
@@ -72,7 +73,7 @@ class Enter(Op):
 
 
 @dataclass(frozen=True)
-class Static(Op):
+class Static(Op, stored_as="Static"):
     """The same value at every step."""
 
     crosses_scopes = True
@@ -83,13 +84,13 @@ class Static(Op):
     def reference(self, node: Node, at: Place) -> Any:
         return at.around(node.inputs[1])
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         steps, value = inputs
         return flat.gather([value], [spaces.descend(_frames(steps).owner, value.space.levels[1:])])
 
 
 @dataclass(frozen=True)
-class Memory(Op):
+class Memory(Op, stored_as="Memory"):
     """Another node's value at the step before. It starts as its boot value, or else as zeros or an empty sequence."""
 
     kind: Literal["dense", "ids"]
@@ -114,14 +115,14 @@ class Memory(Op):
             return steps[before](at.graph.memories[node])
         return at.around(node.inputs[1]) if node.inputs[1:] else [] if self.depth else blank(node.type)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         steps, *boot = inputs
         indexes = _frames(steps).remembered(self.depth, boot[0].space if boot else None, flat.source_space(node))
-        return flat.node(Recall(), boot, indexes[0].space, *reversed(indexes))
+        return flat.node(CarriedValue(), boot, indexes[0].space, *reversed(indexes))
 
 
 @dataclass(frozen=True)
-class Exit(Op):
+class Exit(Op, stored_as="Exit"):
     """The values of all steps, as a sequence outside the group."""
 
     crosses_scopes = True
@@ -136,7 +137,7 @@ class Exit(Op):
     def reference(self, node: Node, at: Place) -> Any:
         return at.gathered(node.inputs[1], node.inputs[:1])
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         return flat.gather([inputs[1]], [way_out(inputs[1].space)])
 
 

@@ -18,41 +18,41 @@ from rgm.ops.base import (
 )
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
 class AddGathered(Op):
     """first + second[index]."""
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, source = code.claim(node.inputs[0]), code.value(node.inputs[1])
-        code.call(gather_rows, node.space, out, True, node.width, source, node.indexes[0], None, None)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, source = emitter.claim(node.inputs[0]), emitter.value(node.inputs[1])
+        emitter.call(gather_rows, node.space, out, True, node.width, source, node.indexes[0], None, None)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         first, second = node.inputs
-        code.share(first, d_out)
-        if code.wants(second):
-            code.holder.add_rows(second, d_out, node.indexes[0])
+        emitter.share(first, d_out)
+        if emitter.wants(second):
+            emitter.holder.add_rows(second, d_out, node.indexes[0])
 
 
 @dataclass(frozen=True)
 class WeightedSum(Op):
     """For each sequence, the sum of x[index] * weights: the last step of attention. Its plans are offsets and index."""
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(weighted_sum, node.space, *node.plans, *map(code.value, node.inputs), node.width, out)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(weighted_sum, node.space, *node.plans, *map(emitter.value, node.inputs), node.width, out)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, weights = node.inputs
-        d_x = code.holder.zeroed(x) if code.wants(x) else None
-        d_weights = code.gradient(weights) if code.wants(weights) else (None, False)
-        operands = (*node.plans, *map(code.value, node.inputs), node.width, d_out, d_x, *d_weights)
-        code.call(weighted_sum_backward, node.space, *operands)
+        d_x = emitter.holder.zeroed(x) if emitter.wants(x) else None
+        d_weights = emitter.gradient(weights) if emitter.wants(weights) else (None, False)
+        operands = (*node.plans, *map(emitter.value, node.inputs), node.width, d_out, d_x, *d_weights)
+        emitter.call(weighted_sum_backward, node.space, *operands)
 
 
 @kernel

@@ -20,12 +20,12 @@ from rgm.ops.base import (
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
-class Linear(RowOp):
+class Linear(RowOp, stored_as="Linear"):
     """activation(x @ weights + initial). Layers need only the product: the `fuse` pass finds the rest."""
 
     transposed: bool = False
@@ -49,57 +49,65 @@ class Linear(RowOp):
         x, weights, *initial = inputs
         return PLAIN[self.activation](x @ (weights.T if self.transposed else weights) + sum(initial))
 
-    def forward(self, code: Code, node: Node) -> Rows:
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
         x, weights, *added = node.inputs
-        out = code.overwriting(added[0]) if added else code.rows(node)
-        initial = code.value(added[0]) if added else None
-        multiply(code, out, initial, code.value(x), weights, self.transposed, self.activation)
+        out = emitter.overwriting(added[0]) if added else emitter.rows(node)
+        initial = emitter.value(added[0]) if added else None
+        multiply(emitter, out, initial, emitter.value(x), weights, self.transposed, self.activation)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, weights, *added = node.inputs
         if self.activation != "linear":
-            d_sum, function = code.rows(node), CODES[self.activation]
-            code.call(activate_rows_backward, node.space, d_sum, False, d_out, code.value(node), node.width, function)
+            d_sum, function = emitter.rows(node), CODES[self.activation]
+            emitter.call(
+                activate_rows_backward, node.space, d_sum, False, d_out, emitter.value(node), node.width, function
+            )
             d_out = d_sum
-        if code.wants(x):
-            d_x, accumulate = code.gradient(x)
-            multiply(code, d_x, d_x if accumulate else None, d_out, weights, not self.transposed)
-        sides = (code.value(x), d_out)
-        add_gradient(code, weights, *(sides[::-1] if self.transposed else sides))
+        if emitter.wants(x):
+            d_x, accumulate = emitter.gradient(x)
+            multiply(emitter, d_x, d_x if accumulate else None, d_out, weights, not self.transposed)
+        sides = (emitter.value(x), d_out)
+        add_gradient(emitter, weights, *(sides[::-1] if self.transposed else sides))
         for initial in added:
-            code.share(initial, d_out)
+            emitter.share(initial, d_out)
 
 
 def multiply(
-    code: Code, out: Rows, initial: Rows | None, x: Rows, weights: Node, transposed: bool, activation: str = "linear"
+    emitter: Emitter,
+    out: Rows,
+    initial: Rows | None,
+    x: Rows,
+    weights: Node,
+    transposed: bool,
+    activation: str = "linear",
 ) -> None:
     """Emit out = activation(initial + x @ weights) for the rows of the current node."""
     depth, width = (weights.width, weights.type.height) if transposed else (weights.type.height, weights.width)
-    held, function = code.quantized(weights), CODES[activation]
+    held, function = emitter.quantized(weights), CODES[activation]
     if not held and width == 1 and function == LINEAR and initial is None:  # one score a row would leave lanes empty
-        code.call(dot_rows, code.node.space, out, False, x, replace(code.value(weights), stride=0), depth)
+        emitter.call(dot_rows, emitter.node.space, out, False, x, replace(emitter.value(weights), stride=0), depth)
         return
 
     def operands(first: int, count: int, workspace: Any) -> list[Any]:
         rows = (out + first, initial and initial + first, x)
         if held:
             return [*rows, *held.operands, transposed != held.by_row, first, count, function, workspace]
-        return [*rows, code.packed(weights, transposed)[first * depth :], depth, count, function]
+        return [*rows, emitter.packed(weights, transposed)[first * depth :], depth, count, function]
 
-    code.split(Product(quantized_linear if held else fused_linear, depth, width, operands))
+    emitter.split(Product(quantized_linear if held else fused_linear, depth, width, operands))
 
 
-def add_gradient(code: Code, weights: Node, x: Rows, d_out: Rows) -> None:
+def add_gradient(emitter: Emitter, weights: Node, x: Rows, d_out: Rows) -> None:
     """Emit d_weights += x.T @ d_out, unless the weights are frozen."""
-    if not code.wants(weights):
+    if not emitter.wants(weights):
         return
-    (d_weights, _), height, width = code.gradient(weights), weights.type.height, weights.width
+    (d_weights, _), height, width = emitter.gradient(weights), weights.type.height, weights.width
 
     def operands(first: int, count: int, workspace: Any) -> list[Any]:
         return [d_weights + first, x, d_out + first, height, count, workspace]
 
     if width == 1:
-        code.call(scale_rows, code.node.space, replace(d_weights, stride=0), True, x, d_out, height)
+        emitter.call(scale_rows, emitter.node.space, replace(d_weights, stride=0), True, x, d_out, height)
     else:
-        code.defer(Product(add_weight_gradient, height, width, operands))
+        emitter.defer(Product(add_weight_gradient, height, width, operands))

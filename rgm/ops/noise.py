@@ -27,10 +27,10 @@ from rgm.ops.sources import Constant
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
     from rgm.graph.reference import Place
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
 
 
 # mypy: no-warn-return-any
@@ -58,7 +58,7 @@ def uniform(builder: Builder, key: int, first: int) -> Vector:
 
 
 @dataclass(frozen=True)
-class Uniform(Op):
+class Uniform(Op, stored_as="Uniform"):
     """`size` numbers in [0, 1) for each row of its input, whose values it does not read."""
 
     size: int
@@ -80,17 +80,17 @@ class Uniform(Op):
 
         return fill(at(node.inputs[0]), node.type.depth, at.key)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         return flat.node(self, (), inputs[0].space, row_keys(inputs[0].space))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(random_rows, node.space, out, node.plans[0], self.salt, self.size, False, 0.0)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(random_rows, node.space, out, node.plans[0], self.salt, self.size, False, 0.0)
         return out
 
 
 @dataclass(frozen=True)
-class Mask(Uniform):
+class DropoutMask(Uniform, stored_as="Mask"):
     """Dropout's factors: in training 0 with probability `rate` and else 1, and in testing 1 - rate."""
 
     rate: float
@@ -106,14 +106,14 @@ class Mask(Uniform):
             else np.full(self.size, 1 - self.rate)
         )
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         if flat.training:
-            return super().unroll(flat, node, *inputs)
-        return Constant((1 - self.rate,) * self.size).unroll(flat, node, *inputs)
+            return super().vectorise(flat, node, *inputs)
+        return Constant((1 - self.rate,) * self.size).vectorise(flat, node, *inputs)
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(random_rows, node.space, out, node.plans[0], self.salt, self.size, True, self.rate)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(random_rows, node.space, out, node.plans[0], self.salt, self.size, True, self.rate)
         return out
 
 

@@ -18,12 +18,12 @@ from rgm.ops.scratch import scratch
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
-class Standardise(RowOp):
+class Standardise(RowOp, stored_as="Standardise"):
     """(x - mean) / sqrt(variance + epsilon), over the columns of each row."""
 
     epsilon: float = 1e-5
@@ -41,16 +41,16 @@ class Standardise(RowOp):
         (x,) = inputs
         return np.asarray((x - x.mean(axis=1, keepdims=True)) / np.sqrt(x.var(axis=1, keepdims=True) + self.epsilon))
 
-    def forward(self, code: Code, node: Node) -> Rows:
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
         (x,) = node.inputs
-        out, scales = code.overwriting(x), scratch(code, node.space, 1)
-        code.call(standardise, node.space, out, scales, code.value(x), node.width, self.epsilon)
-        code.saved[node] = (scales,)
+        out, scales = emitter.overwriting(x), scratch(emitter, node.space, 1)
+        emitter.call(standardise, node.space, out, scales, emitter.value(x), node.width, self.epsilon)
+        emitter.saved[node] = (scales,)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        seen = (code.value(node), *code.saved[node])
-        code.call(standardise_backward, node.space, *code.gradient(node.inputs[0]), d_out, *seen, node.width)
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        seen = (emitter.value(node), *emitter.saved[node])
+        emitter.call(standardise_backward, node.space, *emitter.gradient(node.inputs[0]), d_out, *seen, node.width)
 
 
 @inline

@@ -33,10 +33,10 @@ from rgm.ops.base import (
 from rgm.ops.sequences import without_levels
 
 if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
     from rgm.graph.reference import Place
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
 
 
 POOLINGS = ("max", "sum", "average", "sqrt")
@@ -44,7 +44,7 @@ MAXIMUM, SUM, AVERAGE, SQRT = range(len(POOLINGS))
 
 
 @dataclass(frozen=True)
-class Pool(Op):
+class Pool(Op, stored_as="Pool"):
     """One row for the innermost `levels`; `sqrt` is the sum over the root of the length. Nothing pools to zeros."""
 
     method: Literal["max", "sum", "average", "sqrt"]
@@ -68,21 +68,21 @@ class Pool(Op):
 
         return map_level(pool, at(node.inputs[0]), node.type.depth)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         outer = inputs[0].space.levels[node.type.depth]
         return flat.node(self, inputs, outer, spaces.offsets_from(inputs[0].space, outer))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, x = code.rows(node), code.value(node.inputs[0])
-        code.call(pool, node.space, node.plans[0], out, x, node.width, POOLINGS.index(self.method))
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, x = emitter.rows(node), emitter.value(node.inputs[0])
+        emitter.call(pool, node.space, node.plans[0], out, x, node.width, POOLINGS.index(self.method))
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        operands = (node.space, node.plans[0], *code.gradient(node.inputs[0]), d_out, node.width)
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        operands = (node.space, node.plans[0], *emitter.gradient(node.inputs[0]), d_out, node.width)
         if self.method == "max":
-            code.call(max_pool_backward, *operands, code.value(node.inputs[0]), code.value(node))
+            emitter.call(max_pool_backward, *operands, emitter.value(node.inputs[0]), emitter.value(node))
         else:
-            code.call(sum_pool_backward, *operands, POOLINGS.index(self.method))
+            emitter.call(sum_pool_backward, *operands, POOLINGS.index(self.method))
 
 
 @inline
@@ -140,7 +140,7 @@ def max_pool_backward(
 
 
 @dataclass(frozen=True)
-class SequenceSoftmax(Op):
+class SequenceSoftmax(Op, stored_as="SequenceSoftmax"):
     """Softmax of single numbers across the innermost `levels`."""
 
     levels: int
@@ -161,18 +161,18 @@ class SequenceSoftmax(Op):
 
         return map_level(normalise, at(node.inputs[0]), node.type.depth - self.levels)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         space = inputs[0].space
         return flat.node(self, inputs, space, spaces.offsets_from(space, space.levels[-1 - self.levels]))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.claim(node.inputs[0])  # a buffer of width 1 has its rows side by side
-        code.call(sequence_softmax, node.space.levels[-1 - self.levels], node.plans[0], out)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.claim(node.inputs[0])  # a buffer of width 1 has its rows side by side
+        emitter.call(sequence_softmax, node.space.levels[-1 - self.levels], node.plans[0], out)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        outer, gradient = node.space.levels[-1 - self.levels], code.gradient(node.inputs[0])
-        code.call(sequence_softmax_backward, outer, node.plans[0], *gradient, d_out, code.value(node))
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        outer, gradient = node.space.levels[-1 - self.levels], emitter.gradient(node.inputs[0])
+        emitter.call(sequence_softmax_backward, outer, node.plans[0], *gradient, d_out, emitter.value(node))
 
 
 @kernel

@@ -21,12 +21,12 @@ from rgm.ops.base import (
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
-class Power(RowOp):
+class Power(RowOp, stored_as="Power"):
     """Each row to the power of a single number. Where x is not above 0, the exponent gets no gradient."""
 
     def infer(self, x: Type, exponent: Type) -> Type:
@@ -37,14 +37,14 @@ class Power(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(inputs[0] ** inputs[1])
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(power, node.space, out, *map(code.value, node.inputs), node.width)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(power, node.space, out, *map(emitter.value, node.inputs), node.width)
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        gradients = (code.holder.zeroed(each) if code.wants(each) else None for each in node.inputs)
-        code.call(power_backward, node.space, *gradients, d_out, *map(code.value, node.inputs), node.width)
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        gradients = (emitter.holder.zeroed(each) if emitter.wants(each) else None for each in node.inputs)
+        emitter.call(power_backward, node.space, *gradients, d_out, *map(emitter.value, node.inputs), node.width)
 
 
 @kernel

@@ -9,10 +9,10 @@ from rgm.frames.spaces import Space
 from rgm.graph.nodes import Type
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
-def scratch(code: Code, space: Space, floats: int) -> Rows:
+def scratch(emitter: Emitter, space: Space, floats: int) -> Rows:
     """Room for so many float32 in each row of a space, with no gap between rows. An int64 or a float64 takes two."""
-    return code.rows(replace(code.node, type=Type("dense", floats)), space)
+    return emitter.rows(replace(emitter.node, type=Type("dense", floats)), space)

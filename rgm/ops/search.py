@@ -18,14 +18,14 @@ from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
     from rgm.graph.reference import Place
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
 
 MAX_BEAM = 2**16
 CHANCE_BITS = 24
 
 
 @dataclass(frozen=True)
-class Search(Steps):
+class Search(Steps, stored_as="Search"):
     """Open a group that chooses one of `size` ids at each step, for each sample of its input, whose values it ignores.
 
     A path scores the sum of its log-probabilities, over its length to the power `length_penalty`. The search keeps
@@ -63,7 +63,7 @@ class Search(Steps):
         require(usable, f"a temperature must be 0, or a finite number above it, not {self.temperature}")
         return Type("steps", self.size, scope=self.group, height=self.results)  # which is all that its ops need to know
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         raise ConfigError(
             f"search '{self.group.name}' can only be run forward on whole samples, for its ids and scores;"
             " the layers of its step cannot be read or printed"
@@ -71,7 +71,7 @@ class Search(Steps):
 
 
 @dataclass(frozen=True)
-class PreviousId(Op):
+class PreviousId(Op, stored_as="PreviousId"):
     """The id that a search chose at the step before, or at first its `bos_id`."""
 
     crosses_scopes = True
@@ -80,7 +80,7 @@ class PreviousId(Op):
         expect(steps, "steps")
         return Type("ids", steps.width, scope=steps.scope)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         raise ConfigError(f"'{node.layer}' is the previous id of a group that is not a search")
 
 
@@ -92,7 +92,7 @@ class _Path(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Generated(Op):
+class Generated(Op, stored_as="Generated"):
     """The ids that a search finds by its step's probabilities, or else their scores."""
 
     scores: bool = False
@@ -108,7 +108,7 @@ class Generated(Op):
         score = Type("dense", 1, ranked, steps.scope.parent)
         return score if self.scores else replace(score, kind="ids", width=steps.width, depth=ranked + 1)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         raise ConfigError(f"'{node.layer}' is the result of a group that is not a search")
 
     def reference(self, node: Node, at: Place) -> Any:

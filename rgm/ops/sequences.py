@@ -9,20 +9,12 @@ from rgm.frames import kernels as planning
 from rgm.frames import spaces
 from rgm.frames.spaces import Use
 from rgm.graph.nodes import Node, Type
-from rgm.ops.base import (
-    Op,
-    blank,
-    expect,
-    expect_value,
-    leaves,
-    map_level,
-    refill,
-    require,
-)
+from rgm.ops.base import Op, blank, expect, expect_value, map_level, refill, require
+from rgm.ragged.nested import leaves
 
 if TYPE_CHECKING:
     from rgm.graph.reference import Place
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
 
 
 def expect_same_rows(value: Type, other: Type, role: str) -> Type:
@@ -39,7 +31,7 @@ def without_levels(sequence: Type, levels: int) -> Type:
 
 
 @dataclass(frozen=True)
-class Edge(Op):
+class FirstOrLast(Op, stored_as="Edge"):
     """The first or last row across the innermost `levels`. Where there is none, the second input's row, or zeros."""
 
     last: bool
@@ -59,7 +51,7 @@ class Edge(Op):
 
         return map_level(edge, at(node.inputs[0]), node.type.depth, *map(at, node.inputs[1:]))
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         inner, outer = inputs[0].space, inputs[0].space.levels[node.type.depth]
         indexes = [spaces.edges(inner, outer, self.last)]
         if inputs[1:]:
@@ -69,7 +61,7 @@ class Edge(Op):
 
 
 @dataclass(frozen=True)
-class Expand(Op):
+class Expand(Op, stored_as="Expand"):
     """Repeat each row through the deeper levels of the second input."""
 
     def infer(self, value: Type, like: Type) -> Type:
@@ -84,14 +76,14 @@ class Expand(Op):
             lambda row, shape: map_level(lambda _: row, shape, levels), at(value), value.type.depth, at(like)
         )
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         value, like = inputs
         flat.align(value, like, depth=value.space.depth)
         return flat.gather([value], [spaces.owners(like.space, like.space.levels[value.space.depth])])
 
 
 @dataclass(frozen=True)
-class Join(Op):
+class Join(Op, stored_as="Join"):
     """The items of the first sequence, then those of the second."""
 
     def infer(self, first: Type, second: Type) -> Type:
@@ -102,13 +94,13 @@ class Join(Op):
     def reference(self, node: Node, at: Place) -> Any:
         return at(node.inputs[0]) + at(node.inputs[1])
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         units = spaces.identity(inputs[0].space.levels[0])
         return flat.gather(inputs, spaces.join_down([units, units], [each.space for each in inputs]))
 
 
 @dataclass(frozen=True)
-class Shift(Op):
+class Shift(Op, stored_as="Shift"):
     """The row `distance` further on in each innermost sequence.
 
     Beyond its ends there are zeros, or the rows of some weights, whose first `before` rows precede the sequence.
@@ -139,7 +131,7 @@ class Shift(Op):
 
         return map_level(shift, at(node.inputs[0]), node.type.depth - 1)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         space = inputs[0].space
         operands = (space.offsets, space.levels[-2].count, self.distance, self.before)
         padding = spaces.computed(space, Use.ANY, planning.find_padding, *operands)
@@ -147,7 +139,7 @@ class Shift(Op):
 
 
 @dataclass(frozen=True)
-class Flatten(Op):
+class Flatten(Op, stored_as="Flatten"):
     """All rows as one flat sequence."""
 
     def infer(self, sequence: Type) -> Type:
@@ -157,7 +149,7 @@ class Flatten(Op):
     def reference(self, node: Node, at: Place) -> Any:
         return leaves(at(node.inputs[0]), node.inputs[0].type.depth)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         space, units = inputs[0].space, inputs[0].space.levels[0]
         return flat.gather(
             inputs, [spaces.identity(spaces.level(units, spaces.offsets_from(space, units), space.field))]
@@ -165,7 +157,7 @@ class Flatten(Op):
 
 
 @dataclass(frozen=True)
-class Regroup(Op):
+class Regroup(Op, stored_as="Regroup"):
     """The rows of the first input, nested as those of the second."""
 
     def infer(self, value: Type, like: Type) -> Type:
@@ -177,6 +169,6 @@ class Regroup(Op):
         value, like = node.inputs
         return refill(at(like), like.type.depth, iter(leaves(at(value), value.type.depth)))
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         flat.align(inputs[0], inputs[1])
         return flat.gather(inputs[:1], [spaces.identity(inputs[1].space)])

@@ -9,7 +9,7 @@ import numpy as np
 
 from rgm.frames import checks, spaces
 from rgm.frames import kernels as planning
-from rgm.frames.spaces import Planned, Use
+from rgm.frames.spaces import IndexExpr, Use
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import kernel
 from rgm.kernels.types import Floats, Ints, Matrix
@@ -23,14 +23,14 @@ from rgm.ops.base import (
 )
 
 if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
     from rgm.graph.reference import Place
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.passes.vectorise import Vectoriser
 
 
 @dataclass(frozen=True)
-class Input(Op):
+class Input(Op, stored_as="Input"):
     """A field of the batch."""
 
     name: str
@@ -52,7 +52,7 @@ class Input(Op):
 
         return map_level(row, at.sample[self.name], self.depth)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         index = flat.samples
         for level in range(self.depth):
             (index,) = spaces.pick([index], [self._part(level)], self.name)
@@ -66,12 +66,12 @@ class Input(Op):
         # A sparse row travels as its number in the batch. Like every result, those must lie in the arena.
         return flat.known(index if self.depth else spaces.compose(index, spaces.identity(space)))
 
-    def _part(self, part: int | str) -> Planned[Any]:
-        return Planned(lambda plan: plan.field(self.name, part))
+    def _part(self, part: int | str) -> IndexExpr[Any]:
+        return IndexExpr(lambda plan: plan.field(self.name, part))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out = code.rows(node)
-        code.call(read_rows, node.space, out, *node.plans, self.size)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.call(read_rows, node.space, out, *node.plans, self.size)
         return out
 
 
@@ -85,7 +85,7 @@ def read_rows(start: int, stop: int, out: Matrix, index: Ints, stored: Floats, w
 
 
 @dataclass(frozen=True)
-class Weights(Op):
+class Weights(Op, stored_as="Weights"):
     """A matrix that starts `offset` elements into a parameter. It is the same in every scope."""
 
     name: str
@@ -101,12 +101,12 @@ class Weights(Op):
         elements = at.parameters[self.name].ravel()[self.offset : self.offset + self.height * self.width]
         return elements.reshape(self.height, self.width)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         return node
 
 
 @dataclass(frozen=True)
-class Tile(Op):
+class Broadcast(Op, stored_as="Tile"):
     """One row of weights as a value: a row for each sample."""
 
     def infer(self, row: Type) -> Type:
@@ -116,13 +116,13 @@ class Tile(Op):
     def reference(self, node: Node, at: Place) -> Any:
         return at(node.inputs[0])[0]
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         units = flat.samples.space
         return flat.gather(inputs, [spaces.computed(units, Use.ANY, planning.count_up, units.count, 0)])
 
 
 @dataclass(frozen=True)
-class Constant(Op):
+class Constant(Op, stored_as="Constant"):
     """A fixed row for each row of its input, whose values it does not read."""
 
     values: tuple[float, ...]
@@ -135,15 +135,15 @@ class Constant(Op):
     def reference(self, node: Node, at: Place) -> Any:
         return map_level(lambda _: np.array(self.values, np.float64), at(node.inputs[0]), node.type.depth)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         return flat.node(self, (), inputs[0].space)
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        return code.constant(self.values)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        return emitter.constant(self.values)
 
 
 @dataclass(frozen=True)
-class ConstantId(Op):
+class ConstantId(Op, stored_as="ConstantId"):
     """The same id, one of `size`, for each sample."""
 
     id: int
@@ -156,7 +156,7 @@ class ConstantId(Op):
     def reference(self, node: Node, at: Place) -> Any:
         return self.id
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         units = flat.samples.space
         return flat.known(spaces.computed(units, Use.REPETITION, fill_ids, units.count, self.id))
 

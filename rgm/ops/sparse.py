@@ -23,17 +23,17 @@ from rgm.ops.base import (
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
-    from rgm.passes.unroll import Unroller
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
+    from rgm.passes.vectorise import Vectoriser
 
 
-def _stored(code: Code, rows: Node) -> list[Any]:
-    return [code.value(rows), *(code.field(rows.type.field, part) for part in ("starts", "rows", "values"))]
+def _stored(emitter: Emitter, rows: Node) -> list[Any]:
+    return [emitter.value(rows), *(emitter.field(rows.type.field, part) for part in ("starts", "rows", "values"))]
 
 
 @dataclass(frozen=True)
-class SparseProduct(RowOp):
+class SparseProduct(RowOp, stored_as="SparseProduct"):
     """Sparse rows times weights."""
 
     def infer(self, x: Type, weights: Type) -> Type:
@@ -44,14 +44,14 @@ class SparseProduct(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(inputs[0] @ inputs[1])
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, (x, weights) = code.rows(node), node.inputs
-        code.call(sparse_product, node.space, out, code.value(weights), node.width, *_stored(code, x))
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, (x, weights) = emitter.rows(node), node.inputs
+        emitter.call(sparse_product, node.space, out, emitter.value(weights), node.width, *_stored(emitter, x))
         return out
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, weights = node.inputs
-        code.call(sparse_product_backward, node.space, *code.holder.table(weights), d_out, *_stored(code, x))
+        emitter.call(sparse_product_backward, node.space, *emitter.holder.table(weights), d_out, *_stored(emitter, x))
 
 
 @kernel
@@ -94,7 +94,7 @@ def sparse_product_backward(
 
 
 @dataclass(frozen=True)
-class Densify(RowOp):
+class Densify(RowOp, stored_as="Densify"):
     """Sparse rows written out, or ids as one-hot rows, in `size` columns."""
 
     size: int
@@ -108,13 +108,13 @@ class Densify(RowOp):
         (x,) = inputs
         return np.asarray(x if x.ndim == 2 else x[:, None] == np.arange(self.size), np.float64)
 
-    def unroll(self, flat: Unroller, node: Node, *inputs: Node) -> Node:
-        return super().unroll(flat, node, flat.below(inputs[0], self.size))
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+        return super().vectorise(flat, node, flat.below(inputs[0], self.size))
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        out, (x,) = code.rows(node), node.inputs
-        stored = _stored(code, x) if x.type.kind == "sparse" else [code.value(x), None, None, None]
-        code.call(densify, node.space, out, self.size, *stored)
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, (x,) = emitter.rows(node), node.inputs
+        stored = _stored(emitter, x) if x.type.kind == "sparse" else [emitter.value(x), None, None, None]
+        emitter.call(densify, node.space, out, self.size, *stored)
         return out
 
 

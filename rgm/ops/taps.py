@@ -27,12 +27,12 @@ from rgm.ops.base import (
 from rgm.ragged.value import Array
 
 if TYPE_CHECKING:
-    from rgm.machine.code import Code
-    from rgm.machine.instructions import Rows
+    from rgm.codegen.emitter import Emitter
+    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
-class ClipGradient(RowOp):
+class ClipGradient(RowOp, stored_as="ClipGradient"):
     """Error clipping: the whole gradient that reaches this node is held to [-limit, limit]."""
 
     limit: float
@@ -46,11 +46,11 @@ class ClipGradient(RowOp):
     def rows(self, *inputs: Any) -> Array:
         return np.asarray(inputs[0])
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        return code.value(node.inputs[0])
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        return emitter.value(node.inputs[0])
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        code.call(clip_rows, node.space, *code.gradient(node.inputs[0]), d_out, node.width, self.limit)
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        emitter.call(clip_rows, node.space, *emitter.gradient(node.inputs[0]), d_out, node.width, self.limit)
 
 
 @kernel
@@ -68,8 +68,8 @@ class Output(Op):
 
     name: str
 
-    def forward(self, code: Code, node: Node) -> None:
-        code.results.values[self.name] = code.result(code.value(node.inputs[0]), node.type, node.space)
+    def forward(self, emitter: Emitter, node: Node) -> None:
+        emitter.results.values[self.name] = emitter.result(emitter.value(node.inputs[0]), node.type, node.space)
 
 
 @dataclass(frozen=True)
@@ -79,16 +79,16 @@ class Observe(Op):
     names: tuple[str, ...]
     is_view = True
 
-    def forward(self, code: Code, node: Node) -> Rows:
-        return code.value(node.inputs[0])
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        return emitter.value(node.inputs[0])
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (index,) = node.indexes
-        with code.after_loops():
-            ordered = code.rows(node, index.space)
-            code.call(gather_rows, index.space, ordered, False, node.width, d_out, index, None, None)
-            code.results.gradients.update(dict.fromkeys(self.names, code.result(ordered, node.type, index.space)))
-        code.share(node.inputs[0], d_out)
+        with emitter.after_loops():
+            ordered = emitter.rows(node, index.space)
+            emitter.call(gather_rows, index.space, ordered, False, node.width, d_out, index, None, None)
+            emitter.results.gradients.update(dict.fromkeys(self.names, emitter.result(ordered, node.type, index.space)))
+        emitter.share(node.inputs[0], d_out)
 
 
 @dataclass(frozen=True)
@@ -102,13 +102,13 @@ class Total(Op):
     def starts_backward(self) -> bool:
         return self.is_cost
 
-    def forward(self, code: Code, node: Node) -> None:
-        total = code.number()
-        code.call(sum_all, node.space, total.address, code.value(node.inputs[0]), node.width)
-        code.results.totals[self.name] = total, code.plan.get(node.space.count)
+    def forward(self, emitter: Emitter, node: Node) -> None:
+        total = emitter.number()
+        emitter.call(sum_all, node.space, total.address, emitter.value(node.inputs[0]), node.width)
+        emitter.results.totals[self.name] = total, emitter.plan.get(node.space.count)
 
-    def backward(self, code: Code, node: Node, d_out: Rows) -> None:
-        code.share(node.inputs[0], code.constant([1.0] * node.width))
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        emitter.share(node.inputs[0], emitter.constant([1.0] * node.width))
 
 
 @kernel

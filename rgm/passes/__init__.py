@@ -30,8 +30,8 @@ def choose(without: Iterable[str] = ()) -> tuple[str, ...]:
 
 
 def stages(graph: Graph, names: Iterable[str]) -> Iterator[tuple[str, Graph]]:
-    """A freshly unrolled graph, and then the graph after each pass."""
-    yield "unroll", graph
+    """A freshly vectorised graph, and then the graph after each pass."""
+    yield "vectorise", graph
     for name in names:
         graph = PASSES[name](graph)
         yield name, graph

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import groupby
 
-from rgm.graph.nodes import Graph, Group, Loop, Node, reachable
+from rgm.frames.groups import Group
+from rgm.graph.nodes import Graph, Loop, Node, reachable
 from rgm.ops import Add
 from rgm.passes.rewrite import IsPrivate, beside, common_loops, rewrite
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rgm.frames.spaces import Index, Planned, Space
+from rgm.frames.spaces import Index, IndexExpr, Space
 from rgm.graph.nodes import Graph, Loop, Node, Type
 from rgm.ops import Linear, Op
 from rgm.ops.gather import Gather
@@ -16,7 +16,7 @@ IsPrivate = Callable[[Node], bool]
 
 
 def flat_node(
-    op: Op, inputs: Sequence[Node], kind: Type, layer: str, space: Space, plans: Sequence[Planned[Any]] = ()
+    op: Op, inputs: Sequence[Node], kind: Type, layer: str, space: Space, plans: Sequence[IndexExpr[Any]] = ()
 ) -> Node:
     """Until a pass decides better, a node runs once in each frame of every group around it."""
     return Node(op, tuple(inputs), kind, layer, space, tuple(plans), tuple(map(Loop, space.scope.chain)))

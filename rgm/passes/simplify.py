@@ -8,7 +8,7 @@ from rgm.frames import spaces
 from rgm.frames.spaces import Index, Use
 from rgm.graph.nodes import Graph, Node
 from rgm.ops import Add, Concat, CrossEntropy, Linear, Softmax, Weights
-from rgm.ops.gather import Gather, Known, Recall
+from rgm.ops.gather import CarriedValue, Gather, Known
 from rgm.ops.taps import Total
 from rgm.passes.rewrite import IsPrivate, beside, flat_node, is_product, rewrite, single_gather
 
@@ -82,7 +82,7 @@ def _split_concatenation(node: Node, private: IsPrivate) -> Node:
 
     def stands_apart(part: Node) -> bool:
         found = single_gather(part)
-        return isinstance(part.op, Recall) or (found is not None and found[1].use is Use.REPETITION)
+        return isinstance(part.op, CarriedValue) or (found is not None and found[1].use is Use.REPETITION)
 
     joined, weights = node.inputs
     if node.op != Linear() or not isinstance(joined.op, Concat) or not any(map(stands_apart, joined.inputs)):

@@ -144,3 +144,8 @@ class _Flattener:
             found = reprlib.repr(item.tolist() if isinstance(item, np.generic | np.ndarray) else item)
             length = f" (length {len(item)})" if _is_list(item) else ""
             raise SampleError(position, f"field '{self.field}'{path} is {found}{length}; expected {expected}")
+
+
+def leaves(value: Any, depth: int) -> list[Any]:
+    """The items `depth` levels down in nested lists, as one list."""
+    return [leaf for item in value for leaf in leaves(item, depth - 1)] if depth else [value]

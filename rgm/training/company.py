@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from rgm import checkpoint
+from rgm.checkpoint import tensors
 from rgm.distributed import agreement, shares
 from rgm.distributed.ranks import Ranks
 from rgm.machine import RecurrentGradientMachine
-from rgm.machine.parameters import Parameters
 from rgm.readers.source import Batch
-from rgm.training import checkpoint, tensors
-from rgm.training.job import Job
+from rgm.runtime.parameters import Parameters
+from rgm.spec.job import Job
 from rgm.training.options import Options
 
 # Each rank may have its own of these, or only the first uses them. Of a path, what matters is whether there is one.

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from rgm.codegen.instructions import Instruction
 from rgm.errors import ConfigError
 from rgm.graph.nodes import Parameter
 from rgm.kernels.memory import allocate, round_up
-from rgm.machine.gradients import Gradients, share_of
-from rgm.machine.instructions import Instruction
-from rgm.machine.team import Script, Team
 from rgm.ragged.value import Array
+from rgm.runtime.gradients import Gradients, share_of
+from rgm.runtime.threads import TaskList, ThreadPool
+from rgm.spec.settings import Settings
 from rgm.training import updates
-from rgm.training.settings import Settings
 
 METHODS = {
     "momentum": updates.MOMENTUM,
@@ -50,8 +50,8 @@ class Counts:
 
 
 class Optimiser:
-    def __init__(self, settings: Settings, gradients: Gradients, team: Team) -> None:
-        self.settings, self.gradients, self.parameters, self.team = settings, gradients, gradients.parameters, team
+    def __init__(self, settings: Settings, gradients: Gradients, pool: ThreadPool) -> None:
+        self.settings, self.gradients, self.parameters, self.pool = settings, gradients, gradients.parameters, pool
         self.counts = Counts()
         self.averages = settings.average_window > 0
         self._rules = {name: _rule(settings, self.parameters.specifications[name]) for name in gradients.trainable}
@@ -62,7 +62,7 @@ class Optimiser:
         self._stride = round_up(len(self.parameters.flat), 1024) + STAGGER
         self._planes = allocate(len(PLANES) * self._stride).reshape(len(PLANES), -1)  # unused ones take no memory
         self._now, self._clock = allocate(4), allocate(4, np.int64)
-        self._script = Script([list(self._instructions(thread, team.size)) for thread in range(team.size)])
+        self._script = TaskList([list(self._instructions(thread, pool.size)) for thread in range(pool.size)])
 
     def update(self, rate: float) -> None:
         """One step along the gradients that the machine holds."""
@@ -74,7 +74,7 @@ class Optimiser:
         scale = limit / max(limit, math.sqrt(self.gradients.squared_norm)) if limit else 1.0
         self._now[:] = rate, correction, scale, self.averages and 1 / counts.window
         self._clock[:] = counts.update, counts.decayed_at, counts.averaged_at, counts.window
-        self.team.run(self._script.jobs)
+        self.pool.run(self._script.jobs)
         self.parameters.changed()
         if self.averages and self._window_is_full():
             self._settle_average()

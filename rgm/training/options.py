@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rgm.errors import ConfigError
-from rgm.machine.resources import parse_size
-from rgm.training.settings import Settings, check_number
+from rgm.runtime.resources import parse_size
+from rgm.spec.settings import Settings, check_number
 
 MISSING_STRATEGIES = ("fail", "rand", "zero")
 

@@ -7,13 +7,13 @@ import logging
 import math
 from dataclasses import dataclass, replace
 
+from rgm import checkpoint, schema
+from rgm.checkpoint import files
+from rgm.checkpoint.run_folder import Saved
 from rgm.errors import ConfigError, suggest
-from rgm.graph import plain
-from rgm.training import checkpoint, files
-from rgm.training.job import Job
+from rgm.metrics.reports import Report
+from rgm.spec.job import Job
 from rgm.training.options import Options
-from rgm.training.reporter import Report
-from rgm.training.run_folder import Saved
 
 LOWER_IS_BETTER = (
     "classification_error",
@@ -92,7 +92,7 @@ def resumed_options(job: Job, options: Options, saved: Saved, ranks: int = 1) ->
                 f"cannot resume from {saved.folder}: it has another {what} than this config and data give"
             )
     with checkpoint.damage_in(saved.folder / checkpoint.STATE):
-        conditions = vars(plain.read(Conditions, saved.state["conditions"], "conditions"))
+        conditions = vars(schema.read(Conditions, saved.state["conditions"], "conditions"))
     before = vars(earlier.settings)
     changed = [name for name, value in vars(job.settings).items() if value != before[name]]
     for name in changed:

@@ -9,18 +9,19 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from rgm import checkpoint, schema
+from rgm.checkpoint import MODEL, STATE, STATE_TENSORS, WEIGHTS, files, tensors
+from rgm.checkpoint.run_folder import RunFolder, Saved
+from rgm.debug import divergence
 from rgm.errors import DataError
-from rgm.graph import plain
+from rgm.metrics.reports import Report
+from rgm.metrics.tally import Tally
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Source
-from rgm.training import checkpoint, divergence, files, schedules, tensors
-from rgm.training.checkpoint import MODEL, STATE, STATE_TENSORS, WEIGHTS
+from rgm.training import schedules
 from rgm.training.interrupts import Interrupted, Interrupts, StopRequested
 from rgm.training.progress import Conditions, Progress, check_monitor
-from rgm.training.reporter import Report
-from rgm.training.run_folder import RunFolder, Saved
 from rgm.training.runner import Runner
-from rgm.training.tally import Tally
 
 log = logging.getLogger("rgm")
 
@@ -190,8 +191,8 @@ class Run:
             runner.seed, machine.threads, machine.memory_budget, machine.truncate, self.options.num_passes
         )
         state = {
-            "conditions": plain.write(Conditions, conditions),
-            "progress": plain.write(Progress, self.progress),
+            "conditions": schema.write(Conditions, conditions),
+            "progress": schema.write(Progress, self.progress),
             "ranks": self.ranks.size,
             "optimiser": counts,
             "logged": self.logged.state(),
@@ -205,7 +206,7 @@ class Run:
             averaged = tensors.of_floats(parameters) if self.optimiser.averages else ()
             raw = {name: saved.arrays[f"raw/{name}"] for name in averaged}
             tensors.restore(parameters, saved.weights | raw, saved.folder)
-            self.progress = plain.read(Progress, state["progress"], "progress")
+            self.progress = schema.read(Progress, state["progress"], "progress")
             self.optimiser.restore(state["optimiser"], saved.arrays)
             self.logged.restore(state["logged"])
             self.recent.restore(state["recent"])

@@ -12,22 +12,24 @@ from pathlib import Path
 
 import numpy as np
 
+from rgm.checkpoint import tensors
+from rgm.debug import divergence
 from rgm.distributed.ranks import ALONE, Ranks
 from rgm.distributed.shares import Share
 from rgm.errors import ConfigError, DataError, SampleError, suggest
-from rgm.machine.gradients import RowSparse
-from rgm.machine.parameters import Parameters
-from rgm.machine.profile import Timing
-from rgm.machine.results import Result
+from rgm.metrics import Scores, is_internal
+from rgm.metrics.reports import ParameterStatistics, Report, Reporter
+from rgm.metrics.tally import Tally
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching, Source
-from rgm.training import company, divergence, tensors
-from rgm.training.evaluators import Scores, is_internal
-from rgm.training.job import Job
+from rgm.runtime.gradients import RowSparse
+from rgm.runtime.parameters import Parameters
+from rgm.runtime.profile import Timing
+from rgm.runtime.results import Result
+from rgm.spec.job import Job
+from rgm.training import company
 from rgm.training.optimiser import Optimiser
 from rgm.training.options import Options
-from rgm.training.reporter import ParameterStatistics, Report, Reporter
-from rgm.training.tally import Tally
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -55,7 +57,7 @@ class Runner:
 
     @cached_property
     def optimiser(self) -> Optimiser:
-        return Optimiser(self.job.settings, self.machine.gradients, self.machine.executor.team)
+        return Optimiser(self.job.settings, self.machine.gradients, self.machine.executor.pool)
 
     def batches(self, source: Source, data: str, pass_number: int = 0) -> Iterator[Batch]:
         """Whole batches, which are the same on every rank."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from rgm.training.settings import Settings
+from rgm.spec.settings import Settings
 
 
 def learning_rate(settings: Settings, samples: int, update: int, pass_number: int, run_samples: int = 0) -> float:

@@ -11,23 +11,25 @@ from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 
+from rgm import checkpoint, schema
+from rgm.checkpoint import files, tensors
+from rgm.checkpoint.files import CheckpointError
+from rgm.checkpoint.run_folder import RunFolder, Saved
+from rgm.debug import gradient_check
 from rgm.distributed import agreement
 from rgm.distributed.ranks import ALONE, Ranks
 from rgm.errors import ConfigError, DataError
-from rgm.graph import plain
+from rgm.inference.output_rows import output_writer
 from rgm.machine import RecurrentGradientMachine
-from rgm.machine.parameters import Parameters
+from rgm.metrics.reports import GradientCheck, Report, Reporter
 from rgm.readers.source import Batch, Source
-from rgm.training import checkpoint, company, files, gradient_check, schedules, tensors
-from rgm.training.files import CheckpointError
+from rgm.runtime.parameters import Parameters
+from rgm.spec.job import Job
+from rgm.training import company, schedules
 from rgm.training.interrupts import Interrupted
-from rgm.training.job import Job
 from rgm.training.options import Options
-from rgm.training.output_rows import output_writer
 from rgm.training.progress import Progress, resumed_options
-from rgm.training.reporter import GradientCheck, Report, Reporter
 from rgm.training.run import Run
-from rgm.training.run_folder import RunFolder, Saved
 from rgm.training.runner import Runner
 
 __all__ = ["Interrupted", "Trainer"]
@@ -225,7 +227,7 @@ def _progress_before(folder: RunFolder, start_pass: int) -> Progress:
     if not (start_pass and file.exists()):
         return Progress()
     with checkpoint.damage_in(file):
-        progress: Progress = plain.read(Progress, files.from_json(file, files.verified(file))["progress"], "progress")
+        progress: Progress = schema.read(Progress, files.from_json(file, files.verified(file))["progress"], "progress")
     return progress
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from rgm import ops
-from rgm.graph.nodes import ROOT, Graph, Node
+from rgm.frames.groups import ROOT
+from rgm.graph.nodes import Graph, Node
 from rgm.ops.base import RowOp
 from rgm.passes.rewrite import IsPrivate, rewrite
 
@@ -48,7 +49,7 @@ def _changes_axis(node: Node) -> bool:
 
 
 def is_reduction(node: Node) -> bool:
-    return isinstance(node.op, ops.Pool | ops.Edge) and node.type.scope is ROOT and node.type.depth == 0
+    return isinstance(node.op, ops.Pool | ops.FirstOrLast) and node.type.scope is ROOT and node.type.depth == 0
 
 
 def find_streamed(nodes: Sequence[Node], fields: frozenset[str], truncated: bool) -> set[Node]:
@@ -87,7 +88,7 @@ def _is_local(node: Node) -> bool:
     return isinstance(
         op,
         ops.CellState | ops.Constant | ops.Uniform | ops.Exit | ops.Expand | ops.Flatten
-        | ops.Pool | ops.Edge | ops.SequenceSoftmax,
+        | ops.Pool | ops.FirstOrLast | ops.SequenceSoftmax,
     )  # fmt: skip
 
 

@@ -67,7 +67,7 @@ class Partials:
     def shares(self) -> Array:
         """[windows, samples, columns or 1]: 1 where a window's row is part of the pooled one, and else 0."""
         op, filled = self.reduction.op, self.counts[:, :, None] > 0
-        if isinstance(op, ops.Edge):
+        if isinstance(op, ops.FirstOrLast):
             chosen = len(filled) - 1 - filled[::-1].argmax(axis=0) if op.last else filled.argmax(axis=0)
         elif op.method == "max":
             chosen = np.where(filled, [each.array for each in self.rows], -np.inf).argmax(axis=0)
@@ -78,7 +78,7 @@ class Partials:
     def pooled(self) -> Partials:
         """The same as one window."""
         shares, samples = self.shares(), self.counts.shape[1]
-        if isinstance(self.reduction.op, ops.Edge):
+        if isinstance(self.reduction.op, ops.FirstOrLast):
             rows = Ragged.concatenate(self.rows).take(shares[:, :, 0].argmax(axis=0) * samples + np.arange(samples))
         else:
             rows = Ragged(np.where(shares, [each.array for each in self.rows], 0).sum(axis=0, dtype=np.float64))

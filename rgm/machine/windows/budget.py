@@ -9,17 +9,17 @@ from functools import cached_property
 import numpy as np
 
 from rgm.errors import SampleError
-from rgm.machine import feed
-from rgm.machine.executor import Executor, Lane, Randomness, Task, Work
-from rgm.machine.gradients import Listener
-from rgm.machine.resources import format_size, usable_memory
-from rgm.machine.results import Result, combine, in_sample_order
-from rgm.machine.shard import Shard
 from rgm.machine.windows.axes import NeedsWholeSequence
 from rgm.machine.windows.sample import Shortfall, WindowedSample, shortfall
 from rgm.machine.windows.tasks import Cutter
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
+from rgm.runtime import feed
+from rgm.runtime.executor import Executor, Lane, Randomness, Task, Work
+from rgm.runtime.gradients import Listener
+from rgm.runtime.resources import format_size, usable_memory
+from rgm.runtime.results import Result, combine, in_sample_order
+from rgm.runtime.shard import Shard
 
 IDLE_SHARE = 32  # threads without work keep at most this fraction of the budget between them
 
@@ -62,7 +62,7 @@ class BudgetedRun:
 
     def pieces(self) -> list[Piece]:
         """Each thread has an equal part of the budget. A sample that needs more waits, and then has all of it."""
-        threads = max(min(self.executor.team.size, self.count), 1)
+        threads = max(min(self.executor.pool.size, self.count), 1)
         parts = feed.divide(self._tokens, threads) if threads > 1 else [np.arange(self.count)]
         if self.listener and (staged := self._in_stages(parts, self.listener)):
             return staged
@@ -73,7 +73,7 @@ class BudgetedRun:
         if waiting and threads > 1:
             pieces += self._drive([self._lane(0, np.array(sorted(waiting)), self.budget, [])])
         if self.task.request.learns and not self.plan_only:
-            self.executor.gradients.merge(self.executor.team, threads)
+            self.executor.gradients.merge(self.executor.pool, threads)
         if self.listener:
             for number, _ in enumerate(self.listener.buckets(self.task.program.finals)):
                 self.listener.hear(number)
@@ -100,7 +100,7 @@ class BudgetedRun:
         for number, names in enumerate(listener.buckets(finals)):
             executor.advance(work, finals[names[-1]])
             if len(parts) > 1:
-                executor.gradients.merge(executor.team, len(parts), names)
+                executor.gradients.merge(executor.pool, len(parts), names)
             listener.hear(number)
         executor.end(work)
         self.peak = sum(shard.peak for shard in executor.shards)

@@ -12,10 +12,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from rgm import ops
-from rgm.graph.nodes import ROOT, Graph, Node, Type
+from rgm.frames.groups import ROOT
+from rgm.graph.nodes import Graph, Node, Type
 from rgm.machine.windows.axes import find_streamed, is_reduction, spell_out_softmax
 from rgm.ops.borders import Border, FinalState
-from rgm.passes.unroll import Request
+from rgm.passes.vectorise import Request
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Carry:
 class Reduction:
     name: str  # of the window's output, and of the head's input
     type: Type
-    op: ops.Pool | ops.Edge
+    op: ops.Pool | ops.FirstOrLast
 
     @property
     def count(self) -> str:
@@ -117,7 +118,7 @@ class Cut:
         return self._window[carry.after]
 
     def _reduce(self, node: Node) -> Node:
-        assert isinstance(node.op, ops.Pool | ops.Edge)
+        assert isinstance(node.op, ops.Pool | ops.FirstOrLast)
         reduction, x = Reduction(f"#partial {len(self.reductions)}", node.type, node.op), self._new[node.inputs[0]]
         self.reductions.append(reduction)
         scaled = isinstance(node.op, ops.Pool) and node.op.method in ("average", "sqrt")

@@ -9,9 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from rgm.machine.executor import ONLY_SAMPLE, Lane, Randomness, Task, Work
-from rgm.machine.results import Result, combine
-from rgm.machine.shard import Shard
 from rgm.machine.windows.borders import (
     Partials,
     as_one_sample,
@@ -26,6 +23,9 @@ from rgm.machine.windows.cut import Carry
 from rgm.machine.windows.tasks import CutTasks, Stage
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
+from rgm.runtime.executor import ONLY_SAMPLE, Lane, Randomness, Task, Work
+from rgm.runtime.results import Result, combine
+from rgm.runtime.shard import Shard
 
 FIRST_ROWS = 1024
 MOST_ROWS = 2**24  # a window counts its rows in float32

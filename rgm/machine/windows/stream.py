@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rgm.errors import ConfigError, DataError
-from rgm.machine import feed
-from rgm.machine.executor import Lane, Randomness, Task, Work
-from rgm.machine.feed import Batch
-from rgm.machine.results import Result
 from rgm.machine.windows.axes import NeedsWholeSequence
 from rgm.machine.windows.borders import Partials, first_state, take_partials
 from rgm.machine.windows.tasks import CutTasks
-from rgm.passes.unroll import Request
+from rgm.passes.vectorise import Request
 from rgm.ragged import Ragged
+from rgm.runtime import feed
+from rgm.runtime.executor import Lane, Randomness, Task, Work
+from rgm.runtime.feed import Batch
+from rgm.runtime.results import Result
 
 if TYPE_CHECKING:
     from rgm.machine.machine import RecurrentGradientMachine

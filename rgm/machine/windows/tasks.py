@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rgm.graph.nodes import Graph
-from rgm.machine.executor import Executor, Task
 from rgm.machine.windows.axes import find_axes
 from rgm.machine.windows.cut import Cut, Sweep
-from rgm.passes.unroll import Request
+from rgm.passes.vectorise import Request
+from rgm.runtime.executor import Executor, Task
 
 
 @dataclass(frozen=True)

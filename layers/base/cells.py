@@ -1,0 +1,62 @@
+"""One step of an LSTM or a GRU: the fused op where it can run the cell, and otherwise the same from plain ops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rgm import ops
+from rgm.builder import Builder
+from rgm.graph.nodes import Node
+from rgm.kernels.activations import NAMES
+from rgm.layers.base.activations import BaseActivation
+from rgm.layers.base.parts import difference
+
+
+@dataclass(frozen=True)
+class LstmCell:
+    act: BaseActivation
+    gate_act: BaseActivation
+    state_act: BaseActivation
+
+    def step(self, builder: Builder, gates: Node, before: Node, peepholes: Node | None) -> tuple[Node, Node]:
+        """The output and the new state, from the summed gates [a, i, f, o] and the state before."""
+        names = (self.act.name, self.gate_act.name, self.state_act.name)
+        if peepholes and set(names) <= set(NAMES):
+            output = builder.add(ops.Lstm(*names), gates, before, peepholes)
+            return output, builder.add(ops.CellState(), output)
+        size = before.width
+
+        def gated(x: Node, number: int, seen: Node) -> Node:
+            gate = builder.add(ops.Columns((number + 1) * size, size), gates)
+            if peepholes:
+                peeped = builder.add(ops.Multiply(), seen, builder.part(peepholes, number * size, 1, size))
+                gate = builder.add(ops.Add(), gate, peeped)
+            return builder.add(ops.Multiply(), x, self.gate_act.apply(builder, gate))
+
+        fresh = self.act.apply(builder, builder.add(ops.Columns(0, size), gates))
+        state = builder.add(ops.Add(), gated(fresh, 0, before), gated(before, 1, before))
+        return gated(self.state_act.apply(builder, state), 2, state), state
+
+
+@dataclass(frozen=True)
+class GruCell:
+    act: BaseActivation
+    gate_act: BaseActivation
+
+    def step(self, builder: Builder, x: Node, before: Node, weights: Node) -> Node:
+        """The weights are declared [n, 3n], but hold a matrix of [n, 2n] for the gates and then one of [n, n]."""
+        size, names = before.width, (self.act.name, self.gate_act.name)
+        for_gates = builder.part(weights, 0, size, 2 * size)
+        for_candidate = builder.part(weights, 2 * size * size, size, size)
+        if set(names) <= set(NAMES):
+            return builder.add(ops.Gru(*names), x, before, for_gates, for_candidate)
+
+        def columns(node: Node, start: int, count: int = 1) -> Node:
+            return builder.add(ops.Columns(start * size, count * size), node)
+
+        gates = builder.add(ops.Add(), columns(x, 0, 2), builder.add(ops.Linear(), before, for_gates))
+        update, reset = (self.gate_act.apply(builder, columns(gates, number)) for number in range(2))
+        recalled = builder.add(ops.Linear(), builder.add(ops.Multiply(), reset, before), for_candidate)
+        candidate = self.act.apply(builder, builder.add(ops.Add(), columns(x, 2), recalled))
+        change = builder.add(ops.Multiply(), update, difference(builder, candidate, before))
+        return builder.add(ops.Add(), before, change)

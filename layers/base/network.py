@@ -1,0 +1,248 @@
+"""The network that layer functions add to, and how it becomes a graph."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar, Token
+from dataclasses import replace
+from itertools import count
+from typing import Any, NoReturn
+
+from rgm.builder import Builder
+from rgm.errors import ConfigError, suggest
+from rgm.frames.groups import ROOT, Group
+from rgm.graph.nodes import Graph, Node, in_order, reachable
+from rgm.layers.base.layer import Layer, name_within
+from rgm.metrics import add_ctc_watch, add_implied_accuracy, add_tallies
+from rgm.ragged import InputType
+from rgm.readers import Encoding
+from rgm.spec.job import Evaluator, Job
+from rgm.spec.settings import Settings
+
+_open: ContextVar[Network] = ContextVar("network")
+
+
+class PlacedError(ConfigError):
+    """A `ConfigError` whose message already starts with its place in the config."""
+
+    def __init__(self, place: str, problem: str) -> None:
+        super().__init__(f"{place}: {problem}" if place else problem)
+        self.place = place
+        self.problem = problem
+
+
+class Network:
+    """All that a config has stated. Within `with Network() as network:`, layer functions add to it."""
+
+    def __init__(self, config_args: Mapping[str, str] | None = None) -> None:
+        self.config_args = dict(config_args or {})
+        self.read_config_args: set[str] = set()
+        self.settings: Settings | None = None
+        self.data_sources: Any = None
+        self.initial_values: dict[str, Any] = {}  # by parameter
+        self.scope = ROOT  # the innermost open group
+        self.layers: dict[str, Layer] = {}  # by full name
+        self.aliases: dict[str, Layer] = {}  # other names that `Outputs` knows
+        self.openings: dict[Group, Layer] = {}  # for each group, what builds the node that opens it
+        self.inputs: list[tuple[Layer | str, str]] = []  # each with the place that named it
+        self.outputs: list[tuple[Layer | str, str]] = []
+        self.prints: list[Layer] = []
+        self._order: list[Layer] = []  # of building, with the parts that have no name of their own
+        self._evaluators: list[tuple[str, str, Mapping[str, Layer], Mapping[str, Any], str]] = []
+        self._counters: Counter[str] = Counter()
+        self._place: str | None = None
+        self._tokens: list[Token[Network]] = []
+
+    def __enter__(self) -> Network:
+        self._tokens.append(_open.set(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _open.reset(self._tokens.pop())
+
+    @contextmanager
+    def at(self, place: str) -> Iterator[None]:
+        """Let calls report this place, in place of the Python line that makes them."""
+        before, self._place = self._place, place
+        try:
+            yield
+        finally:
+            self._place = before
+
+    def name(self, given: str | None, prefix: str) -> str:
+        """The given name, or else the next `__prefix_K__`."""
+        if given is None:
+            self._counters[prefix] += 1
+            return f"__{prefix}_{self._counters[prefix] - 1}__"
+        require(isinstance(given, str) and given, f"{prefix}: a name must be a string that is not empty, not {given!r}")
+        return given
+
+    def add(self, layer: Layer, *, named: bool = True) -> Layer:
+        """Have a layer built in its turn. Unless `named`, it is a part of another, and its node gets no name."""
+        if named:
+            self._claim_name(layer)
+        self._order.append(layer)
+        return layer
+
+    def add_evaluator(
+        self, kind: str, name: str, layers: Mapping[str, Layer], options: Mapping[str, Any] | None = None
+    ) -> None:
+        self._evaluators.append((kind, name, layers, options or {}, here()))
+
+    @property
+    def evaluators(self) -> tuple[Evaluator, ...]:
+        return tuple(
+            Evaluator(kind, name, {role: layer.full_name for role, layer in layers.items()}, options)
+            for kind, name, layers, options, _ in self._evaluators
+        )
+
+    def members(self, group: Group) -> list[Layer]:
+        return [layer for layer in self.layers.values() if layer.scope is group]
+
+    def output_layers(self) -> list[Layer]:
+        """What `outputs` named. Without that call, the costs that nothing consumes, or else the last layer."""
+        if self.outputs:
+            return self._resolve(self.outputs)
+        outermost = self.members(ROOT)
+        if not outermost:
+            raise ConfigError("the config defines no layers")
+        consumed = {each for layer in self._order for each in layer.inputs}
+        return [layer for layer in outermost if layer not in consumed and _costs_in(layer)] or outermost[-1:]
+
+    def input_order(self) -> list[str]:
+        """The data layers that `inputs` named, or else those in use, as a walk from the outputs meets them."""
+        if self.inputs:
+            met = self._resolve(self.inputs)
+            for layer in met:
+                if layer.layer_type != "data":
+                    raise PlacedError(self.inputs[0][1], f"'{layer.name}' is not a data layer, so it is not an input")
+        else:
+            met = in_order(self.output_layers(), lambda layer: layer.inputs) + self._required()
+        return list(dict.fromkeys(layer.name for layer in met if layer.layer_type == "data"))
+
+    def build_graph(self, input_types: Mapping[str, InputType]) -> Graph:
+        """The graph of all layers, but for those that nothing uses and whose data is absent or does not fit."""
+        input_types = {name: self._widened(name, given) for name, given in input_types.items()}
+        builder, nodes = Builder(input_types), dict[Layer, Node]()
+        starved = self._starved(input_types)
+        for layer in self._order:
+            if layer in starved:
+                continue
+            builder.layer = layer.full_name
+            with _blaming(layer.place, f"{layer.layer_type} '{layer.full_name}'"):
+                nodes[layer] = layer.build(builder, *(nodes[each] for each in layer.inputs))
+                if self.layers.get(layer.full_name) is layer:
+                    builder.name(layer.full_name, nodes[layer])
+        for evaluator, (*_, place) in zip(self.evaluators, self._evaluators, strict=True):
+            with _blaming(place, f"evaluator '{evaluator.name}'"):
+                add_tallies(builder, evaluator)
+        costs, outputs = self._costs_and_outputs(nodes)
+        add_implied_accuracy(builder, self.evaluators, _names(costs))
+        add_ctc_watch(builder)
+        return builder.finish(_names(costs), _names(outputs), [layer.full_name for layer in self.prints])
+
+    def build_job(self, input_types: Mapping[str, InputType], encoding: Encoding | None = None) -> Job:
+        """All that was stated, without its data sources."""
+        graph, settings = self.build_graph(input_types), self.settings or Settings()
+        return Job(graph, settings, self.evaluators, encoding, initial_values=self.initial_values)
+
+    def _widened(self, name: str, given: InputType) -> InputType:
+        """Sparse data, like ids, need not reach the last column that its layer has room for."""
+        layer = self.layers.get(name)
+        has_room = layer and layer.layer_type == "data" and given.kind in ("binary", "sparse")
+        return replace(given, size=max(given.size, layer.size)) if layer and has_room else given
+
+    def _costs_and_outputs(self, nodes: Mapping[Layer, Node]) -> tuple[list[Layer], list[Layer]]:
+        named = self.output_layers()
+        dense = [layer for layer in named if nodes[layer].type.kind == "dense"]
+        costs = [layer for layer in dense if _costs_in(layer)]
+        predicted = [each for layer in costs for cost in _costs_in(layer) for each in cost.predicts if each in nodes]
+        return costs or dense, [layer for layer in named if layer not in costs] or predicted or named
+
+    def _claim_name(self, layer: Layer) -> None:
+        holder = self.layers.get(layer.full_name)
+        if holder is not None:
+            if not (layer.is_link or holder.is_link):
+                problem = f"there is already a layer '{layer.full_name}', made at {holder.place}. Give it another name."
+                raise PlacedError(layer.place, problem)
+            link = layer if layer.is_link else holder
+            spares = (f"{link.name}#{number}" for number in count(2))
+            link.name = next(name for name in spares if name_within(name, link.scope) not in self.layers)
+            self.layers[link.full_name] = link
+        self.layers[layer.full_name] = layer
+
+    def _resolve(self, named: Iterable[tuple[Layer | str, str]]) -> list[Layer]:
+        known = self.layers | self.aliases
+        for name, place in named:
+            if isinstance(name, str) and name not in known:
+                raise PlacedError(place, f"there is no layer '{name}'. {suggest(name, known)}")
+        return list(dict.fromkeys(known[each] if isinstance(each, str) else each for each, _ in named))
+
+    def _sources(self, layer: Layer) -> list[Layer]:
+        opening = [self.openings[layer.scope]] if layer.scope in self.openings else []
+        return [*layer.inputs, *layer.needs, *opening]
+
+    def _required(self) -> list[Layer]:
+        evaluated = [layer for _, _, layers, *_ in self._evaluators for layer in layers.values()]
+        return reachable([*self.output_layers(), *evaluated, *self.prints], self._sources)
+
+    def _starved(self, fields: Mapping[str, InputType]) -> set[Layer]:
+        unused = set(self._order) - set(self._required())
+        users = defaultdict(list)
+        for layer in unused:
+            for source in self._sources(layer):
+                users[source].append(layer)
+        unfed = [layer for layer in unused if layer.layer_type == "data" and not _feeds(fields.get(layer.name), layer)]
+        return set(reachable(unfed, users.__getitem__))
+
+
+@contextmanager
+def _blaming(place: str, culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise PlacedError(place, f"{culprit}: {error}") from None
+
+
+def _feeds(given: InputType | None, layer: Layer) -> bool:
+    return given is not None and (given.kind == "ids" or given.size == layer.size)
+
+
+def _costs_in(layer: Layer) -> list[Layer]:
+    """The costs that a layer is made from, itself included."""
+    return [each for each in reachable([layer], lambda each: each.inputs) if each.is_cost]
+
+
+def _names(layers: Iterable[Layer]) -> list[str]:
+    return list(dict.fromkeys(layer.full_name for layer in layers))
+
+
+def current() -> Network:
+    network = _open.get(None)
+    if network is None:
+        refuse("layers are made while a config is loaded, or within `with Network() as network:`")
+    return network
+
+
+def here() -> str:
+    """The place of the user's call that led here."""
+    network = _open.get(None)
+    if network is not None and network._place is not None:
+        return network._place
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("rgm", "contextlib", "dataclasses"):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+def refuse(problem: str) -> NoReturn:
+    """Raise an error at the user's call. While a graph is built, raise a plain `ConfigError` instead."""
+    raise PlacedError(here(), problem)
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        refuse(problem)

@@ -1,0 +1,125 @@
+"""From a config file, Python or TOML, to a `Job`."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rgm.errors import ConfigError, suggest
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import Network
+from rgm.layers.config.toml_file import parse_override
+from rgm.layers.interface import outputs
+from rgm.layers.legacy.user_code import UserCode
+from rgm.layers.statements.data_sources import DataSources, Opened, data_sources
+from rgm.ragged import InputType
+from rgm.spec.job import Job
+from rgm.spec.settings import Settings
+
+if TYPE_CHECKING:
+    from rgm.readers.encoding import Encoding
+
+Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+
+
+def load_config(
+    path: str | os.PathLike[str],
+    config_args: str = "",
+    *,
+    overrides: Sequence[str] = (),
+    train_data: Files = None,
+    dev_data: Files = None,
+    test_data: Files = None,
+    encoding: Encoding | None = None,
+    training: bool = True,
+) -> Job:
+    """Read a config. Any file that does not end in .toml is Python.
+
+    `config_args` ('k=v,k=v') are for `get_config_arg`, and `overrides` ('training.batch_size=8') replace values. The
+    data files replace the config's own. `encoding` is a checkpoint's, to use in place of fitting one, and without
+    `training` the training data is not read.
+    """
+    config = Path(path)
+    if not config.is_file():
+        beside = [str(file) for pattern in ("*.py", "*.toml", "*.conf") for file in config.parent.glob(pattern)]
+        raise ConfigError(
+            f"there is no config file '{config}'. {suggest(str(config), beside) if beside else ''}".strip()
+        )
+    if config.suffix.lower() in (".csv", ".tsv", ".jsonl", ".conllu", ".gz"):
+        raise ConfigError(f"{config} is data, not a config. `rgm init {config}` writes a config for it.")
+    data = DataSources(config.parent, _names(train_data), _names(dev_data), _names(test_data), encoding, training)
+    arguments = _parse_config_args(config_args)
+    with Network(arguments) as network:
+        network.data_sources = data
+        if config.suffix.lower() == ".toml":
+            from rgm.layers.config.toml_config import state_network
+
+            state_network(config, [*(f"{key}={value}" for key, value in arguments.items()), *overrides])
+        else:
+            _run_python(config, network, overrides)
+        if data.open is None:
+            raise ConfigError(
+                f"{config} states no data. Call define_py_data_sources2(...) or read_data(...) in it."
+                " A checkpoint that rgm wrote predicts without --config."
+            )
+        opened = data.open()
+        job = network.build_job(opened.input_types, opened.encoding)
+    is_legacy = data.code is not None and data.code.is_legacy
+    return replace(job, train=opened.train, dev=opened.dev, test=opened.test, is_legacy=is_legacy)
+
+
+def load_function(define: Callable[[], Layer | Sequence[Layer] | None], inputs: Mapping[str, InputType] | None) -> Job:
+    """The job that a function states, by calling layer functions as a config does."""
+    with Network() as network:
+        data, returned = data_sources(), define()
+        if returned is not None:
+            outputs(returned)
+        if (data.open is None) == (inputs is None):
+            problem = "has neither" if inputs is None else "has both"
+            raise ConfigError(f"a model needs either `inputs` or a call of read_data(...), and this one {problem}")
+        for name, given in (inputs or {}).items():
+            if not isinstance(given, InputType):
+                raise ConfigError(f"input '{name}' must be an InputType, such as InputType('ids', 9, 1), not {given!r}")
+        opened = data.open() if data.open else Opened(inputs or {})
+        job = network.build_job(opened.input_types, opened.encoding)
+    return replace(job, train=opened.train, dev=opened.dev, test=opened.test)
+
+
+def _run_python(config: Path, network: Network, overrides: Sequence[str]) -> None:
+    network.data_sources.code = code = UserCode(config)
+    code.run_config()
+    for name in sorted(network.config_args.keys() - network.read_config_args):
+        hint = suggest(name, sorted(network.read_config_args)) if network.read_config_args else "It asks for none."
+        logging.getLogger("rgm").warning(f"{config} never asks for the config argument '{name}'. {hint}")
+    known = [f"training.{field.name}" for field in fields(Settings) if field.name != "learning_method"]
+    changes = {}
+    for override in overrides:
+        keys, value = parse_override(override)
+        if (name := ".".join(keys)) not in known:
+            raise ConfigError(f"a Python config has no '{name}' to set; try --config_args. {suggest(name, known)}")
+        changes[keys[-1]] = value
+    if changes:
+        network.settings = replace(network.settings or Settings(), **changes)
+
+
+def _names(files: Files) -> list[str]:
+    return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files or ())]
+
+
+def _parse_config_args(text: str) -> dict[str, str]:
+    """A part with no '=' continues the value before it, so that values can hold commas."""
+    arguments: dict[str, str] = {}
+    key = ""
+    for part in filter(str.strip, text.split(",")):
+        if "=" in part:
+            key, value = map(str.strip, part.split("=", 1))
+            arguments[key] = value
+        elif key:
+            arguments[key] += f",{part}"
+        else:
+            raise ConfigError(f"config_args look like 'name=value,name=value', not {text!r}")
+    return arguments

@@ -1,0 +1,155 @@
+"""A TOML file as tables that know their place, check their values and refuse unknown keys."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rgm.errors import ConfigError, suggest
+from rgm.layers.base.network import PlacedError, current
+
+Keys = tuple[str, ...]
+
+_KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
+_DOTTED = rf"{_KEY}(?:\s*\.\s*{_KEY})*"
+_LINE = re.compile(rf"\s*(?:\[\s*(?P<table>{_DOTTED})\s*\]\s*(?:#|$)|(?P<key>{_DOTTED})\s*=)")
+_WORDS = {
+    str: "text in quotes",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list",
+    dict: "a table",
+}
+
+
+def parse_override(override: str) -> tuple[Keys, Any]:
+    """'layers.hidden.size=64' -> (('layers', 'hidden', 'size'), 64). What is not a TOML value is text."""
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not equals or not re.fullmatch(_DOTTED, key):
+        raise ConfigError(f"an override looks like training.batch_size=8, not {override!r}")
+    try:
+        return _keys(key), tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return _keys(key), {"True": True, "False": False}.get(text, text)
+
+
+def _keys(dotted: str) -> Keys:
+    return tuple(key.strip("\"'") for key in re.findall(_KEY, dotted))
+
+
+def read_toml(path: Path, overrides: Sequence[str]) -> Table:
+    try:
+        text = path.read_text("utf-8-sig")
+        values = tomllib.loads(text)
+    except UnicodeError:
+        raise ConfigError(f"{path} is not UTF-8 text, as TOML must be") from None
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"at line (\d+)", str(error))
+        shown = "\n    " + text.split("\n")[int(line[1]) - 1].strip() if line else ""
+        raise ConfigError(f"{path}{f':{line[1]}' if line else ''}: this is not valid TOML: {error}{shown}") from None
+    places = {(): str(path)} | {keys: f"{path}:{line}" for keys, line in reversed(list(_lines(text)))}
+    for override in overrides:
+        keys, value = parse_override(override)
+        place, table = f"--set {override}", values
+        for depth, key in enumerate(keys[:-1], 1):
+            if key not in table and (hint := suggest(key, table)).startswith("Did"):
+                raise PlacedError(place, f"{path} has no table '{key}'. {hint}")
+            places.setdefault(keys[:depth], place)
+            table = table.setdefault(key, {})
+            if not isinstance(table, dict):
+                raise PlacedError(place, f"'{key}' is not a table in {path}")
+        places[keys], table[keys[-1]] = place, value
+        if value == "":
+            del table[keys[-1]]
+    return Table(values, (), places)
+
+
+def _lines(text: str) -> Iterator[tuple[Keys, int]]:
+    """Where tables and keys stand, which `tomllib` does not tell. This only serves messages."""
+    table: Keys = ()
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := _LINE.match(line):
+            table = _keys(found["table"]) if found["table"] else table
+            keys = table + _keys(found["key"] or "")
+            yield from ((keys[:depth], number) for depth in range(1, len(keys) + 1))
+
+
+@dataclass(frozen=True)
+class Table:
+    values: dict[str, Any]
+    keys: Keys
+    places: dict[Keys, str]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.values
+
+    @property
+    def name(self) -> str:
+        return self.keys[-1]
+
+    def place(self, key: str | None = None) -> str:
+        """As in 'model.toml:12: [layers.hidden]'."""
+        keys = self.keys if key is None else (*self.keys, key)
+        line = next(self.places[keys[:depth]] for depth in range(len(keys), -1, -1) if keys[:depth] in self.places)
+        return f"{line}: [{'.'.join(self.keys)}]" if self.keys else line
+
+    def refuse(self, key: str | None, problem: str) -> NoReturn:
+        raise PlacedError(self.place(key), problem)
+
+    def allow(self, known: Collection[str]) -> None:
+        for key in self.values:
+            if key not in known:
+                self.refuse(key, f"there is no key '{key}' here. {suggest(key, known)}")
+
+    def get(self, key: str, *kinds: type, default: Any = ...) -> Any:
+        """A value of one of these kinds. Without a default it is required."""
+        if key not in self.values:
+            return self.refuse(None, f"the key '{key}' is missing") if default is ... else default
+        value = self.values[key]
+        if type(value) not in kinds and not (type(value) is int and float in kinds):
+            self.refuse(key, f"{key} must be {' or '.join(_WORDS[kind] for kind in kinds)}, not {value!r:.60}")
+        if type(value) in (int, float) and not abs(value) < 2**63:
+            self.refuse(key, f"{key} must be finite and below 2**63, not {value!r:.60}")
+        return value
+
+    def choice(self, key: str, known: Collection[str], default: Any = ...) -> Any:
+        value = self.get(key, str, default=default)
+        if key in self.values and value not in known:
+            self.refuse(key, f"{key} cannot be '{value}'. {suggest(value, known)}")
+        return value
+
+    def names(self, key: str) -> list[str]:
+        """One name or several; none if the key is absent."""
+        value = self.get(key, str, list, default=[])
+        names = [value] if isinstance(value, str) else value
+        if not all(isinstance(name, str) for name in names):
+            self.refuse(key, f"{key} must list names in quotes, not {value!r:.60}")
+        return names
+
+    def table(self, key: str) -> Table:
+        """An empty one if the key is absent."""
+        return Table(self.get(key, dict, default={}), (*self.keys, key), self.places)
+
+    def tables(self) -> list[Table]:
+        return [self.table(key) for key in self.values]
+
+    def without(self, *keys: str) -> Table:
+        return Table({key: value for key, value in self.values.items() if key not in keys}, self.keys, self.places)
+
+    @contextmanager
+    def stating(self) -> Iterator[None]:
+        """Give this table's place to the layers that are made, and to errors that have none."""
+        try:
+            with current().at(self.place()):
+                yield
+        except ConfigError as error:
+            if isinstance(error, PlacedError) and error.place != self.place():
+                raise
+            problem = getattr(error, "problem", str(error))
+            self.refuse(next((word for word in re.findall(r"\w+", problem) if word in self.values), None), problem)

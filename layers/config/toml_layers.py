@@ -1,0 +1,149 @@
+"""The [layers] and [evaluators] of a TOML config: each table is one call of a function of the vocabulary."""
+
+from __future__ import annotations
+
+import inspect
+from collections import ChainMap
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from rgm import layers
+from rgm.errors import suggest
+from rgm.layers import unsupported
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.parts import add_layer
+from rgm.layers.config.toml_arguments import arguments, takes
+from rgm.layers.config.toml_file import Table
+from rgm.layers.elementwise import dropout_layer
+from rgm.layers.groups import StaticInput, memory, recurrent_group
+from rgm.layers.statements.read_data import Data
+from rgm.ragged.nested import MAX_DEPTH
+
+_NEED_PYTHON = {
+    "beam_search": "Generation needs a Python config.",
+    "data_layer": "State the data under [inputs].",
+}
+
+
+@cache
+def _functions() -> dict[str, Callable[..., Any]]:
+    functions = {name: getattr(layers, name) for name in layers.__all__}
+    return {name: function for name, function in functions.items() if inspect.isfunction(function)}
+
+
+@cache
+def _layer_types() -> dict[str, Callable[..., Any]]:
+    """The suffix '_layer' may be left out."""
+    made = {
+        name: function
+        for name, function in _functions().items()
+        if str(function.__annotations__.get("return")).endswith(("Layer", "Projection"))
+        or name in ("recurrent_group", "print_layer", *_NEED_PYTHON, *unsupported.__all__)
+    }
+    return {name.removesuffix("_layer"): function for name, function in made.items()} | made
+
+
+class Scope:
+    """The layers that a table can name: those above it, in its own group and the enclosing ones, and the data."""
+
+    def __init__(self, data: Data, tables: Table, outer: Scope | None = None) -> None:
+        self.data = data
+        self.tables = tables
+        self.known: ChainMap[str, Layer] = outer.known.new_child() if outer else ChainMap()
+        self.later: set[str] = {*tables.values, *(outer.later if outer else ())}
+
+    def state_layers(self) -> None:
+        for table in self.tables.tables():
+            if table.name in self.data.encoding.input_types:
+                table.refuse(None, f"'{table.name}' is already a field of the data. Give the layer another name.")
+            if isinstance(layer := self._make(table, table.name), Layer):
+                self.known[table.name] = layer
+            elif layer is not None:
+                table.refuse("type", "a projection is no layer. Write it as an inline table in a mixed layer's input.")
+            self.later.discard(table.name)
+
+    def state_evaluator(self, table: Table) -> None:
+        known = {name: function for name, function in _functions().items() if name.endswith("_evaluator")}
+        known = {name.removesuffix("_evaluator"): function for name, function in known.items()} | known
+        function = known[table.choice("type", known)]
+        with table.stating():
+            function(name=table.name, **arguments(function, table, self.find, given=["name"], extra=["type"]))
+
+    def find(self, table: Table, key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return self._make(Table(value, (*table.keys, key), table.places), None)
+        if value in self.known:
+            return self.known[value]
+        if value in self.data.encoding.input_types:
+            return self.data.layer(value)
+        if value in self.later:
+            table.refuse(key, f"'{value}' is not made yet. Move it above, or read its previous step through a memory.")
+        hint = suggest(value, [*self.known, *self.data.encoding.fields])
+        return table.refuse(key, f"there is no layer or input '{value}'. {hint}")
+
+    def _make(self, table: Table, name: str | None) -> Any:
+        function = _layer_types()[table.choice("type", _layer_types())]
+        with table.stating():
+            if advice := (_NEED_PYTHON | unsupported.ADVICE).get(function.__name__):
+                table.refuse("type", f"{function.__name__} cannot be used here. {advice}")
+            if function is memory:
+                return self._memory(table)
+            layer = self._group(table, name) if function is recurrent_group else self._call(function, table, name)
+            if rate := table.get("dropout", float, default=0):
+                return dropout_layer(layer, rate, name and f"{name}_dropout")
+            return layer
+
+    def _call(self, function: Callable[..., Any], table: Table, name: str | None) -> Any:
+        is_layer = takes(function, "name") and function.__name__ != "print_layer"
+        extra = ["type", *["dropout", "within"] * is_layer, *["vectors"] * (function.__name__ == "embedding_layer")]
+        values = arguments(function, table, self.find, given=["name"], extra=extra)
+        if takes(function, "name"):
+            values["name"] = name
+        if "vectors" in table:
+            source = table.get("input", str)
+            values["param_attr"] = self.data.vectors(source, table.get("vectors", str), values.get("param_attr"))
+        if not (levels := table.get("within", int, default=0)):
+            return function(**values)
+        if not 0 < levels <= MAX_DEPTH or not isinstance(values.get("input"), Layer):
+            table.refuse("within", f"within counts up to {MAX_DEPTH} outer levels of an input that is one layer")
+        return _within(levels, name, values.pop("input"), partial(function, **values))
+
+    def _memory(self, table: Table) -> Layer:
+        source = table.get("of", str)
+        stated = self.tables.table(source) if source in self.tables else table
+        if "size" not in table and "size" in stated:
+            table = Table({**table.values, "size": stated.values["size"]}, table.keys, table.places)
+        return memory(source, **arguments(memory, table, self.find, given=["name"], extra=["type", "of"]))
+
+    def _group(self, table: Table, name: str | None) -> Layer:
+        table.allow(["type", "input", "static", "reverse", "output", "layers", "dropout"])
+        stepped, static, inner = (
+            table.names("input"),
+            table.names("static"),
+            Scope(self.data, table.table("layers"), self),
+        )
+        if not inner.tables.values:
+            table.refuse(None, f"a group needs the layers of its step, as tables [{'.'.join(table.keys)}.layers.NAME]")
+        outputs = table.names("output") or [*inner.tables.values][-1:]
+
+        def step(*links: Layer) -> list[Layer]:
+            inner.known.update(zip([*stepped, *static], links, strict=True))
+            inner.state_layers()
+            return [inner.find(table, "output", output) for output in outputs]
+
+        inputs = [self.find(table, "input", each) for each in stepped]
+        inputs += [StaticInput(self.find(table, "static", each)) for each in static]
+        results = recurrent_group(step, inputs, table.get("reverse", bool, default=False), name)
+        results = results if isinstance(results, list) else [results]
+        self.known.update({f"{name}.{output}": result for output, result in zip(outputs, results, strict=True)})
+        return add_layer("group", name, results[:1], results[0].size, lambda _, value: value)
+
+
+def _within(levels: int, name: str | None, input: Layer, make: Callable[..., Layer]) -> Layer:
+    """A layer that starts afresh for each item of its input's outer levels."""
+    if not levels:
+        return make(input=input)
+    step = partial(_within, levels - 1, name, make=make)
+    result: Layer = recurrent_group(step, input, name=name and f"{name}_level{levels}")
+    return result

@@ -1,0 +1,94 @@
+"""The [targets] of a TOML config: for each, the last layer, the cost and the evaluators that suit its kind."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rgm import layers
+from rgm.layers.base.layer import Layer
+from rgm.layers.config.toml_file import Table
+from rgm.layers.config.toml_layers import Scope
+from rgm.ragged import Ragged
+
+TARGET_KEYS = ("input", "prediction", "crf", "recall_at", "cost_weight")  # the others describe the field
+
+
+class Target:
+    """`prefix` starts the names of its evaluators."""
+
+    def __init__(self, table: Table, scope: Scope, prefix: str) -> None:
+        self.table = table
+        self.scope = scope
+        self.prefix = prefix
+        self.name = table.name
+        self.field = scope.data.encoding.field(self.name)
+        self.label = scope.data.layer(self.name)
+        self.weight = scope.data.weight(self.name)
+        self.known = scope.data.known(self.name)
+
+    def state(self) -> tuple[Layer, Layer]:
+        """The cost and the prediction."""
+        table = self.table
+        if "input" in table and "prediction" in table:
+            table.refuse("prediction", "give input, from which a last layer predicts, or prediction, but not both")
+        kinds = {"category": self._one_class, "categories": self._several_classes, "numbers": self._numbers}
+        uses_crf = table.get("crf", bool, default=False)
+        cost, prediction = self._chain() if uses_crf else kinds[self.field.kind]()
+        for k in self._ranks(uses_crf):
+            layers.recall_at_k_evaluator(prediction, self.label, k, f"{self.prefix}recall@{k}", self.known)
+        if (weight := table.get("cost_weight", float, default=1)) <= 0:
+            table.refuse("cost_weight", f"cost_weight must be above 0, not {weight}")
+        return cost if weight == 1 else cost * weight, prediction
+
+    def _scores(self, act: layers.BaseActivation, suffix: str = "prediction") -> Layer:
+        table = self.table
+        if "prediction" not in table:
+            inputs = [self.scope.find(table, "input", name) for name in table.names("input")]
+            return layers.fc_layer(inputs, self.label.size, act, f"{self.name}_{suffix}")
+        given: Layer = self.scope.find(table, "prediction", table.get("prediction", str))
+        if given.size != self.label.size:
+            problem = f"the prediction has size {given.size}, but '{self.name}' needs {self.label.size}"
+            table.refuse("prediction", f'{problem}. Give that layer size = "{self.name}".')
+        return given
+
+    def _one_class(self) -> tuple[Layer, Layer]:
+        chances = self._scores(layers.SoftmaxActivation())
+        layers.accuracy_evaluator(chances, self.label, f"{self.prefix}accuracy", self.known)
+        if self.field.next_step:
+            layers.perplexity_evaluator(chances, self.label, f"{self.prefix}perplexity", self.known)
+        return layers.classification_cost(chances, self.label, self.weight, f"{self.name}_cost", None), chances
+
+    def _several_classes(self) -> tuple[Layer, Layer]:
+        chances = self._scores(layers.SigmoidActivation())
+        layers.multi_label_f1_evaluator(chances, self.label, f"{self.prefix}f1", self.known)
+        cost = layers.multi_binary_label_cross_entropy(chances, self.label, f"{self.name}_cost")
+        return layers.scaling_layer(cost, self.weight) if self.weight else cost, chances
+
+    def _numbers(self) -> tuple[Layer, Layer]:
+        numbers = self._scores(layers.LinearActivation())
+        prefix, unit = f"{self.prefix}scaled_" if self.field.scale != "none" else self.prefix, 1.0
+        if self.label.size == 1 and self.field.scale == "standard":  # only then can errors be in the file's own unit
+            zero_and_one = self.scope.data.encoding.decode(self.name, Ragged(np.array([[0.0], [1.0]])))
+            prefix, unit = self.prefix, float(np.ptp(zero_and_one))
+        layers.mae_evaluator(numbers, self.label, f"{prefix}mae", self.known, unit)
+        layers.rmse_evaluator(numbers, self.label, f"{prefix}rmse", self.known, unit)
+        return layers.regression_cost(numbers, self.label, self.weight, f"{self.name}_cost"), numbers
+
+    def _chain(self) -> tuple[Layer, Layer]:
+        if self.field.kind != "category" or self.weight:
+            self.table.refuse("crf", "a CRF needs one class at every step, so no optional, next_step or class_weights")
+        scores, size = self._scores(layers.LinearActivation(), "scores"), self.label.size
+        shared = layers.ParamAttr(f"_{self.name}.transitions")
+        cost = layers.crf_layer(scores, self.label, size, param_attr=shared, name=f"{self.name}_cost")
+        path = layers.crf_decoding_layer(scores, size, param_attr=shared, name=f"{self.name}_prediction")
+        layers.accuracy_evaluator(path, self.label, f"{self.prefix}accuracy")
+        return cost, path
+
+    def _ranks(self, uses_crf: bool) -> list[int]:
+        has_ranks = self.field.kind != "numbers" and not uses_crf
+        usual = [k for k in (5, 10) if k < self.label.size and self.field.next_step and has_ranks]
+        given = self.table.get("recall_at", int, list, default=usual)
+        ranks = given if isinstance(given, list) else [given]
+        if not all(type(k) is int and k > 0 for k in ranks) or (ranks and not has_ranks):
+            self.table.refuse("recall_at", "recall_at lists whole numbers from 1, for classes that no CRF predicts")
+        return list(dict.fromkeys(ranks))

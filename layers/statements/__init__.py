@@ -1,0 +1,1 @@
+"""What a config states beside its layers: its data and its training settings."""

@@ -1,0 +1,127 @@
+"""Building a graph one op at a time, with every type checked as it is added."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from rgm import ops
+from rgm.errors import ConfigError, suggest
+from rgm.frames.groups import Group
+from rgm.graph import limits
+from rgm.graph.nodes import Graph, Node, Parameter
+from rgm.ragged import InputType
+
+
+class Builder:
+    """Collects nodes. Errors are `ConfigError`s that say what is wrong; the caller adds where."""
+
+    def __init__(self, inputs: Mapping[str, InputType]) -> None:
+        self.inputs = dict(inputs)
+        self.parameters: dict[str, Parameter] = {}
+        self.layers: dict[str, Node] = {}
+        self.layer = ""  # the layer that new nodes belong to
+        self._memories: dict[Node, Node | None] = {}
+        self._steps: dict[Group, Node] = {}
+        self._shared: dict[tuple[ops.Op, tuple[Node, ...]], Node] = {}
+
+    def add(self, op: ops.Op, *inputs: Node) -> Node:
+        """A new node. Inputs from enclosing scopes are brought into the innermost one as static inputs."""
+        if not op.crosses_scopes and inputs:
+            scope = max((node.type.scope for node in inputs), key=lambda group: len(group.chain))
+            inputs = tuple(self.bring(node, scope) for node in inputs)
+        if (op, inputs) in self._shared:
+            return self._shared[op, inputs]
+        node = Node(op, inputs, op.check(*(each.type for each in inputs)), self.layer)
+        limits.check_value(node.type)
+        if isinstance(op, ops.Steps):
+            if self._steps.setdefault(op.group, node) is not node:
+                raise ConfigError(f"group '{op.group.name}' is opened twice")
+        elif isinstance(op, ops.Memory):
+            self._memories[node] = None
+        elif isinstance(op, ops.Input | ops.Weights | ops.Static | ops.Exit):
+            self._check_source(op)
+            self._shared[op, inputs] = node
+        return node
+
+    def input(self, name: str) -> Node:
+        if name not in self.inputs:
+            raise ConfigError(f"the data has no field '{name}'. {suggest(name, self.inputs)}")
+        given = self.inputs[name]
+        return self.add(ops.Input(name, given.kind, given.size, given.depth))
+
+    def weights(self, parameter: Parameter) -> Node:
+        """A whole parameter. Equal names share one, whose first use fixes its settings."""
+        limits.check_parameter(parameter)
+        known = self.parameters.setdefault(parameter.name, parameter)
+        if known.size != parameter.size:
+            raise ConfigError(
+                f"parameter '{parameter.name}' is {known.height} x {known.width} where it is first used,"
+                f" but {parameter.height} x {parameter.width} here"
+            )
+        return self.add(ops.Weights(parameter.name, parameter.height, parameter.width))
+
+    def part(self, weights: Node, offset: int, height: int, width: int) -> Node:
+        """The matrix that starts `offset` elements into some weights."""
+        assert isinstance(weights.op, ops.Weights)
+        return self.add(ops.Weights(weights.op.name, height, width, weights.op.offset + offset))
+
+    def steps(self, group: Group) -> Node:
+        """The node that opened a group."""
+        return self._steps[group]
+
+    def bring(self, node: Node, scope: Group) -> Node:
+        """The node's value at every step of a scope within its own."""
+        if node.is_weights or node.type.scope is scope:
+            return node
+        if scope.parent is None or not node.type.scope.encloses(scope):
+            raise ConfigError(
+                f"'{node.layer}' belongs to group '{node.type.scope.name}' and is used outside it."
+                " Return it from the step function, and use what the group returns."
+            )
+        return self.add(ops.Static(), self._steps[scope], self.bring(node, scope.parent))
+
+    def remember(self, memory: Node, source: Node) -> None:
+        """Close the loop: from the second step on, `memory` is the previous value of `source`."""
+        held, given = memory.type, source.type
+        if not isinstance(memory.op, ops.Memory) or given.scope is not held.scope:
+            raise ConfigError(f"'{memory.layer}' is not a memory in the group of '{source.layer}'")
+        fits = given.width <= held.width if held.kind == "ids" else given.width == held.width
+        if not fits or (given.kind, given.depth) != (held.kind, held.depth):
+            raise ConfigError(f"the memory holds {held}, but '{source.layer}' gives it {given}")
+        self._memories[memory] = source
+
+    def source_of(self, memory: Node) -> Node | None:
+        return self._memories.get(memory)
+
+    def memories_of(self, source: Node) -> list[Node]:
+        return [memory for memory, remembered in self._memories.items() if remembered is source]
+
+    def name(self, name: str, node: Node) -> Node:
+        """Let the node be asked for by this name."""
+        if node.type.kind in ("weights", "steps"):
+            raise ConfigError(f"'{name}' is not a value, so it cannot be a layer")
+        self.layers[name] = node
+        return node
+
+    def finish(self, costs: Sequence[str] = (), outputs: Sequence[str] = (), prints: Sequence[str] = ()) -> Graph:
+        for name in (*costs, *outputs, *prints):
+            if name not in self.layers:
+                raise ConfigError(f"there is no layer '{name}'. {suggest(name, self.layers)}")
+        for name in costs:
+            if self.layers[name].type.kind != "dense":
+                raise ConfigError(f"'{name}' holds {self.layers[name].type}, so it cannot be a cost")
+        memories = {}
+        for memory, source in self._memories.items():
+            if source is None:
+                raise ConfigError(f"memory '{memory.layer}' has nothing to remember")
+            memories[memory] = source
+        layers, parameters = dict(self.layers), dict(self.parameters)
+        return Graph(layers, memories, parameters, dict(self.inputs), tuple(costs), tuple(outputs), tuple(prints))
+
+    def _check_source(self, op: ops.Op) -> None:
+        if isinstance(op, ops.Input) and self.inputs.get(op.name) != InputType(op.kind, op.size, op.depth):
+            raise ConfigError(f"input '{op.name}' is not declared as it is used")
+        if isinstance(op, ops.Weights):
+            known = self.parameters.get(op.name)
+            if known is None or op.offset + op.height * op.width > known.size:
+                raise ConfigError(f"parameter '{op.name}' does not hold the {op.height} x {op.width} that is read")

@@ -1,0 +1,144 @@
+"""A run's `save_dir`: its lock, its series of checkpoints, `best`, and metrics.jsonl."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import itertools
+import json
+import logging
+import math
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rgm import checkpoint
+from rgm.checkpoint import BEST, MODEL, STATE, STATE_TENSORS, WEIGHTS, files, tensors
+from rgm.checkpoint.files import CheckpointError, Damaged
+from rgm.metrics.reports import Report
+from rgm.ragged.value import Array
+
+LOCK, METRICS = ".lock", "metrics.jsonl"
+log = logging.getLogger("rgm")
+
+
+class Saved(NamedTuple):
+    """A checkpoint that is whole, with what resuming needs."""
+
+    folder: Path
+    model: dict[str, Any]
+    state: dict[str, Any]
+    weights: dict[str, Array]
+    arrays: dict[str, Array]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock however the process ends."""
+        if self.path.is_file() or (self.path / WEIGHTS).exists():
+            kind = "file" if self.path.is_file() else "checkpoint"
+            raise CheckpointError(f"{self.path} is a {kind}, but --save_dir names a folder to keep checkpoints in")
+        with files.writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / LOCK).open("a")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno in (errno.EAGAIN, errno.EACCES):
+                    raise CheckpointError(
+                        f"another run is using {self.path}. Wait, or choose another --save_dir."
+                    ) from None
+                log.warning(f"{self.path} cannot be locked ({error.strerror}), so see that no other run uses it.")
+            for leftover in self.path.glob(f"{files.UNFINISHED}*"):
+                files.remove(leftover)
+            yield
+
+    def earlier(self, start_pass: int = 0) -> list[Path]:
+        """The checkpoints that a run from this pass would write anew."""
+        later = [each for each in checkpoint.series(self.path) if (checkpoint.position(each) or ()) >= (start_pass, 0)]
+        return [*later, self.path / BEST] if (later or not start_pass) and (self.path / BEST).exists() else later
+
+    def require_unused(self) -> None:
+        if earlier := self.earlier():
+            raise CheckpointError(
+                f"{self.path} holds the checkpoints of an earlier run, such as {earlier[0].name}."
+                " Add --resume to continue it or --overwrite to replace it, or choose another --save_dir."
+            )
+
+    def newest_whole(self) -> Saved | None:
+        for folder in reversed(checkpoint.series(self.path)):
+            try:
+                return read_saved(folder)
+            except Damaged as damage:
+                log.warning(f"Not resuming from {folder.name}: {damage}")
+        return None
+
+    def set_aside(self, folders: Sequence[Path]) -> None:
+        """Take checkpoints out of the series without losing them."""
+        if folders:
+            places = (self.path / f"set-aside-{number}" for number in itertools.count(1))
+            place = next(each for each in places if not each.exists())
+            with files.writing(place):
+                place.mkdir()
+                if (self.path / METRICS).exists():
+                    shutil.copy(self.path / METRICS, place)
+                for folder in folders:
+                    folder.rename(place / folder.name)
+            log.warning(
+                f"Moved {', '.join(each.name for each in folders)} to {place}, as this run will write them anew."
+            )
+
+    def mark_best(self, pass_number: int) -> None:
+        """A copy and not a link, so that it can be passed around."""
+        source = self.path / checkpoint.folder_name(pass_number)
+        files.write_folder(self.path / BEST, {name: files.verified(source / name) for name in (MODEL, WEIGHTS)})
+
+    def prune(self, keep_last: int, best_pass: int | None) -> None:
+        for folder in checkpoint.series(self.path)[:-keep_last]:
+            if checkpoint.position(folder) != (best_pass, math.inf):
+                files.remove(folder)
+
+    def keep_metrics_before(self, pass_number: int) -> None:
+        """Drop the lines of passes that will be run again, and any that a kill cut short."""
+        file = self.path / METRICS
+        if file.exists():
+            lines = files.read(file).splitlines()
+            files.write_file(file, b"".join(line + b"\n" for line in lines if _pass_of(line) < pass_number))
+
+    def add_metrics(self, reports: Sequence[Report], learning_rate: float) -> None:
+        record: dict[str, Any] = {"pass": reports[0].pass_number, "learning_rate": learning_rate}
+        for report in reports:
+            sizes = {"samples": report.samples, "seconds": round(report.seconds, 3)}
+            record[report.data] = {**_finite({"cost": report.cost}), "evaluators": _finite(report.evaluators), **sizes}
+        with files.writing(self.path / METRICS), (self.path / METRICS).open("a") as stream:
+            stream.write(json.dumps(record) + "\n")
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def read_saved(folder: Path) -> Saved:
+    if not (folder / MODEL).exists() and (folder / "done").exists():
+        raise CheckpointError(f"{folder} is the original trainer's and has no state to resume. Use --start_pass.")
+    model = checkpoint.read_description(folder)
+    files.read(folder / files.CHECKSUMS)
+    state = files.from_json(folder / STATE, files.verified(folder / STATE))
+    return Saved(folder, model, state, tensors.read(folder / WEIGHTS), tensors.read(folder / STATE_TENSORS))
+
+
+def _pass_of(line: bytes) -> float:
+    try:
+        return float(json.loads(line)["pass"])
+    except (ValueError, KeyError, TypeError):
+        return math.inf
+
+
+def _finite(figures: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: figure if math.isfinite(figure) else None for name, figure in figures.items()}

@@ -1,0 +1,105 @@
+"""Arrays as bytes: safetensors, and the original trainer's one file for each parameter."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from rgm.checkpoint import files
+from rgm.checkpoint.files import CheckpointError, Damaged
+from rgm.errors import DataError
+from rgm.graph.nodes import Parameter
+from rgm.ragged.value import Array
+from rgm.runtime.parameters import Parameters
+
+LEGACY_HEADER = struct.Struct("<iIQ")  # version 0, bytes in an element, elements
+
+
+def encode(tensors: Mapping[str, Array]) -> bytes:
+    return bytes(safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in tensors.items()}))
+
+
+def read(file: Path) -> dict[str, Array]:
+    content = files.verified(file)
+    try:
+        return dict(safetensors.numpy.load(content))
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:  # KeyError: a type that numpy lacks
+        raise Damaged(f"{file} is damaged: {error}") from None
+
+
+def of_floats(parameters: Parameters) -> dict[str, Array]:
+    """Views of the parameters that are not quantised."""
+    return {name: parameters[name] for name in parameters if name not in parameters.quantized}
+
+
+def of(parameters: Parameters) -> dict[str, Array]:
+    """All parameters, as a checkpoint holds them."""
+    packed = {name: array for held in parameters.quantized.values() for name, array in held.tensors().items()}
+    for name in packed.keys() & parameters.keys():
+        raise CheckpointError(f"parameter {name!r} has the name of a part of a quantised one. Give it another.")
+    return of_floats(parameters) | packed
+
+
+def restore(parameters: Parameters, stored: Mapping[str, Array], file: Path) -> None:
+    """The reverse of `of`, with every check."""
+    for name, wanted in parameters.specifications.items():
+        if wanted.quantization:
+            restore_quantized(parameters, name, stored, file)
+        else:
+            parameters[name] = checked(stored[name], wanted, file)
+
+
+def restore_quantized(parameters: Parameters, name: str, stored: Mapping[str, Array], file: Path) -> None:
+    try:
+        parameters.quantized[name].load(stored)
+    except DataError as error:
+        raise Damaged(f"{file} is damaged: {error}") from None
+    parameters.changed()
+
+
+def checked(values: Array, wanted: Parameter, file: Path) -> Array:
+    """A stored parameter, once it is known to fit. One that was stored flat may take any shape of its size."""
+    shape = (wanted.height, wanted.width)
+    if values.dtype != np.float32:
+        raise CheckpointError(f"{file}: parameter {wanted.name!r} is {values.dtype}, but must be float32")
+    if values.shape not in (shape, (wanted.size,)):
+        raise CheckpointError(
+            f"{file}: parameter {wanted.name!r} has {_size(values.shape)} values, but the model needs {_size(shape)}"
+        )
+    if not np.isfinite(values).all():
+        raise CheckpointError(f"{file}: parameter {wanted.name!r} holds a NaN or an infinity")
+    return values
+
+
+def _size(shape: tuple[int, ...]) -> str:
+    return f"{shape[0]} x {shape[1]} = {shape[0] * shape[1]}" if len(shape) == 2 else str(int(np.prod(shape)))
+
+
+def legacy_name(parameter: str) -> str:
+    """The original names a file after its parameter, and no name may lead out of the folder."""
+    if parameter in ("", ".", "..") or any(mark in parameter for mark in "/\\\0") or not parameter.isprintable():
+        raise CheckpointError(f"parameter {parameter!r} cannot be the name of a file in the original's format")
+    return parameter
+
+
+def encode_legacy(values: Array) -> bytes:
+    return LEGACY_HEADER.pack(0, 4, values.size) + values.astype("<f4").tobytes()
+
+
+def read_legacy(file: Path, wanted: Parameter) -> Array:
+    content, needed = files.read(file), LEGACY_HEADER.size + 4 * wanted.size
+    sizes = f"it has {len(content)} bytes, and the model's {_size((wanted.height, wanted.width))} values take {needed}"
+    if len(content) < LEGACY_HEADER.size:
+        raise Damaged(f"{file} is cut short: {sizes}")
+    version, item_size, count = LEGACY_HEADER.unpack_from(content)
+    if (version, item_size) != (0, 4):
+        raise Damaged(f"{file} is not a float32 parameter file (version {version}, elements of {item_size} bytes)")
+    if count == wanted.size and len(content) != needed:
+        raise Damaged(f"{file} is {'cut short' if len(content) < needed else 'too long'}: {sizes}")
+    if count != wanted.size:
+        raise CheckpointError(f"{file} holds {count} values, which is the wrong size: {sizes}")
+    return np.frombuffer(content, "<f4", offset=LEGACY_HEADER.size).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Code generation: from a flat graph to a program, which is a table of kernel calls."""

@@ -1,0 +1,228 @@
+"""What an op writes its instructions with."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rgm.codegen import control
+from rgm.codegen import instructions as fixed
+from rgm.codegen.holder import GradientHolder
+from rgm.codegen.instructions import Block, Instruction, Label
+from rgm.codegen.planner import Planner
+from rgm.frames.operands import Operand
+from rgm.frames.spaces import IndexExpr, Space
+from rgm.graph.emitter import Carried, Rows, Storage
+from rgm.graph.nodes import Graph, Node, Type
+from rgm.kernels.jit import Kernel, address_of
+from rgm.kernels.memory import allocate, round_up
+from rgm.kernels.product import GRADIENT_ROWS, Product
+from rgm.kernels.rows import add_rows
+from rgm.kernels.tiles import PANEL
+from rgm.ops import Weights
+from rgm.passes.rewrite import common_loops
+from rgm.quantization.packed import QuantizedMatrix
+from rgm.ragged.value import Array
+from rgm.runtime.layout import Layout
+from rgm.runtime.results import Kept, Promised
+from rgm.runtime.work_sharing import SMALLEST_PRODUCT, SMALLEST_WEIGHTS, share_out
+
+
+class Emitter:
+    """An op's instructions are written once, for the rows of one frame. Outside a loop, that is all rows."""
+
+    def __init__(self, graph: Graph, layout: Layout, plan: Planner, flowing: set[Node], truncate: int | None) -> None:
+        self.graph, self.layout, self.plan = graph, layout, plan
+        self.holder = GradientHolder(self, truncate)
+        self.results = Promised()
+        self.values: dict[Node, Rows] = {}
+        self.saved: dict[Node, tuple[Rows, ...]] = {}  # what a node's forward leaves for its backward
+        self.packs: dict[tuple[Weights, bool], Array] = {}
+        self.constants: dict[tuple[float, ...], Array] = {}
+        self.crew = plan.number()  # the thread's own job, or null where no others will take columns
+        self.largest_split = 0  # the most weights in a product that can be split
+        self.seeds: dict[str, Operand] = {}
+        self.block = Block()
+        self.node: Node
+        self._flowing = flowing
+        self._readers = Counter(
+            source
+            for node in graph.nodes
+            for position, source in enumerate(graph.sources(node))
+            if position not in node.op.unread_inputs
+        )
+
+    # Operands
+
+    def value(self, node: Node) -> Rows:
+        return self.layout.weights(node.op) if isinstance(node.op, Weights) else self.values[node]
+
+    def source_values(self, node: Node) -> list[Rows | Carried]:
+        """The values of a node's inputs, and for a memory that of its source."""
+        if self.is_carried(node):
+            return [*map(self.value, node.inputs), Carried(lambda: self.values[self.graph.memories[node]])]
+        return list(map(self.value, self.graph.sources(node)))
+
+    def is_carried(self, node: Node) -> bool:
+        return is_carried(self.graph, node)
+
+    def rows(self, like: Node, space: Space | None = None) -> Rows:
+        """A new buffer as wide as a node. If one frame at a time is all that is ever needed, it holds just that."""
+        stride, item_bytes = (like.width, 4) if like.type.kind in ("dense", "weights") else (1, 8)
+        storage = Storage(space or like.space, stride * item_bytes, self.number(), like.layer)
+        self.block.items.append(storage)
+        return Rows(storage.word, stride, storage)
+
+    def may_overwrite(self, node: Node) -> bool:
+        """Whether the current node is the last to need this input's rows."""
+        needed_again = node in self._flowing and node.op.reads_output
+        return not (node.is_weights or node.op.is_view or needed_again) and self._readers[node] == 1
+
+    def overwriting(self, node: Node) -> Rows:
+        """A buffer for a result as wide as this input: its own where that is free, or else a new one."""
+        return self.values[node] if self.may_overwrite(node) else self.rows(node, self.node.space)
+
+    def claim(self, node: Node) -> Rows:
+        """An input's value in a buffer that may be changed."""
+        out = self.overwriting(node)
+        if not self.may_overwrite(node):
+            self.call(add_rows, self.node.space, out, False, self.value(node), node.width, 1.0, 0.0)
+        return out
+
+    def constant(self, row: Sequence[float]) -> Rows:
+        """One fixed row that stands for all."""
+        array = self.constants.setdefault(tuple(row), allocate(len(row)))
+        array[:] = row
+        return Rows(fixed.ZERO + address_of(array), 0)
+
+    def seed(self, name: str, width: int) -> Rows:
+        self.seeds[name] = self.number()
+        return Rows(self.seeds[name], width)
+
+    def planned_ids(self, ids: IndexExpr[Operand]) -> Rows:
+        return Rows(self.plan.get(ids), 1)
+
+    def packed(self, weights: Node, transposed: bool) -> Array:
+        """The weights as the product reads them. They are packed again whenever they have changed."""
+        assert isinstance(weights.op, Weights)
+        return self.packs.setdefault((weights.op, transposed), self.layout.packed(weights.op, transposed))
+
+    def quantized(self, node: Node) -> QuantizedMatrix | None:
+        return self.layout.quantized(node.op) if isinstance(node.op, Weights) else None
+
+    def number(self) -> Operand:
+        return self.plan.number()
+
+    def field(self, name: str, part: str) -> Operand:
+        return self.plan.field(name, part)
+
+    def result(self, rows: Rows, kind: Type, space: Space) -> Kept:
+        """Keep rows until the caller has read them."""
+        if rows.storage:
+            rows.storage.kept = True
+        if kind.field:
+            self.field(kind.field, "rows")  # sparse rows are read from the batch
+        self.plan.get(space.count)
+        return Kept(rows, kind, space)
+
+    # Gradients
+
+    def wants(self, node: Node) -> bool:
+        """Whether a gradient for this node would reach anything that learns or is watched."""
+        return node in self._flowing
+
+    def gradient(self, node: Node) -> tuple[Rows, bool]:
+        return self.holder.writable(node)
+
+    def share(self, node: Node, gradient: Rows) -> None:
+        if self.wants(node):
+            self.holder.share(node, gradient)
+
+    # Instructions
+
+    def call(self, kernel: Kernel, *operands: Any) -> None:
+        """A `Space` stands for the `start` and `stop` of its rows, and a `IndexExpr` for its array or number."""
+        words = [word for each in operands for word in (self.bounds(each) if isinstance(each, Space) else [each])]
+        self.block.items.append(Instruction(kernel, self.plan.resolve(tuple(words)), self.node.layer))
+
+    def split(self, product: Product, rows: tuple[Operand, Operand] | None = None) -> None:
+        """Call a product on the current node's rows, with its columns divided among any threads that are idle."""
+        start, stop = rows or self.bounds(self.node.space)
+        kernel, depth, width, operands = product
+        share = round_up(-(-width // len(self.layout.workspaces)), PANEL)
+        firsts, first, whole, done = range(0, width, share), Label(), Label(), Label()
+        if len(firsts) > 1 and depth * width >= SMALLEST_WEIGHTS:
+            self.largest_split = max(self.largest_split, depth * width)
+            # One row takes as long as two, since it waits for the weights.
+            fewest = 1 if 2 * depth * width >= SMALLEST_PRODUCT else -(-SMALLEST_PRODUCT // (depth * width))
+            self.call(share_out, self.crew, self.layout.board, start, stop, fewest, first, whole, done, len(firsts))
+            self.block.items.append(first)
+            for column, workspace in zip(firsts, self.layout.workspaces, strict=False):
+                self.call(kernel, start, stop, *operands(column, min(share, width - column), workspace))
+            self.block.items.append(whole)
+        self.call(kernel, start, stop, *operands(0, width, fixed.WORKSPACE))
+        self.block.items.append(done)
+
+    def defer(self, kernel: Kernel | Product, *operands: Any) -> None:
+        """Call a kernel on the current node's rows. If the node is deferred, wait until many frames are done."""
+        space = self.node.space
+
+        def run(rows: tuple[Operand, Operand]) -> None:
+            if isinstance(kernel, Product):
+                self.split(kernel, rows)
+            else:
+                self.call(kernel, *rows, *operands)
+
+        if not self.node.deferred:
+            run(self.bounds(space))
+            return
+        start, stop, pending = self.number(), self.number(), self.number()
+
+        def collect(reached: Operand, enough: int) -> None:
+            self.call(control.collect_rows, start.address, stop.address, pending.address, reached, enough)
+            run((start, stop))
+
+        with self._writing_to(self._enclosing(0)):
+            self.call(control.assign, pending.address, space.count)
+        collect(self.bounds(space)[0], GRADIENT_ROWS // 2)  # few enough to be still in cache
+        with self.after_loops():
+            collect(fixed.ZERO, 0)
+
+    def bounds(self, space: Space) -> tuple[Operand, Operand]:
+        if not self.block.loops:
+            return fixed.ZERO, self.plan.get(space.count)
+        if space not in self.block.bounds:
+            self.block.bounds[space] = self.number(), self.number()
+        return self.block.bounds[space]
+
+    @contextmanager
+    def around(self, node: Node) -> Iterator[None]:
+        """Write to the innermost open block that also holds this node, ahead of the loops that are open in it."""
+        with self._writing_to(self._enclosing(len(common_loops(node.loops, self.block.loops)))):
+            yield
+
+    @contextmanager
+    def after_loops(self) -> Iterator[None]:
+        with self._writing_to(Block(items=self._enclosing(1).after) if self.block.loops else self.block):
+            yield
+
+    def _enclosing(self, depth: int) -> Block:
+        block = self.block
+        while block.parent and len(block.loops) > depth:
+            block = block.parent
+        return block
+
+    @contextmanager
+    def _writing_to(self, block: Block) -> Iterator[None]:
+        current, self.block = self.block, block
+        yield
+        self.block = current
+
+
+def is_carried(graph: Graph, node: Node) -> bool:
+    """Whether the node is a memory in one loop with its source. Any other memory is an ordinary gather."""
+    if node not in graph.memories or not node.loops:
+        return False
+    return node.loops[-1].group is node.space.scope and graph.memories[node].loops == node.loops

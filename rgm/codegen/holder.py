@@ -1,0 +1,113 @@
+"""The gradient holder: what has flowed back to each value so far.
+
+The graph is known beforehand, so the holder takes its decisions once, while the backward program is written:
+
+- Absent is not zero. A value that nothing reaches gets no buffer and no instruction.
+- The first kernel to arrive writes the value's own buffer, and later ones add to it.
+- A gradient that only passes through, as in a sum, is shared rather than copied. Nothing ever writes to a shared one.
+- Gradients for some rows only stay as (rows, index) until they are needed, and a table's stays row-sparse for good.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from rgm.frames import spaces
+from rgm.frames.spaces import Index
+from rgm.graph.emitter import Carried, Rows
+from rgm.graph.nodes import Node
+from rgm.kernels.rows import add_rows, clear_rows, gather_rows, scatter_rows
+from rgm.ops import Weights
+
+if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+
+
+@dataclass
+class _Cell:
+    own: Rows | None = None
+    waiting: list[tuple[Rows, Index | None]] = field(default_factory=list)  # with an index, rows to fetch through it
+
+
+class GradientHolder:
+    def __init__(self, emitter: Emitter, truncate: int | None) -> None:
+        self._emitter, self._truncate = emitter, truncate
+        self._cells: dict[tuple[Node, int], _Cell] = defaultdict(_Cell)
+        self._of_memories: dict[Node, Rows] = {}
+
+    def writable(self, node: Node, slot: int = 0) -> tuple[Rows, bool]:
+        """Where a kernel puts a gradient for every row of the node, and whether it must add to what is there."""
+        if isinstance(node.op, Weights):
+            return self._emitter.layout.gradient(node.op), True
+        cell = self._cells[node, slot]
+        if cell.own:
+            return cell.own, True
+        cell.own = self._emitter.rows(node)
+        return cell.own, False
+
+    def zeroed(self, node: Node) -> Rows:
+        """Where a kernel adds a gradient for part of the node."""
+        cell = self._cells[node, 0]
+        if not cell.own:
+            with self._emitter.around(node):
+                cell.own = self._emitter.rows(node)
+                self._emitter.call(clear_rows, node.space, cell.own, node.width)
+        return cell.own
+
+    def share(self, node: Node, gradient: Rows, slot: int = 0) -> None:
+        """Hand on rows that others may also read. One row of weights gets their sum."""
+        if node.is_weights:
+            self._emitter.defer(add_rows, *self.writable(node), gradient, node.width, 1.0, 0.0)
+        else:
+            self._cells[node, slot].waiting.append((gradient, None))
+
+    def table(self, weights: Node) -> list[Any]:
+        """The operands through which `sparse_row` finds a row of a table's gradient."""
+        assert isinstance(weights.op, Weights)
+        used = self._emitter.layout.used_rows(weights.op.name)
+        return [self.writable(weights)[0], used, weights.type.height, weights.width]
+
+    def add_rows(self, source: Node, gradient: Rows, index: Index) -> None:
+        """The gradient of `source[index]`, for the current node's rows."""
+        node = self._emitter.node
+        if source.is_weights:
+            self._emitter.call(scatter_rows, node.space, *self.table(source), gradient, index)
+        elif index.use.is_one_to_one and node.loops == source.loops[: len(node.loops)]:
+            # The source can fetch these frame by frame, and so needs neither zeros nor a buffer for all frames.
+            self._cells[source, 0].waiting.append((gradient, spaces.inverse(index, source.space)))
+        else:
+            self._emitter.call(scatter_rows, node.space, self.zeroed(source), None, 0, source.width, gradient, index)
+
+    def add_to_previous_step(self, memory: Node, gradient: Rows) -> None:
+        self._of_memories[memory] = gradient
+        source = self._emitter.graph.memories[memory]
+        if not self._emitter.is_carried(memory) and self._emitter.wants(source):
+            self._cells[source, 0].waiting.append((gradient, self._next_step(memory)))
+
+    def fetch_from_next_step(self, memory: Node) -> None:
+        """Start a frame of backward by giving a memory's source what the memory got in the frame after."""
+        source = self._emitter.graph.memories[memory]
+        self._fetch(source, 0, Carried(lambda: self._of_memories[memory]), self._next_step(memory))
+
+    def take(self, node: Node, slot: int = 0) -> Rows | None:
+        """The whole gradient, once every consumer has run, or None where it is absent."""
+        cell = self._cells[node, slot]
+        if not cell.own and len(cell.waiting) == 1 and cell.waiting[0][1] is None:
+            return cell.waiting[0][0]
+        for gradient, index in cell.waiting:
+            if index is None:
+                self._emitter.call(add_rows, node.space, *self.writable(node, slot), gradient, node.width, 1.0, 0.0)
+            else:
+                self._fetch(node, slot, gradient, index)
+        return self._cells.pop((node, slot)).own
+
+    def _next_step(self, memory: Node) -> Index:
+        previous, group = memory.indexes[-1], memory.space.scope
+        if self._truncate and len(group.chain) == 1:
+            previous = self._emitter.plan.frames(group).truncated(previous, self._truncate)
+        return spaces.inverse(previous, self._emitter.graph.memories[memory].space)
+
+    def _fetch(self, node: Node, slot: int, gradient: Rows | Carried, index: Index) -> None:
+        self._emitter.call(gather_rows, node.space, *self.writable(node, slot), node.width, gradient, index, None, None)

@@ -1,0 +1,125 @@
+"""Turns the recipes of `rgm.frames` into the first part of a program, which plans each batch natively."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from rgm.codegen import control
+from rgm.codegen import instructions as fixed
+from rgm.codegen.instructions import Instruction, Label
+from rgm.frames import kernels
+from rgm.frames.groups import Group
+from rgm.frames.operands import Operand
+from rgm.frames.sorting import Frames
+from rgm.frames.spaces import IndexExpr, Space
+from rgm.graph.nodes import Graph
+from rgm.kernels.jit import Kernel
+
+if TYPE_CHECKING:
+    from rgm.runtime.shard import Shard
+
+Result = TypeVar("Result")
+
+
+class Planner:
+    """Also hands out the registers of the whole program."""
+
+    samples = fixed.SAMPLES
+    sample_count = fixed.SAMPLE_COUNT
+
+    def __init__(self, graph: Graph, windowed: frozenset[str] = frozenset()) -> None:
+        self.items: list[Instruction | Label] = []
+        self.results: dict[IndexExpr[Any], Any] = {}
+        self.fields: dict[tuple[str, int | str], Operand] = {}
+        self.arrays: list[tuple[Operand, Operand, int]] = []  # address, count and multiple of each
+        self.register_count = len(fixed.FIXED)
+        self._windowed = windowed
+        self._frames: dict[Group, Frames] = {}
+        self._within: dict[Group, Group] = {}
+        for node in graph.nodes:
+            frames = None if node.is_weights else node.space.levels[0].frames
+            while frames:
+                self._note(frames, [loop.group for loop in node.loops])
+                frames = frames.outer.frames
+
+    def _note(self, frames: Frames, looping: list[Group]) -> None:
+        group = frames.group
+        self._frames[group] = frames
+        known = [self._within[group]] if group in self._within else []
+        if around := [outer for outer in looping if outer in group.chain[:-1]] + known:
+            self._within[group] = max(around, key=lambda outer: len(outer.chain))
+
+    def frames(self, group: Group) -> Frames:
+        return self._frames[group]
+
+    def sorted_within(self, group: Group) -> Frames | None:
+        """The innermost outer group in whose loop some of this group runs. With none, it sorts the whole batch."""
+        return self._frames[self._within[group]] if group in self._within else None
+
+    def get(self, planned: IndexExpr[Result]) -> Result:
+        if planned not in self.results:
+            self.results[planned] = planned.emit(self)
+        return cast(Result, self.results[planned])
+
+    def resolve(self, operands: tuple[Any, ...]) -> list[Any]:
+        return [self.get(operand) if isinstance(operand, IndexExpr) else operand for operand in operands]
+
+    def number(self) -> Operand:
+        """A new register."""
+        self.register_count += 1
+        return Operand(self.register_count - 1)
+
+    def constant(self, number: int) -> Operand:
+        return fixed.ZERO + number
+
+    def field(self, name: str, part: int | str) -> Operand:
+        """The address of one array of an input: a level's offsets, its 'rows', or sparse 'starts' and 'values'."""
+        if (name, part) not in self.fields:
+            self.fields[name, part] = self.number()
+        return self.fields[name, part]
+
+    def sample_operands(self) -> tuple[Operand, ...]:
+        return fixed.SAMPLES, fixed.SAMPLE_COUNT, fixed.NUMBERS, fixed.SEED
+
+    def first_of(self, space: Space) -> Operand:
+        """The position of each sequence's first item, which is not 0 in a later window of a long sample."""
+        outermost = space.depth == 1 and space.scope.parent is None
+        return fixed.FIRST_STEP if outermost and space.field in self._windowed else fixed.ZERO
+
+    def call(self, kernel: Kernel, *operands: Any) -> None:
+        self.items.append(Instruction(kernel, self.resolve(operands)))
+
+    def array(self, count: IndexExpr[Operand] | int, times: int = 1) -> Operand:
+        """Room for one more integer than `count`, or a multiple of that."""
+        out, size = self.number(), self.constant(count) if isinstance(count, int) else self.get(count)
+        self.call(control.reserve, out.address, self.number().address, fixed.ARENA_NEXT.address, size, times)
+        self.arrays.append((out, size, times))
+        return out
+
+    def compute(self, count: IndexExpr[Operand] | int, kernel: Kernel, *operands: Any) -> Operand:
+        """A new array, filled by a kernel that takes it first."""
+        out = self.array(count)
+        self.call(kernel, out, *operands)
+        return out
+
+    def measure(self, kernel: Kernel, *operands: Any) -> Operand:
+        """A new register, filled by a kernel that takes its address first."""
+        out = self.number()
+        self.call(kernel, out.address, *operands)
+        return out
+
+    def check(self, describe: Callable[[Shard, int], Exception], kernel: Kernel, *operands: Any) -> None:
+        """Stop the program when the kernel fails. It writes the row at fault through its first operand."""
+        self.items.append(Instruction(kernel, [fixed.FOUND.address, *self.resolve(operands)], failure=describe))
+
+    def steady_offsets(
+        self, planned: IndexExpr[Operand], count: IndexExpr[Operand], kernel: Kernel, *operands: Any
+    ) -> Operand:
+        """Offsets that may depend on themselves, as a growing memory's do: from zeros, again until nothing grows."""
+        out = self.results[planned] = self.compute(count, kernels.count_up, self.get(count) + 1, 0)
+        total, again = self.measure(control.assign, 0), Label()
+        self.items.append(again)
+        self.call(kernel, out, *operands)
+        self.call(kernels.repeat_until_steady, total.address, out, count, again)
+        return out

@@ -1,0 +1,66 @@
+"""The machine's gradients against differences of the float64 reference."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rgm import ops
+from rgm.errors import DataError, SampleError
+from rgm.graph import reference
+from rgm.graph.nodes import Graph, Node
+from rgm.machine import RecurrentGradientMachine
+from rgm.metrics.reports import GradientCheck
+from rgm.readers.source import Batch
+from rgm.runtime import feed
+from rgm.runtime.parameters import Parameters
+
+TOLERANCE = 1e-3
+NOISE = 1e-3  # a gradient below this share of the whole is held to the whole's rounding, not to its own
+ROWS = 500  # the reference is slow, so it takes the first samples that fit in these, and at least one
+
+
+def check_gradients(
+    graph: Graph, parameters: Parameters, batch: Batch, seed: int, threads: int | None
+) -> list[GradientCheck]:
+    graph, random = _with_true_gradients(graph), np.random.default_rng(seed)
+    parameters = _off_corners(parameters, random)
+    count = max(1, int(np.sum(np.cumsum(feed.token_counts(batch.fields, len(batch))) <= ROWS)))
+    fields = {name: value.slice(0, count) for name, value in batch.fields.items()}
+    machine = RecurrentGradientMachine(graph, parameters, threads=threads)
+    try:
+        machine.backward(fields, seed=seed)
+    except SampleError as fault:
+        raise DataError(f"{batch.origin(fault.sample)}: {fault.problem}") from None
+    checks, floor = [], NOISE * math.sqrt(machine.gradients.squared_norm) + 1e-6
+    for name in machine.gradients.trainable:
+        gradient = machine.gradients.dense(name).astype(np.float64)
+        direction = random.standard_normal(gradient.shape)
+        analytic = float(np.vdot(gradient, direction))
+        numeric = reference.slope(graph, parameters, fields, {name: direction}, seed=seed)
+        # Along a random direction, a slope is typically as large as the gradient's norm.
+        error = abs(analytic - numeric) / max(abs(numeric), float(np.linalg.norm(gradient)), floor)
+        checks.append(GradientCheck(name, analytic, numeric, error, error <= TOLERANCE))
+    return checks
+
+
+def _off_corners(parameters: Parameters, random: np.random.Generator) -> Parameters:
+    """A copy with noise in place of all-zero parameters, which make rows tie where a maximum has no slope."""
+    copy = Parameters(parameters.specifications, seed=None)
+    for name, values in parameters.items():
+        copy[name] = values if values.any() else random.normal(0, 0.1, values.shape)
+    return copy
+
+
+def _with_true_gradients(graph: Graph) -> Graph:
+    """Error clipping and CTC's `norm_by_times` make a gradient differ from the cost's slope on purpose."""
+    copies: dict[Node, Node] = {}
+    for node in graph.nodes:
+        op = ops.ClipGradient(math.inf) if isinstance(node.op, ops.ClipGradient) else node.op
+        op = replace(op, norm_by_times=False) if isinstance(op, ops.CtcCost) else op
+        copies[node] = replace(node, op=op, inputs=tuple(copies[each] for each in node.inputs))
+    layers = {name: copies[node] for name, node in graph.layers.items()}
+    memories = {copies[memory]: copies[source] for memory, source in graph.memories.items() if memory in copies}
+    return replace(graph, layers=layers, memories=memories)

@@ -1,0 +1,34 @@
+"""The file of `--predict_output_dir`: a line for each row, on which each output's values end with a semicolon."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from rgm.checkpoint import files
+from rgm.errors import ConfigError
+from rgm.graph.nodes import Graph
+from rgm.runtime.results import Result
+
+
+def output_writer(folder: Path, graph: Graph) -> Callable[[Result], None]:
+    for name in graph.outputs:
+        if graph.layers[name].type.kind == "sparse":
+            raise ConfigError(f"--predict_output_dir cannot write '{name}', which is sparse")
+    file = folder / "rank-00000"
+    with files.writing(file):
+        folder.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(b"")
+
+    def write(result: Result) -> None:
+        outputs = [result.values[name].array for name in graph.outputs]
+        if len({len(rows) for rows in outputs}) > 1:
+            counts = ", ".join(f"'{name}' has {len(rows)}" for name, rows in zip(graph.outputs, outputs, strict=True))
+            raise ConfigError(f"--predict_output_dir needs outputs with equally many rows, but {counts}")
+        layout = "".join(("%d" if rows.ndim == 1 else " ".join(["%g"] * rows.shape[1])) + ";" for rows in outputs)
+        with files.writing(file), file.open("a") as stream:
+            np.savetxt(stream, np.column_stack(outputs), layout)
+
+    return write

@@ -1,0 +1,140 @@
+"""Running a request that needs a search: what comes before it, the search on all threads, and what comes after."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rgm.errors import ConfigError, SampleError, suggest
+from rgm.frames.keys import sample_keys
+from rgm.graph.nodes import Graph
+from rgm.kernels.memory import allocate
+from rgm.machine.search.searcher import Searcher, Start, StepTooLarge, keys_below
+from rgm.machine.search.split import LIKE, generates, split
+from rgm.machine.windows.borders import blank
+from rgm.machine.windows.budget import BudgetedRun, BudgetError
+from rgm.machine.windows.tasks import Cutter
+from rgm.ops.external import ITEMS
+from rgm.passes.vectorise import Request
+from rgm.ragged import Ragged, Sparse
+from rgm.ragged.value import Array
+from rgm.runtime import feed
+from rgm.runtime.executor import Executor, Randomness, Task
+from rgm.runtime.results import Result, in_sample_order
+from rgm.runtime.threads import TaskList
+
+
+class Generation:
+    """A graph made ready for one request that `generates`. Within groups, each of their steps is a search's sample."""
+
+    def __init__(self, executor: Executor, graph: Graph, request: Request) -> None:
+        for name in (*request.totals, *request.values):
+            if name not in graph.layers:
+                raise ConfigError(f"there is no layer '{name}'. {suggest(name, graph.layers)}")
+        self._executor = executor
+        self._split = parts = split(graph, request)
+        self._before, self._step = (
+            executor.prepare(each, Request(tuple(each.layers), training=request.training))
+            for each in (parts.before, parts.step)
+        )
+        more = generates(parts.after, request)
+        self._after = Generation(executor, parts.after, request) if more else executor.prepare(parts.after, request)
+        later = self._after.inputs
+        needed = dict.fromkeys([*self._before.inputs, *later])
+        self.inputs: list[str] = [name for name in needed if name in graph.inputs]
+        self._searchers: list[Searcher] = []
+        self._cutters = {self._before: Cutter(executor, parts.before), self._after: Cutter(executor, parts.after)}
+        self.peak = 0  # the most bytes that the last run took
+
+    def run(self, fields: Mapping[str, Ragged], count: int, randomness: Randomness, budget: int) -> Result:
+        """With a checked field of `count` samples for each of `inputs`."""
+
+        def run_task(task: Task) -> Result:
+            run = BudgetedRun(self._executor, self._cutters[task], task, fields, count, randomness, budget)
+            result = run.result()
+            self.peak = max(self.peak, run.peak)
+            return result
+
+        self.peak = 0
+        given = run_task(self._before).values
+        around = given[LIKE].offsets[: len(self._split.search.group.chain) - 1]
+        keys = _keys(len(given[LIKE]), around, randomness)
+        values = {name: Ragged.trusted(value.rows, value.offsets[len(around) :]) for name, value in given.items()}
+        try:
+            found = self._search(values, keys, budget)
+        except SampleError as error:
+            raise SampleError(_sample_of(error.sample, around), error.problem) from None
+        names, fields = (self._split.ids_field, self._split.scores_field), dict(fields)
+        for name, value in zip(names, found, strict=True):
+            fields[name] = Ragged.trusted(value.rows, [*around, *value.offsets])
+        if isinstance(self._after, Generation):
+            result = self._after.run(fields, count, randomness, budget)
+            self.peak = max(self.peak, self._after.peak)
+            return result
+        return run_task(self._after)
+
+    def _search(self, values: Mapping[str, Ragged], keys: Array, budget: int) -> list[Ragged]:
+        count = len(keys)
+        blanks = {name: blank(kind, count) for name, kind in self._split.states.items() if name not in values}
+        inputs = {name: value for name, value in {**blanks, **values}.items() if name != LIKE}
+        arrays = {(name, part): array for name, value in inputs.items() for part, array in _arrays(value).items()}
+        weights, waiting = feed.token_counts(inputs, count), [np.arange(count)]
+        parts, found = [], []
+        while waiting:
+            samples = waiting.pop()
+            threads = max(min(self._executor.pool.size, len(samples)), 1)
+            shares = [samples[share] for share in feed.divide(weights[samples], threads)]
+            try:
+                found += self._search_together(Start(arrays, keys), shares, budget)
+                parts += shares
+            except StepTooLarge as problem:
+                if len(samples) <= 1:
+                    reason = f"one step of search '{self._split.search.group.name}' takes more"
+                    raise BudgetError(int(samples.sum()), budget, 2 * problem.needed, reason, exact=False) from None
+                waiting += np.array_split(samples, 2)
+        return [in_sample_order(each, parts) for each in zip(*found, strict=True)]
+
+    def _search_together(self, start: Start, shares: Sequence[Array], budget: int) -> list[tuple[Ragged, Ragged]]:
+        executor = self._executor
+        while len(self._searchers) < len(shares):
+            self._searchers.append(Searcher(self._split.search, self._step.program, executor.layout.guarded))
+        searchers = self._searchers[: len(shares)]
+        for searcher, samples in zip(searchers, shares, strict=True):
+            searcher.begin(start, samples, budget // len(shares) // 2)
+        executor.pack(self._step)
+        while not all(searcher.is_done for searcher in searchers):
+            script = TaskList([searcher.instructions() for searcher in searchers])
+            executor.pool.run(script.jobs)
+            for searcher in searchers:
+                searcher.recover()
+        self.peak = max(self.peak, sum(searcher.capacity for searcher in searchers))
+        return [searcher.found() for searcher in searchers]
+
+
+def _keys(count: int, around: Sequence[Array], randomness: Randomness) -> Array:
+    keys = np.empty(count, np.int64)
+    sample_keys(keys, np.arange(count), count, randomness.numbers, randomness.seed)
+    for offsets in around:
+        keys = keys_below(keys, offsets)
+    return keys
+
+
+def _sample_of(step: int, around: Sequence[Array]) -> int:
+    for offsets in reversed(around):
+        step = int(np.searchsorted(offsets, step, side="right")) - 1
+    return step
+
+
+def _arrays(value: Ragged) -> dict[int | str, Array]:
+    """The parts of a value as `ExternalInput` and the sparse ops read them."""
+    arrays: dict[int | str, Array] = dict(enumerate(value.offsets))
+    if isinstance(value.rows, Sparse):
+        arrays |= {part: feed.part_of(value, part) for part in ("starts", "rows", "values")}
+        arrays[ITEMS] = np.arange(len(value.rows))
+    elif value.rows.ndim == 1:
+        arrays[ITEMS] = value.rows.astype(np.int64)
+    else:
+        arrays[ITEMS] = allocate(value.rows.size)  # with the slack that vector loads need
+        arrays[ITEMS][:] = value.rows.ravel()
+    return arrays

@@ -1,0 +1,158 @@
+"""How well scores put things in order: the area under the ROC curve, concordant pairs, and recall at k."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from rgm import ops
+from rgm.builder import Builder
+from rgm.graph.nodes import Graph
+from rgm.kernels.jit import kernel
+from rgm.kernels.types import Ints, Matrix
+from rgm.metrics.metric import Metric, Nodes, expect_label_sets, label_pairs, ratio
+from rgm.ops.base import expect, require
+from rgm.ragged.value import Array
+from rgm.runtime.results import Result
+from rgm.spec.job import Evaluator
+
+AUC_BINS = np.float32(2**24 - 1)
+_PARTS_BETWEEN_COMPACTIONS = 256
+
+
+class _Table(Metric):
+    """A metric of each row's last column that no fixed number of sums can hold. Its state is a table."""
+
+    tallies = ("score",)
+    columns: ClassVar[int]
+
+    def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
+        super().__init__(evaluator, graph)
+        self._parts: list[Array]
+        self.clear()
+
+    @classmethod
+    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
+        label = nodes["label"].type
+        one_number = label.kind == "ids" or (label.kind, label.width) == ("dense", 1)
+        require(one_number, f"the label must be an id or one number, but is {label}")
+        if "info" in nodes:
+            expect(nodes["info"].type, "ids", role="info")
+        return {"score": builder.add(ops.Columns(nodes["input"].width - 1, 1), nodes["input"])}
+
+    def compact(self, table: Array) -> Array:
+        """An equivalent table that may be shorter."""
+        return table
+
+    def table(self) -> Array:
+        """[columns, rows]."""
+        self._parts = [self.compact(np.hstack(self._parts))]
+        return self._parts[0]
+
+    def append(self, part: Array) -> None:
+        self._parts.append(part)
+        if len(self._parts) > _PARTS_BETWEEN_COMPACTIONS:
+            self.table()
+
+    def merge(self, other: Self) -> None:
+        self.append(other.table())
+
+    def clear(self) -> None:
+        self._parts = [np.zeros((self.columns, 0))]
+
+    def state(self) -> list[Any]:
+        return list(self.table().tolist())
+
+    def restore(self, state: list[Any]) -> None:
+        self._parts = [np.array(state, np.float64).reshape(self.columns, len(state[0]))]
+
+
+class Auc(_Table):
+    """The table has each bin of scores, with the weight of its negative and of its positive rows."""
+
+    read = ("score", "label", "weight")
+    columns = 3
+
+    def add(self, result: Result) -> None:
+        scores, labels = (each.array.ravel() for each in self.aligned(result, "score", "label"))
+        weights = self.weights(result, "score")
+        self.append(np.array([np.floor(scores * AUC_BINS), weights * (labels == 0), weights * (labels > 0)]))
+
+    def compact(self, table: Array) -> Array:
+        bins, places = np.unique(table[0], return_inverse=True)
+        return np.array([bins, np.bincount(places, table[1]), np.bincount(places, table[2])])
+
+    def logged(self) -> dict[str, float]:
+        _, negative, positive = self.table()
+        beaten = np.cumsum(negative) - negative / 2
+        return {self.name: ratio((positive * beaten).sum(), positive.sum() * negative.sum())}
+
+
+class ConcordantPairs(_Table):
+    """Among rows of one query, pairs that score in the order of their labels over pairs that score against it.
+
+    A pair weighs the mean of its rows' weights. A query's rows may come in any batches.
+    """
+
+    read = ("score", "label", "info", "weight")
+    columns = 4
+
+    def add(self, result: Result) -> None:
+        columns = [each.array.ravel() for each in self.aligned(result, "score", "label", "info")]
+        self.append(np.array([*columns, self.weights(result, "score")]))
+
+    def logged(self) -> dict[str, float]:
+        table = self.table()
+        scores, labels, queries, weights = table[:, np.lexsort((table[0], table[2]))]
+        runs = np.cumsum((np.diff(scores, prepend=0) != 0) | (np.diff(queries, prepend=0) != 0))
+        first, last = np.searchsorted(queries, queries), np.searchsorted(queries, queries, side="right")
+        below, above = (first, np.searchsorted(runs, runs)), (np.searchsorted(runs, runs, side="right"), last)
+        pairs = np.zeros(2)
+        for label in np.unique(labels)[1:]:
+            lower, rows = labels < label, np.flatnonzero(labels == label)
+            counts, masses = (np.append(0, np.cumsum(each)) for each in (lower, lower * weights))
+            for side, (starts, stops) in enumerate((below, above)):
+                start, stop = starts[rows], stops[rows]
+                pairs[side] += (weights[rows] * (counts[stop] - counts[start]) + masses[stop] - masses[start]).sum() / 2
+        return {self.name: ratio(pairs[0], pairs[1], float(pairs[0]))}
+
+
+class RecallAtK(Metric):
+    """The share of a row's labels that are among its k best classes, averaged over the rows that have labels."""
+
+    read = ("input", "label", "weight")
+    size = 2
+
+    @classmethod
+    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
+        expect(nodes["input"].type, "dense")
+        if nodes["label"].type.kind != "ids":
+            expect_label_sets(nodes)
+        return {}
+
+    def add(self, result: Result) -> None:
+        scores, labels = self.aligned(result, "input", "label")
+        (count, width), (rows, classes) = scores.array.shape, label_pairs(labels)
+        self.require_below(classes, width)
+        ranks = np.empty(len(rows), np.int64)
+        rank_classes(ranks, scores.array, width, rows, classes, len(rows))
+        wanted, found = np.bincount(rows, None, count), np.bincount(rows, ranks < self.options["k"], count)
+        weights = self.weights(result, "input") * (wanted > 0)
+        self.sums += ((weights * found / np.maximum(wanted, 1)).sum(), weights.sum())
+
+    def logged(self) -> dict[str, float]:
+        return {self.name: ratio(*self.sums)}
+
+
+@kernel
+def rank_classes(ranks: Ints, scores: Matrix, width: int, rows: Ints, classes: Ints, count: int) -> None:
+    """How many classes come before the given one. Of equal scores, the lower id is first."""
+    for pair in range(count):
+        row, own, rank = scores[rows[pair]], classes[pair], 0
+        for column in range(own):
+            rank += row[column] >= row[own]
+        for column in range(own + 1, width):
+            rank += row[column] > row[own]
+        ranks[pair] = rank

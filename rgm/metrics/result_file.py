@@ -1,0 +1,53 @@
+"""Generated ids as the text of the original trainer's result file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rgm import ops
+from rgm.errors import ConfigError, DataError
+from rgm.frames.groups import ROOT
+from rgm.graph.nodes import Graph
+from rgm.ragged import Ragged
+
+
+def scores_layer(graph: Graph, name: str) -> str | None:
+    """The layer of scores that goes with a layer of ranked results, or None for any other layer."""
+    ids = graph.layers[name]
+    if ids.op != ops.Generated() or ids.type.depth != 2 or ids.type.scope is not ROOT:
+        return None
+    scores = ops.Generated(scores=True), ids.inputs
+    return next((each for each, node in graph.layers.items() if (node.op, node.inputs) == scores), None)
+
+
+def format_results(
+    ids: Ragged,
+    scores: Ragged | None = None,
+    labels: Sequence[int] | None = None,
+    words: Sequence[str] | None = None,
+    delimited: bool = True,
+) -> str:
+    """One batch: a line for each flat sample, and a paragraph for each that is nested or has ranked results.
+
+    A sample starts with its label, by default its place in the batch. `words` are written in place of the ids.
+    """
+    if ids.array.ndim != 1 or ids.depth > 2:
+        raise ConfigError("a result file holds ids that are nested at most twice")
+    if words is not None and (highest := ids.array.max(initial=-1)) >= len(words):
+        raise DataError(f"id {highest} has no word: the dictionary has only {len(words)} lines")
+
+    def tokens(sequence: list[int]) -> str:
+        spelt = (str(each) if words is None or each < 0 else words[each] for each in sequence)
+        return "".join(" " * delimited + word for word in spelt)
+
+    lines, ranked = [], None if scores is None else scores.tolist()
+    for number, sample in enumerate(ids.tolist()):
+        label = number if labels is None else labels[number]
+        if ids.depth < 2:
+            lines.append(f"{label}\t{tokens(sample if ids.depth else [sample])}")
+        elif ranked is None:
+            lines.append(str(label) + "".join(f"\t{tokens(each)}\n" for each in sample or [[]]))
+        else:
+            results = enumerate(zip(ranked[number], sample, strict=True))
+            lines += [str(label), *(f"{rank}\t{score:g}\t{tokens(path)}" for rank, ((score,), path) in results), ""]
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,67 @@
+"""Costs and evaluators, added up over batches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rgm.distributed.ranks import Ranks
+from rgm.metrics import Scores
+from rgm.metrics.reports import Report
+from rgm.readers.source import Batch
+from rgm.runtime.results import Result
+from rgm.spec.job import Job
+
+
+class Tally:
+    """Among several ranks, each has all the counts and costs, but only its own scores until they are pooled."""
+
+    def __init__(self, job: Job, *, training: bool) -> None:
+        self._job, self._training = job, training
+        self.scores = Scores(job.evaluators, job.graph, training=training)
+        self.batches = self.samples = 0
+        self.cost = self.seconds = 0.0
+
+    def add(self, samples: int, scored: Batch | None, result: Result) -> None:
+        """A batch of this many samples, of which this rank scores some or none."""
+        self.batches += 1
+        self.samples += samples
+        self.cost += result.cost
+        if scored is not None:
+            self.scores.add(scored, result)
+
+    def pool(self, ranks: Ranks) -> None:
+        """Move all ranks' scores to the first."""
+        for state in ranks.gather(None if ranks.is_first else self.scores.state())[1:]:
+            theirs = Scores(self._job.evaluators, self._job.graph, training=self._training)
+            theirs.restore(state or ())
+            self.scores.merge(theirs)
+        if not ranks.is_first:
+            self.scores.clear()
+
+    def take(self, other: Tally) -> None:
+        """Move another's sums into this one."""
+        self.batches += other.batches
+        self.samples += other.samples
+        self.cost += other.cost
+        self.seconds += other.seconds
+        self.scores.merge(other.scores)
+        other.clear()
+
+    def clear(self) -> None:
+        self.batches = self.samples = 0
+        self.cost = self.seconds = 0.0
+        self.scores.clear()
+
+    def report(self, data: str, pass_number: int) -> Report:
+        cost, scores = self.cost / max(self.samples, 1), self.scores
+        return Report(data, pass_number, self.batches, self.samples, cost, scores.report(), scores.line(), self.seconds)
+
+    def state(self) -> dict[str, Any]:
+        sums = {"batches": self.batches, "samples": self.samples, "cost": self.cost, "seconds": self.seconds}
+        return {**sums, "scores": self.scores.state()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.batches, self.samples = int(state["batches"]), int(state["samples"])
+        self.cost, self.seconds = float(state["cost"]), float(state["seconds"])
+        self.scores.restore(state["scores"])

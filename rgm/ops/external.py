@@ -1,0 +1,50 @@
+"""How a step reads what lies outside its program: static inputs, and the states that the step before left."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from rgm.frames import kernels as planning
+from rgm.frames import spaces
+from rgm.frames.groups import ROOT
+from rgm.frames.spaces import Index, IndexExpr, Use
+from rgm.graph.emitter import Rows
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.rows import gather_rows
+from rgm.ops import Op
+
+if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+    from rgm.passes.vectorise import Vectoriser
+
+ITEMS = "items"  # the part of a field that holds dense rows, or else int64: ids, or the numbers of sparse rows
+
+
+@dataclass(frozen=True)
+class ExternalInput(Op):
+    """For each live path, the sample of a field that another field, `by`, names. Neither is checked."""
+
+    name: str
+    like: Type
+    by: str
+
+    def infer(self) -> Type:
+        return replace(self.like, scope=ROOT, field=self.like.field and self.name)
+
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+        index = Index(flat.samples.space, Use.ANY, lambda plan: plan.field(self.by, ITEMS))
+        for level in range(self.like.depth):
+            (index,) = spaces.pick([index], [self._part(level)], "")
+        space = index.space
+        if self.like.kind == "dense":
+            return flat.node(self, (), space, index)
+        return flat.known(spaces.computed(space, Use.ANY, planning.compose, self._part(ITEMS), index, space.count))
+
+    def _part(self, part: int | str) -> IndexExpr[Any]:
+        return IndexExpr(lambda plan: plan.field(self.name, part))
+
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out, rows = emitter.rows(node), Rows(emitter.field(self.name, ITEMS), node.width)
+        emitter.call(gather_rows, node.space, out, False, node.width, rows, node.plans[0], None, None)
+        return out

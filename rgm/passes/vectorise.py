@@ -1,0 +1,161 @@
+"""From a model graph to a flat one, in which each node is one matrix and groups are only gathers and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+from rgm.errors import ConfigError, suggest
+from rgm.frames import checks, spaces
+from rgm.frames.groups import ROOT, Group
+from rgm.frames.sorting import Frames
+from rgm.frames.spaces import Index, IndexExpr, Space, Use
+from rgm.graph.nodes import Graph, Node, Type
+from rgm.ops import Op
+from rgm.ops.borders import Cotangent
+from rgm.ops.gather import Gather, Known
+from rgm.ops.groups import way_out
+from rgm.ops.taps import Observe, Output, Total
+from rgm.passes.rewrite import flat_node
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a run must give, by layer name. Everything that it does not need is left out, inputs included."""
+
+    values: tuple[str, ...] = ()
+    totals: tuple[str, ...] = ()
+    costs: tuple[str, ...] = ()
+    gradients: tuple[str, ...] = ()
+    training: bool = False  # dropout is on
+    backward: bool = False
+    truncate: int | None = None  # gradients stop at multiples of this many outermost steps
+    seeds: tuple[str, ...] = ()  # layers whose gradient the caller supplies
+    frozen: bool = False  # backward leaves the parameters' gradients alone
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """All that must be computed."""
+        return (*self.costs, *self.totals, *self.values, *self.seeds)
+
+    @property
+    def learns(self) -> bool:
+        return self.backward and not self.frozen
+
+
+def vectorise(graph: Graph, request: Request) -> Graph:
+    return Vectoriser(graph, request).run()
+
+
+class Vectoriser:
+    """What `Op.vectorise` builds with. New nodes take their type and layer from the model node being vectorised."""
+
+    def __init__(self, graph: Graph, request: Request) -> None:
+        self.training = request.training
+        units = Space(ROOT, IndexExpr(lambda plan: plan.sample_count))
+        self.samples = Index(units, Use.SELECTION, lambda plan: plan.samples)
+        self._graph, self._request = graph, request
+        self._flat: dict[Node, Node] = {}
+        self._recalls: dict[Node, Node] = {}
+        self._checks: dict[tuple[Space, Space], IndexExpr[None]] = {}
+        self._current: Node
+
+    def run(self) -> Graph:
+        request = self._request
+        observed: dict[Node, list[str]] = {}
+        for name in request.gradients:
+            observed.setdefault(self._layer(name), []).append(name)
+        for node in self._graph.needed_by(map(self._layer, request.layers)):
+            self._current = node
+            flat = node.op.vectorise(self, node, *(self._flat[each] for each in node.inputs))
+            if node in self._graph.memories:
+                self._recalls[node] = flat
+            if node in observed and node.type.kind == "dense":
+                flat = self.node(Observe(tuple(observed[node])), [flat], flat.space, _caller_order(flat.space))
+            self._flat[node] = flat
+        sinks = {f"total of {name}": self._total(name) for name in (*request.costs, *request.totals)}
+        sinks |= {f"value of {name}": self._output(name) for name in request.values}
+        sinks |= {f"seed of {name}": self._seed(name) for name in request.seeds}
+        memories = {recall: self._flat[self._graph.memories[memory]] for memory, recall in self._recalls.items()}
+        return replace(self._graph, layers=sinks, memories=memories, checks=tuple(self._checks.values()))
+
+    def node(
+        self, op: Op, inputs: Sequence[Node], space: Space, *plans: IndexExpr[Any], kind: Type | None = None
+    ) -> Node:
+        return flat_node(op, inputs, kind or self._current.type, self._current.layer, space, plans)
+
+    def known(self, ids: Index) -> Node:
+        return self.node(Known(), (), ids.space, ids)
+
+    def gather(self, sources: Sequence[Node], indexes: Sequence[Index]) -> Node:
+        if len(sources) == 1 and isinstance(sources[0].op, Known):
+            return self.known(spaces.compose(sources[0].indexes[0], indexes[0]))
+        return self.node(Gather(), sources, indexes[0].space, *indexes)
+
+    def open(self, group: Group, steps: Space) -> Frames:
+        return Frames(group, steps)
+
+    def source_space(self, memory: Node) -> Callable[[], Space]:
+        return lambda: self._flat[self._graph.memories[memory]].space
+
+    def align(self, first: Node, second: Node, depth: int | None = None, user: str = "") -> list[IndexExpr[None]]:
+        """Have every batch checked for equal lengths down to `depth`, or else in all.
+
+        As in the original trainer, values of different depths only need equally many rows in each sample.
+        """
+        ours, theirs = first.space.levels, second.space.levels
+        if depth is None and len(ours) != len(theirs):
+            pairs = [((ours[0], theirs[0]), (ours[-1], theirs[-1]))]
+        else:
+            levels = list(zip(ours, theirs, strict=False))[: None if depth is None else depth + 1]
+            pairs = list(pairwise(levels))
+        names, user = (first.layer, second.layer), user or f"'{self._current.layer}'"
+        return [
+            self._checks.setdefault(inner, checks.same_lengths(outer, inner, names, user))
+            for outer, inner in pairs
+            if inner[0] is not inner[1]
+        ]
+
+    def below(self, ids: Node, limit: int) -> Node:
+        """The ids, made safe for a kernel that has only `limit` rows or columns."""
+        if ids.width <= limit:
+            return ids
+        user = self._current.layer
+        if not isinstance(ids.op, Known):
+            raise ConfigError(f"'{ids.layer}' gives {ids.type}, but '{user}' takes only ids below {limit}")
+        (index,) = ids.indexes
+        return replace(ids, plans=(checks.within(index, limit, f"'{ids.layer}'", f", as '{user}' needs"),))
+
+    def _layer(self, name: str) -> Node:
+        if name not in self._graph.layers:
+            raise ConfigError(f"there is no layer '{name}'. {suggest(name, self._graph.layers)}")
+        return self._graph.layers[name]
+
+    def _total(self, name: str) -> Node:
+        self._current = self._layer(name)
+        value = self._flat[self._current]
+        if value.type.kind != "dense":
+            raise ConfigError(f"'{name}' holds {value.type}, which cannot be summed")
+        return self.node(Total(name, name in self._request.costs), [value], value.space)
+
+    def _seed(self, name: str) -> Node:
+        self._current = self._layer(name)
+        value = self._flat[self._current]
+        return self.node(Cotangent(name), [value], value.space)
+
+    def _output(self, name: str) -> Node:
+        self._current = self._layer(name)
+        value = self._flat[self._current]
+        if value.space.scope is not ROOT:
+            value = self.gather([value], [_caller_order(value.space)])
+        return self.node(Output(name), [value], value.space)
+
+
+def _caller_order(space: Space) -> Index:
+    """From the rows of a value as the caller sees them, with a level for each enclosing group, to its own."""
+    index = spaces.identity(space) if space.scope is ROOT else way_out(space)
+    while index.space.scope is not ROOT:
+        index = spaces.compose(index, way_out(index.space))
+    return index

@@ -1,0 +1,1 @@
+"""What runs programs: the interpreter, threads, arenas, parameters and gradients."""

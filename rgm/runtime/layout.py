@@ -1,0 +1,81 @@
+"""Where a program finds weights, their packed copies and their gradients."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rgm.codegen.instructions import GRADIENTS, KEEP_GRADIENTS, ZERO, Instruction
+from rgm.frames.operands import Operand
+from rgm.graph.emitter import Rows
+from rgm.kernels.jit import address_of
+from rgm.kernels.memory import allocate, round_up
+from rgm.kernels.product import WORKSPACE, pack
+from rgm.kernels.tiles import PANEL
+from rgm.ops import Weights
+from rgm.quantization.packed import QuantizedMatrix
+from rgm.ragged.value import Array
+from rgm.runtime.gradients import Gradients, reset_dense, reset_sparse
+from rgm.runtime.parameters import Parameters
+from rgm.runtime.threads import TaskList
+from rgm.runtime.work_sharing import WorkSharing
+
+if TYPE_CHECKING:
+    from rgm.codegen.emitter import Emitter
+
+
+class Layout:
+    def __init__(self, parameters: Parameters, gradients: Gradients, guarded: bool, crew: WorkSharing) -> None:
+        self.board = crew.board
+        self.workspaces = [allocate(WORKSPACE) for _ in range(crew.size)]  # for the parts of a split product
+        self.guarded = guarded
+        self._parameters, self._gradients = parameters, gradients
+        self._packed: dict[tuple[Weights, bool], Array] = {}
+
+    def weights(self, weights: Weights) -> Rows:
+        return self._rows(ZERO + address_of(self._parameters.flat), weights)
+
+    def quantized(self, weights: Weights) -> QuantizedMatrix | None:
+        held = self._parameters.quantized.get(weights.name)
+        return held.matrices[weights.offset] if held else None
+
+    def gradient(self, weights: Weights) -> Rows:
+        """In the buffer of whichever thread runs the program."""
+        return self._rows(GRADIENTS, weights, weights.name)
+
+    def _rows(self, flat: Operand, weights: Weights, gradient_of: str = "") -> Rows:
+        stride = weights.width if weights.height > 1 else 0
+        return Rows(flat, stride, gradient_of=gradient_of) + (self._parameters.offsets[weights.name] + weights.offset)
+
+    def used_rows(self, name: str) -> Operand | None:
+        return GRADIENTS + 4 * self._gradients.tables[name] if name in self._gradients.tables else None
+
+    def emit_reset(self, emitter: Emitter) -> None:
+        for name in self._gradients.trainable:
+            whole = self._parameters.specifications[name]
+            if used := self.used_rows(name):
+                emitter.block.items.append(Instruction(reset_sparse, (used, whole.height, KEEP_GRADIENTS)))
+            else:
+                start = GRADIENTS + 4 * self._parameters.offsets[name]
+                emitter.block.items.append(Instruction(reset_dense, (start, whole.size, KEEP_GRADIENTS)))
+
+    def packed(self, weights: Weights, transposed: bool) -> Array:
+        if (weights, transposed) not in self._packed:
+            depth, width = _shape(weights, transposed)
+            self._packed[weights, transposed] = allocate(depth * round_up(width, PANEL))
+        return self._packed[weights, transposed]
+
+    def packing(self, packs: dict[tuple[Weights, bool], Array], threads: int) -> TaskList:
+        """Pack these weights, each thread taking an equal run of panels of each."""
+        work: list[list[Instruction]] = [[] for _ in range(threads)]
+        for (weights, transposed), packed in packs.items():
+            depth, width = _shape(weights, transposed)
+            share = round_up(-(-width // threads), PANEL)
+            for instructions, first in zip(work, range(0, width, share), strict=False):
+                source = self.weights(weights) + first * (depth if transposed else 1)
+                operands = (packed[first * depth :], source, depth, min(share, width - first), transposed)
+                instructions.append(Instruction(pack, operands))
+        return TaskList(work)
+
+
+def _shape(weights: Weights, transposed: bool) -> tuple[int, int]:
+    return (weights.width, weights.height) if transposed else (weights.height, weights.width)

@@ -1,0 +1,47 @@
+"""Where the machine's time goes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from time import perf_counter
+
+from rgm.codegen.link import Program
+from rgm.kernels.jit import kernel
+from rgm.kernels.system import ticks
+from rgm.ragged.value import Array
+from rgm.runtime.executor import Executor
+
+
+@dataclass(frozen=True)
+class Timing:
+    layer: str  # empty for planning and steering
+    kernel: str
+    seconds: float  # summed over threads
+
+
+class Profile:
+    """Times every instruction from now on, at some 20 ns each."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._clocks: dict[Program, Array] = {}
+        executor.clocks = self._clocks
+        self._began = read_ticks(), perf_counter()
+
+    def stop(self) -> None:
+        self._executor.clocks = None
+
+    def timings(self) -> list[Timing]:
+        """Longest first."""
+        tick = (perf_counter() - self._began[1]) / max(read_ticks() - self._began[0], 1)
+        spent: Counter[tuple[str, str]] = Counter()
+        for program, clocks in self._clocks.items():
+            for position, instruction in program.instructions.items():
+                spent[instruction.layer, instruction.kernel.name] += int(clocks[:, position].sum())
+        return [Timing(*where, count * tick) for where, count in spent.most_common() if count]
+
+
+@kernel
+def read_ticks() -> int:
+    return ticks()

@@ -1,6 +1,0 @@
-"""Metrics and printers that follow a model over many batches."""
-
-from rgm.training.evaluators.metric import is_internal
-from rgm.training.evaluators.scores import Scores, add_ctc_watch, add_implied_accuracy, add_tallies
-
-__all__ = ["Scores", "add_ctc_watch", "add_implied_accuracy", "add_tallies", "is_internal"]

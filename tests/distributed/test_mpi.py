@@ -1,0 +1,221 @@
+"""Several ranks give what one process gives, and end together when anything goes wrong."""
+
+import os
+import pickle
+import re
+import runpy
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+
+import mpi_scenarios
+import numpy as np
+import pytest
+
+from rgm import checkpoint
+from rgm.distributed.launch import Launch, detect
+from rgm.distributed.ranks import ALONE
+
+MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+RGM = [sys.executable, "-m", "rgm.cli"]
+TRAIN = [*RGM, "train", "--config=config.py", "--config_args=quiet=1", "--save_dir=out"]
+ALIKE = ["five_samples", "one_sample", "lazy_rows", "threads_and_clipping", "windows", "quantised", "printing"]
+ALIKE += ["early_stopping", "resumable", "lopsided"]
+PATIENCE = 300  # seconds, after which a job has hung
+needs_mpi = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="needs `pip install mpi4py mpich`")
+
+
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE, **options)
+
+
+def scenarios(folder, count, *names, first_seed=1):
+    """What each rank found. Each has its own hash seed."""
+    script = [sys.executable, mpi_scenarios.__file__, folder, *names]
+    ranks = [[":", "-n", 1, "env", f"PYTHONHASHSEED={first_seed + rank}", *script] for rank in range(count)]
+    done = run(MPIEXEC, *[word for rank in ranks for word in rank][1:])
+    assert done.returncode == 0, done.stderr
+    return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(count)]
+
+
+def cut_short(run_folder, copy):
+    """As if the run had been killed after its third batch."""
+    shutil.copytree(run_folder / "pass-00000-000003", copy / "pass-00000-000003")
+
+
+def assert_same_bits(one, other):
+    assert {name: each.tobytes() for name, each in one.items()} == {
+        name: each.tobytes() for name, each in other.items()
+    }
+
+
+def assert_alike(found, wanted):
+    for name, weights in wanted["weights"].items():
+        np.testing.assert_allclose(found["weights"][name], weights, rtol=1e-4, atol=1e-6, err_msg=name)
+    for ours, theirs in zip(found["figures"], wanted["figures"], strict=True):
+        assert ours[:2] == theirs[:2]
+        np.testing.assert_allclose(ours[2], theirs[2], rtol=1e-5)
+    for ours, theirs in zip(found["printed"], wanted["printed"], strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    one, four = tmp_path_factory.mktemp("one"), tmp_path_factory.mktemp("four")
+    alone = {name: getattr(mpi_scenarios, name)(ALONE, one) for name in ALIKE}
+    cut_short(one / "run", four / "other")
+    ranks = scenarios(four, 4, *ALIKE, "resumed", "disagreements")
+    cut_short(four / "run", one / "other")
+    return SimpleNamespace(alone=alone, ranks=ranks, one=one, four=four)
+
+
+@needs_mpi
+@pytest.mark.parametrize("name", ALIKE)
+def test_four_ranks_equal_one_process(name, runs):
+    assert_alike(runs.ranks[0][name], runs.alone[name])
+    for rank in runs.ranks[1:]:
+        assert_same_bits(rank[name]["weights"], runs.ranks[0][name]["weights"])
+        assert rank[name]["printed"] == []
+
+
+@needs_mpi
+def test_figures_are_weighted_by_tokens_and_a_lone_gradient_counts_once(runs):
+    found = runs.ranks[0]["lopsided"]
+    assert found["figures"] == [("train", 2, [5.0, 1.0])]
+    assert found["weights"]["w"].item() == -3.0
+
+
+@needs_mpi
+def test_early_stopping_leaves_the_same_checkpoints(runs):
+    one, four = (sorted(os.listdir(folder / "stopped")) for folder in (runs.one, runs.four))
+    assert one == four and "best" in one and "pass-00029" not in one
+
+
+@needs_mpi
+def test_a_run_resumes_on_another_number_of_ranks(runs):
+    whole = runs.alone["resumable"]
+    for found in (runs.ranks[0]["resumed"], mpi_scenarios.resumed(ALONE, runs.one)):
+        assert_alike({**found, "figures": found["figures"][:4]}, {**whole, "figures": whole["figures"][:4]})
+
+
+@needs_mpi
+def test_calls_and_bits_depend_on_neither_delays_nor_hash_seeds(runs, tmp_path):
+    again = scenarios(tmp_path, 4, *ALIKE[:5], first_seed=11)
+    assert len({rank["hash"] for rank in (*runs.ranks, *again)}) == 8
+    calls = runs.ranks[0]["calls"]
+    assert calls.count("Ialltoallv") > 100
+    assert all(rank["calls"] == calls for rank in runs.ranks)
+    assert all(rank["calls"] == calls[: len(again[0]["calls"])] for rank in again)
+    for name in ALIKE[:5]:
+        assert_same_bits(again[3][name]["weights"], runs.ranks[0][name]["weights"])
+        assert again[0][name]["figures"] == runs.ranks[0][name]["figures"]
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("graph", "model's parameters: at table > width, rank 0 has 19, but rank 2 has 20"),
+        ("settings", "settings: at learning_rate, rank 0 has 0.02, but rank 2 has 0.5"),
+        ("flags", "flags: at seed, rank 0 has null, but rank 2 has 7"),
+        ("weights", "starting weights: at table, rank 0 has"),
+        ("values", "of the train data: ranks 0 and 2 have other values of 'label' in the batch that starts at line"),
+        ("length", "batch 1 of the train data: rank 0 has 4 samples there, but rank 2 has 3"),
+    ],
+)
+def test_ranks_that_differ_say_how(name, message, runs):
+    assert all(message in rank["disagreements"][name] for rank in runs.ranks)
+
+
+# The command
+
+
+@needs_mpi
+@pytest.mark.parametrize("case", ["core_print_nested", "gen_attention_beam"])
+def test_recorded_case(case, shared):
+    check = runpy.run_path(str(shared / "legacy" / "conform"))["check"]
+    trainer = shlex.join([MPIEXEC, "-n", "3", *RGM, "train"])
+    check(shared / "legacy" / "cases" / case, SimpleNamespace(trainer=trainer, print_flag="--print_format=frames"))
+
+
+@needs_mpi
+def test_predictions_of_standard_input_keep_their_order(nested_rnn, cli):
+    cli(*TRAIN[3:], "--num_passes=1")
+    lines = "".join(f'{{"word": [{[1 + number % 9] * (1 + number * 5 % 7)}]}}\n' for number in range(9))
+    flags = ["predict", "--init_model_path=out", "--batch_size=4"]
+    done, alone = run(MPIEXEC, "-n", 2, *RGM, *flags, input=lines), cli(*flags, input=lines).stdout
+    found, wanted = ([float(each) for each in re.findall(r"[\d.]+", text)] for text in (done.stdout, alone))
+    assert done.returncode == 0 and len(done.stdout.splitlines()) == 9
+    np.testing.assert_allclose(found, wanted, rtol=1e-5)
+
+
+@needs_mpi
+def test_a_mistake_of_all_ranks_is_told_once(nested_rnn):
+    done = run(MPIEXEC, "-n", 2, *RGM, "train", "--config=config.py", "--num_pases=2")
+    assert done.returncode == 2 and done.stderr.count("--num_pases") == 1
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("raise ValueError('the disk is on fire')", "(?s)Rank 1 of 2.*the disk is on fire"),
+        ("os.kill(os.getpid(), 9)", "(?i)signal 9|killed"),
+        ("os.kill(os.getpid(), 15)", "Stopped by SIGTERM. Add --resume to continue from out/pass-0000"),
+    ],
+)
+def test_one_failing_rank_ends_the_job(fault, cause, nested_rnn):
+    provider = nested_rnn / "provider.py"
+    failing = f"    if (RANK, file_name) == (1, 'train.txt') and next(READS) == 2:\n        {fault}\n    with open("
+    head = "import itertools, os\nfrom mpi4py import MPI\nRANK, READS = MPI.COMM_WORLD.rank, itertools.count()\n"
+    provider.write_text(head + provider.read_text().replace("    with open(", failing))
+    done = run(MPIEXEC, "-n", 2, *TRAIN)
+    assert done.returncode and re.search(cause, done.stdout + done.stderr), done
+    assert "Stopped" not in cause or done.returncode == 128 + signal.SIGTERM
+    assert "Pass=3" not in done.stderr and done.stderr.count("Pass=0") == 1
+    assert checkpoint.load(nested_rnn / "out")[1].flat.any()
+
+
+# Launching
+
+
+@pytest.mark.parametrize(
+    ("environment", "wanted"),
+    [
+        ({}, None),
+        ({"PMI_RANK": "1", "PMI_SIZE": "3"}, Launch(1, 3)),
+        ({"PMI_RANK": "0", "PMI_SIZE": "1"}, None),
+        ({"PMI_RANK": "1", "PMI_SIZE": "3", "RGM_NO_MPI": "1"}, None),
+        ({"OMPI_COMM_WORLD_RANK": "5", "OMPI_COMM_WORLD_SIZE": "8", "SLURM_PROCID": "0", "PMIX_RANK": "5"}, (5, 8)),
+        ({"SLURM_PROCID": "2", "SLURM_STEP_NUM_TASKS": "4"}, Launch(2, 4)),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, None),
+        ({"PMIX_RANK": "2"}, Launch(2, None)),
+    ],
+)
+def test_launchers_are_recognised(environment, wanted):
+    assert detect(environment) == wanted
+
+
+def test_without_a_launcher_mpi_is_not_imported(nested_rnn, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    assert "Pass=0" in cli(*TRAIN[3:], "--num_passes=1").output
+    assert "mpi4py.MPI" not in sys.modules
+
+
+def test_a_launch_without_the_extra_says_what_to_install(nested_rnn, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    monkeypatch.setenv("PMI_RANK", "0")
+    monkeypatch.setenv("PMI_SIZE", "2")
+    assert "extra 'mpi', or: pip install mpi4py" in cli(*TRAIN[3:], fails=True).stderr
+    assert not (nested_rnn / "out").exists()
+
+
+@needs_mpi
+def test_a_launcher_of_another_mpi_is_refused(nested_rnn):
+    done = run(*TRAIN, env={**os.environ, "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"})
+    assert done.returncode == 1 and "started 2 ranks, but MPI sees 1" in done.stderr

@@ -1,0 +1,213 @@
+"""The machine as a part of a process: threads, forks, bad batches, its memory, and the cache of its kernels."""
+
+import gc
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from test_memory_budget import Tagger, words
+
+from rgm.errors import DataError, SampleError
+from rgm.kernels import cache, compiler
+from rgm.machine import RecurrentGradientMachine
+from rgm.quantization.graphs import possible_forms, with_forms
+from rgm.ragged import InputType, Ragged, from_nested
+from rgm.runtime import resources
+
+
+def pooled(machine, batch):
+    return machine.forward(batch).values["pooled"].rows
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+def test_the_child_of_a_fork_predicts():
+    machine, batch = Tagger().machine(threads=2), words(5, 9, 2)
+    wanted = pooled(machine, batch)
+    if not (child := os.fork()):
+        os._exit(0 if np.array_equal(pooled(machine, batch), wanted) else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_callers_on_several_threads_get_their_own_results():
+    machine, batches = Tagger().machine(threads=2), [words(*range(count)) for count in range(1, 9)]
+    wanted = [pooled(machine, batch) for batch in batches]
+    with ThreadPoolExecutor(4) as callers:
+        got = list(callers.map(lambda batch: pooled(machine, batch), batches * 10))
+    assert all(np.array_equal(ours, theirs) for ours, theirs in zip(got, wanted * 10, strict=True))
+
+
+def test_workers_end_with_their_machine():
+    before = set(threading.enumerate())
+    machine = Tagger().machine(threads=3)
+    pooled(machine, words(1, 2, 3))
+    workers = set(threading.enumerate()) - before
+    assert len(workers) == 2
+    time.sleep(0.05)  # long enough to fall asleep
+    pooled(machine, words(1, 2, 3))
+    del machine
+    gc.collect()
+    for worker in workers:
+        worker.join(30)
+        assert not worker.is_alive()
+
+
+def test_denormals_are_flushed_only_while_kernels_run():
+    model, tiny = Tagger(), np.float32(1e-40)
+    for name, values in model.parameters.items():
+        model.parameters[name] = np.full(values.shape, tiny)
+    assert not pooled(model.machine(threads=1), words(3)).any()
+    assert (tiny * np.float32(2)).view(np.int32) == 2 * tiny.view(np.int32) > 0
+
+
+def test_new_shapes_compile_nothing_and_memory_stays_flat(monkeypatch):
+    machine, random = Tagger([[False, True]]).machine(threads=2), np.random.default_rng(0)
+    pool = {name: from_nested(field, machine.graph.inputs[name]) for name, field in words(*range(40)).items()}
+
+    def run(batches):
+        for _ in range(batches):
+            chosen = random.integers(40, size=random.integers(1, 9))
+            machine.backward({name: field.take(chosen) for name, field in pool.items()})
+        gc.collect()
+        return sys.getallocatedblocks(), [shard.capacity for shard in machine.executor.shards]
+
+    blocks, arenas = run(300)
+    monkeypatch.setattr(compiler, "compile_object", None)
+    later_blocks, later_arenas = run(2000)
+    assert later_arenas == arenas
+    assert later_blocks - blocks < 200
+
+
+def test_an_empty_batch_has_no_cost_and_no_gradient():
+    machine = Tagger().machine(threads=2)
+    machine.backward(words(4, 2))
+    assert machine.backward(words()).cost == 0
+    assert machine.gradients.squared_norm == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"word": [[1], 5]}, "sample 2: field 'word' is 5; expected a list of ids from 0 to 10"),
+        ({"word": [[1], [2, -1]]}, r"sample 2: field 'word'\[1\] is -1; expected an id from 0 to 10"),
+        ({"word": [[1], [2, "a"]]}, r"sample 2: field 'word'\[1\] is 'a'"),
+        ({"word": [[1.5], [2, 3]]}, r"sample 1: field 'word'\[0\] is 1.5"),
+        ({"word": Ragged([1, 2, 11], [[0, 1, 3]])}, r"sample 2: field 'word'\[1\] is 11; expected an id from 0 to 10"),
+        ({"word": Ragged([1, 2])}, "field 'word' holds ids at depth 0"),
+        ({"word": [[1], [2, 3, 4]]}, r"sample 2: .* \(from 'word'\) has length 3 but .*'tag'\) has length 2"),
+        ({"word": [[1]]}, "field 'word' has 1 samples, but 'tag' has 2"),
+    ],
+)
+def test_nothing_unchecked_reaches_a_kernel(change, message):
+    machine, batch = Tagger().machine(threads=2), words(1, 2)
+    wanted = machine.backward(batch).cost
+    with pytest.raises(DataError, match=message):
+        machine.backward(batch | change)
+    assert machine.backward(batch).cost == wanted
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e39, None, "1"])
+def test_dense_input_must_be_finite_numbers(bad):
+    with pytest.raises(SampleError, match=r"sample 2: field 'x'\[0\]\[1\] is .*; expected a finite number"):
+        from_nested([[], [[0, bad]]], InputType("dense", 2, 1), "x")
+
+
+@pytest.mark.parametrize("offsets", [[0, 4], [1, 3], [0, 2, 1, 3], [], [0.0, 3.0]])
+def test_offsets_are_checked(offsets):
+    with pytest.raises(DataError, match="offsets must"):
+        Ragged([1, 2, 3], [offsets])
+
+
+def test_container_limits_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(resources, "_groups", lambda controller: [] if controller else [tmp_path])
+    (tmp_path / "memory.max").write_text("1073741824\n")
+    (tmp_path / "cpu.max").write_text("50000 100000\n")
+    assert (resources.usable_memory(), resources.usable_cores()) == (1 << 30, 1)
+    assert resources.default_budget(0, 1) == 384 << 20
+    (tmp_path / "memory.max").write_text("max\n")
+    assert resources.usable_memory() > 1 << 30
+
+
+ONE_KERNEL = """
+import logging, sys
+from rgm.kernels import cache
+from probe import answer
+logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="compiled%(message).0s")
+cache.all_kernels = lambda: {"probe": [answer]}  # the rest would take a minute
+print(answer())
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start a process that calls one kernel, whose callee is in another file."""
+    (tmp_path / "callee.py").write_text(
+        "from rgm.kernels.jit import inline\n@inline\ndef number() -> int:\n    return 41\n"
+    )
+    imports = "from callee import number\nfrom rgm.kernels.jit import kernel\n"
+    (tmp_path / "probe.py").write_text(imports + "@kernel\ndef answer() -> int:\n    return number()\n")
+
+    def run(folder=tmp_path / "cache"):
+        environment = {
+            **os.environ,
+            "RGM_CACHE_DIR": str(folder),
+            "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]),
+        }
+        return subprocess.Popen([sys.executable, "-Bc", ONE_KERNEL], env=environment, stdout=subprocess.PIPE, text=True)
+
+    return run
+
+
+def said(process):
+    return process.communicate()[0].split()
+
+
+def test_the_cache_survives_races_damage_and_edits(start, tmp_path):
+    assert [said(process)[-1] for process in [start() for _ in range(6)]] == ["41"] * 6
+    assert said(start()) == ["41"]
+    (file,) = (tmp_path / "cache").iterdir()
+    file.write_bytes(file.read_bytes()[:100])
+    assert said(start()) == ["compiled", "41"]
+    (tmp_path / "callee.py").write_text((tmp_path / "callee.py").read_text().replace("41", "42"))
+    assert said(start()) == ["compiled", "42"]
+
+
+def test_kernels_run_with_nowhere_to_keep_them(start, tmp_path):
+    assert said(start(tmp_path / "probe.py" / "not a folder")) == ["compiled", "41"]
+
+
+def test_without_a_home_the_cache_is_in_the_temporary_folder(monkeypatch, tmp_path):
+    monkeypatch.delenv("RGM_CACHE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    cache._write("rgm.kernels.rows", b"code")
+    assert cache._read("rgm.kernels.rows") == b"code"
+
+
+@pytest.mark.parametrize("bits", [None, 8, 4])
+def test_idle_threads_take_columns_and_change_no_bit(bits):
+    graph, batch = Tagger(size=530).graph, words(70)
+    graph = with_forms(graph, possible_forms(graph, bits, 64)) if bits else graph
+    alone, helped = (RecurrentGradientMachine(graph, threads=threads, guarded=True) for threads in (1, 3))
+    profile = helped.profile()
+    wanted, got = (machine.backward(batch, ["states"]).values["states"].rows for machine in (alone, helped))
+    assert np.array_equal(got, wanted)
+    assert all(np.array_equal(helped.gradients.dense(name), alone.gradients.dense(name)) for name in graph.parameters)
+    kernels = {timing.kernel for timing in profile.timings() if timing.layer == "forwards"}
+    assert "share_out" in kernels
+    assert not kernels & {"fused_linear", "quantized_linear"}
+
+
+def test_a_lone_sample_takes_the_short_way_to_the_same_result():
+    machine, batch = Tagger([[False, True]]).machine(threads=1), words(6, 0, 50_000)
+    for sample, wanted in zip(batch["word"], pooled(machine, batch), strict=True):
+        for given in (sample.tolist(), sample, tuple(sample)):
+            np.testing.assert_allclose(pooled(machine, {"word": [given]})[0], wanted, rtol=1e-5, atol=1e-6)
+    for bad, found in ((11, "11"), (-1, "-1"), (1.5, "1.5"), ("a", "'a'"), (2**40, "1099511627776"), ([1], r"\[1\]")):
+        with pytest.raises(SampleError, match=rf"sample 1: field 'word'\[1\] is {found}"):
+            machine.forward({"word": [[0, bad]]})
