@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 
 from rgm.errors import ConfigError, DataError, SampleError
-from rgm.layers.legacy.provider_batches import Block, cut, permuted, through_pool
 from rgm.layers.legacy.provider_samples import Unpacker
+from rgm.layers.legacy.provider_shuffling import permuted, through_pool
 from rgm.layers.legacy.user_code import UserCode
 from rgm.layers.statements.provider import Provider
 from rgm.ragged import InputType, from_nested
 from rgm.ragged.value import Array
+from rgm.readers.batching import SampleBlock, cut_stream, shuffling_generator
 from rgm.readers.source import Batch, Batching
 
 _BLOCK = 256  # samples flattened at once, at most
@@ -58,13 +59,13 @@ class ProviderSource:
         self._unpack = Unpacker(types, self.input_types)
         self._shuffles = self._should_shuffle(is_train)
         self._pool = self._pool_size()
-        self._kept: list[Block] | None = None
+        self._kept: list[SampleBlock] | None = None
         self._finished: dict[tuple[int | None, int | None], list[Batch]] = {}
 
     def batches(self, batching: Batching, pass_number: int = 0) -> Iterator[Batch]:
         if self.settings.cache and not self._shuffles:
             return self._kept_batches(batching)
-        random = np.random.default_rng([batching.seed % 2**64, pass_number])
+        random = shuffling_generator(batching, pass_number)
         return self._cut(self._shuffled(random) if self._shuffles else self._in_order(batching), batching)
 
     def _kept_batches(self, batching: Batching) -> Iterator[Batch]:
@@ -78,14 +79,14 @@ class ProviderSource:
             yield batch
         self._finished = {key: finished}
 
-    def _cut(self, blocks: Iterator[Block], batching: Batching) -> Iterator[Batch]:
-        for block in cut(blocks, batching, self.settings.can_over_batch_size):
+    def _cut(self, blocks: Iterator[SampleBlock], batching: Batching) -> Iterator[Batch]:
+        for block in cut_stream(blocks, batching, lambda block: block.notes[:, 2], self.settings.can_over_batch_size):
             yield Batch(block.fields, partial(self._origin, block.notes))
 
     def _origin(self, notes: Array | Sequence[Sequence[float]], sample: int) -> str:
         return f"{self.files[int(notes[sample][0])]}, sample {int(notes[sample][1])}"
 
-    def _in_order(self, batching: Batching) -> Iterator[Block]:
+    def _in_order(self, batching: Batching) -> Iterator[SampleBlock]:
         if self._kept is not None:
             yield from self._kept
             return
@@ -95,18 +96,18 @@ class ProviderSource:
             yield block
         self._kept = kept if self.settings.cache else None
 
-    def _shuffled(self, random: np.random.Generator) -> Iterator[Block]:
+    def _shuffled(self, random: np.random.Generator) -> Iterator[SampleBlock]:
         if self._pool and not self.settings.cache:
             size = min(_BLOCK, max(1, self._pool // 16))
             full = self._pool - size + 1
             keep = min(max(self.settings.min_pool_size, full // 2), full - size)
             yield from through_pool(self._read(size, random), full, keep, random)
         elif blocks := self._kept or list(self._read(_BLOCK)):
-            blocks = [Block.join(blocks)]
+            blocks = [SampleBlock.concatenate(blocks)]
             self._kept = blocks if self.settings.cache else None
             yield from permuted(blocks[0], random.permutation(len(blocks[0])))
 
-    def _read(self, size: int, random: np.random.Generator | None = None) -> Iterator[Block]:
+    def _read(self, size: int, random: np.random.Generator | None = None) -> Iterator[SampleBlock]:
         """One run of the generator over every file: in order, or with `random` interleaved."""
         order = range(len(self.files)) if random is None else random.permutation(len(self.files)).tolist()
         waiting = ((file, self._samples(file)) for file in order)
@@ -138,12 +139,14 @@ class ProviderSource:
             else:
                 yield values, (file, number, weight)
 
-    def _flatten(self, samples: list[tuple[list[Any], tuple[int, int, float]]]) -> Block | None:
+    def _flatten(self, samples: list[tuple[list[Any], tuple[int, int, float]]]) -> SampleBlock | None:
         while samples:
             values, notes = zip(*samples, strict=True)
             columns = zip(self.input_types.items(), zip(*values, strict=True), strict=True)
             try:
-                return Block({name: from_nested(items, kind, name) for (name, kind), items in columns}, np.array(notes))
+                return SampleBlock(
+                    {name: from_nested(items, kind, name) for (name, kind), items in columns}, np.array(notes)
+                )
             except SampleError as error:
                 self._refuse(f"{self._origin(notes, error.sample)}: {error.problem}")
                 del samples[error.sample]

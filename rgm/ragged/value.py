@@ -23,6 +23,15 @@ def offsets_of(lengths: ArrayLike) -> Array:
     return offsets
 
 
+def locate(offsets: Sequence[Array], row: int) -> tuple[int, str]:
+    """The outermost item that holds a row, and the row's path within that item, as in (3, '[0][2]')."""
+    position, path = int(row), ""
+    for level in reversed(offsets):
+        owner = int(np.searchsorted(level, position, side="right")) - 1
+        position, path = owner, f"[{position - level[owner]}]{path}"
+    return position, path
+
+
 def _checked_offsets(offsets: ArrayLike, count: int) -> Array:
     given = np.asarray(offsets)
     if given.ndim != 1 or not len(given) or given.dtype.kind not in "iu":
@@ -135,6 +144,14 @@ class Ragged:
         for inner in self.offsets[level + 1 :]:
             starts = inner[starts]
         return starts
+
+    def sample_of(self, row: int) -> int:
+        """The sample, counted from 0, that holds a row.
+
+        Args:
+            row: An index into `rows`.
+        """
+        return locate(self.offsets, row)[0]
 
     def take(self, samples: ArrayLike) -> Ragged:
         """A copy of some samples, in the order given."""

@@ -16,6 +16,7 @@ from rgm.errors import DataError
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers import grouping
+from rgm.readers.batching import runs, token_counts
 from rgm.readers.cells import CellReader, as_texts, lexicon, numbered
 from rgm.readers.events import Events
 from rgm.readers.field import Field
@@ -23,7 +24,7 @@ from rgm.readers.format import Format
 from rgm.readers.numbers import Numbers
 from rgm.readers.order import Order
 from rgm.readers.rows import CellError, Rows, bad_line
-from rgm.readers.store import Columns, Store, runs
+from rgm.readers.store import Columns, Store
 
 log = logging.getLogger("rgm")
 
@@ -47,7 +48,7 @@ class Corpus:
     @cached_property
     def sizes(self) -> Array:
         """The rows of each sample's longest field."""
-        return np.asarray(np.max([np.diff(value.row_offsets()) for value in self.columns.values()], axis=0))
+        return token_counts(self.columns)
 
     def blocks(self) -> Iterator[tuple[int, int]]:
         """Runs of samples that fit in memory."""

@@ -11,9 +11,10 @@ import numpy as np
 
 from rgm.ragged import InputType, Ragged
 from rgm.ragged.value import Array
+from rgm.readers.batching import batch_bounds, runs, shuffling_generator
 from rgm.readers.corpus import Corpus
 from rgm.readers.source import Batch, Batching
-from rgm.readers.store import Columns, runs
+from rgm.readers.store import Columns
 
 WINDOW = 2**17  # rows that are gathered at once; the batches among them are then mere slices
 
@@ -46,10 +47,10 @@ class Dataset:
         return len(self.samples)
 
     def batches(self, batching: Batching, pass_number: int = 0) -> Iterator[Batch]:
-        random = np.random.default_rng([batching.seed % 2**64, pass_number])
+        random = shuffling_generator(batching, pass_number)
         samples = random.permutation(self.samples) if self.shuffle else self.samples
         sizes = self.corpus.sizes[samples]
-        bounds = _bounds(sizes, batching)
+        bounds = batch_bounds(sizes, batching)
         for first, last in runs(np.add.reduceat(sizes + 1, bounds[:-1]), WINDOW):
             chosen = samples[bounds[first] : bounds[last]]
             window = {name: value.take(chosen) for name, value in self.columns.items()}
@@ -60,15 +61,6 @@ class Dataset:
                 fields = {name: value.slice(start, stop) for name, value in window.items()}
                 about = _About(self.corpus, chosen[start:stop])
                 yield Batch(fields, about.origin, about if self.corpus.ids else None, about.tokens)
-
-
-def _bounds(sizes: Array, batching: Batching) -> Array:
-    """Where each batch starts, and the last ends."""
-    count = len(sizes)
-    most = batching.size or count or 1
-    if batching.tokens is None:
-        return np.append(np.arange(0, count, most), count)
-    return np.array([0, *(stop for _, stop in runs(sizes, batching.tokens, most))])
 
 
 class _About(Sequence[Any]):

@@ -12,10 +12,11 @@ from rgm.errors import DataError
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers import grouping
+from rgm.readers.batching import runs
 from rgm.readers.field import Field
 from rgm.readers.format import Format
 from rgm.readers.rows import CellError, bad_line, shown
-from rgm.readers.store import Columns, Store, runs
+from rgm.readers.store import Columns, Store
 
 log = logging.getLogger("rgm")
 

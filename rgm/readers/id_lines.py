@@ -1,4 +1,4 @@
-"""Data for a model that was trained from a provider: JSON Lines of what the provider would yield."""
+"""The source for a model that was trained from a provider: JSON Lines of what the provider would yield."""
 
 from __future__ import annotations
 
@@ -7,31 +7,40 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from rgm.errors import DataError, SampleError, suggest
 from rgm.ragged import InputType, from_nested
-from rgm.readers import Format, read_records
+from rgm.readers.batching import SampleBlock, cut_stream
+from rgm.readers.format import Format
+from rgm.readers.parsers import read_records
 from rgm.readers.source import Batch, Batching
 from rgm.readers.text import label_of
 
-BATCH_SIZE = 32  # where the config has only a budget of tokens, which is a matter of training
-Sample = tuple[str, Mapping[str, Any]]  # with its file and line
+_BLOCK = 32  # lines converted at once where a batch has no size, and the size of a batch that has no limit at all
 
 
 @dataclass(frozen=True)
 class IdLines:
-    """Each line is an object keyed by field, and may name its sample with an `id`."""
+    """A `Source` that streams JSON Lines of ids and numbers, in order.
+
+    Args:
+        paths: The files, or `-` for standard input. Each line is an object keyed by field, with an optional `id`.
+        input_types: The fields to read, and their types.
+        sample_count: The number of samples, if it is known.
+    """
 
     paths: Sequence[str]
     input_types: Mapping[str, InputType]
     sample_count: int | None = None
 
     def batches(self, batching: Batching, pass_number: int = 0) -> Iterator[Batch]:
-        samples, done = self._samples(), 0
-        while some := list(islice(samples, batching.size or BATCH_SIZE)):
-            yield self._batch(some, done)
-            done += len(some)
+        size = batching.size or _BLOCK
+        for block in cut_stream(self._blocks(size), batching if batching.tokens else Batching(size)):
+            places, ids = zip(*block.notes.tolist(), strict=True)
+            yield Batch(block.fields, places.__getitem__, list(ids))
 
-    def _samples(self) -> Iterator[Sample]:
+    def _records(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
         for path in self.paths:
             for line, record in read_records(path, Format("jsonl")):
                 place = f"{label_of(path)}, line {line}"
@@ -41,14 +50,17 @@ class IdLines:
                         raise DataError(f"{place}: there is no field '{name}' ({kind.describe()}). {hint}")
                 yield place, record
 
-    def _batch(self, samples: list[Sample], first: int) -> Batch:
-        places, records = zip(*samples, strict=True)
-        try:
-            fields = {
-                name: from_nested([record[name] for record in records], kind, name)
-                for name, kind in self.input_types.items()
-            }
-        except SampleError as error:
-            raise DataError(f"{places[error.sample]}: {error.problem}") from None
-        ids = [record.get("id", number) for number, record in enumerate(records, first)]
-        return Batch(fields, places.__getitem__, ids)
+    def _blocks(self, size: int) -> Iterator[SampleBlock]:
+        """Each sample's note is its place and its id."""
+        numbered = enumerate(self._records())
+        while some := list(islice(numbered, size)):
+            records = [record for _, (_, record) in some]
+            notes = [(place, record.get("id", number)) for number, (place, record) in some]
+            try:
+                fields = {
+                    name: from_nested([record[name] for record in records], kind, name)
+                    for name, kind in self.input_types.items()
+                }
+            except SampleError as error:
+                raise DataError(f"{notes[error.sample][0]}: {error.problem}") from None
+            yield SampleBlock(fields, np.fromiter(notes, object))
