@@ -38,7 +38,7 @@ class Builder:
                 raise ConfigError(f"group '{op.group.name}' is opened twice")
         elif isinstance(op, ops.Memory):
             self._memories[node] = None
-        elif isinstance(op, ops.Input | ops.Weights | ops.Static | ops.Exit):
+        elif op.is_shared:
             self._check_source(op)
             self._shared[op, inputs] = node
         return node

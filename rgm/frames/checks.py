@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from rgm.errors import SampleError
 from rgm.frames import kernels, spaces
+from rgm.frames.planner import FinishedPlan, Planner
 from rgm.frames.spaces import Index, IndexExpr, Space, Use
 
-if TYPE_CHECKING:
-    from rgm.codegen.planner import Planner
-    from rgm.runtime.shard import Shard
 
-
-def locate(shard: Shard, space: Space, row: int) -> tuple[int, str]:
+def locate(plan: FinishedPlan, space: Space, row: int) -> tuple[int, str]:
     """The sample of a row, and its position within it, as in '[2][0]'."""
     path = ""
     while space.parent or space.frames:
         if space.frames:
-            row = int(np.argmax(shard.array(space.frames.unit_of_step, space.count) == row))
+            row = int(np.argmax(plan.array(space.frames.unit_of_step, space.count) == row))
             space = space.frames.steps
         else:
-            offsets = shard.offsets(space)
+            offsets = plan.offsets(space)
             owner = int(np.searchsorted(offsets, row, side="right")) - 1
-            path, row, space = f"[{shard.first_of(space) + row - offsets[owner]}]{path}", owner, space.levels[-2]
-    return int(shard.samples[row]), path
+            path, row, space = f"[{plan.first_of(space) + row - offsets[owner]}]{path}", owner, space.levels[-2]
+    return int(plan.samples[row]), path
 
 
 def same_lengths(
@@ -35,11 +30,11 @@ def same_lengths(
     """Two values must have as many `inner` rows for each `outer` row."""
     offsets = [spaces.offsets_from(*pair) for pair in zip(inner, outer, strict=True)]
 
-    def describe(shard: Shard, row: int) -> SampleError:
-        sample, path = locate(shard, outer[0], row)
+    def describe(plan: FinishedPlan, row: int) -> SampleError:
+        sample, path = locate(plan, outer[0], row)
         found = []
         for name, space, each in zip(names, inner, offsets, strict=True):
-            start, stop = shard.array(each, outer[0].count, extra=1)[row : row + 2]
+            start, stop = plan.array(each, outer[0].count, extra=1)[row : row + 2]
             origin = f" (from '{space.field}')" if space.field not in ("", name) else ""
             found.append(f"'{name}'{origin} has length {stop - start}")
         return SampleError(sample, f"{' but '.join(found)}{path and ' at '}{path}; {user} needs them equal")
@@ -51,9 +46,9 @@ def within(ids: Index, limit: int, name: str, reason: str) -> Index:
     """The same ids, once they are known to be below `limit`, and not negative except for gaps."""
     low = 0 if ids.use is Use.REPETITION else -1
 
-    def describe(shard: Shard, row: int) -> SampleError:
-        sample, path = locate(shard, ids.space, row)
-        found = shard.array(ids, ids.space.count)[row]
+    def describe(plan: FinishedPlan, row: int) -> SampleError:
+        sample, path = locate(plan, ids.space, row)
+        found = plan.array(ids, ids.space.count)[row]
         return SampleError(sample, f"{name}{path} is {found}; expected an id from 0 to {limit - 1}{reason}")
 
     def emit(plan: Planner) -> None:

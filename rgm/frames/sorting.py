@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from rgm.frames import kernels, spaces
 from rgm.frames.groups import Group
+from rgm.frames.operands import Operand
+from rgm.frames.planner import Planner
 from rgm.frames.spaces import Index, IndexExpr, Space, Use
-
-if TYPE_CHECKING:
-    from rgm.codegen.planner import Planner
-    from rgm.frames.operands import Operand
 
 
 class Frames:

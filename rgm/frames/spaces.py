@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from rgm.frames import kernels
 from rgm.frames.groups import ROOT, Group
+from rgm.frames.operands import Operand
+from rgm.frames.planner import Planner
 from rgm.kernels.jit import Kernel
 
 if TYPE_CHECKING:
-    from rgm.codegen.planner import Planner
-    from rgm.frames.operands import Operand
     from rgm.frames.sorting import Frames
 
 Result = TypeVar("Result", covariant=True)
@@ -74,7 +74,7 @@ class Use(Enum):
         return self in (Use.PERMUTATION, Use.SELECTION)
 
 
-class Index(IndexExpr["Operand"]):
+class Index(IndexExpr[Operand]):
     """An integer for each row of a space."""
 
     def __init__(self, space: Space, use: Use, emit: Callable[[Planner], Operand]) -> None:

@@ -1,33 +1,58 @@
-"""What an op emits its instructions with."""
+"""The interface that `Op.forward` and `Op.backward` are written against, and its operands. `rgm.codegen` implements it.
+
+An op emits its instructions once, for the rows of one frame. Outside a loop, that frame is all rows.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 from rgm.frames.operands import Operand
-from rgm.frames.spaces import Space
+from rgm.frames.planner import Planner
+from rgm.frames.spaces import Index, IndexExpr, Space
+from rgm.graph.nodes import Node, Type
+from rgm.kernels.jit import Kernel
+from rgm.kernels.product import Product
+from rgm.ragged.value import Array
 
 
 @dataclass(eq=False)
 class Storage:
-    """A buffer in the arena, with a row for each row of a space. In a block, it marks where it is first written."""
+    """A buffer in the arena. Among a block's instructions, it marks where the buffer is first written.
+
+    Args:
+        space: The rows that it holds.
+        row_bytes: The size of one row.
+        word: The register that holds its address.
+        layer: The layer that it is counted towards.
+        kept: Whether the caller reads it after the run.
+    """
 
     space: Space
     row_bytes: int
     word: Operand
     layer: str
-    kept: bool = False  # the caller reads it after the run
+    kept: bool = False
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A matrix, or ids, as an operand. `rows + n` skips n columns."""
+    """A float32 matrix, or a vector of int64 ids, as a kernel's operand. `rows + n` skips n float32 columns.
+
+    Args:
+        start: The address of row 0.
+        stride: The elements from one row to the next. With 0, one row stands for all.
+        storage: Its buffer, if it lies in the arena.
+        gradient_of: The parameter whose gradient it is, if any.
+    """
 
     start: Operand
     stride: int
     storage: Storage | None = None
-    gradient_of: str = ""  # the parameter whose gradient this is
+    gradient_of: str = ""
 
     def __add__(self, columns: int) -> Rows:
         return replace(self, start=self.start + 4 * columns)
@@ -35,6 +60,176 @@ class Rows:
 
 @dataclass(frozen=True)
 class Carried:
-    """Rows of the frame before, whose buffer the loop's body names only further down."""
+    """A loop-carried operand: rows that the previous iteration wrote, to a buffer that is only emitted further down.
+
+    Args:
+        find: Gives those rows, once the whole loop has been emitted.
+    """
 
     find: Callable[[], Rows]
+
+
+class Emitter(Protocol):
+    """Gives an op its operands and buffers, and takes its instructions.
+
+    Attributes:
+        node: The current node, whose instructions are being emitted.
+        saved: The buffers that each node's `forward` leaves for its `backward`.
+
+    Example:
+        def forward(self, emitter, node):
+            out = emitter.rows(node)
+            emitter.call(negate, node.space, out, False, emitter.value(node.inputs[0]), node.width)
+            return out
+
+        def backward(self, emitter, node, d_out):
+            emitter.call(negate, node.space, *emitter.gradient(node.inputs[0]), d_out, node.width)
+    """
+
+    node: Node
+    saved: dict[Node, tuple[Rows, ...]]
+
+    @property
+    def plan(self) -> Planner:
+        """The planner, for the registers that hold counts and indexes."""
+
+    @property
+    def holder(self) -> GradientHolder:
+        """The gradient holder, for what `gradient` and `share` do not cover."""
+
+    @property
+    def results(self) -> ResultTable:
+        """Where the program leaves what the caller asked for."""
+
+    # Operands
+
+    def value(self, node: Node) -> Rows:
+        """Where the value of `node` is. It is read-only."""
+
+    def source_values(self, node: Node) -> list[Rows | Carried]:
+        """The values of the inputs of `node`, and last, for a memory, that of the node that it remembers."""
+
+    def rows(self, like: Node, space: Space | None = None) -> Rows:
+        """A new, uninitialised buffer.
+
+        Args:
+            like: The node whose kind and width it has.
+            space: Its rows. By default, those of `like`.
+        """
+
+    def may_overwrite(self, node: Node) -> bool:
+        """Whether the current node is the last to need the rows of its input `node`."""
+
+    def overwriting(self, node: Node) -> Rows:
+        """A buffer for a result as wide as the input `node`: that input's own if it is free, or else a new one."""
+
+    def claim(self, node: Node) -> Rows:
+        """The value of the input `node` in a buffer that may be changed: its own if that is free, or else a copy."""
+
+    def constant(self, row: Sequence[float]) -> Rows:
+        """The fixed `row`, standing for all rows."""
+
+    def seed(self, name: str, width: int) -> Rows:
+        """The cotangent, `width` columns wide, that the caller supplies for the layer `name`."""
+
+    def planned_ids(self, ids: IndexExpr[Operand]) -> Rows:
+        """The plan's array `ids`, as a node's value."""
+
+    def packed(self, weights: Node, transposed: bool) -> Array:
+        """`weights`, `transposed` or not, in the panels that a product reads. They are repacked when they change."""
+
+    def quantized(self, node: Node) -> QuantizedWeights | None:
+        """The quantised form of `node`, or None unless it is quantised weights. See `Op.quantized_inputs`."""
+
+    def number(self) -> Operand:
+        """A new register, which starts as 0."""
+
+    def field(self, name: str, part: str) -> Operand:
+        """The address of the array `part` of the input field `name`, as `Planner.field` gives it."""
+
+    def result(self, rows: Rows, kind: Type, space: Space) -> Any:
+        """Keep `rows`, of type `kind` and in `space`, until the caller has read them. Returns an entry of `results`."""
+
+    # Gradients
+
+    def wants(self, node: Node) -> bool:
+        """Whether a gradient for `node` would reach a parameter that learns, or a gradient that the caller reads."""
+
+    def gradient(self, node: Node) -> tuple[Rows, bool]:
+        """Where a kernel puts a gradient for every row of `node`, and whether it must add to what is there."""
+
+    def share(self, node: Node, gradient: Rows) -> None:
+        """Pass `gradient` on to `node` without a copy, if `node` wants one. It must not be written afterwards."""
+
+    # Instructions
+
+    def call(self, kernel: Kernel, *operands: Any) -> None:
+        """Emit a call.
+
+        Args:
+            kernel: What to call.
+            operands: Its arguments. A `Space` stands for two, the `start` and `stop` of its rows in the frame;
+                an `IndexExpr` for its array or number; and None for a null pointer.
+        """
+
+    def split(self, product: Product) -> None:
+        """Emit `product` on the current node's rows, with its columns divided among any threads that are idle."""
+
+    def defer(self, kernel: Kernel | Product, *operands: Any) -> None:
+        """Emit a call on the current node's rows that may wait until many frames are done. See `Op.defers`.
+
+        Args:
+            kernel: A kernel that takes `start` and `stop` first, or a product.
+            operands: The kernel's other arguments.
+        """
+
+    def after_loops(self) -> AbstractContextManager[None]:
+        """A context whose instructions run once, on all rows, after the loops around the current node."""
+
+
+class GradientHolder(Protocol):
+    """The gradients that have reached each node so far. A node's `slot` 1 is for its second result, if it has one."""
+
+    def zeroed(self, node: Node) -> Rows:
+        """The gradient of `node`, cleared if nothing has reached it yet, for a kernel that adds to part of it."""
+
+    def share(self, node: Node, gradient: Rows, slot: int = 0) -> None:
+        """Pass `gradient` on to a `slot` of `node` without a copy."""
+
+    def take(self, node: Node, slot: int = 0) -> Rows | None:
+        """The whole gradient in a `slot` of `node`, or None if none has reached it."""
+
+    def table(self, weights: Node) -> list[Any]:
+        """The row-sparse gradient of `weights`, as the first four operands of `rgm.kernels.rows.sparse_row`."""
+
+    def add_rows(self, source: Node, gradient: Rows, index: Index) -> None:
+        """Give `source` the `gradient` of `source[index]`, which has the current node's rows."""
+
+    def add_to_previous_step(self, memory: Node, gradient: Rows) -> None:
+        """Give the `gradient` of `memory` to the node that it remembers, one step earlier."""
+
+
+class ResultTable(Protocol):
+    """Where a program leaves its results, by layer name.
+
+    Attributes:
+        values: What `Emitter.result` returned for each value.
+        gradients: The same for each gradient.
+        totals: The registers of each float64 sum and of its number of rows.
+    """
+
+    values: dict[str, Any]
+    gradients: dict[str, Any]
+    totals: dict[str, tuple[Operand, Operand]]
+
+
+class QuantizedWeights(Protocol):
+    """A quantised matrix, as the kernels of `rgm.kernels.quantized` read it.
+
+    Attributes:
+        operands: Its words, scales, depth, width, group size and bits.
+        by_row: Whether it is held transposed, as an embedding table is.
+    """
+
+    operands: tuple[Any, ...]
+    by_row: bool

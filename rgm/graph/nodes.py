@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
+from rgm.errors import ConfigError, suggest
 from rgm.frames.groups import ROOT, Group
+from rgm.frames.spaces import Index, IndexExpr, Space
+from rgm.ragged import InputType
 
 if TYPE_CHECKING:
-    from rgm.frames.spaces import Index, IndexExpr, Space
-    from rgm.ops.base import Op
-    from rgm.ragged import InputType
+    from rgm.graph.op import Op
 
 Item = TypeVar("Item")
 Kind = Literal["dense", "ids", "sparse", "weights", "steps"]
@@ -131,6 +132,27 @@ class Graph:
     def nodes(self) -> list[Node]:
         """All nodes, each after its inputs."""
         return self.needed_by(self.layers.values())
+
+    def layer(self, name: str) -> Node:
+        """The node of the layer `name`. If there is none, raises a `ConfigError` that suggests the nearest name."""
+        if name not in self.layers:
+            known = (each for each in self.layers if not each.startswith("#"))
+            raise ConfigError(f"there is no layer '{name}'. {suggest(name, known)}")
+        return self.layers[name]
+
+    def inputs_needed_by(self, layer_names: Iterable[str]) -> list[str]:
+        """The input fields that the layers `layer_names` depend on, in the order of their nodes."""
+        nodes = self.needed_by(map(self.layer, layer_names))
+        return [node.op.input_name for node in nodes if node.op.input_name is not None]
+
+    def parameters_by_layer(self) -> dict[str, list[str]]:
+        """The names of the parameters that each layer reads. Layers that read none are left out."""
+        read: dict[str, list[str]] = {}
+        for node in self.nodes:
+            for name in (each.op.parameter_name for each in node.inputs):
+                if name is not None and name not in read.setdefault(node.layer, []):
+                    read[node.layer].append(name)
+        return read
 
     def needed_by(self, roots: Iterable[Node]) -> list[Node]:
         """The nodes that these depend on, through memories too, each after its inputs."""

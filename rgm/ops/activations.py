@@ -4,39 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.activations import CODES, NAMES, activate, activate_backward
 from rgm.kernels.functions import INFINITY, bounded_exp
 from rgm.kernels.jit import inline, kernel, routine
-from rgm.kernels.simd import (
-    deposit,
-    dot,
-    keep,
-    lane_maximum,
-    lane_sum,
-    load,
-    maximum,
-    splat,
-    store,
-    stride,
-)
+from rgm.kernels.simd import deposit, dot, keep, lane_maximum, lane_sum, load, maximum, splat, store, stride
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Matrix
-from rgm.ops.base import (
-    RowOp,
-    expect,
-    require,
-)
+from rgm.ops.base import RowOp, expect, require
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-
 
 SOFTMAX_FLOOR = -64.0  # as in the original trainer: no probability is ever 0, so its logarithm is finite
 
@@ -68,6 +49,7 @@ class Activate(RowOp, stored_as="Activate"):
     """A function of each element, named as in `PLAIN`."""
 
     function: str
+    runs_on_distinct_rows = True
 
     @property
     def reads_output(self) -> bool:
@@ -119,9 +101,7 @@ def plain_softmax(x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Softmax(RowOp, stored_as="Softmax"):
-    @property
-    def reads_output(self) -> bool:
-        return True
+    reads_output = True
 
     def infer(self, x: Type) -> Type:
         expect(x, "dense")

@@ -3,35 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import kernel
 from rgm.kernels.rows import add_rows
-from rgm.kernels.simd import (
-    deposit,
-    dot,
-    load,
-    store,
-)
+from rgm.kernels.simd import deposit, dot, load, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Matrix
-from rgm.ops.base import (
-    RowOp,
-    expect,
-    expect_rows,
-)
+from rgm.ops.base import RowOp, expect, expect_rows
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
 class Add(RowOp, stored_as="Add"):
+    runs_on_distinct_rows = True
+
     def infer(self, first: Type, *others: Type) -> Type:
         expect(first, "dense", role="each input")
         for other in others:
@@ -69,6 +59,7 @@ def add_pair(start: int, stop: int, out: Matrix, a: Matrix, b: Matrix, width: in
 class Affine(RowOp, stored_as="Affine"):
     slope: float = 1.0
     intercept: float = 0.0
+    runs_on_distinct_rows = True
 
     def infer(self, x: Type) -> Type:
         expect(x, "dense")

@@ -2,95 +2,27 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from rgm.errors import ConfigError
 from rgm.graph.nodes import Kind, Node, Type
-from rgm.ragged.nested import MAX_DEPTH, leaves
+from rgm.graph.op import REGISTRY as REGISTRY
+from rgm.graph.op import Op as Op
+from rgm.graph.op import require as require
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
+from rgm.ragged.nested import leaves
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
-
-MAX_WIDTH = 2**31 - 1
-REGISTRY: dict[str, type[Op]] = {}  # the ops that a checkpoint can hold, by stored name
-
-
-@dataclass(frozen=True)
-class Op:
-    """An op of a model defines `infer`, `reference` and `vectorise`; one that outlives vectorising, `forward` too."""
-
-    stored_as: ClassVar[str | None] = None  # its name in checkpoints, which never changes
-    crosses_scopes: ClassVar[bool] = False
-    # What lowering must know in order to reuse buffers:
-    is_view: ClassVar[bool] = False  # its rows are in another node's buffer
-    unread_inputs: ClassVar[tuple[int, ...]] = ()  # inputs that only receive gradients
-    constant_inputs: ClassVar[tuple[int, ...]] = ()  # inputs that receive no gradient
-    defers: ClassVar[bool] = False  # it calls `Emitter.defer`
-
-    def __init_subclass__(cls, stored_as: str | None = None) -> None:
-        cls.stored_as = stored_as
-        if stored_as is not None:
-            assert stored_as not in REGISTRY, f"two ops are stored as {stored_as!r}"
-            REGISTRY[stored_as] = cls
-
-    @property
-    def reads_output(self) -> bool:
-        """Whether backward reads the op's own result."""
-        return False
-
-    @property
-    def starts_backward(self) -> bool:
-        return False
-
-    def infer(self, *inputs: Any) -> Type:
-        """The type of the result. Raises `ConfigError` for anything that the kernels could not safely run."""
-        raise ConfigError(f"{self} cannot be part of a model")
-
-    def reference(self, node: Node, at: Place) -> Any:
-        """The value for one sample or step, as nested lists of float64 vectors or ids."""
-        raise AssertionError(f"{self} has no reference")
-
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        """The node of the flat graph that computes this one, given those for its inputs."""
-        raise AssertionError(f"{self} cannot be vectorised")
-
-    def forward(self, emitter: Emitter, node: Node) -> Rows | None:
-        """Emit the instructions for the rows of one frame, and return where the result is."""
-        raise AssertionError(f"{self} does not outlive vectorising")
-
-    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        """Emit the instructions that give a gradient to each input that `emitter.wants` one."""
-        raise AssertionError(f"{self} has no gradient")
-
-    def check(self, *inputs: Type) -> Type:
-        """`infer`, with the checks that all ops share."""
-        try:
-            inspect.signature(self.infer).bind(*inputs)
-        except TypeError:
-            raise ConfigError(f"{self} cannot take {len(inputs)} inputs") from None
-        result = self.infer(*inputs)
-        require(0 < result.width <= MAX_WIDTH, f"a size must be from 1 to {MAX_WIDTH}, not {result.width}")
-        require(0 <= len(result.scope.chain) + result.depth <= MAX_DEPTH, f"nesting is limited to {MAX_DEPTH} levels")
-        return result
-
-    def __str__(self) -> str:
-        changed = [each.name for each in fields(self) if getattr(self, each.name) != each.default]
-        shown = ", ".join(f"{name}={getattr(getattr(self, name), 'name', getattr(self, name))}" for name in changed)
-        return type(self).__name__ + (shown and f"({shown})")
 
 
 @dataclass(frozen=True)
 class RowOp(Op):
     """An op that treats each row alone. Its inputs have the same rows, and the first lends the result its nesting."""
+
+    is_stepwise = True
 
     def rows(self, *inputs: Any) -> Array:
         """The float64 reference, on a matrix, a vector of ids or the weights for each input."""
@@ -101,16 +33,11 @@ class RowOp(Op):
         lead = next(each for each in node.inputs if not each.is_weights)
         return refill(at(lead), lead.type.depth, iter(self.rows(*inputs)))
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Any) -> Node:
         lead, *others = (each for each in inputs if not each.is_weights)
         for other in others:
             flat.align(lead, other)
         return flat.node(self, inputs, lead.space)
-
-
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        raise ConfigError(problem)
 
 
 def expect(given: Type, kind: Kind, width: int | None = None, role: str = "its input") -> None:

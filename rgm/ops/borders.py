@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rgm.frames import spaces
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
-from rgm.ops.base import (
-    Op,
-)
+from rgm.graph.vectoriser import Vectoriser
+from rgm.ops.base import Op
 from rgm.ops.sources import Input
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.passes.vectorise import Vectoriser
 
 
 @dataclass(frozen=True)
@@ -50,9 +44,7 @@ class Cotangent(Op):
 
     name: str
 
-    @property
-    def starts_backward(self) -> bool:
-        return True
+    starts_backward = True
 
     def forward(self, emitter: Emitter, node: Node) -> None:
         """Only backward has anything to do."""

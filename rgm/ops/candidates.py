@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import inline, kernel
 from rgm.kernels.rows import clear, sparse_row
 from rgm.kernels.simd import dot, fma, load, present, store
@@ -21,11 +23,6 @@ from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import RowOp, dense, expect, expect_weights, require
 from rgm.ops.scratch import scratch
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.passes.vectorise import Vectoriser
 
 LIMIT = 40.0  # of a node's score, as in the original trainer
 MAX_NOISE_CLASSES = 2**24  # a random number has 24 bits
@@ -37,6 +34,7 @@ class CandidateCost(RowOp):
 
     classes: int
     biased: bool
+    reads_rows_by_id = True
 
     def count(self, node: Node) -> int:
         """The most candidates that a row has. Unused places hold -1."""

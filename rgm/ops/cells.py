@@ -3,44 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.activations import CODES, SIGMOID, TANH, activate, slope
 from rgm.kernels.jit import inline, kernel
 from rgm.kernels.rows import fetch
-from rgm.kernels.simd import (
-    deposit,
-    fma,
-    load,
-    present,
-    store,
-)
+from rgm.kernels.simd import deposit, fma, load, present, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Matrix
 from rgm.ops.activations import PLAIN, expect_fusable
 from rgm.ops.arithmetic import multiply_rows
-from rgm.ops.base import (
-    Op,
-    RowOp,
-    dense,
-    expect,
-    expect_weights,
-    matrix_of,
-    refill,
-    require,
-)
+from rgm.ops.base import Op, RowOp, dense, expect, expect_weights, matrix_of, refill, require
 from rgm.ops.linear import add_gradient, multiply
 from rgm.ops.taps import Observe
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
 
 FEW_ROWS = 8
 
@@ -96,6 +78,7 @@ class CellState(Op, stored_as="CellState"):
 
     is_view = True
     unread_inputs = (0,)
+    is_stepwise = True
 
     def infer(self, output: Type) -> Type:
         expect(output, "dense")
@@ -235,6 +218,7 @@ class Gru(RowOp, stored_as="Gru"):
     activation: str = "tanh"
     gate_activation: str = "sigmoid"
     defers = True
+    quantized_inputs = (2, 3)
 
     def infer(self, x: Type, before: Type, gate_weights: Type, candidate_weights: Type) -> Type:
         expect_fusable(self.activation, self.gate_activation)

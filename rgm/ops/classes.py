@@ -4,30 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import kernel
-from rgm.kernels.simd import (
-    deposit,
-    load,
-)
+from rgm.kernels.simd import deposit, load
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Ints, Matrix
 from rgm.ops.activations import row_maximum
-from rgm.ops.base import (
-    RowOp,
-    dense,
-    expect,
-)
+from rgm.ops.base import RowOp, dense, expect
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.passes.vectorise import Vectoriser
 
 
 @dataclass(frozen=True)

@@ -3,33 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import kernel
 from rgm.kernels.rows import add_rows, put
-from rgm.kernels.simd import (
-    deposit,
-    keep,
-    lane_sum,
-    load,
-    splat,
-)
+from rgm.kernels.simd import deposit, keep, lane_sum, load, splat
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Matrix
-from rgm.ops.base import (
-    RowOp,
-    dense,
-    expect,
-    require,
-)
+from rgm.ops.base import RowOp, dense, expect, require
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)

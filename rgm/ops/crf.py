@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rgm.frames import spaces
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.functions import INFINITY, bounded_exp, log
 from rgm.kernels.jit import inline, kernel, routine
 from rgm.kernels.rows import put
@@ -22,12 +25,6 @@ from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix, Vector
 from rgm.ops.activations import row_maximum
 from rgm.ops.base import Op, expect, expect_value, expect_weights, matrix_of, refill
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
 
 START, END, TRANSITIONS = range(3)  # rows of the weights
 

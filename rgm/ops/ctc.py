@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rgm.errors import SampleError
 from rgm.frames import checks, spaces
+from rgm.frames.planner import FinishedPlan
 from rgm.frames.spaces import Index, IndexExpr, Use
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.functions import INFINITY
 from rgm.kernels.jit import FAILED, inline, kernel, routine
 from rgm.kernels.types import Doubles, Floats, Ints, Matrix
@@ -23,13 +27,6 @@ from rgm.ops.base import Op, expect, expect_value, matrix_of, require
 from rgm.ops.crf import is_labelled
 from rgm.ops.gather import Known
 from rgm.ops.scratch import scratch
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
-    from rgm.runtime.shard import Shard
 
 FLOOR = 1e-30  # the least that a probability counts for, so that the gradient stays finite
 
@@ -43,6 +40,9 @@ class CtcCost(Op, stored_as="CtcCost"):
 
     blank: int
     norm_by_times: bool = False
+
+    def with_true_gradient(self) -> Op:
+        return replace(self, norm_by_times=False)
 
     def infer(self, probabilities: Type, labels: Type) -> Type:
         expect(probabilities, "dense")
@@ -79,8 +79,8 @@ class CtcCost(Op, stored_as="CtcCost"):
     def _without_blanks(self, labels: Node, user: str) -> Index:
         (ids,) = labels.indexes
 
-        def describe(shard: Shard, row: int) -> SampleError:
-            sample, path = checks.locate(shard, ids.space, row)
+        def describe(plan: FinishedPlan, row: int) -> SampleError:
+            sample, path = checks.locate(plan, ids.space, row)
             return SampleError(sample, f"'{labels.layer}'{path} is {self.blank}, which is the blank of '{user}'")
 
         return checks.after(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import inline, kernel, routine
 from rgm.kernels.simd import if_less, keep, lane_sum, load
@@ -14,10 +15,6 @@ from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import RowOp, expect
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rgm.frames import kernels as planning
 from rgm.frames import spaces
 from rgm.frames.groups import ROOT
 from rgm.frames.spaces import Index, IndexExpr, Use
-from rgm.graph.emitter import Rows
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.rows import gather_rows
-from rgm.ops import Op
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.passes.vectorise import Vectoriser
+from rgm.ops.base import Op
 
 ITEMS = "items"  # the part of a field that holds dense rows, or else int64: ids, or the numbers of sparse rows
 

@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import kernel
 from rgm.kernels.quantized import gather_quantized
 from rgm.kernels.rows import gather_rows, scatter_rows
-from rgm.kernels.simd import (
-    present,
-)
+from rgm.kernels.simd import present
 from rgm.kernels.types import Ints
-from rgm.ops.base import (
-    Op,
-    RowOp,
-    dense,
-    expect,
-)
+from rgm.ops.base import Op, RowOp, dense, expect
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.passes.vectorise import Vectoriser
 
 
 @dataclass(frozen=True)
@@ -86,6 +76,9 @@ def gather_ids(start: int, stop: int, out: Ints, ids: Ints, index: Ints, other: 
 @dataclass(frozen=True)
 class Lookup(RowOp, stored_as="Lookup"):
     """The row of a table for each id. The missing id of an empty sequence gives zeros."""
+
+    reads_rows_by_id = True
+    quantized_inputs = (1,)
 
     def infer(self, ids: Type, table: Type) -> Type:
         expect(ids, "ids")

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from rgm.frames import checks, spaces
 from rgm.frames.groups import Group
 from rgm.frames.sorting import Frames
 from rgm.frames.spaces import Index
 from rgm.graph.nodes import Node, Type
-from rgm.ops.base import (
-    Op,
-    blank,
-    expect,
-    expect_value,
-    require,
-)
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
+from rgm.ops.base import Op, blank, expect, expect_value, require
 from rgm.ops.gather import CarriedValue
-
-if TYPE_CHECKING:
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
 
 
 @dataclass(frozen=True)
@@ -37,7 +29,7 @@ class Steps(Op, stored_as="Steps"):
         return Type("steps", 1, scope=self.group)
 
     def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        return flat.node(self, inputs, flat.open(self.group, inputs[0].space.levels[1]).units)
+        return flat.node(self, inputs, Frames(self.group, inputs[0].space.levels[1]).units)
 
 
 def _inside(steps: Type, outer: Type, role: str, depth: int = 0) -> Type:
@@ -57,6 +49,7 @@ class Enter(Op, stored_as="Enter"):
     """One item of a sequence at each step."""
 
     crosses_scopes = True
+    moves_rows = True
 
     def infer(self, steps: Type, sequence: Type) -> Type:
         return _inside(steps, sequence, "a stepped input", 1)
@@ -77,6 +70,10 @@ class Static(Op, stored_as="Static"):
     """The same value at every step."""
 
     crosses_scopes = True
+    is_shared = True
+    moves_rows = True
+    aligned_inputs = slice(1)
+    enters_whole = True
 
     def infer(self, steps: Type, value: Type) -> Type:
         return _inside(steps, value, "a static input")
@@ -97,6 +94,9 @@ class Memory(Op, stored_as="Memory"):
     size: int
     depth: int = 0
     crosses_scopes = True
+    moves_rows = True
+    aligned_inputs = slice(1)
+    enters_whole = True
 
     def infer(self, steps: Type, boot: Type | None = None) -> Type:
         expect(steps, "steps")
@@ -126,6 +126,10 @@ class Exit(Op, stored_as="Exit"):
     """The values of all steps, as a sequence outside the group."""
 
     crosses_scopes = True
+    is_shared = True
+    moves_rows = True
+    is_stepwise = True
+    aligned_inputs = slice(1)
 
     def infer(self, steps: Type, value: Type) -> Type:
         expect(steps, "steps")

@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node
 from rgm.kernels.jit import kernel
 from rgm.kernels.rows import add_multiple, clear, gather_rows
-from rgm.kernels.simd import (
-    dot,
-    present,
-)
+from rgm.kernels.simd import dot, present
 from rgm.kernels.types import Ints, Matrix
-from rgm.ops.base import (
-    Op,
-)
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
+from rgm.ops.base import Op
 
 
 @dataclass(frozen=True)

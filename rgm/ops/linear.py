@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.activations import CODES, LINEAR
 from rgm.kernels.product import Product, add_weight_gradient, fused_linear
 from rgm.kernels.quantized import quantized_linear
 from rgm.ops.activations import PLAIN, activate_rows_backward, expect_fusable
 from rgm.ops.arithmetic import dot_rows, scale_rows
-from rgm.ops.base import (
-    RowOp,
-    dense,
-    expect,
-    expect_rows,
-)
+from rgm.ops.base import RowOp, dense, expect, expect_rows
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
@@ -31,6 +23,8 @@ class Linear(RowOp, stored_as="Linear"):
     transposed: bool = False
     activation: str = "linear"
     defers = True
+    quantized_inputs = (1,)
+    runs_on_distinct_rows = True
 
     @property
     def reads_output(self) -> bool:

@@ -3,35 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rgm.frames.keys import mix, plain_mix, row_keys
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import Builder, kernel, primitive
-from rgm.kernels.simd import (
-    LANE_BITS,
-    if_less,
-    store,
-)
+from rgm.kernels.simd import LANE_BITS, if_less, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import LANE, VECTOR, WORD, Ints, Matrix, Vector, repeat
-from rgm.ops.base import (
-    Op,
-    dense,
-    expect_value,
-    require,
-)
+from rgm.ops.base import Op, dense, expect_value, require
 from rgm.ops.sources import Constant
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
-
 
 # mypy: no-warn-return-any
 STEP, FIRST, SECOND = 0x9E3779B9, 0x85EBCA6B, 0xC2B2AE35  # the golden ratio, and MurmurHash3's finaliser
@@ -63,6 +50,8 @@ class Uniform(Op, stored_as="Uniform"):
 
     size: int
     salt: int
+    is_random = True
+    is_stepwise = True
 
     def infer(self, like: Type) -> Type:
         expect_value(like)

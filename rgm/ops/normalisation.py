@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import inline, kernel
 from rgm.kernels.simd import deposit, dot, keep, lane_sum, load, splat, store
@@ -17,10 +18,6 @@ from rgm.ops.base import RowOp, expect, require
 from rgm.ops.scratch import scratch
 from rgm.ragged.value import Array
 
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-
 
 @dataclass(frozen=True)
 class Standardise(RowOp, stored_as="Standardise"):
@@ -28,9 +25,7 @@ class Standardise(RowOp, stored_as="Standardise"):
 
     epsilon: float = 1e-5
 
-    @property
-    def reads_output(self) -> bool:
-        return True
+    reads_output = True
 
     def infer(self, x: Type) -> Type:
         expect(x, "dense")

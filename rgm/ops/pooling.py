@@ -4,40 +4,21 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from rgm.frames import spaces
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import inline, kernel
 from rgm.kernels.rows import clear
-from rgm.kernels.simd import (
-    deposit,
-    fma,
-    if_less,
-    load,
-    maximum,
-    minimum,
-    store,
-)
+from rgm.kernels.simd import deposit, fma, if_less, load, maximum, minimum, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Ints, Matrix
 from rgm.ops.activations import plain_softmax, softmax_row
-from rgm.ops.base import (
-    Op,
-    expect,
-    map_level,
-    matrix_of,
-    refill,
-    require,
-)
+from rgm.ops.base import Op, expect, map_level, matrix_of, refill, require
 from rgm.ops.sequences import without_levels
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
-
 
 POOLINGS = ("max", "sum", "average", "sqrt")
 MAXIMUM, SUM, AVERAGE, SQRT = range(len(POOLINGS))
@@ -49,6 +30,7 @@ class Pool(Op, stored_as="Pool"):
 
     method: Literal["max", "sum", "average", "sqrt"]
     levels: int
+    is_stepwise = True
 
     @property
     def reads_output(self) -> bool:
@@ -145,9 +127,8 @@ class SequenceSoftmax(Op, stored_as="SequenceSoftmax"):
 
     levels: int
 
-    @property
-    def reads_output(self) -> bool:
-        return True
+    reads_output = True
+    is_stepwise = True
 
     def infer(self, sequence: Type) -> Type:
         expect(sequence, "dense", 1, "the input of a sequence softmax")

@@ -4,25 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import kernel
-from rgm.kernels.simd import (
-    present,
-)
+from rgm.kernels.simd import present
 from rgm.kernels.types import Matrix
-from rgm.ops.base import (
-    RowOp,
-    expect,
-)
+from rgm.ops.base import RowOp, expect
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)

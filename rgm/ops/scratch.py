@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from rgm.frames.spaces import Space
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Type
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
 
 
 def scratch(emitter: Emitter, space: Space, floats: int) -> Rows:

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rgm.errors import ConfigError
 from rgm.frames.keys import plain_mix
 from rgm.graph.nodes import Node, Type
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
 from rgm.ops.base import Op, blank, expect, expect_value, require
 from rgm.ops.drawing import plain_draw
 from rgm.ops.groups import Memory, Steps
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
 
 MAX_BEAM = 2**16
 CHANCE_BITS = 24
@@ -42,6 +40,7 @@ class Search(Steps, stored_as="Search"):
     length_penalty: float = 0.0
     temperature: float = 0.0
     salt: int = 0
+    is_random = True
 
     def infer(self, sequence: Type) -> Type:
         expect_value(sequence)

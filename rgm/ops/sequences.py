@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rgm.frames import kernels as planning
 from rgm.frames import spaces
 from rgm.frames.spaces import Use
 from rgm.graph.nodes import Node, Type
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
 from rgm.ops.base import Op, blank, expect, expect_value, map_level, refill, require
 from rgm.ragged.nested import leaves
-
-if TYPE_CHECKING:
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
 
 
 def expect_same_rows(value: Type, other: Type, role: str) -> Type:
@@ -36,6 +34,8 @@ class FirstOrLast(Op, stored_as="Edge"):
 
     last: bool
     levels: int
+    moves_rows = True
+    is_stepwise = True
 
     def infer(self, sequence: Type, fallback: Type | None = None) -> Type:
         result = without_levels(sequence, self.levels)
@@ -64,6 +64,9 @@ class FirstOrLast(Op, stored_as="Edge"):
 class Expand(Op, stored_as="Expand"):
     """Repeat each row through the deeper levels of the second input."""
 
+    moves_rows = True
+    is_stepwise = True
+
     def infer(self, value: Type, like: Type) -> Type:
         expect_value(value)
         expect_value(like, value.depth + 1, "the layer to expand as")
@@ -85,6 +88,8 @@ class Expand(Op, stored_as="Expand"):
 @dataclass(frozen=True)
 class Join(Op, stored_as="Join"):
     """The items of the first sequence, then those of the second."""
+
+    aligned_inputs = slice(0)
 
     def infer(self, first: Type, second: Type) -> Type:
         expect_value(first, 1)
@@ -142,6 +147,9 @@ class Shift(Op, stored_as="Shift"):
 class Flatten(Op, stored_as="Flatten"):
     """All rows as one flat sequence."""
 
+    moves_rows = True
+    is_stepwise = True
+
     def infer(self, sequence: Type) -> Type:
         expect_value(sequence, 1)
         return replace(sequence, depth=1)
@@ -159,6 +167,9 @@ class Flatten(Op, stored_as="Flatten"):
 @dataclass(frozen=True)
 class Regroup(Op, stored_as="Regroup"):
     """The rows of the first input, nested as those of the second."""
+
+    moves_rows = True
+    aligned_inputs = slice(1, None)
 
     def infer(self, value: Type, like: Type) -> Type:
         expect_value(value)

@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from rgm.frames import checks, spaces
 from rgm.frames import kernels as planning
 from rgm.frames.spaces import IndexExpr, Use
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import kernel
 from rgm.kernels.types import Floats, Ints, Matrix
-from rgm.ops.base import (
-    Op,
-    dense,
-    expect_value,
-    expect_weights,
-    map_level,
-    require,
-)
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.graph.reference import Place
-    from rgm.passes.vectorise import Vectoriser
+from rgm.ops.base import Op, dense, expect_value, expect_weights, map_level, require
 
 
 @dataclass(frozen=True)
@@ -38,6 +28,11 @@ class Input(Op, stored_as="Input"):
     size: int
     depth: int
     has_gaps: ClassVar[bool] = False
+    is_shared = True
+
+    @property
+    def input_name(self) -> str:
+        return self.name
 
     def infer(self) -> Type:
         if self.kind == "ids" or self.kind == "dense":
@@ -92,6 +87,11 @@ class Weights(Op, stored_as="Weights"):
     height: int
     width: int
     offset: int = 0
+    is_shared = True
+
+    @property
+    def parameter_name(self) -> str:
+        return self.name
 
     def infer(self) -> Type:
         require(self.height > 0 and self.offset >= 0, f"parameter '{self.name}' needs a positive size")
@@ -127,6 +127,7 @@ class Constant(Op, stored_as="Constant"):
 
     values: tuple[float, ...]
     is_view = True
+    is_stepwise = True
 
     def infer(self, like: Type) -> Type:
         expect_value(like)

@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
+from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import kernel
 from rgm.kernels.rows import add_multiple, clear, sparse_row
-from rgm.kernels.simd import (
-    present,
-)
+from rgm.kernels.simd import present
 from rgm.kernels.types import Floats, Ints, Matrix, StoredIds
-from rgm.ops.base import (
-    RowOp,
-    dense,
-    expect,
-    expect_weights,
-)
+from rgm.ops.base import RowOp, dense, expect, expect_weights
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
-    from rgm.passes.vectorise import Vectoriser
 
 
 def _stored(emitter: Emitter, rows: Node) -> list[Any]:
@@ -35,6 +25,8 @@ def _stored(emitter: Emitter, rows: Node) -> list[Any]:
 @dataclass(frozen=True)
 class SparseProduct(RowOp, stored_as="SparseProduct"):
     """Sparse rows times weights."""
+
+    reads_rows_by_id = True
 
     def infer(self, x: Type, weights: Type) -> Type:
         expect(x, "sparse")

@@ -3,32 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import kernel
 from rgm.kernels.rows import gather_rows
-from rgm.kernels.simd import (
-    deposit,
-    load,
-    maximum,
-    minimum,
-)
+from rgm.kernels.simd import deposit, load, maximum, minimum
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Doubles, Matrix
-from rgm.ops.base import (
-    Op,
-    RowOp,
-    expect,
-    require,
-)
+from rgm.ops.base import Op, RowOp, expect, require
 from rgm.ragged.value import Array
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
-    from rgm.graph.emitter import Rows
 
 
 @dataclass(frozen=True)
@@ -37,6 +24,10 @@ class ClipGradient(RowOp, stored_as="ClipGradient"):
 
     limit: float
     is_view = True
+    moves_rows = True
+
+    def with_true_gradient(self) -> Op:
+        return ClipGradient(np.inf)
 
     def infer(self, x: Type) -> Type:
         expect(x, "dense")
@@ -92,7 +83,7 @@ class Observe(Op):
 
 
 @dataclass(frozen=True)
-class Total(Op):
+class SumAll(Op):
     """The sum of all of a value, in float64. Backward starts at those that are costs."""
 
     name: str

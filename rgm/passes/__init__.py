@@ -6,23 +6,24 @@ from rgm.errors import ConfigError, suggest
 from rgm.graph.nodes import Graph
 from rgm.passes.distinct import project_distinct
 from rgm.passes.fuse import defer, fuse, localise
-from rgm.passes.loops import flatten, hoist
+from rgm.passes.loops import fission, hoist
 from rgm.passes.simplify import simplify
 
 PASSES: dict[str, Callable[[Graph], Graph]] = {
     "simplify": simplify,
     "hoist": hoist,
-    "flatten": flatten,
+    "fission": fission,
     "fuse": fuse,
     "distinct": project_distinct,
     "localise": localise,
     "defer": defer,
 }
+ALIASES = {"flatten": "fission"}  # accepted wherever a pass is left out
 
 
 def choose(without: Iterable[str] = ()) -> tuple[str, ...]:
     """The names of the passes to run, in order."""
-    left_out = list(without)
+    left_out = [ALIASES.get(name, name) for name in without]
     for name in left_out:
         if name not in PASSES:
             raise ConfigError(f"there is no pass '{name}'. {suggest(name, PASSES)}")

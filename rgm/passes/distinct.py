@@ -7,7 +7,7 @@ from dataclasses import replace
 from rgm.frames import spaces
 from rgm.frames.spaces import Index, Use
 from rgm.graph.nodes import Graph, Node
-from rgm.ops import Activate, Add, Affine, Linear
+from rgm.ops import Activate, Add, Linear
 from rgm.ops.gather import Gather
 from rgm.passes.rewrite import IsPrivate, beside, common_loops, rewrite, single_gather
 
@@ -17,7 +17,7 @@ def project_distinct(graph: Graph) -> Graph:
 
 
 def _rule(node: Node, private: IsPrivate) -> Node:
-    if not isinstance(node.op, Linear | Add | Activate | Affine):
+    if not node.op.runs_on_distinct_rows:
         return node
     values = [each for each in node.inputs if not each.is_weights]
     found = single_gather(values[0]) if values else None

@@ -24,7 +24,7 @@ def hoist(graph: Graph) -> Graph:
     return _assign(rewrite(_assign(graph, _recurrences), _split_sum), _one_loop)
 
 
-def flatten(graph: Graph) -> Graph:
+def fission(graph: Graph) -> Graph:
     """Give each recurrence a loop of its own, within only those outer loops that it shares a cycle with.
 
     So an inner group that ignores the outer memory runs on all subsequences as one sorted batch, and the layers of a

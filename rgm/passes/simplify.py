@@ -9,7 +9,7 @@ from rgm.frames.spaces import Index, Use
 from rgm.graph.nodes import Graph, Node
 from rgm.ops import Add, Concat, CrossEntropy, Linear, Softmax, Weights
 from rgm.ops.gather import CarriedValue, Gather, Known
-from rgm.ops.taps import Total
+from rgm.ops.taps import SumAll
 from rgm.passes.rewrite import IsPrivate, beside, flat_node, is_product, rewrite, single_gather
 
 
@@ -36,7 +36,7 @@ def _simplify(node: Node, private: IsPrivate) -> Node:
         return _join_sums(node, private)
     if isinstance(node.op, CrossEntropy):
         return _cost_before_unsorting(node)
-    if isinstance(node.op, Total) and (found := single_gather(node.inputs[0])) and found[1].use is Use.PERMUTATION:
+    if isinstance(node.op, SumAll) and (found := single_gather(node.inputs[0])) and found[1].use is Use.PERMUTATION:
         return flat_node(node.op, found[:1], node.type, node.layer, found[0].space)
     return node
 

@@ -7,17 +7,16 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from rgm.errors import ConfigError, suggest
+from rgm.errors import ConfigError
 from rgm.frames import checks, spaces
-from rgm.frames.groups import ROOT, Group
-from rgm.frames.sorting import Frames
+from rgm.frames.groups import ROOT
 from rgm.frames.spaces import Index, IndexExpr, Space, Use
 from rgm.graph.nodes import Graph, Node, Type
 from rgm.ops import Op
 from rgm.ops.borders import Cotangent
 from rgm.ops.gather import Gather, Known
 from rgm.ops.groups import way_out
-from rgm.ops.taps import Observe, Output, Total
+from rgm.ops.taps import Observe, Output, SumAll
 from rgm.passes.rewrite import flat_node
 
 
@@ -66,8 +65,8 @@ class Vectoriser:
         request = self._request
         observed: dict[Node, list[str]] = {}
         for name in request.gradients:
-            observed.setdefault(self._layer(name), []).append(name)
-        for node in self._graph.needed_by(map(self._layer, request.layers)):
+            observed.setdefault(self._graph.layer(name), []).append(name)
+        for node in self._graph.needed_by(map(self._graph.layer, request.layers)):
             self._current = node
             flat = node.op.vectorise(self, node, *(self._flat[each] for each in node.inputs))
             if node in self._graph.memories:
@@ -93,9 +92,6 @@ class Vectoriser:
         if len(sources) == 1 and isinstance(sources[0].op, Known):
             return self.known(spaces.compose(sources[0].indexes[0], indexes[0]))
         return self.node(Gather(), sources, indexes[0].space, *indexes)
-
-    def open(self, group: Group, steps: Space) -> Frames:
-        return Frames(group, steps)
 
     def source_space(self, memory: Node) -> Callable[[], Space]:
         return lambda: self._flat[self._graph.memories[memory]].space
@@ -128,25 +124,20 @@ class Vectoriser:
         (index,) = ids.indexes
         return replace(ids, plans=(checks.within(index, limit, f"'{ids.layer}'", f", as '{user}' needs"),))
 
-    def _layer(self, name: str) -> Node:
-        if name not in self._graph.layers:
-            raise ConfigError(f"there is no layer '{name}'. {suggest(name, self._graph.layers)}")
-        return self._graph.layers[name]
-
     def _total(self, name: str) -> Node:
-        self._current = self._layer(name)
+        self._current = self._graph.layer(name)
         value = self._flat[self._current]
         if value.type.kind != "dense":
             raise ConfigError(f"'{name}' holds {value.type}, which cannot be summed")
-        return self.node(Total(name, name in self._request.costs), [value], value.space)
+        return self.node(SumAll(name, name in self._request.costs), [value], value.space)
 
     def _seed(self, name: str) -> Node:
-        self._current = self._layer(name)
+        self._current = self._graph.layer(name)
         value = self._flat[self._current]
         return self.node(Cotangent(name), [value], value.space)
 
     def _output(self, name: str) -> Node:
-        self._current = self._layer(name)
+        self._current = self._graph.layer(name)
         value = self._flat[self._current]
         if value.space.scope is not ROOT:
             value = self.gather([value], [_caller_order(value.space)])

@@ -20,10 +20,10 @@ def possible_forms(graph: Graph, bits: int, group_size: int) -> dict[str, Quanti
         for position, each in enumerate(node.inputs):
             if isinstance(each.op, ops.Weights):
                 views[each.op.name].add(each.op)
-                if isinstance(node.op, ops.Lookup):
-                    tables.add(each.op.name)
-                elif not (isinstance(node.op, ops.Gru) or (isinstance(node.op, ops.Linear) and position == 1)):
+                if position not in node.op.quantized_inputs:
                     others.add(each.op.name)
+                elif node.op.reads_rows_by_id:
+                    tables.add(each.op.name)
     forms = {}
     for name, whole in graph.parameters.items():
         parts = sorted(views[name], key=lambda view: view.offset)
@@ -53,7 +53,7 @@ def check_uses(graph: Graph) -> None:
     """No kernel may look for floats where there are none."""
     quantized = forms_of(graph)
     possible = possible_forms(graph, 8, -1) if quantized else {}
-    used = {node.op.name for node in graph.nodes if isinstance(node.op, ops.Weights)}
+    used = {node.op.parameter_name for node in graph.nodes}
     for name, form in quantized.items():
         needed = possible.get(name)
         if name in used and (not needed or needed.widths != form.widths or needed.by_row > form.by_row):

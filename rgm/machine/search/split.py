@@ -131,9 +131,7 @@ class _StepCutter(_Copier):
         """What depends on static inputs alone, as the keys of attention may, is computed once before the search."""
         if isinstance(node.op, ops.Static) and node.inputs[0] is self._opening:
             self._steady[node] = node.inputs[1]
-        elif node.type.scope is self._opening.type.scope and not (
-            node.op.crosses_scopes or isinstance(node.op, ops.Uniform)
-        ):
+        elif node.type.scope is self._opening.type.scope and not (node.op.crosses_scopes or node.op.is_random):
             inputs = tuple(self._steady.get(each, each) for each in node.inputs)
             if all(each.type.scope is not node.type.scope for each in inputs):
                 self._steady[node] = Node(node.op, inputs, node.op.check(*(each.type for each in inputs)), node.layer)

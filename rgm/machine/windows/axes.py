@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
 from rgm import ops
@@ -27,13 +27,7 @@ def find_axes(nodes: Sequence[Node]) -> list[frozenset[str]]:
     origins: dict[Node, frozenset[str]] = {}
     axes: list[frozenset[str]] = []
     for node in nodes:
-        inputs: Iterable[Node] = node.inputs
-        if isinstance(node.op, ops.Regroup):
-            inputs = node.inputs[1:]
-        elif isinstance(node.op, ops.Exit | ops.Static | ops.Memory):
-            inputs = node.inputs[:1]
-        elif isinstance(node.op, ops.Join) or _changes_axis(node):
-            inputs = ()
+        inputs = () if _changes_axis(node) else node.inputs[node.op.aligned_inputs]
         fields = frozenset([node.op.name] if isinstance(node.op, ops.Input) and node.op.depth else [])
         fields = fields.union(*(origins.get(each, ()) for each in inputs))
         if is_sequence(node) or (node.type.kind == "steps" and node.type.scope.parent is ROOT):
@@ -57,7 +51,7 @@ def find_streamed(nodes: Sequence[Node], fields: frozenset[str], truncated: bool
     streamed: set[Node] = set()
     flattened: set[Node] = set()  # their outermost level is tokens, whose positions a window does not know
     for node in nodes:
-        if isinstance(node.op, ops.Input) and node.op.name in fields:
+        if node.op.input_name in fields:
             streamed.add(node)
         if not streamed.intersection(node.inputs) or is_reduction(node):
             continue
@@ -65,14 +59,14 @@ def find_streamed(nodes: Sequence[Node], fields: frozenset[str], truncated: bool
         outer = [each for each in node.inputs if is_sequence(each) or each.type.kind == "steps"]
         if _changes_axis(node) or (flattened.intersection(node.inputs) and not isinstance(node.op, ops.Regroup)):
             flattened.add(node)
-        if isinstance(node.op, ops.Static | ops.Memory):
+        if node.op.enters_whole:
             local = not any(each in streamed and is_sequence(each) for each in node.inputs[1:])
         elif isinstance(node.op, ops.Regroup) and node.type.scope is ROOT:
             local = streamed.issuperset(outer) and node.inputs[0] in flattened and node.inputs[1] not in flattened
         else:
             aligned = streamed.issuperset(outer) and len({each in flattened for each in outer}) <= 1
             local = aligned and (node.type.scope is not ROOT or _is_local(node))
-        counts_positions = isinstance(node.op, ops.Uniform) or (truncated and isinstance(node.op, ops.Memory))
+        counts_positions = node.op.is_random or (truncated and isinstance(node.op, ops.Memory))
         if not local or (counts_positions and node in flattened):
             raise NeedsWholeSequence(node)
     return streamed
@@ -80,16 +74,11 @@ def find_streamed(nodes: Sequence[Node], fields: frozenset[str], truncated: bool
 
 def _is_local(node: Node) -> bool:
     """Whether an op outside all groups treats each outermost step alone."""
-    op, depths = node.op, {each.type.depth for each in node.inputs if not each.is_weights}
-    if isinstance(op, RowOp):
-        return len(depths) == 1
-    if isinstance(op, ops.Shift):
+    if isinstance(node.op, RowOp) and len({each.type.depth for each in node.inputs if not each.is_weights}) > 1:
+        return False  # its inputs are matched row by row, whatever their steps
+    if isinstance(node.op, ops.Shift):
         return node.type.depth > 1
-    return isinstance(
-        op,
-        ops.CellState | ops.Constant | ops.Uniform | ops.Exit | ops.Expand | ops.Flatten
-        | ops.Pool | ops.FirstOrLast | ops.SequenceSoftmax,
-    )  # fmt: skip
+    return node.op.is_stepwise
 
 
 def spell_out_softmax(graph: Graph) -> Graph:

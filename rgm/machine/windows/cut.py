@@ -135,10 +135,10 @@ class Cut:
 
     def _needs(self, names: list[str], boot: str | None = None) -> tuple[set[str], set[str]]:
         """The carries that these layers read in the same window, and the reductions that must be complete first."""
-        within = _borders(self.window, names)
-        frontier = [name for name in self.frontier if name in within or name == boot]
-        reductions = {reduction.name for reduction in self.reductions}
-        return within - set(self.frontier), _borders(self.head, frontier) & reductions
+        read = self.window.inputs_needed_by(names)
+        read_by_head = self.head.inputs_needed_by(name for name in self.frontier if name in read or name == boot)
+        carries = {carry.name for carry in self.carries if carry.name in read}
+        return carries, {reduction.name for reduction in self.reductions if reduction.name in read_by_head}
 
     def _order(self, wanted: list[str]) -> list[Sweep]:
         """As few sweeps as a greedy choice finds. The wanted layers are ready in the last."""
@@ -172,9 +172,3 @@ def _node(op: ops.Op, origin: Node, *inputs: Node) -> Node:
 def _border(name: str, like: Node, depth: int) -> Node:
     assert like.type.kind in ("dense", "ids", "sparse")
     return _node(Border(name, like.type.kind, like.width, depth), like)  # type: ignore[arg-type,unused-ignore]
-
-
-def _borders(graph: Graph, names: list[str]) -> set[str]:
-    return {
-        node.op.name for node in graph.needed_by(graph.layers[name] for name in names) if isinstance(node.op, Border)
-    }
