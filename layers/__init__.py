@@ -1,34 +1,63 @@
-"""The vocabulary of configs: layer functions that build ops. Each family's file lists its own public names."""
+"""The vocabulary of configs: layer functions, activations, evaluators, and the statements of data and settings.
 
-import inspect as _inspect
+Each module lists its own public names in its `__all__`, and this one gathers them.
+"""
 
-from rgm.layers import math
-from rgm.layers.base.activations import *  # noqa: F403
-from rgm.layers.base.attributes import *  # noqa: F403
-from rgm.layers.base.layer import Layer as Layer
-from rgm.layers.base.network import Network as Network
-from rgm.layers.costs import *  # noqa: F403
-from rgm.layers.elementwise import *  # noqa: F403
-from rgm.layers.evaluators import *  # noqa: F403
-from rgm.layers.generation import *  # noqa: F403
-from rgm.layers.groups import *  # noqa: F403
-from rgm.layers.interface import *  # noqa: F403
-from rgm.layers.linear import *  # noqa: F403
-from rgm.layers.mixed import *  # noqa: F403
-from rgm.layers.networks import *  # noqa: F403
-from rgm.layers.normalisation import *  # noqa: F403
-from rgm.layers.poolings import *  # noqa: F403
-from rgm.layers.projections import *  # noqa: F403
-from rgm.layers.recurrent import *  # noqa: F403
-from rgm.layers.sequences import *  # noqa: F403
-from rgm.layers.statements.provider import *  # noqa: F403
-from rgm.layers.statements.provider_files import *  # noqa: F403
-from rgm.layers.statements.read_data import *  # noqa: F403
-from rgm.layers.statements.settings import *  # noqa: F403
-from rgm.layers.structured import *  # noqa: F403
-from rgm.layers.unsupported import *  # noqa: F403
+# ruff: noqa: F403
+
+from rgm.layers import (
+    base,
+    costs,
+    elementwise,
+    evaluators,
+    generation,
+    groups,
+    interface,
+    linear,
+    math,
+    mixed,
+    networks,
+    normalisation,
+    poolings,
+    projections,
+    recurrent,
+    sequences,
+    statements,
+    structured,
+    unsupported,
+)
+from rgm.layers.base.activations import *
+from rgm.layers.base.attributes import *
+from rgm.layers.base.layer import Layer
+from rgm.layers.base.network import Network
+from rgm.layers.costs import *
+from rgm.layers.elementwise import *
+from rgm.layers.evaluators import *
+from rgm.layers.generation import *
+from rgm.layers.groups import *
+from rgm.layers.interface import *
+from rgm.layers.linear import *
+from rgm.layers.mixed import *
+from rgm.layers.networks import *
+from rgm.layers.normalisation import *
+from rgm.layers.poolings import *
+from rgm.layers.projections import *
+from rgm.layers.recurrent import *
+from rgm.layers.sequences import *
+from rgm.layers.statements.data_sources import *
+from rgm.layers.statements.provider import *
+from rgm.layers.statements.read_data import *
+from rgm.layers.statements.settings import *
+from rgm.layers.structured import *
+from rgm.layers.unsupported import *
 
 LayerOutput = Layer  # the original's name
 
-__all__ = ["math"]
-__all__ += [name for name, value in globals().items() if not name.startswith("_") and not _inspect.ismodule(value)]
+_MODULES = (
+    *(base.activations, base.attributes, poolings, projections),
+    *(linear, mixed, elementwise, normalisation, sequences, recurrent, groups, networks, generation),
+    *(costs, structured, evaluators, interface, unsupported),
+    *(statements.data_sources, statements.provider, statements.read_data, statements.settings),
+)
+
+__all__ = ["Layer", "LayerOutput", "Network", "math", *(name for module in _MODULES for name in module.__all__)]

@@ -1,4 +1,4 @@
-"""Names of the original trainer that rgm leaves out. Each is refused by name when it is called."""
+"""Layers of the original trainer that rgm leaves out. Each can be imported, and is refused when it is called."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import NoReturn
 
 from rgm.layers.base.network import refuse
 
-NO_IMAGES = "rgm has no image layers."
-IMAGE_NAMES = (
+_IMAGE_LAYERS = (
     "bilinear_interp_layer",
     "block_expand_layer",
     "conv_operator",
@@ -24,19 +23,23 @@ IMAGE_NAMES = (
     "spp_layer",
     "vgg_16_network",
 )
-ACROSS_SAMPLES = "It mixes the samples of a batch, which rgm keeps apart."
-ADVICE = dict.fromkeys(IMAGE_NAMES, NO_IMAGES) | {
+_ACROSS_SAMPLES = "It mixes the samples of a batch, which rgm keeps apart."
+ADVICE = dict.fromkeys(_IMAGE_LAYERS, "rgm has no image layers.") | {
     "CudnnAvgPooling": "Use AvgPooling.",
     "CudnnMaxPooling": "Use MaxPooling.",
-    "batch_norm_layer": f"{ACROSS_SAMPLES} Use layer_norm.",
+    "batch_norm_layer": f"{_ACROSS_SAMPLES} Use layer_norm.",
     "eos_layer": "beam_search finds the end of a sequence by its eos_id.",
     "lambda_cost": "Use rank_cost on pairs.",
     "selective_fc_layer": "Use fc_layer, or for very many classes hsigmoid or nce_layer.",
-    "trans_layer": ACROSS_SAMPLES,
+    "trans_layer": _ACROSS_SAMPLES,
 }
+
+__all__ = list(ADVICE)
 
 
 def refusal(name: str, advice: str) -> Callable[..., NoReturn]:
+    """Make a function called `name` that raises a `ConfigError` with this advice, whatever its arguments."""
+
     def refused(*args: object, **keywords: object) -> NoReturn:
         refuse(f"{name} is not supported. {advice}")
 
@@ -44,5 +47,7 @@ def refusal(name: str, advice: str) -> Callable[..., NoReturn]:
     return refused
 
 
-globals().update({name: refusal(name, advice) for name, advice in ADVICE.items()})
-__all__ = list(ADVICE)
+def __getattr__(name: str) -> Callable[..., NoReturn]:
+    if name not in ADVICE:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return refusal(name, ADVICE[name])

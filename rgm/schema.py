@@ -1,108 +1,195 @@
-"""Dataclasses as what JSON can hold, and back, guided by their annotations. Reading trusts nothing."""
+"""Checking plain values against type annotations, and storing dataclasses as JSON.
+
+`Validator` is the one walk over annotations. Checkpoints, fields, formats and TOML configs all read through it.
+"""
 
 from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
 from rgm.errors import ConfigError, suggest
-from rgm.frames.groups import Group
 
-INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no number for them
-WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", dict: "an object"}
+Numbered = Mapping[type, Sequence[Any]]  # for each type that is stored by number, its instances in order
+
+NO_FIT: Any = object()
+_INFINITIES = {"inf": math.inf, "-inf": -math.inf}  # JSON has no number for them
 
 
-def write(hint: Any, value: Any, groups: Sequence[Group] = ()) -> Any:
-    """A value of the type `hint`. A group is written as its place in `groups`."""
-    origin, arguments = get_origin(hint), get_args(hint)
+class Validator:
+    """Checks values against unions, literals, sequences, mappings and scalars. A bool is not a number.
+
+    To add a type, a subclass overrides `convert` and extends `words`.
+
+    Args:
+        error: Makes the exception to raise, from its message.
+    """
+
+    bounds: ClassVar[tuple[float, float]] = (-1e300, 1e300)  # numbers lie strictly between these
+    words: ClassVar[dict[Any, str]] = {
+        bool: "true or false",
+        int: "a whole number",
+        float: "a number",
+        str: "text in quotes",
+        dict: "a table",
+    }
+
+    def __init__(self, error: Callable[[str], Exception] = ConfigError) -> None:
+        self.error = error
+
+    def read(self, hint: Any, value: Any, place: str) -> Any:
+        """Return `value` as the type `hint`, or raise an error that starts with `place`.
+
+        A union takes its first member that fits. A fault within a list or a mapping is reported at its own place.
+        """
+        for member in _members(hint):
+            if (converted := self.convert(member, value, place)) is not NO_FIT:
+                return converted
+        raise self.error(f"{place} must be {self.expected(hint) or 'left out'}, not {reprlib.repr(value)}")
+
+    def convert(self, hint: Any, value: Any, place: str) -> Any:
+        """Return `value` as the type `hint`, which is not a union, or `NO_FIT`."""
+        origin, arguments = get_origin(hint), get_args(hint)
+        if origin in (Sequence, list, tuple) and isinstance(value, list | tuple):
+            hints = _item_hints(hint, len(value))
+            if len(hints) != len(value):
+                return NO_FIT
+            items = [self.read(each, value[index], f"{place}[{index}]") for index, each in enumerate(hints)]
+            return tuple(items) if origin is tuple else items
+        if origin is Mapping and isinstance(value, Mapping):
+            return {
+                self.read(arguments[0], key, f"each key of {place}"): self.read(arguments[1], item, f"{place}.{key}")
+                for key, item in value.items()
+            }
+        if hint in (int, float) and isinstance(value, (int, hint)) and not isinstance(value, bool):
+            low, high = self.bounds
+            if not low < value < high:
+                raise self.error(f"{place} must be finite and within ±{high:.3g}, not {reprlib.repr(value)}")
+            return value
+        if origin is Literal:
+            return value if isinstance(value, str) and value in arguments else NO_FIT
+        return value if hint is Any or (hint in (bool, str, dict, NoneType) and isinstance(value, hint)) else NO_FIT
+
+    def expected(self, hint: Any) -> str:
+        """Say what `hint` accepts, as in 'a whole number or text in quotes'. Types without `words` are left out."""
+        origin, arguments = get_origin(hint), get_args(hint)
+        if origin in (Union, UnionType):
+            return " or ".join(filter(None, map(self.expected, arguments)))
+        if origin is Literal:
+            return " or ".join(map(repr, arguments))
+        if origin is tuple and ... not in arguments:
+            return f"a list of {len(arguments)}"
+        if origin in (Sequence, list, tuple):
+            item = self.expected(arguments[0])
+            return f"a list, each item {item}" if item else "a list"
+        return self.words.get(dict if origin is Mapping else hint, "")
+
+
+class _JsonReader(Validator):
+    """Also reads what `write` adds: dataclasses, infinities and numbered objects."""
+
+    bounds = (-(2**63) - 1, 2**63)
+
+    def __init__(self, numbered: Numbered) -> None:
+        super().__init__()
+        self.numbered = numbered
+
+    def convert(self, hint: Any, value: Any, place: str) -> Any:
+        if hint in self.numbered:
+            return pick(self.numbered[hint], value, place)
+        if isinstance(hint, type) and is_dataclass(hint) and isinstance(value, dict):
+            check_keys(hint, value, place)
+            hints = field_hints(hint)
+            return hint(**{name: self.read(hints[name], item, f"{place}.{name}") for name, item in value.items()})
+        if hint is float and isinstance(value, str):
+            return _INFINITIES.get(value, NO_FIT)
+        if hint is float and isinstance(value, float):
+            return NO_FIT if math.isnan(value) else value
+        converted = super().convert(hint, value, place)
+        return float(converted) if hint is float and converted is not NO_FIT else converted
+
+    def expected(self, hint: Any) -> str:
+        return super().expected(dict if is_dataclass(hint) else hint)
+
+
+def read(hint: Any, value: Any, place: str, numbered: Numbered | None = None) -> Any:
+    """Rebuild a value from parsed JSON that is not trusted. The inverse of `write`.
+
+    A dataclass field that is absent takes its default, so that files outlive the addition of one.
+
+    Args:
+        hint: The type to read.
+        value: The parsed JSON.
+        place: What errors call the value, such as 'graph'.
+        numbered: As for `write`.
+
+    Raises:
+        ConfigError: The JSON does not fit the type.
+    """
+    return _JsonReader(numbered or {}).read(hint, value, place)
+
+
+def write(hint: Any, value: Any, numbered: Numbered | None = None) -> Any:
+    """Convert a value to the lists, dicts and scalars that JSON holds.
+
+    Args:
+        hint: The value's type. Its only unions are of one type with None.
+        value: The value.
+        numbered: Types whose instances are stored as their index in a list, with those lists.
+    """
+    origin = get_origin(hint)
     if value is None:
         return None
     if origin in (Union, UnionType):
-        return write(_present(hint), value, groups)
-    if hint is Group:
-        return groups.index(value)
+        (present,) = set(get_args(hint)) - {NoneType}
+        return write(present, value, numbered)
+    if numbered and hint in numbered:
+        return numbered[hint].index(value)
     if is_dataclass(value):
-        return {name: write(each, getattr(value, name), groups) for name, each in _hints(hint).items()}
+        return {name: write(each, getattr(value, name), numbered) for name, each in field_hints(hint).items()}
     if origin is tuple:
-        return [write(each, item, groups) for each, item in zip(_items(hint, len(value)), value, strict=True)]
+        return [write(each, item, numbered) for each, item in zip(_item_hints(hint, len(value)), value, strict=True)]
     if origin is Mapping:
-        return {key: write(arguments[1], item, groups) for key, item in value.items()}
+        return {key: write(get_args(hint)[1], item, numbered) for key, item in value.items()}
     if hint is float and math.isinf(value):
         return str(float(value))
-    return hint(value) if hint in WORDS else value
-
-
-def read(hint: Any, value: Any, place: str, groups: Sequence[Group] = ()) -> Any:
-    """The reverse of `write`. Errors name the `place`."""
-    origin, arguments = get_origin(hint), get_args(hint)
-    if hint is Any:
-        return value
-    if hint is Group:
-        return pick(groups, value, place)
-    if is_dataclass(hint):
-        return _record(hint, read(dict, value, place), place, groups)
-    if origin in (Union, UnionType):
-        return None if value is None and NoneType in arguments else read(_present(hint), value, place, groups)
-    if origin is Literal:
-        _require(value in arguments, place, f"one of {', '.join(map(str, arguments))}", value)
-        return value
-    if origin is tuple:
-        _require(isinstance(value, list), place, "a list", value)
-        hints = _items(hint, len(value))
-        _require(len(hints) == len(value), place, f"a list of {len(hints)}", value)
-        return tuple(read(each, value[at], f"{place}[{at}]", groups) for at, each in enumerate(hints))
-    if origin is Mapping:
-        items = read(dict, value, place).items()
-        return {key: read(arguments[1], item, f"{place}.{key}", groups) for key, item in items}
-    return _scalar(hint, value, place)
+    return hint(value) if hint in Validator.words else value
 
 
 def pick(items: Sequence[Any], number: Any, place: str) -> Any:
-    _require(type(number) is int and 0 <= number < len(items), place, f"a whole number below {len(items)}", number)
+    """Return `items[number]` for an index that is not trusted. An error starts with `place`."""
+    if type(number) is not int or not 0 <= number < len(items):
+        raise ConfigError(f"{place} must be a whole number below {len(items)}, not {reprlib.repr(number)}")
     return items[number]
 
 
-def _scalar(hint: Any, value: Any, place: str) -> Any:
-    if type(value) is int:
-        _require(-(2**63) <= value < 2**63, place, "within 64 bits", value)
-    if hint is float and type(value) in (int, str):
-        value = float(value) if type(value) is int else INFINITIES.get(value, value)
-    _require(type(value) is hint and value == value, place, WORDS[hint], value)
-    return value
-
-
-def _record(kind: Any, given: dict[str, Any], place: str, groups: Sequence[Group]) -> Any:
-    """A field that is absent takes its default, so that files outlive the addition of one."""
-    hints = _hints(kind)
-    for name in given.keys() - hints.keys():
-        raise ConfigError(f"{place} has an unknown key {name!r}. {suggest(name, hints)}")
-    for each in fields(kind):
-        if each.name not in given and each.default is MISSING and each.default_factory is MISSING:
-            raise ConfigError(f"{place} has no '{each.name}'")
-    return kind(**{name: read(hints[name], value, f"{place}.{name}", groups) for name, value in given.items()})
+def check_keys(kind: Any, given: Mapping[str, Any], place: str) -> None:
+    """Refuse a key that is no field of the dataclass `kind`, and the absence of a field that has no default."""
+    known = field_hints(kind)
+    for key in given:
+        if key not in known:
+            raise ConfigError(f"{place} has no key '{key}'. {suggest(str(key), known)}")
+    for field in fields(kind):
+        if field.name not in given and field.default is MISSING and field.default_factory is MISSING:
+            raise ConfigError(f"{place} needs the key '{field.name}'")
 
 
 @cache
-def _hints(kind: Any) -> dict[str, Any]:
-    hints = get_type_hints(kind, localns={"Group": Group})
-    return {each.name: hints[each.name] for each in fields(kind)}
+def field_hints(kind: Any) -> dict[str, Any]:
+    """The type of each field of a dataclass, by name."""
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in fields(kind)}
 
 
-def _present(optional: Any) -> Any:
-    (hint,) = set(get_args(optional)) - {NoneType}
-    return hint
+def _members(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
 
 
-def _items(hint: Any, count: int) -> tuple[Any, ...]:
+def _item_hints(hint: Any, length: int) -> tuple[Any, ...]:
     arguments = get_args(hint)
-    return arguments[:1] * count if arguments[-1] is ... else arguments
-
-
-def _require(condition: bool, place: str, wanted: str, value: Any) -> None:
-    if not condition:
-        raise ConfigError(f"{place} must be {wanted}, not {reprlib.repr(value)}")
+    return arguments if get_origin(hint) is tuple and ... not in arguments else arguments[:1] * length

@@ -7,23 +7,21 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rgm.errors import ConfigError, suggest
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import Network
+from rgm.layers.config.toml_config import state_network
 from rgm.layers.config.toml_file import parse_override
 from rgm.layers.interface import outputs
+from rgm.layers.legacy.provider_files import open_providers
 from rgm.layers.legacy.user_code import UserCode
-from rgm.layers.statements.data_sources import DataSources, Opened, data_sources
+from rgm.layers.statements.data_sources import DataSources, DataStatement, OpenedData, data_sources
+from rgm.layers.statements.data_sources import Files as Files
 from rgm.ragged import InputType
+from rgm.readers import Encoding
 from rgm.spec.job import Job
 from rgm.spec.settings import Settings
-
-if TYPE_CHECKING:
-    from rgm.readers.encoding import Encoding
-
-Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 
 def load_config(
@@ -53,23 +51,22 @@ def load_config(
         raise ConfigError(f"{config} is data, not a config. `rgm init {config}` writes a config for it.")
     data = DataSources(config.parent, _names(train_data), _names(dev_data), _names(test_data), encoding, training)
     arguments = _parse_config_args(config_args)
+    code = None
     with Network(arguments) as network:
         network.data_sources = data
         if config.suffix.lower() == ".toml":
-            from rgm.layers.config.toml_config import state_network
-
             state_network(config, [*(f"{key}={value}" for key, value in arguments.items()), *overrides])
         else:
-            _run_python(config, network, overrides)
-        if data.open is None:
+            code = UserCode(config)
+            code.run_config()
+            _warn_of_unread_arguments(config, network)
+            _override_settings(network, overrides)
+        if data.statement is None:
             raise ConfigError(
                 f"{config} states no data. Call define_py_data_sources2(...) or read_data(...) in it."
                 " A checkpoint that rgm wrote predicts without --config."
             )
-        opened = data.open()
-        job = network.build_job(opened.input_types, opened.encoding)
-    is_legacy = data.code is not None and data.code.is_legacy
-    return replace(job, train=opened.train, dev=opened.dev, test=opened.test, is_legacy=is_legacy)
+        return _build_job(network, _open_data(data.statement, network, code), is_legacy=bool(code and code.is_legacy))
 
 
 def load_function(define: Callable[[], Layer | Sequence[Layer] | None], inputs: Mapping[str, InputType] | None) -> Job:
@@ -78,23 +75,35 @@ def load_function(define: Callable[[], Layer | Sequence[Layer] | None], inputs: 
         data, returned = data_sources(), define()
         if returned is not None:
             outputs(returned)
-        if (data.open is None) == (inputs is None):
+        if (data.statement is None) == (inputs is None):
             problem = "has neither" if inputs is None else "has both"
             raise ConfigError(f"a model needs either `inputs` or a call of read_data(...), and this one {problem}")
         for name, given in (inputs or {}).items():
             if not isinstance(given, InputType):
                 raise ConfigError(f"input '{name}' must be an InputType, such as InputType('ids', 9, 1), not {given!r}")
-        opened = data.open() if data.open else Opened(inputs or {})
-        job = network.build_job(opened.input_types, opened.encoding)
-    return replace(job, train=opened.train, dev=opened.dev, test=opened.test)
+        opened = _open_data(data.statement, network) if data.statement else OpenedData(inputs or {})
+        return _build_job(network, opened)
 
 
-def _run_python(config: Path, network: Network, overrides: Sequence[str]) -> None:
-    network.data_sources.code = code = UserCode(config)
-    code.run_config()
+def _open_data(statement: DataStatement, network: Network, code: UserCode | None = None) -> OpenedData:
+    if callable(statement):
+        return statement()
+    code = code or UserCode(Path("config.py"))  # without a config, modules are looked for in the working directory
+    return open_providers(*statement, network.data_sources, code, network.input_order())
+
+
+def _build_job(network: Network, data: OpenedData, is_legacy: bool = False) -> Job:
+    job = network.build_job(data.input_types, data.encoding)
+    return replace(job, train=data.train, dev=data.dev, test=data.test, is_legacy=is_legacy)
+
+
+def _warn_of_unread_arguments(config: Path, network: Network) -> None:
     for name in sorted(network.config_args.keys() - network.read_config_args):
         hint = suggest(name, sorted(network.read_config_args)) if network.read_config_args else "It asks for none."
         logging.getLogger("rgm").warning(f"{config} never asks for the config argument '{name}'. {hint}")
+
+
+def _override_settings(network: Network, overrides: Sequence[str]) -> None:
     known = [f"training.{field.name}" for field in fields(Settings) if field.name != "learning_method"]
     changes = {}
     for override in overrides:
@@ -107,7 +116,8 @@ def _run_python(config: Path, network: Network, overrides: Sequence[str]) -> Non
 
 
 def _names(files: Files) -> list[str]:
-    return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files or ())]
+    paths = [files] if isinstance(files, str | os.PathLike) else files
+    return [os.fspath(path) for path in paths or ()]
 
 
 def _parse_config_args(text: str) -> dict[str, str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+from rgm import schema
 from rgm.errors import ConfigError, suggest
 from rgm.layers.base.network import PlacedError, current
 
@@ -18,14 +19,6 @@ Keys = tuple[str, ...]
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _DOTTED = rf"{_KEY}(?:\s*\.\s*{_KEY})*"
 _LINE = re.compile(rf"\s*(?:\[\s*(?P<table>{_DOTTED})\s*\]\s*(?:#|$)|(?P<key>{_DOTTED})\s*=)")
-_WORDS = {
-    str: "text in quotes",
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    list: "a list",
-    dict: "a table",
-}
 
 
 def parse_override(override: str) -> tuple[Keys, Any]:
@@ -50,9 +43,10 @@ def read_toml(path: Path, overrides: Sequence[str]) -> Table:
     except UnicodeError:
         raise ConfigError(f"{path} is not UTF-8 text, as TOML must be") from None
     except (ValueError, RecursionError) as error:
-        line = re.search(r"at line (\d+)", str(error))
-        shown = "\n    " + text.split("\n")[int(line[1]) - 1].strip() if line else ""
-        raise ConfigError(f"{path}{f':{line[1]}' if line else ''}: this is not valid TOML: {error}{shown}") from None
+        place, shown = str(path), ""
+        if line := re.search(r"at line (\d+)", str(error)):
+            place, shown = f"{path}:{line[1]}", "\n    " + text.split("\n")[int(line[1]) - 1].strip()
+        raise ConfigError(f"{place}: this is not valid TOML: {error}{shown}") from None
     places = {(): str(path)} | {keys: f"{path}:{line}" for keys, line in reversed(list(_lines(text)))}
     for override in overrides:
         keys, value = parse_override(override)
@@ -78,6 +72,22 @@ def _lines(text: str) -> Iterator[tuple[Keys, int]]:
             table = _keys(found["table"]) if found["table"] else table
             keys = table + _keys(found["key"] or "")
             yield from ((keys[:depth], number) for depth in range(1, len(keys) + 1))
+
+
+class TomlValidator(schema.Validator):
+    """Checks the value of one key of a table, and refuses it at its line."""
+
+    bounds = (-(2**63), 2**63)
+
+    def __init__(self, table: Table, key: str) -> None:
+        super().__init__(lambda problem: PlacedError(table.place(key), problem))
+        self.table = table
+        self.key = key
+
+    def value(self, hint: Any) -> Any:
+        """The key's value as the type `hint`. An absent key is refused."""
+        self.table.require(self.key)
+        return self.read(hint, self.table.values[self.key], self.key)
 
 
 @dataclass(frozen=True)
@@ -107,34 +117,33 @@ class Table:
             if key not in known:
                 self.refuse(key, f"there is no key '{key}' here. {suggest(key, known)}")
 
-    def get(self, key: str, *kinds: type, default: Any = ...) -> Any:
-        """A value of one of these kinds. Without a default it is required."""
-        if key not in self.values:
-            return self.refuse(None, f"the key '{key}' is missing") if default is ... else default
-        value = self.values[key]
-        if type(value) not in kinds and not (type(value) is int and float in kinds):
-            self.refuse(key, f"{key} must be {' or '.join(_WORDS[kind] for kind in kinds)}, not {value!r:.60}")
-        if type(value) in (int, float) and not abs(value) < 2**63:
-            self.refuse(key, f"{key} must be finite and below 2**63, not {value!r:.60}")
-        return value
+    def require(self, key: str) -> None:
+        """Refuse the table if it lacks this key."""
+        if key not in self:
+            self.refuse(None, f"the key '{key}' is missing")
 
-    def choice(self, key: str, known: Collection[str], default: Any = ...) -> Any:
-        value = self.get(key, str, default=default)
-        if key in self.values and value not in known:
+    def get(self, key: str, hint: Any, default: Any = ...) -> Any:
+        """The key's value, checked against a type such as `int | list[int]`. Without a default it is required."""
+        return TomlValidator(self, key).value(hint) if key in self or default is ... else default
+
+    def choice(self, key: str, known: Collection[str]) -> Any:
+        """The value of a required key, which must be one of `known`."""
+        if (value := self.get(key, str)) not in known:
             self.refuse(key, f"{key} cannot be '{value}'. {suggest(value, known)}")
         return value
 
     def names(self, key: str) -> list[str]:
-        """One name or several; none if the key is absent."""
-        value = self.get(key, str, list, default=[])
-        names = [value] if isinstance(value, str) else value
-        if not all(isinstance(name, str) for name in names):
-            self.refuse(key, f"{key} must list names in quotes, not {value!r:.60}")
-        return names
+        """The key's string or strings, as a list. An absent key gives none."""
+        value = self.get(key, str | list[str], default=[])
+        return [value] if isinstance(value, str) else value
 
     def table(self, key: str) -> Table:
-        """An empty one if the key is absent."""
-        return Table(self.get(key, dict, default={}), (*self.keys, key), self.places)
+        """The table under a key. An absent key gives an empty one."""
+        return self.inner(key, self.get(key, dict, default={}))
+
+    def inner(self, key: str, values: dict[str, Any]) -> Table:
+        """A table of these values, whose place is that of a key."""
+        return Table(values, (*self.keys, key), self.places)
 
     def tables(self) -> list[Table]:
         return [self.table(key) for key in self.values]

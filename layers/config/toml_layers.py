@@ -2,46 +2,23 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import ChainMap
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-from rgm import layers
 from rgm.errors import suggest
-from rgm.layers import unsupported
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.parts import add_layer
 from rgm.layers.config.toml_arguments import arguments, takes
 from rgm.layers.config.toml_file import Table
+from rgm.layers.config.toml_types import EVALUATOR_TYPES, LAYER_TYPES, REFUSED
 from rgm.layers.elementwise import dropout_layer
 from rgm.layers.groups import StaticInput, memory, recurrent_group
+from rgm.layers.interface import print_layer
+from rgm.layers.linear import embedding_layer
 from rgm.layers.statements.read_data import Data
 from rgm.ragged.nested import MAX_DEPTH
-
-_NEED_PYTHON = {
-    "beam_search": "Generation needs a Python config.",
-    "data_layer": "State the data under [inputs].",
-}
-
-
-@cache
-def _functions() -> dict[str, Callable[..., Any]]:
-    functions = {name: getattr(layers, name) for name in layers.__all__}
-    return {name: function for name, function in functions.items() if inspect.isfunction(function)}
-
-
-@cache
-def _layer_types() -> dict[str, Callable[..., Any]]:
-    """The suffix '_layer' may be left out."""
-    made = {
-        name: function
-        for name, function in _functions().items()
-        if str(function.__annotations__.get("return")).endswith(("Layer", "Projection"))
-        or name in ("recurrent_group", "print_layer", *_NEED_PYTHON, *unsupported.__all__)
-    }
-    return {name.removesuffix("_layer"): function for name, function in made.items()} | made
 
 
 class Scope:
@@ -64,15 +41,13 @@ class Scope:
             self.later.discard(table.name)
 
     def state_evaluator(self, table: Table) -> None:
-        known = {name: function for name, function in _functions().items() if name.endswith("_evaluator")}
-        known = {name.removesuffix("_evaluator"): function for name, function in known.items()} | known
-        function = known[table.choice("type", known)]
+        function = EVALUATOR_TYPES[table.choice("type", EVALUATOR_TYPES)]
         with table.stating():
             function(name=table.name, **arguments(function, table, self.find, given=["name"], extra=["type"]))
 
     def find(self, table: Table, key: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return self._make(Table(value, (*table.keys, key), table.places), None)
+            return self._make(table.inner(key, value), None)
         if value in self.known:
             return self.known[value]
         if value in self.data.encoding.input_types:
@@ -83,20 +58,23 @@ class Scope:
         return table.refuse(key, f"there is no layer or input '{value}'. {hint}")
 
     def _make(self, table: Table, name: str | None) -> Any:
-        function = _layer_types()[table.choice("type", _layer_types())]
+        function = LAYER_TYPES[table.choice("type", LAYER_TYPES)]
         with table.stating():
-            if advice := (_NEED_PYTHON | unsupported.ADVICE).get(function.__name__):
+            if advice := REFUSED.get(function.__name__):
                 table.refuse("type", f"{function.__name__} cannot be used here. {advice}")
             if function is memory:
                 return self._memory(table)
             layer = self._group(table, name) if function is recurrent_group else self._call(function, table, name)
             if rate := table.get("dropout", float, default=0):
-                return dropout_layer(layer, rate, name and f"{name}_dropout")
+                return dropout_layer(layer, rate, f"{name}_dropout" if name else name)
             return layer
 
     def _call(self, function: Callable[..., Any], table: Table, name: str | None) -> Any:
-        is_layer = takes(function, "name") and function.__name__ != "print_layer"
-        extra = ["type", *["dropout", "within"] * is_layer, *["vectors"] * (function.__name__ == "embedding_layer")]
+        extra = ["type"]
+        if takes(function, "name") and function is not print_layer:
+            extra += ["dropout", "within"]
+        if function is embedding_layer:
+            extra.append("vectors")
         values = arguments(function, table, self.find, given=["name"], extra=extra)
         if takes(function, "name"):
             values["name"] = name
@@ -118,11 +96,8 @@ class Scope:
 
     def _group(self, table: Table, name: str | None) -> Layer:
         table.allow(["type", "input", "static", "reverse", "output", "layers", "dropout"])
-        stepped, static, inner = (
-            table.names("input"),
-            table.names("static"),
-            Scope(self.data, table.table("layers"), self),
-        )
+        stepped, static = table.names("input"), table.names("static")
+        inner = Scope(self.data, table.table("layers"), self)
         if not inner.tables.values:
             table.refuse(None, f"a group needs the layers of its step, as tables [{'.'.join(table.keys)}.layers.NAME]")
         outputs = table.names("output") or [*inner.tables.values][-1:]
@@ -145,5 +120,5 @@ def _within(levels: int, name: str | None, input: Layer, make: Callable[..., Lay
     if not levels:
         return make(input=input)
     step = partial(_within, levels - 1, name, make=make)
-    result: Layer = recurrent_group(step, input, name=name and f"{name}_level{levels}")
+    result: Layer = recurrent_group(step, input, name=f"{name}_level{levels}" if name else name)
     return result

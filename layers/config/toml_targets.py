@@ -87,8 +87,8 @@ class Target:
     def _ranks(self, uses_crf: bool) -> list[int]:
         has_ranks = self.field.kind != "numbers" and not uses_crf
         usual = [k for k in (5, 10) if k < self.label.size and self.field.next_step and has_ranks]
-        given = self.table.get("recall_at", int, list, default=usual)
+        given = self.table.get("recall_at", int | list[int], default=usual)
         ranks = given if isinstance(given, list) else [given]
-        if not all(type(k) is int and k > 0 for k in ranks) or (ranks and not has_ranks):
+        if not all(k > 0 for k in ranks) or (ranks and not has_ranks):
             self.table.refuse("recall_at", "recall_at lists whole numbers from 1, for classes that no CRF predicts")
         return list(dict.fromkeys(ranks))

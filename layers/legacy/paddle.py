@@ -2,13 +2,14 @@
 
 import collections
 import functools
-import importlib
 import itertools
 import logging
 from types import ModuleType
 from typing import Any
 
+from rgm import layers
 from rgm.layers.legacy import idioms
+from rgm.layers.statements import provider
 from rgm.layers.unsupported import refusal
 
 _HELPERS = "paddle.trainer_config_helpers"
@@ -28,7 +29,6 @@ _OLDER_LANGUAGE = {
 
 def predefined() -> dict[str, Any]:
     """What the original gave a config without any import."""
-    layers = importlib.import_module("rgm.layers")
     kept = {name: getattr(layers, name) for name in _PREDEFINED}
     older = {name: refusal(name, advice) for advice, names in _OLDER_LANGUAGE.items() for name in names.split()}
     return kept | older | {"logger": logging.getLogger("rgm.config")}
@@ -36,14 +36,13 @@ def predefined() -> dict[str, Any]:
 
 def modules() -> dict[str, ModuleType]:
     """A fresh set, by name, so that what one config does to them reaches no other."""
-    layers, provider = importlib.import_module("rgm.layers"), importlib.import_module("rgm.layers.statements.provider")
     vocabulary = {name: getattr(layers, name) for name in layers.__all__ if name not in provider.__all__}
     del vocabulary["Layer"]  # the original called it LayerOutput, and had another Layer
     made = {name: _module(name, {}) for name in ("paddle", "paddle.trainer")}
     for name in (_HELPERS, *(f"{_HELPERS}.{family}" for family in _FAMILIES.split())):
         made[name] = _module(name, vocabulary, layers)
     for name in ("math", "layer_math"):
-        made[f"{_HELPERS}.{name}"] = importlib.import_module("rgm.layers.math")
+        made[f"{_HELPERS}.{name}"] = layers.math
     made["paddle.trainer.config_parser"] = _module("paddle.trainer.config_parser", predefined(), layers)
     # The original's module had no __all__, so providers also received what it had imported.
     leaked = {module.__name__: module for module in (collections, functools, itertools, logging)}

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rgm.errors import ConfigError, suggest
+from rgm.errors import suggest
 from rgm.layers.base.attributes import ParameterAttribute
 from rgm.layers.base.layer import Layer
-from rgm.layers.base.network import PlacedError, current, refuse, require
+from rgm.layers.base.network import current, refuse, require
 from rgm.layers.interface import data_layer
-from rgm.layers.statements.data_sources import Opened, data_sources
+from rgm.layers.statements.data_sources import Files, OpenedData, data_sources
+from rgm.layers.statements.placing import placed_errors
 from rgm.readers import Encoding, Field, Format, load_vectors
 
 __all__ = ["Field", "Format", "read_data"]
-
-Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 
 class Data:
@@ -50,11 +48,11 @@ class Data:
         return self.layer(field.known_name) if field.is_weighted else None
 
     def start_id(self, name: str) -> int:
-        with _placed():
+        with placed_errors():
             return self.encoding.start_id(name)
 
     def end_id(self, name: str) -> int:
-        with _placed():
+        with placed_errors():
             return self.encoding.end_id(name)
 
     def vectors(
@@ -71,7 +69,7 @@ class Data:
 
     def _field(self, name: str) -> Field:
         self.size(name)
-        with _placed():
+        with placed_errors():
             return self.encoding.field(name)
 
 
@@ -93,37 +91,33 @@ def read_data(
     train_files, dev_files = asked.train or _beside_config(train), asked.dev or _beside_config(dev)
     test_files = asked.test or _beside_config(test)
     held_out = 0.0 if dev_files else held_out
-    with _placed():
+    with placed_errors():
         layout, described = _format(format), _fields(fields)
         if asked.training or asked.encoding is None:
             require(train_files, "there is no training data. Name it in the config, or with --train_data.")
-        if (encoding := asked.encoding) is None:
-            encoding, *sources = Encoding.fit(layout, described, train_files, held_out=held_out)
+        train_source = held_out_source = None
+        if asked.encoding is None:
+            encoding, train_source, held_out_source = Encoding.fit(layout, described, train_files, held_out=held_out)
         else:
-            encoding = encoding.restated(layout, described)
-            sources = [*encoding.open_training(train_files, held_out=held_out)] if asked.training else [None, None]
+            encoding = asked.encoding.restated(layout, described)
+            if asked.training:
+                train_source, held_out_source = encoding.open_training(train_files, held_out=held_out)
 
-    def open_all() -> Opened:
-        dev_source = encoding.open(dev_files) if dev_files and (asked.training or not test_files) else sources[1]
+    def open_all() -> OpenedData:
+        wants_dev = dev_files and (asked.training or not test_files)
+        dev_source = encoding.open(dev_files) if wants_dev else held_out_source
         test_source = encoding.open(test_files) if test_files else None
-        return Opened(encoding.input_types, sources[0] if asked.training else None, dev_source, test_source, encoding)
+        training = train_source if asked.training else None
+        return OpenedData(encoding.input_types, training, dev_source, test_source, encoding)
 
     asked.state(open_all)
     return Data(encoding)
 
 
-@contextmanager
-def _placed() -> Iterator[None]:
-    try:
-        yield
-    except PlacedError:
-        raise
-    except ConfigError as error:
-        refuse(str(error))
-
-
 def _beside_config(files: Any) -> list[str]:
-    paths = files if isinstance(files, list | tuple) else [] if files is None else [files]
+    if files is None:
+        return []
+    paths = files if isinstance(files, list | tuple) else [files]
     require(all(isinstance(path, str | os.PathLike) for path in paths), f"expected file names, not {files!r}")
     return [path if path == "-" else str(data_sources().folder / os.path.expanduser(path)) for path in paths]
 

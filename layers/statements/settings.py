@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
-from rgm.errors import ConfigError, suggest
+from rgm.errors import suggest
 from rgm.layers.base.network import current, refuse, require
+from rgm.layers.statements.placing import placed_errors
 from rgm.runtime.resources import parse_size
 from rgm.spec.settings import Method, Settings
 
@@ -25,21 +25,13 @@ __all__ = [
     "settings",
 ]
 
-Made = TypeVar("Made")
-
-
-def _placed(make: Callable[..., Made], *arguments: Any, **options: Any) -> Made:
-    try:
-        return make(*arguments, **options)
-    except ConfigError as error:
-        refuse(str(error))
-
 
 class Optimizer:
     """A learning method."""
 
     def __init__(self, name: str, **numbers: float) -> None:
-        self.method = _placed(Method, name, **numbers)
+        with placed_errors():
+            self.method = Method(name, **numbers)
 
 
 class MomentumOptimizer(Optimizer):
@@ -101,9 +93,13 @@ class AdaDeltaOptimizer(Optimizer):
         super().__init__("adadelta", rho=rho, epsilon=epsilon)
 
 
+def _with_momentum(momentum: float = 0.9) -> Optimizer:
+    return MomentumOptimizer(momentum)
+
+
 OPTIMISERS: dict[str, Callable[..., Optimizer]] = {
     "sgd": MomentumOptimizer,
-    "momentum": lambda momentum=0.9: MomentumOptimizer(momentum),
+    "momentum": _with_momentum,
     "adam": AdamOptimizer,
     "adamw": AdamWOptimizer,
     "adamax": AdamaxOptimizer,
@@ -162,28 +158,28 @@ def settings(
         require(not (average_window or max_average_window), "give model_average or average_window, but not both")
         average_window, max_average_window = model_average.average_window, model_average.max_average_window
     require(average_window or not max_average_window, "max_average_window needs an average_window above 0")
-    current().settings = _placed(
-        Settings,
-        batch_size=batch_size,
-        batch_tokens=batch_tokens,
-        learning_method=_method(learning_method),
-        learning_rate=learning_rate,
-        learning_rate_schedule=learning_rate_schedule,
-        learning_rate_decay_a=learning_rate_decay_a,
-        learning_rate_decay_b=learning_rate_decay_b,
-        learning_rate_args=learning_rate_args,
-        warmup_batches=warmup_batches,
-        l2_rate=_l2_rate(regularization),
-        gradient_clipping_threshold=gradient_clipping_threshold or None,  # the original's 0 means none
-        gradient_clipping_norm=gradient_clipping_norm,
-        average_window=average_window,
-        max_average_window=max_average_window,
-        num_passes=num_passes,
-        early_stopping=early_stopping,
-        monitor=monitor,
-        memory_budget=_placed(parse_size, memory_budget) if isinstance(memory_budget, str) else memory_budget,
-        truncate=truncate,
-    )
+    with placed_errors():
+        current().settings = Settings(
+            batch_size=batch_size,
+            batch_tokens=batch_tokens,
+            learning_method=_method(learning_method),
+            learning_rate=learning_rate,
+            learning_rate_schedule=learning_rate_schedule,
+            learning_rate_decay_a=learning_rate_decay_a,
+            learning_rate_decay_b=learning_rate_decay_b,
+            learning_rate_args=learning_rate_args,
+            warmup_batches=warmup_batches,
+            l2_rate=_l2_rate(regularization),
+            gradient_clipping_threshold=gradient_clipping_threshold or None,  # the original's 0 means none
+            gradient_clipping_norm=gradient_clipping_norm,
+            average_window=average_window,
+            max_average_window=max_average_window,
+            num_passes=num_passes,
+            early_stopping=early_stopping,
+            monitor=monitor,
+            memory_budget=parse_size(memory_budget) if isinstance(memory_budget, str) else memory_budget,
+            truncate=truncate,
+        )
 
 
 def _method(given: Optimizer | str | None) -> Method:

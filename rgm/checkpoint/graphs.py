@@ -59,7 +59,7 @@ def to_json(graph: Graph) -> dict[str, Any]:
     def stored(node: Node) -> _Node:
         inputs = tuple(numbers[each] for each in node.inputs)
         assert node.op.stored_as is not None, f"{node.op} cannot be stored"
-        return _Node(node.op.stored_as, node.layer, inputs, schema.write(type(node.op), node.op, groups))
+        return _Node(node.op.stored_as, node.layer, inputs, schema.write(type(node.op), node.op, {Group: groups}))
 
     whole = _Graph(
         graph.inputs,
@@ -120,7 +120,7 @@ def _add(builder: Builder, node: _Node, earlier: list[Node], groups: list[Group]
     place = f"graph.nodes[{len(earlier)}]"
     if node.op not in REGISTRY:
         raise ConfigError(f"{place} is the op {node.op!r}, which this version of rgm does not have")
-    op = schema.read(REGISTRY[node.op], node.attributes, place, groups)
+    op = schema.read(REGISTRY[node.op], node.attributes, place, {Group: groups})
     inputs = [schema.pick(earlier, number, f"each input of {place}") for number in node.inputs]
     builder.layer = node.layer
     try:
