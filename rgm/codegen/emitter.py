@@ -1,4 +1,4 @@
-"""What an op writes its instructions with."""
+"""The emitter: it collects the instructions and buffers that ops ask for into blocks, one for each loop."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rgm.codegen import control
-from rgm.codegen import instructions as fixed
+from rgm.codegen import abi, control
+from rgm.codegen.bindings import Bindings
 from rgm.codegen.holder import GradientHolder
-from rgm.codegen.instructions import Block, Instruction, Label
-from rgm.codegen.planner import Planner
+from rgm.codegen.instructions import Instruction, InstructionBlock, Label
+from rgm.codegen.outputs import OutputBuffer, ProgramOutputs
+from rgm.codegen.planner import PlanEmitter
 from rgm.frames.operands import Operand
 from rgm.frames.spaces import IndexExpr, Space
 from rgm.graph.emitter import Carried, Rows, Storage
@@ -25,26 +26,33 @@ from rgm.ops import Weights
 from rgm.passes.rewrite import common_loops
 from rgm.quantization.packed import QuantizedMatrix
 from rgm.ragged.value import Array
-from rgm.runtime.layout import Layout
-from rgm.runtime.results import Kept, Promised
-from rgm.runtime.work_sharing import SMALLEST_PRODUCT, SMALLEST_WEIGHTS, share_out
+
+# A product is split between threads only if it has this many weights, and this many multiply-adds.
+SMALLEST_WEIGHTS = 2**14
+SMALLEST_PRODUCT = 2**19  # handing it over costs about a twentieth of this
 
 
-class Emitter:
-    """An op's instructions are written once, for the rows of one frame. Outside a loop, that is all rows."""
+class ProgramEmitter:
+    """The `Emitter` that writes the forward and backward passes of one program.
 
-    def __init__(self, graph: Graph, layout: Layout, plan: Planner, flowing: set[Node], truncate: int | None) -> None:
-        self.graph, self.layout, self.plan = graph, layout, plan
+    An op's instructions are written once, for the rows of one frame. Outside a loop, that is all rows. `flowing` holds
+    the nodes that need a gradient.
+    """
+
+    def __init__(
+        self, graph: Graph, bindings: Bindings, plan: PlanEmitter, flowing: set[Node], truncate: int | None
+    ) -> None:
+        self.graph, self.bindings, self.plan = graph, bindings, plan
         self.holder = GradientHolder(self, truncate)
-        self.results = Promised()
+        self.results = ProgramOutputs()
         self.values: dict[Node, Rows] = {}
         self.saved: dict[Node, tuple[Rows, ...]] = {}  # what a node's forward leaves for its backward
         self.packs: dict[tuple[Weights, bool], Array] = {}
         self.constants: dict[tuple[float, ...], Array] = {}
-        self.crew = plan.number()  # the thread's own job, or null where no others will take columns
+        self.own_job = plan.number()  # the running thread's job, or null if no other thread will help with products
         self.largest_split = 0  # the most weights in a product that can be split
-        self.seeds: dict[str, Operand] = {}
-        self.block = Block()
+        self.cotangents: dict[str, Operand] = {}
+        self.block = InstructionBlock()
         self.node: Node
         self._flowing = flowing
         self._readers = Counter(
@@ -57,7 +65,7 @@ class Emitter:
     # Operands
 
     def value(self, node: Node) -> Rows:
-        return self.layout.weights(node.op) if isinstance(node.op, Weights) else self.values[node]
+        return self.bindings.weights(node.op) if isinstance(node.op, Weights) else self.values[node]
 
     def source_values(self, node: Node) -> list[Rows | Carried]:
         """The values of a node's inputs, and for a memory that of its source."""
@@ -95,11 +103,11 @@ class Emitter:
         """One fixed row that stands for all."""
         array = self.constants.setdefault(tuple(row), allocate(len(row)))
         array[:] = row
-        return Rows(fixed.ZERO + address_of(array), 0)
+        return Rows(abi.ZERO + address_of(array), 0)
 
     def seed(self, name: str, width: int) -> Rows:
-        self.seeds[name] = self.number()
-        return Rows(self.seeds[name], width)
+        self.cotangents[name] = self.number()
+        return Rows(self.cotangents[name], width)
 
     def planned_ids(self, ids: IndexExpr[Operand]) -> Rows:
         return Rows(self.plan.get(ids), 1)
@@ -107,10 +115,10 @@ class Emitter:
     def packed(self, weights: Node, transposed: bool) -> Array:
         """The weights as the product reads them. They are packed again whenever they have changed."""
         assert isinstance(weights.op, Weights)
-        return self.packs.setdefault((weights.op, transposed), self.layout.packed(weights.op, transposed))
+        return self.packs.setdefault((weights.op, transposed), self.bindings.packed(weights.op, transposed))
 
     def quantized(self, node: Node) -> QuantizedMatrix | None:
-        return self.layout.quantized(node.op) if isinstance(node.op, Weights) else None
+        return self.bindings.quantized(node.op) if isinstance(node.op, Weights) else None
 
     def number(self) -> Operand:
         return self.plan.number()
@@ -118,14 +126,14 @@ class Emitter:
     def field(self, name: str, part: str) -> Operand:
         return self.plan.field(name, part)
 
-    def result(self, rows: Rows, kind: Type, space: Space) -> Kept:
+    def result(self, rows: Rows, kind: Type, space: Space) -> OutputBuffer:
         """Keep rows until the caller has read them."""
         if rows.storage:
             rows.storage.kept = True
         if kind.field:
             self.field(kind.field, "rows")  # sparse rows are read from the batch
         self.plan.get(space.count)
-        return Kept(rows, kind, space)
+        return OutputBuffer(rows, kind, space)
 
     # Gradients
 
@@ -151,18 +159,20 @@ class Emitter:
         """Call a product on the current node's rows, with its columns divided among any threads that are idle."""
         start, stop = rows or self.bounds(self.node.space)
         kernel, depth, width, operands = product
-        share = round_up(-(-width // len(self.layout.workspaces)), PANEL)
-        firsts, first, whole, done = range(0, width, share), Label(), Label(), Label()
-        if len(firsts) > 1 and depth * width >= SMALLEST_WEIGHTS:
-            self.largest_split = max(self.largest_split, depth * width)
+        workspaces, size = self.bindings.workspaces, depth * width
+        share = round_up(-(-width // len(workspaces)), PANEL)
+        columns = range(0, width, share)
+        parts, whole, done = Label(), Label(), Label()
+        if len(columns) > 1 and size >= SMALLEST_WEIGHTS:
+            self.largest_split = max(self.largest_split, size)
             # One row takes as long as two, since it waits for the weights.
-            fewest = 1 if 2 * depth * width >= SMALLEST_PRODUCT else -(-SMALLEST_PRODUCT // (depth * width))
-            self.call(share_out, self.crew, self.layout.board, start, stop, fewest, first, whole, done, len(firsts))
-            self.block.items.append(first)
-            for column, workspace in zip(firsts, self.layout.workspaces, strict=False):
+            fewest_rows = 1 if 2 * size >= SMALLEST_PRODUCT else -(-SMALLEST_PRODUCT // size)
+            fork = (self.own_job, self.bindings.part_jobs, start, stop, fewest_rows, parts, whole, done, len(columns))
+            self.block.items += [Instruction(self.bindings.share_out, fork, self.node.layer, joins_at=done), parts]
+            for column, workspace in zip(columns, workspaces, strict=False):
                 self.call(kernel, start, stop, *operands(column, min(share, width - column), workspace))
             self.block.items.append(whole)
-        self.call(kernel, start, stop, *operands(0, width, fixed.WORKSPACE))
+        self.call(kernel, start, stop, *operands(0, width, abi.WORKSPACE))
         self.block.items.append(done)
 
     def defer(self, kernel: Kernel | Product, *operands: Any) -> None:
@@ -188,11 +198,12 @@ class Emitter:
             self.call(control.assign, pending.address, space.count)
         collect(self.bounds(space)[0], GRADIENT_ROWS // 2)  # few enough to be still in cache
         with self.after_loops():
-            collect(fixed.ZERO, 0)
+            collect(abi.ZERO, 0)
 
     def bounds(self, space: Space) -> tuple[Operand, Operand]:
+        """The start and stop of a space's rows: in the current frame, or outside a loop in the whole batch."""
         if not self.block.loops:
-            return fixed.ZERO, self.plan.get(space.count)
+            return abi.ZERO, self.plan.get(space.count)
         if space not in self.block.bounds:
             self.block.bounds[space] = self.number(), self.number()
         return self.block.bounds[space]
@@ -205,17 +216,17 @@ class Emitter:
 
     @contextmanager
     def after_loops(self) -> Iterator[None]:
-        with self._writing_to(Block(items=self._enclosing(1).after) if self.block.loops else self.block):
+        with self._writing_to(InstructionBlock(items=self._enclosing(1).after) if self.block.loops else self.block):
             yield
 
-    def _enclosing(self, depth: int) -> Block:
+    def _enclosing(self, depth: int) -> InstructionBlock:
         block = self.block
         while block.parent and len(block.loops) > depth:
             block = block.parent
         return block
 
     @contextmanager
-    def _writing_to(self, block: Block) -> Iterator[None]:
+    def _writing_to(self, block: InstructionBlock) -> Iterator[None]:
         current, self.block = self.block, block
         yield
         self.block = current

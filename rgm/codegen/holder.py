@@ -22,51 +22,55 @@ from rgm.kernels.rows import add_rows, clear_rows, gather_rows, scatter_rows
 from rgm.ops import Weights
 
 if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
+    from rgm.codegen.emitter import ProgramEmitter
 
 
 @dataclass
-class _Cell:
-    own: Rows | None = None
-    waiting: list[tuple[Rows, Index | None]] = field(default_factory=list)  # with an index, rows to fetch through it
+class _Accumulator:
+    """The contributions to one value's gradient so far."""
+
+    own: Rows | None = None  # a buffer that kernels add to
+    waiting: list[tuple[Rows, Index | None]] = field(default_factory=list)  # not yet added; gathered, with an index
 
 
 class GradientHolder:
-    def __init__(self, emitter: Emitter, truncate: int | None) -> None:
+    """Accumulates the gradients of a graph's nodes. A `slot` tells apart the outputs of an op that has several."""
+
+    def __init__(self, emitter: ProgramEmitter, truncate: int | None) -> None:
         self._emitter, self._truncate = emitter, truncate
-        self._cells: dict[tuple[Node, int], _Cell] = defaultdict(_Cell)
+        self._accumulators: dict[tuple[Node, int], _Accumulator] = defaultdict(_Accumulator)
         self._of_memories: dict[Node, Rows] = {}
 
     def writable(self, node: Node, slot: int = 0) -> tuple[Rows, bool]:
         """Where a kernel puts a gradient for every row of the node, and whether it must add to what is there."""
         if isinstance(node.op, Weights):
-            return self._emitter.layout.gradient(node.op), True
-        cell = self._cells[node, slot]
-        if cell.own:
-            return cell.own, True
-        cell.own = self._emitter.rows(node)
-        return cell.own, False
+            return self._emitter.bindings.gradient(node.op), True
+        held = self._accumulators[node, slot]
+        if held.own:
+            return held.own, True
+        held.own = self._emitter.rows(node)
+        return held.own, False
 
     def zeroed(self, node: Node) -> Rows:
         """Where a kernel adds a gradient for part of the node."""
-        cell = self._cells[node, 0]
-        if not cell.own:
+        held = self._accumulators[node, 0]
+        if not held.own:
             with self._emitter.around(node):
-                cell.own = self._emitter.rows(node)
-                self._emitter.call(clear_rows, node.space, cell.own, node.width)
-        return cell.own
+                held.own = self._emitter.rows(node)
+                self._emitter.call(clear_rows, node.space, held.own, node.width)
+        return held.own
 
     def share(self, node: Node, gradient: Rows, slot: int = 0) -> None:
         """Hand on rows that others may also read. One row of weights gets their sum."""
         if node.is_weights:
             self._emitter.defer(add_rows, *self.writable(node), gradient, node.width, 1.0, 0.0)
         else:
-            self._cells[node, slot].waiting.append((gradient, None))
+            self._accumulators[node, slot].waiting.append((gradient, None))
 
     def table(self, weights: Node) -> list[Any]:
         """The operands through which `sparse_row` finds a row of a table's gradient."""
         assert isinstance(weights.op, Weights)
-        used = self._emitter.layout.used_rows(weights.op.name)
+        used = self._emitter.bindings.used_rows(weights.op.name)
         return [self.writable(weights)[0], used, weights.type.height, weights.width]
 
     def add_rows(self, source: Node, gradient: Rows, index: Index) -> None:
@@ -76,7 +80,7 @@ class GradientHolder:
             self._emitter.call(scatter_rows, node.space, *self.table(source), gradient, index)
         elif index.use.is_one_to_one and node.loops == source.loops[: len(node.loops)]:
             # The source can fetch these frame by frame, and so needs neither zeros nor a buffer for all frames.
-            self._cells[source, 0].waiting.append((gradient, spaces.inverse(index, source.space)))
+            self._accumulators[source, 0].waiting.append((gradient, spaces.inverse(index, source.space)))
         else:
             self._emitter.call(scatter_rows, node.space, self.zeroed(source), None, 0, source.width, gradient, index)
 
@@ -84,7 +88,7 @@ class GradientHolder:
         self._of_memories[memory] = gradient
         source = self._emitter.graph.memories[memory]
         if not self._emitter.is_carried(memory) and self._emitter.wants(source):
-            self._cells[source, 0].waiting.append((gradient, self._next_step(memory)))
+            self._accumulators[source, 0].waiting.append((gradient, self._next_step(memory)))
 
     def fetch_from_next_step(self, memory: Node) -> None:
         """Start a frame of backward by giving a memory's source what the memory got in the frame after."""
@@ -93,17 +97,18 @@ class GradientHolder:
 
     def take(self, node: Node, slot: int = 0) -> Rows | None:
         """The whole gradient, once every consumer has run, or None where it is absent."""
-        cell = self._cells[node, slot]
-        if not cell.own and len(cell.waiting) == 1 and cell.waiting[0][1] is None:
-            return cell.waiting[0][0]
-        for gradient, index in cell.waiting:
+        held = self._accumulators[node, slot]
+        if not held.own and len(held.waiting) == 1 and held.waiting[0][1] is None:
+            return held.waiting[0][0]
+        for gradient, index in held.waiting:
             if index is None:
                 self._emitter.call(add_rows, node.space, *self.writable(node, slot), gradient, node.width, 1.0, 0.0)
             else:
                 self._fetch(node, slot, gradient, index)
-        return self._cells.pop((node, slot)).own
+        return self._accumulators.pop((node, slot)).own
 
     def _next_step(self, memory: Node) -> Index:
+        """For each row of a memory's source, the memory's row a step later. Truncation leaves gaps."""
         previous, group = memory.indexes[-1], memory.space.scope
         if self._truncate and len(group.chain) == 1:
             previous = self._emitter.plan.frames(group).truncated(previous, self._truncate)

@@ -1,17 +1,18 @@
-"""Instructions before they are linked, and how any list of them is encoded.
+"""Instructions before they are linked, and their encoding as a table of integers.
 
-An instruction is [kernel address, word count, register, offset, register, offset, ...]. Each argument is a register's
-content plus a constant, which covers numbers (register 0 holds 0), buffers and places within them.
+An encoded instruction is [kernel address, word count, register, offset, register, offset, ...]. Each argument is a
+register's content plus a constant, which covers numbers (register 0 holds 0), buffers and places within them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rgm.codegen.abi import ZERO
 from rgm.frames.operands import Operand
 from rgm.frames.spaces import Space
 from rgm.graph.emitter import Carried, Rows, Storage
@@ -20,62 +21,64 @@ from rgm.kernels.jit import Kernel, address_of, float_bits
 from rgm.kernels.system import STACK_WORDS
 from rgm.ragged.value import Array
 
-if TYPE_CHECKING:
-    from rgm.runtime.shard import Shard
-
 FIRST_POSITION = 1  # a kernel returns 0 to go on, so no instruction can start there
-
-
-# The registers that a shard sets before a run. All others start as 0.
-FIXED = [Operand(register) for register in range(14)]
-ZERO = FIXED[0]  # and then SELF
-ARENA_NEXT, ARENA_END, GUARD, FOUND, WORKSPACE, GRADIENTS = FIXED[2:8]
-SAMPLES, SAMPLE_COUNT, NUMBERS, SEED, KEEP_GRADIENTS, FIRST_STEP = FIXED[8:]
 
 
 @dataclass(eq=False)
 class Label:
+    """A jump target. `encode` gives it the position of the instruction that follows it."""
+
     position: int = 0
 
 
 @dataclass(eq=False)
 class Instruction:
+    """A call of a kernel. An operand is an `Operand`, `Rows`, `Carried`, a `Label`, an array, a number or None."""
+
     kernel: Kernel
     operands: Sequence[Any]
-    layer: str = ""
-    failure: Callable[[Shard, int], Exception] | None = None  # explains it when the kernel fails
+    layer: str = ""  # for profiles and listings
+    failure: Callable[[Any, int], Exception] | None = None  # for a check: makes the error, from the row at fault
+    joins_at: Label | None = None  # for an instruction that forks: the end of what runs in parallel
     position: int = 0
 
     def matrices(self) -> Iterator[tuple[Rows, bool]]:
-        """Its rows, and whether each is carried."""
+        """The operands that are rows, and whether each is carried from the frame before."""
         for operand in self.operands:
             if isinstance(operand, Rows | Carried):
-                yield (operand.find(), True) if isinstance(operand, Carried) else (operand, False)
+                yield _resolved(operand), isinstance(operand, Carried)
 
     def words(self) -> list[Operand]:
+        """The kernel's arguments. Each takes one word, but a matrix takes two: its address and its stride."""
         words = []
-        for kind, given in zip(self.kernel.parameters, self.operands, strict=True):
-            operand = given.find() if isinstance(given, Carried) else given
+        for kind, operand in zip(self.kernel.parameters, map(_resolved, self.operands), strict=True):
             words.append(_word(operand, kind))
             if kind == "Matrix":
-                stride = operand.strides[0] // 4 if isinstance(operand, np.ndarray) else operand and operand.stride
-                words.append(ZERO + (stride or 0))
+                words.append(ZERO + _stride(operand))
         assert len(words) <= STACK_WORDS
         return words
 
 
 @dataclass(eq=False)
-class Block:
+class InstructionBlock:
     """The body of a loop, or with no loops the whole program."""
 
     loops: tuple[Loop, ...] = ()
-    parent: Block | None = None
+    parent: InstructionBlock | None = None
     backward: bool = False
-    items: list[Instruction | Label | Storage | Block] = field(default_factory=list)
-    after: list[Instruction | Label | Storage | Block] = field(default_factory=list)  # to follow the loop
-    bounds: dict[Space, tuple[Operand, Operand]] = field(
-        default_factory=dict
-    )  # the frame record: each space's rows now
+    items: list[Instruction | Label | Storage | InstructionBlock] = field(default_factory=list)
+    after: list[Instruction | Label | Storage | InstructionBlock] = field(default_factory=list)  # to follow the loop
+    bounds: dict[Space, tuple[Operand, Operand]] = field(default_factory=dict)  # each space's rows in this frame
+
+
+def _resolved(operand: Any) -> Any:
+    return operand.find() if isinstance(operand, Carried) else operand
+
+
+def _stride(matrix: Rows | Array | None) -> int:
+    if isinstance(matrix, np.ndarray):
+        return matrix.strides[0] // 4
+    return matrix.stride if matrix else 0
 
 
 def _word(operand: Any, kind: str) -> Operand:
@@ -91,7 +94,7 @@ def _word(operand: Any, kind: str) -> Operand:
 
 
 def encode(items: Sequence[Instruction | Label]) -> Array:
-    """The table that the native loop runs. The instructions keep their arrays alive, so they must outlive it."""
+    """The table that the interpreter runs. It points into the instructions' arrays, so they must outlive it."""
     position = FIRST_POSITION
     for item in items:
         item.position = position
@@ -101,9 +104,7 @@ def encode(items: Sequence[Instruction | Label]) -> Array:
     for item in items:
         if isinstance(item, Instruction):
             words = item.words()
-            table += [
-                item.kernel.address,
-                len(words),
-                *(part for word in words for part in (word.register, word.offset)),
-            ]
+            table += [item.kernel.address, len(words)]
+            for word in words:
+                table += [word.register, word.offset]
     return np.array(table, np.int64)

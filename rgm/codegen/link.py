@@ -1,74 +1,63 @@
-"""From blocks of instructions to one table: the plan, the placing of buffers, forward, then backward."""
+"""Linking blocks of instructions into one table: the plan, the allocation of buffers, forward, then backward."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from rgm.codegen import control
-from rgm.codegen import instructions as fixed
+from rgm.codegen import abi, control
 from rgm.codegen.buffers import Lifetime, find_lifetimes, share_slots
-from rgm.codegen.instructions import Block, Instruction, Label, encode
-from rgm.codegen.planner import Planner
+from rgm.codegen.emitter import ProgramEmitter
+from rgm.codegen.instructions import Instruction, InstructionBlock, Label, encode
+from rgm.codegen.outputs import ProgramOutputs
+from rgm.codegen.planner import PlanEmitter
 from rgm.frames.operands import SELF, Operand
-from rgm.frames.spaces import IndexExpr
 from rgm.graph.emitter import Storage
-from rgm.kernels.jit import address_of
+from rgm.kernels.jit import Kernel
 from rgm.ops import Weights
 from rgm.ragged.value import Array
-from rgm.runtime.results import Promised
-from rgm.runtime.work_sharing import share_out
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
 
 
 @dataclass(eq=False)
 class Program:
-    """Data, not code: a new model or shape compiles nothing."""
+    """A linked instruction table, with its input and output bindings. It is data: a new model compiles no code."""
 
     table: Array
     instructions: dict[int, Instruction]  # by position
     planned_until: int  # here the batch is checked and its memory is known, and nothing has been computed
-    register_count: int
-    fields: dict[tuple[str, int | str], Operand]
-    seeds: dict[str, Operand]
-    crew: Operand
-    largest_split: int
-    plan: Planner
-    results: Promised
-    packs: dict[tuple[Weights, bool], Array]
+    plan: PlanEmitter
+    results: ProgramOutputs
+    cotangents: dict[str, Operand]  # by layer, the register for the address of a gradient that the caller supplies
+    own_job: Operand  # the register that lets `share_out` split products
+    largest_split: int  # the most weights in a product that can be split
+    packs: dict[tuple[Weights, bool], Array]  # the packed weights that it reads, by weights and transposition
     # Each parameter that gets a gradient, and the position from which that is final; by position, then by name.
     finals: dict[str, int]
-    arrays: list[tuple[Operand, Operand, int]]  # address, count and multiple of the plan's arrays
     buffers: Array  # the table of `control.place_buffers`
-    buffer_layers: list[str]
+    buffer_layers: list[str]  # the layer of each entry
     constants: list[Array]
 
     @cached_property
-    def planned(self) -> dict[IndexExpr[Any], Any]:
-        return self.plan.results
-
-    @cached_property
-    def address(self) -> int:
-        return address_of(self.table)
-
-    @cached_property
-    def inputs(self) -> list[str]:
-        return list(dict.fromkeys(name for name, _ in self.fields))
+    def inputs(self) -> dict[str, list[tuple[int | str, int]]]:
+        """For each field that it reads, the parts (see `Planner.field`) and the registers for their addresses."""
+        inputs: dict[str, list[tuple[int | str, int]]] = {}
+        for (name, part), operand in self.plan.fields.items():
+            inputs.setdefault(name, []).append((part, operand.register))
+        return inputs
 
 
-def link(emitter: Emitter) -> Program:
+def link(emitter: ProgramEmitter, *, reuse_buffers: bool) -> Program:
+    """Turn the emitter's loops into jumps, assign its buffers to memory, and encode the whole."""
     lifetimes = find_lifetimes(emitter.block)
     linker = _Linker(emitter, lifetimes)
     linker.write(emitter.block)
-    slots = [[life] for life in lifetimes.values()] if emitter.layout.guarded else share_slots(list(lifetimes.values()))
+    slots = share_slots(lifetimes.values()) if reuse_buffers else [[life] for life in lifetimes.values()]
     entries = [[number, *linker.placement(life)] for number, slot in enumerate(slots) for life in slot]
     buffers = np.array(entries, np.int64).reshape(-1, control.TABLE_WIDTH)
-    emitter.plan.call(control.place_buffers, SELF, fixed.ARENA_NEXT.address, buffers, len(buffers))
+    emitter.plan.call(control.place_buffers, SELF, abi.ARENA_NEXT.address, buffers, len(buffers))
     planned = Label()
     items = [*emitter.plan.items, planned, *linker.items]
     table = encode(items)
@@ -77,16 +66,13 @@ def link(emitter: Emitter) -> Program:
         table=table,
         instructions={item.position: item for item in items if isinstance(item, Instruction)},
         planned_until=planned.position,
-        register_count=emitter.plan.register_count,
-        fields=emitter.plan.fields,
-        seeds=emitter.seeds,
-        crew=emitter.crew,
+        cotangents=emitter.cotangents,
+        own_job=emitter.own_job,
         largest_split=emitter.largest_split,
         plan=emitter.plan,
         results=emitter.results,
         packs=emitter.packs,
         finals={name: position for position, name in finals},
-        arrays=emitter.plan.arrays,
         buffers=buffers,
         buffer_layers=[life.storage.layer for slot in slots for life in slot],
         constants=list(emitter.constants.values()),
@@ -94,7 +80,9 @@ def link(emitter: Emitter) -> Program:
 
 
 class _Linker:
-    def __init__(self, emitter: Emitter, lifetimes: dict[Storage, Lifetime]) -> None:
+    """Flattens nested blocks into one list, and labels the point at which each parameter's gradient is final."""
+
+    def __init__(self, emitter: ProgramEmitter, lifetimes: dict[Storage, Lifetime]) -> None:
         self.items: list[Instruction | Label] = []
         self.finals: dict[str, Label] = {}
         self._plan, self._lifetimes = emitter.plan, lifetimes
@@ -102,37 +90,36 @@ class _Linker:
         self._written: set[str] = set()
 
     def placement(self, life: Lifetime) -> tuple[int, int, int]:
-        storage = life.storage
-        count = (
-            self._plan.frames(life.block.loops[-1].group).widest(storage.space) if life.framed else storage.space.count
-        )
+        """A buffer's entry for `control.place_buffers`, after its slot."""
+        storage, count = life.storage, life.storage.space.count
+        if life.framed:
+            count = self._plan.frames(life.block.loops[-1].group).widest(storage.space)
         return self._bases.get(storage, storage.word).register, self._plan.get(count).register, storage.row_bytes
 
-    def write(self, block: Block) -> None:
-        busy_until = None
+    def write(self, block: InstructionBlock) -> None:
+        join = None  # a run cannot pause among the parts of a product, so no gradient is final before they join
         for item in block.items:
             if isinstance(item, Instruction):
                 self.items.append(item)
-                if item.kernel is share_out:  # a run cannot pause among the parts of a product
-                    busy_until = [operand for operand in item.operands if isinstance(operand, Label)][-1]
+                join = item.joins_at or join
                 self._written.update(rows.gradient_of for rows, _ in item.matrices() if rows.gradient_of)
             elif isinstance(item, Label):
                 self.items.append(item)
-                busy_until = None if item is busy_until else busy_until
-            elif isinstance(item, Block):
+                if item is join:
+                    join = None
+            elif isinstance(item, InstructionBlock):
                 self._write_loop(item, block)
             elif item in self._bases:
-                self._call(
-                    control.rebase, item.word.address, self._bases[item], block.bounds[item.space][0], item.row_bytes
-                )
-            if self._written and not block.loops and not busy_until:
+                start, _ = block.bounds[item.space]
+                self._call(control.rebase, item.word.address, self._bases[item], start, item.row_bytes)
+            if self._written and not block.loops and not join:
                 self.items.append(final := Label())
                 self.finals.update(dict.fromkeys(self._written, final))
                 self._written.clear()
 
-    def _write_loop(self, body: Block, outer: Block) -> None:
+    def _write_loop(self, body: InstructionBlock, outer: InstructionBlock) -> None:
         plan, frames = self._plan, self._plan.frames(body.loops[-1].group)
-        units = outer.bounds[frames.units] if outer.loops else (fixed.ZERO, frames.units.count)
+        units = outer.bounds[frames.units] if outer.loops else (abi.ZERO, frames.units.count)
         frame, last, again, done = plan.number(), plan.number(), Label(), Label()
         self._call(control.open_loop, frame.address, last.address, frames.frame_of_unit, *units, body.backward)
         self.items.append(again)
@@ -146,5 +133,5 @@ class _Linker:
         self._call(control.jump, again)
         self.items.append(done)
 
-    def _call(self, kernel: Any, *operands: Any) -> None:
+    def _call(self, kernel: Kernel, *operands: Any) -> None:
         self.items.append(Instruction(kernel, self._plan.resolve(operands)))

@@ -1,4 +1,4 @@
-"""From a flat graph to a program: order the nodes into loops, then let each op write its instructions."""
+"""Lowering a flat graph to a program: schedule the nodes into loops, then let each op write its instructions."""
 
 from __future__ import annotations
 
@@ -7,42 +7,44 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from rgm.codegen.emitter import Emitter, is_carried
-from rgm.codegen.instructions import Block
+from rgm.codegen.bindings import Bindings
+from rgm.codegen.emitter import ProgramEmitter, is_carried
+from rgm.codegen.instructions import InstructionBlock
 from rgm.codegen.link import Program, link
-from rgm.codegen.planner import Planner
+from rgm.codegen.planner import PlanEmitter
 from rgm.graph.nodes import Graph, Loop, Node, in_order, reachable
 from rgm.ops import Weights
 from rgm.ops.taps import Observe
 from rgm.passes.vectorise import Request
-from rgm.runtime.layout import Layout
 
 
 @dataclass
-class _Nest:
+class _LoopNest:
+    """The nodes and inner loops of one loop, in the order in which forward runs them."""
+
     loops: tuple[Loop, ...]
-    items: list[Node | _Nest]
+    items: list[Node | _LoopNest]
 
 
-def lower(graph: Graph, layout: Layout, request: Request, windowed: frozenset[str] = frozenset()) -> Program:
-    plan = Planner(graph, windowed)
+def lower(graph: Graph, bindings: Bindings, request: Request, windowed: frozenset[str], reuse_buffers: bool) -> Program:
+    """The program for a flat graph. `windowed` names the input fields of which a batch holds only a window."""
+    plan = PlanEmitter(graph, windowed)
     for check in graph.checks:
         plan.get(check)
-    emitter = Emitter(
-        graph, layout, plan, _flowing(graph, request.learns) if request.backward else set(), request.truncate
-    )
+    flowing = _flowing(graph, request.learns) if request.backward else set()
+    emitter = ProgramEmitter(graph, bindings, plan, flowing, request.truncate)
     schedule = _schedule(graph, [node for node in graph.nodes if not node.is_weights], ())
     _forward(emitter, schedule)
     if request.learns:
-        layout.emit_reset(emitter)
+        emitter.block.items += bindings.gradient_resets()
     if request.backward:
         _backward(emitter, schedule)
-    return link(emitter)
+    return link(emitter, reuse_buffers=reuse_buffers)
 
 
-def _schedule(graph: Graph, nodes: list[Node], loops: tuple[Loop, ...]) -> _Nest:
+def _schedule(graph: Graph, nodes: list[Node], loops: tuple[Loop, ...]) -> _LoopNest:
     """Order the nodes of one loop, with each loop inside it as a single item."""
-    item_of = {node: node.loops[len(loops)] if node.loops[len(loops) :] else node for node in nodes}
+    item_of = {node: node.loops[len(loops)] if len(node.loops) > len(loops) else node for node in nodes}
     members: dict[Node | Loop, list[Node]] = defaultdict(list)
     # Memories go first, so that they read the frame before while its buffer still holds it.
     for node in sorted(nodes, key=lambda node: not (node.loops == loops and is_carried(graph, node))):
@@ -53,24 +55,21 @@ def _schedule(graph: Graph, nodes: list[Node], loops: tuple[Loop, ...]) -> _Nest
         return [item_of[source] for each in sources for source in each if source in item_of]
 
     order = in_order(members, before)
-    return _Nest(
-        loops, [each if isinstance(each, Node) else _schedule(graph, members[each], (*loops, each)) for each in order]
-    )
+    items = [each if isinstance(each, Node) else _schedule(graph, members[each], (*loops, each)) for each in order]
+    return _LoopNest(loops, items)
 
 
 def _flowing(graph: Graph, learns: bool) -> set[Node]:
     """The nodes that a gradient passes through on its way from a cost to something that learns or is watched."""
 
     def differentiable(node: Node) -> list[Node]:
-        sources = enumerate(graph.sources(node))
-        return [
-            each for at, each in sources if each.type.kind in ("dense", "weights") and at not in node.op.constant_inputs
-        ]
+        sources = (each for at, each in enumerate(graph.sources(node)) if at not in node.op.constant_inputs)
+        return [each for each in sources if each.type.kind in ("dense", "weights")]
 
     def is_goal(node: Node) -> bool:
-        return isinstance(node.op, Observe) or (
-            learns and isinstance(node.op, Weights) and not graph.parameters[node.op.name].is_static
-        )
+        if isinstance(node.op, Weights):
+            return learns and not graph.parameters[node.op.name].is_static
+        return isinstance(node.op, Observe)
 
     reached = reachable([node for node in graph.nodes if node.op.starts_backward], differentiable)
     consumers: dict[Node, list[Node]] = defaultdict(list)
@@ -81,18 +80,20 @@ def _flowing(graph: Graph, learns: bool) -> set[Node]:
 
 
 @contextmanager
-def _loop(emitter: Emitter, nest: _Nest, *, backward: bool) -> Iterator[None]:
+def _loop(emitter: ProgramEmitter, nest: _LoopNest, *, backward: bool) -> Iterator[None]:
+    """Emit into the body of a new loop, which is dropped if it stays empty."""
     outer = emitter.block
     emitter.bounds(emitter.plan.frames(nest.loops[-1].group).units)
-    emitter.block = body = Block(nest.loops, outer, backward)
+    emitter.block = body = InstructionBlock(nest.loops, outer, backward)
     yield
     emitter.block = outer
-    outer.items += [body, *body.after] if body.items else []
+    if body.items:
+        outer.items += [body, *body.after]
 
 
-def _forward(emitter: Emitter, nest: _Nest) -> None:
+def _forward(emitter: ProgramEmitter, nest: _LoopNest) -> None:
     for item in nest.items:
-        if isinstance(item, _Nest):
+        if isinstance(item, _LoopNest):
             with _loop(emitter, item, backward=False):
                 _forward(emitter, item)
         else:
@@ -101,21 +102,17 @@ def _forward(emitter: Emitter, nest: _Nest) -> None:
                 emitter.values[item] = rows
 
 
-def _backward(emitter: Emitter, nest: _Nest) -> None:
-    for item in nest.items:
-        if (
-            isinstance(item, Node)
-            and emitter.is_carried(item)
-            and emitter.wants(item)
-            and emitter.wants(emitter.graph.memories[item])
-        ):
-            emitter.node = item
-            emitter.holder.fetch_from_next_step(item)
+def _backward(emitter: ProgramEmitter, nest: _LoopNest) -> None:
+    memories = [item for item in nest.items if isinstance(item, Node) and emitter.is_carried(item)]
+    for memory in memories:
+        if emitter.wants(memory) and emitter.wants(emitter.graph.memories[memory]):
+            emitter.node = memory
+            emitter.holder.fetch_from_next_step(memory)
     for item in reversed(nest.items):
-        if isinstance(item, _Nest):
+        if isinstance(item, _LoopNest):
             with _loop(emitter, item, backward=True):
                 _backward(emitter, item)
         elif emitter.wants(item):
             emitter.node = item
-            # Only a total, or a cell of which just the state is used, has none of its own.
+            # Only a total, or a cell of which just the state is used, has no gradient of its own.
             item.op.backward(emitter, item, emitter.holder.take(item) or emitter.constant([0.0] * item.width))

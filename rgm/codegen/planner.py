@@ -1,12 +1,11 @@
-"""Turns the recipes of `rgm.frames` into the first part of a program, which plans each batch natively."""
+"""Emitting the plan: the first part of a program, which evaluates the index expressions of `rgm.frames` for a batch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from rgm.codegen import control
-from rgm.codegen import instructions as fixed
+from rgm.codegen import abi, control
 from rgm.codegen.instructions import Instruction, Label
 from rgm.frames import kernels
 from rgm.frames.groups import Group
@@ -16,24 +15,24 @@ from rgm.frames.spaces import IndexExpr, Space
 from rgm.graph.nodes import Graph
 from rgm.kernels.jit import Kernel
 
-if TYPE_CHECKING:
-    from rgm.runtime.shard import Shard
-
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
-class Planner:
-    """Also hands out the registers of the whole program."""
+class PlanEmitter:
+    """The `Planner` that writes a program's plan. It also allocates the registers of the whole program.
 
-    samples = fixed.SAMPLES
-    sample_count = fixed.SAMPLE_COUNT
+    `windowed` names the input fields of which a batch holds only a window.
+    """
+
+    samples = abi.SAMPLES
+    sample_count = abi.SAMPLE_COUNT
 
     def __init__(self, graph: Graph, windowed: frozenset[str] = frozenset()) -> None:
         self.items: list[Instruction | Label] = []
-        self.results: dict[IndexExpr[Any], Any] = {}
+        self.results: dict[IndexExpr[Any], Any] = {}  # where each expression's value is
         self.fields: dict[tuple[str, int | str], Operand] = {}
-        self.arrays: list[tuple[Operand, Operand, int]] = []  # address, count and multiple of each
-        self.register_count = len(fixed.FIXED)
+        self.arrays: list[tuple[Operand, Operand, int]] = []  # the address, `count` and `times` of each `array`
+        self.register_count = abi.FIXED_COUNT
         self._windowed = windowed
         self._frames: dict[Group, Frames] = {}
         self._within: dict[Group, Group] = {}
@@ -44,10 +43,13 @@ class Planner:
                 frames = frames.outer.frames
 
     def _note(self, frames: Frames, looping: list[Group]) -> None:
+        """Record a group's frames, and the innermost outer group among those that loop around any of its nodes."""
         group = frames.group
         self._frames[group] = frames
-        known = [self._within[group]] if group in self._within else []
-        if around := [outer for outer in looping if outer in group.chain[:-1]] + known:
+        around = [outer for outer in looping if outer in group.chain[:-1]]
+        if group in self._within:
+            around.append(self._within[group])
+        if around:
             self._within[group] = max(around, key=lambda outer: len(outer.chain))
 
     def frames(self, group: Group) -> Frames:
@@ -57,12 +59,13 @@ class Planner:
         """The innermost outer group in whose loop some of this group runs. With none, it sorts the whole batch."""
         return self._frames[self._within[group]] if group in self._within else None
 
-    def get(self, planned: IndexExpr[Result]) -> Result:
+    def get(self, planned: IndexExpr[Value]) -> Value:
         if planned not in self.results:
             self.results[planned] = planned.emit(self)
-        return cast(Result, self.results[planned])
+        return cast(Value, self.results[planned])
 
     def resolve(self, operands: tuple[Any, ...]) -> list[Any]:
+        """Replace each index expression by its operand."""
         return [self.get(operand) if isinstance(operand, IndexExpr) else operand for operand in operands]
 
     def number(self) -> Operand:
@@ -71,7 +74,7 @@ class Planner:
         return Operand(self.register_count - 1)
 
     def constant(self, number: int) -> Operand:
-        return fixed.ZERO + number
+        return abi.ZERO + number
 
     def field(self, name: str, part: int | str) -> Operand:
         """The address of one array of an input: a level's offsets, its 'rows', or sparse 'starts' and 'values'."""
@@ -80,12 +83,12 @@ class Planner:
         return self.fields[name, part]
 
     def sample_operands(self) -> tuple[Operand, ...]:
-        return fixed.SAMPLES, fixed.SAMPLE_COUNT, fixed.NUMBERS, fixed.SEED
+        return abi.SAMPLES, abi.SAMPLE_COUNT, abi.NUMBERS, abi.SEED
 
     def first_of(self, space: Space) -> Operand:
         """The position of each sequence's first item, which is not 0 in a later window of a long sample."""
         outermost = space.depth == 1 and space.scope.parent is None
-        return fixed.FIRST_STEP if outermost and space.field in self._windowed else fixed.ZERO
+        return abi.FIRST_STEP if outermost and space.field in self._windowed else abi.ZERO
 
     def call(self, kernel: Kernel, *operands: Any) -> None:
         self.items.append(Instruction(kernel, self.resolve(operands)))
@@ -93,7 +96,7 @@ class Planner:
     def array(self, count: IndexExpr[Operand] | int, times: int = 1) -> Operand:
         """Room for one more integer than `count`, or a multiple of that."""
         out, size = self.number(), self.constant(count) if isinstance(count, int) else self.get(count)
-        self.call(control.reserve, out.address, self.number().address, fixed.ARENA_NEXT.address, size, times)
+        self.call(control.reserve, out.address, self.number().address, abi.ARENA_NEXT.address, size, times)
         self.arrays.append((out, size, times))
         return out
 
@@ -109,9 +112,9 @@ class Planner:
         self.call(kernel, out.address, *operands)
         return out
 
-    def check(self, describe: Callable[[Shard, int], Exception], kernel: Kernel, *operands: Any) -> None:
+    def check(self, describe: Callable[[Any, int], Exception], kernel: Kernel, *operands: Any) -> None:
         """Stop the program when the kernel fails. It writes the row at fault through its first operand."""
-        self.items.append(Instruction(kernel, [fixed.FOUND.address, *self.resolve(operands)], failure=describe))
+        self.items.append(Instruction(kernel, [abi.FAULTY_ROW.address, *self.resolve(operands)], failure=describe))
 
     def steady_offsets(
         self, planned: IndexExpr[Operand], count: IndexExpr[Operand], kernel: Kernel, *operands: Any

@@ -1,7 +1,23 @@
-"""The machine: a flat graph lowered to a table of instructions, and the threads that run it."""
+"""The machine, which runs a graph on batches within a memory budget, and the types that its callers meet."""
 
 from rgm.machine.machine import RecurrentGradientMachine
+from rgm.machine.windows.budget import BudgetError, Microbatch
+from rgm.machine.windows.stream import StreamingPredictor
+from rgm.runtime.gradients import Gradients, RowSparse
 from rgm.runtime.parameters import Parameters
-from rgm.runtime.results import Result
+from rgm.runtime.profile import Profiler, Timing
+from rgm.runtime.results import LayerTotal, Result
 
-__all__ = ["Parameters", "RecurrentGradientMachine", "Result"]
+__all__ = [
+    "BudgetError",
+    "Gradients",
+    "LayerTotal",
+    "Microbatch",
+    "Parameters",
+    "Profiler",
+    "RecurrentGradientMachine",
+    "Result",
+    "RowSparse",
+    "StreamingPredictor",
+    "Timing",
+]

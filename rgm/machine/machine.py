@@ -1,4 +1,4 @@
-"""The recurrent gradient machine."""
+"""The recurrent gradient machine: the interface through which a graph is run."""
 
 from __future__ import annotations
 
@@ -13,22 +13,23 @@ from rgm import passes
 from rgm.errors import ConfigError, DataError
 from rgm.graph.nodes import Graph
 from rgm.machine import search
-from rgm.machine.windows.budget import BudgetedRun, Piece
-from rgm.machine.windows.stream import Stream
-from rgm.machine.windows.tasks import Cutter
+from rgm.machine.windows.budget import BudgetedRun, Microbatch
+from rgm.machine.windows.programs import WindowCompiler
+from rgm.machine.windows.stream import StreamingPredictor
 from rgm.ops import Search, Uniform
 from rgm.passes.vectorise import Request
 from rgm.quantization.graphs import check_uses
 from rgm.ragged import Ragged
 from rgm.runtime import feed
-from rgm.runtime.executor import Executor, Randomness, Task
+from rgm.runtime.executor import Executor
 from rgm.runtime.feed import Batch
 from rgm.runtime.gradients import Gradients, Listener
 from rgm.runtime.parameters import Parameters
-from rgm.runtime.profile import Profile
+from rgm.runtime.profile import Profiler
 from rgm.runtime.resources import default_budget, parse_size, usable_cores
 from rgm.runtime.results import Result
 from rgm.runtime.single_sample import SingleSamplePath
+from rgm.runtime.work import Executable, Randomness
 
 MAX_THREADS = 1024
 
@@ -36,8 +37,27 @@ MAX_THREADS = 1024
 class RecurrentGradientMachine:
     """Runs a graph forward and backward on batches of nested sequences, without padding.
 
-    A batch maps each input's name to a `Ragged` or to nested lists, and needs only the fields that the wanted layers
-    depend on. Calls from several threads take turns.
+    A batch maps each input's name to a `Ragged` or to nested lists with an item for each sample, and needs only the
+    fields that the wanted layers depend on. Calls from several threads take turns.
+
+        machine = RecurrentGradientMachine(graph, threads=2)
+        cost = machine.backward({"word": [[3, 1, 4], [1]], "label": [0, 1]}).cost
+        gradient = machine.gradients.dense("table")
+
+    Args:
+        graph: The model.
+        parameters: Its weights, which several machines may share. By default, new random ones.
+        threads: The number of threads, from 1 to 1024. By default, the cores that this process may use.
+        memory_budget: The most memory for values and their gradients over all threads, in bytes or as in '256MB'. A
+            batch that needs more runs in microbatches, and a long sample with gradient checkpointing, which changes
+            results only by rounding. By default, half of what this process has left to use.
+        truncate: Truncated backpropagation through time: the gradients of the outermost groups' memories stop at every
+            multiple of this many steps. The attribute of the same name may be set between calls.
+        without_passes: The names of optimisation passes to leave out, for debugging.
+        guarded: Check after each run that no kernel wrote past a buffer. This is slow.
+
+    Attributes:
+        peak_memory: The most bytes that a batch has taken. Set it to 0 to measure afresh.
     """
 
     def __init__(
@@ -51,12 +71,6 @@ class RecurrentGradientMachine:
         without_passes: Iterable[str] = (),
         guarded: bool = False,
     ) -> None:
-        """`threads` and `memory_budget` (bytes, or as in '256MB') default to what this process may use.
-
-        The budget bounds values and their gradients over all threads, and never changes a result. `truncate` does: it
-        stops the gradients of the outermost groups' memories at every multiple of that many steps. `guarded` checks
-        for stray writes, slowly.
-        """
         if truncate is not None and not (isinstance(truncate, int) and 0 < truncate < 2**62):
             raise ConfigError(f"truncate must be a number of steps from 1 up, not {truncate!r}")
         self.threads = usable_cores() if threads is None else threads
@@ -70,15 +84,15 @@ class RecurrentGradientMachine:
                 raise ConfigError(f"the parameters lack '{name}' as the graph needs it: {wanted}")
         check_uses(graph)
         self.executor = Executor(graph, self.parameters, self.threads, passes.choose(without_passes), guarded)
-        self._tasks: dict[Request, Task] = {}
+        self._executables: dict[Request, Executable] = {}
         self._generations: dict[Request, search.Generation | None] = {}
-        self._lones: dict[tuple[str, ...], SingleSamplePath | None] = {}
+        self._fast_paths: dict[tuple[str, ...], SingleSamplePath | None] = {}
         self.lock = threading.RLock()
         self.truncate = truncate
-        self.cutter = Cutter(self.executor, graph)
-        unset = default_budget(self.parameters.flat.nbytes, self.threads)
-        self.memory_budget = unset if memory_budget is None else parse_size(memory_budget)
-        self.peak_memory = 0  # the most bytes that a batch has taken; set it to 0 to measure afresh
+        self.window_compiler = WindowCompiler(self.executor, graph)
+        default = default_budget(self.parameters.flat.nbytes, self.threads)
+        self.memory_budget = default if memory_budget is None else parse_size(memory_budget)
+        self.peak_memory = 0
 
     @property
     def gradients(self) -> Gradients:
@@ -96,10 +110,20 @@ class RecurrentGradientMachine:
         seed: int = 0,
         numbers: ArrayLike | None = None,
     ) -> Result:
-        """Compute layers, by default the graph's outputs, and keep nothing for backward.
+        """Compute layers for a batch, and keep nothing for backward.
 
-        `totals` are layers of which only the sum is wanted, and `cost` adds the graph's costs to them. `training`
-        turns dropout on; its masks depend on `seed` and on each sample's number, by default its place in the batch.
+        Args:
+            batch: The samples, by input field.
+            values: The names of the layers whose values are wanted. By default, the graph's outputs.
+            totals: The names of layers of which only the sum is wanted.
+            cost: Also compute the graph's costs, and list them among the totals.
+            training: Turn dropout on.
+            seed: The seed of dropout masks and other random draws.
+            numbers: A number for each sample, which its random draws depend on. By default, its position in the batch.
+
+        Raises:
+            ConfigError: A layer does not exist.
+            DataError: The batch does not fit the model. It is a `BudgetError` if a sample does not fit the budget.
         """
         wanted = self.graph.outputs if values is None else tuple(values)
         if not (totals or cost or training) and (result := self._forward_one(batch, wanted)):
@@ -122,35 +146,60 @@ class RecurrentGradientMachine:
     ) -> Result:
         """Run forward and backward, and leave the gradient of the summed costs in `self.gradients`.
 
-        `gradients` are layers whose own gradient is wanted. With `accumulate`, the last call's are added to.
-        A `listener` may change gradients as they become final, so it is left to set their `squared_norm`.
+        Args:
+            batch: The samples, by input field.
+            values: The names of the layers whose values are wanted.
+            totals: The names of layers of which only the sum is wanted. The costs are always among them.
+            gradients: The names of the layers whose own gradient is wanted.
+            accumulate: Add to the parameters' gradients from the last call, instead of replacing them.
+            training: Whether dropout is on.
+            seed: The seed of dropout masks and other random draws.
+            numbers: A number for each sample, which its random draws depend on. By default, its position in the batch.
+            listener: A hook that is called as the parameters' gradients become final. It may change them, so it is
+                left to set their `squared_norm`.
+
+        Raises:
+            ConfigError: A layer does not exist, the model has no cost, or a wanted layer depends on a search.
+            DataError: The batch does not fit the model. It is a `BudgetError` if a sample does not fit the budget.
         """
         if not self.graph.costs:
             raise ConfigError("the model has no cost, so it has no gradient")
-        request = Request(
-            tuple(values), tuple(totals), self.graph.costs, tuple(gradients), training, True, self.truncate
-        )
+        wanted = tuple(values), tuple(totals), self.graph.costs, tuple(gradients)
+        request = Request(*wanted, training=training, backward=True, truncate=self.truncate)
         return self._run(request, batch, seed, numbers, accumulate, listener)
 
-    def task(self, request: Request) -> Task:
-        if request not in self._tasks:
-            self._tasks[request] = self.executor.prepare(self.graph, request)
-        return self._tasks[request]
+    def task(self, request: Request) -> Executable:
+        """Compile the graph for a request, or return what was compiled for it before.
 
-    def memory_plan(self, batch: Batch, *, backward: bool = True) -> list[Piece]:
-        """How a batch would be run, and the bytes that each piece would take."""
+        Args:
+            request: The layers to compute, and whether to run backward.
+        """
+        if request not in self._executables:
+            self._executables[request] = self.executor.compile(self.graph, request)
+        return self._executables[request]
+
+    def memory_plan(self, batch: Batch, *, backward: bool = True) -> list[Microbatch]:
+        """Plan how a batch would be divided to fit the memory budget, without computing it.
+
+        Args:
+            batch: The samples, by input field.
+            backward: Plan training on the graph's costs. Otherwise, plan the prediction of its outputs.
+
+        Returns:
+            The microbatches, each with its thread, its samples and the bytes that it would take.
+        """
         request = Request(costs=self.graph.costs, training=True, backward=True, truncate=self.truncate)
         with self.lock:
             run = self._budgeted(request if backward else Request(self.graph.outputs), batch, 0, None)
-            return replace(run, plan_only=True).pieces()
+            return replace(run, plan_only=True).microbatches()
 
-    def stream(self) -> Stream:
-        """For a one-way model, prediction that carries state from call to call."""
-        return Stream(self)
+    def stream(self) -> StreamingPredictor:
+        """Start streaming prediction, which carries the state of a one-way model from call to call."""
+        return StreamingPredictor(self)
 
-    def profile(self) -> Profile:
-        """Start timing by layer and kernel."""
-        return Profile(self.executor)
+    def profile(self) -> Profiler:
+        """Start timing this machine by layer and kernel, until the profiler's `stop`."""
+        return Profiler(self.executor)
 
     def _run(
         self,
@@ -170,29 +219,34 @@ class RecurrentGradientMachine:
             run, shards = self._budgeted(request, batch, seed, numbers), self.executor.shards
             if request.backward:
                 run.listener = listener
-                self.gradients.reached.intersection_update(self.gradients.reached if accumulate else ())
+                if not accumulate:
+                    self.gradients.reached.clear()
                 for shard in shards:
-                    shard.has_gradients = accumulate and shard is shards[0]
+                    shard.has_gradients = accumulate and shard is shards[0]  # the last merge left them in the first
             result = run.result()
             self.peak_memory = max(self.peak_memory, run.peak)
             return result
 
     def _forward_one(self, batch: Batch, values: tuple[str, ...]) -> Result | None:
         with self.lock:
-            if values not in self._lones:
-                self._lones[values] = self._lone(values)
-            lone = self._lones[values]
-            if not lone or self.executor.clocks is not None or not (result := lone.run(batch)):
+            if values not in self._fast_paths:
+                self._fast_paths[values] = self._fast_path(values)
+            path = self._fast_paths[values]
+            if not path or self.executor.clocks is not None or not (result := path.run(batch)):
                 return None
-            self.peak_memory = max(self.peak_memory, lone.shard.needed)
+            self.peak_memory = max(self.peak_memory, path.shard.needed)
             return result
 
-    def _lone(self, values: tuple[str, ...]) -> SingleSamplePath | None:
+    def _fast_path(self, values: tuple[str, ...]) -> SingleSamplePath | None:
+        """The single-sample path for these layers. It takes no seed, so they must draw nothing in prediction."""
         needed = self.graph.needed_by(self.graph.layers[name] for name in values if name in self.graph.layers)
-        if self.executor.layout.guarded or any(type(node.op) in (Uniform, Search) for node in needed):
+        # A dropout mask is a subclass of `Uniform`, but it is off in prediction.
+        if self.executor.guarded or any(type(node.op) in (Uniform, Search) for node in needed):
             return None
-        task = self.task(Request(values))
-        return SingleSamplePath(self.executor, task, self.graph.inputs, self.memory_budget) if task.inputs else None
+        executable = self.task(Request(values))
+        if not executable.inputs:
+            return None
+        return SingleSamplePath(self.executor, executable, self.graph.inputs, self.memory_budget)
 
     def _generation(self, request: Request) -> search.Generation | None:
         if request not in self._generations:
@@ -201,14 +255,14 @@ class RecurrentGradientMachine:
         return self._generations[request]
 
     def _budgeted(self, request: Request, batch: Batch, seed: int, numbers: ArrayLike | None) -> BudgetedRun:
-        task = self.task(request)
-        return BudgetedRun(
-            self.executor, self.cutter, task, *self._checked(batch, task.inputs, seed, numbers), self.memory_budget
-        )
+        executable = self.task(request)
+        checked = self._checked(batch, executable.inputs, seed, numbers)
+        return BudgetedRun(self.executor, self.window_compiler, executable, *checked, self.memory_budget)
 
     def _checked(
         self, batch: Batch, names: list[str], seed: int, numbers: ArrayLike | None
     ) -> tuple[dict[str, Ragged], int, Randomness]:
+        """The validated fields, the number of samples, and the seed as a signed 64-bit word with their numbers."""
         fields = feed.checked(batch, self.graph.inputs, names)
         count = len(next(iter((fields or batch).values()), ()))
         randomness = Randomness((seed + 2**63) % 2**64 - 2**63)

@@ -1,4 +1,4 @@
-"""Handing a batch to the threads: check it, find its arrays, and divide its samples."""
+"""Feeding a batch to the threads: validate its fields, find their arrays, and balance its samples."""
 
 from __future__ import annotations
 
@@ -17,15 +17,13 @@ Batch = Mapping[str, Ragged | Sequence[Any]]
 
 
 def checked(batch: Batch, types: Mapping[str, InputType], names: Sequence[str]) -> dict[str, Ragged]:
-    """The named fields, as kernels may read them. The plan checks ids and lengths as it meets them."""
+    """The named fields as `Ragged` values of the right types, or a `DataError`. The plan checks ids and lengths."""
     fields: dict[str, Ragged] = {}
     for name in names:
         if name not in batch:
             raise DataError(f"the batch has no field '{name}'. {suggest(name, batch)}")
-        given = batch[name]
-        value = (
-            _checked(given, types[name], name) if isinstance(given, Ragged) else from_nested(given, types[name], name)
-        )
+        given, wanted = batch[name], types[name]
+        value = _checked(given, wanted, name) if isinstance(given, Ragged) else from_nested(given, wanted, name)
         if fields and len(value) != len(fields[names[0]]):
             raise DataError(f"field '{names[0]}' has {len(fields[names[0]])} samples, but '{name}' has {len(value)}")
         fields[name] = value
@@ -61,7 +59,7 @@ def _bad_row(value: Ragged, row: int, name: str, found: str, wanted: InputType) 
 
 
 def part_of(value: Ragged, part: int | str) -> Array:
-    """The array that `Planner.field` names."""
+    """One array of a value: the offsets of a level, its 'rows', or the 'starts' and 'values' of sparse rows."""
     if isinstance(part, int):
         return value.offsets[part]
     if isinstance(value.rows, Sparse):
@@ -70,21 +68,21 @@ def part_of(value: Ragged, part: int | str) -> Array:
 
 
 def token_counts(batch: Mapping[str, Ragged], count: int) -> Array:
-    """The rows of each sample, over all fields."""
+    """An estimate of the work for each of `count` samples: one more than its rows in all sequence fields."""
     ends = sum((value.row_offsets() for value in batch.values() if value.offsets), np.arange(count + 1))
     return np.asarray(ends[1:] - ends[:-1])
 
 
 def divide(weights: Array, parts: int) -> list[Array]:
-    """Positions for each part, in rising order, such that the parts weigh about the same."""
+    """Partition items into parts of about equal weight. Each part is its items' positions, in rising order."""
     owners, loads = np.empty(len(weights), np.int64), np.zeros(parts, np.int64)
-    deal(owners, loads, parts, np.argsort(-weights, kind="stable"), weights, len(weights))
+    assign_greedily(owners, loads, parts, np.argsort(-weights, kind="stable"), weights, len(weights))
     return [np.flatnonzero(owners == part) for part in range(parts)]
 
 
 @kernel
-def deal(owners: Ints, loads: Ints, parts: int, order: Ints, weights: Ints, count: int) -> None:
-    """Heaviest first, each to the part that has least so far."""
+def assign_greedily(owners: Ints, loads: Ints, parts: int, order: Ints, weights: Ints, count: int) -> None:
+    """Greedy load balancing: give each item in `order`, heaviest first, to the part with the least load so far."""
     for turn in range(count):
         lightest = 0
         for part in range(parts):

@@ -25,60 +25,82 @@ BLOCK = 2048  # floats that are summed and measured while they are in the first 
 
 
 class RowSparse(NamedTuple):
-    """A table's gradient: `values[k]` belongs to row `rows[k]`, and no row comes twice."""
+    """The gradient of an embedding table, as only the rows that a batch used.
+
+    Args:
+        height: The number of rows of the whole table.
+        rows: The ids of the used rows, [count]. None comes twice, and they are not sorted.
+        values: Their gradients, [count, width].
+    """
 
     height: int
     rows: Array
     values: Array
 
     def dense(self) -> Array:
+        """A copy of shape [height, width], with zeros in the unused rows."""
         whole = np.zeros((self.height, self.values.shape[1]), np.float32)
         whole[self.rows] = self.values
         return whole
 
 
 class Listener(Protocol):
-    """Hears of gradients as they become final, while the rest of backward has yet to run."""
+    """A hook that is called as parameters' gradients become final, so that it can overlap the rest of backward."""
 
     def buckets(self, finals: Mapping[str, int]) -> Sequence[tuple[str, ...]]:
-        """Cut the names of `Program.finals` into runs."""
+        """Divide the parameters of `Program.finals`, in that order, into consecutive buckets."""
 
     def hear(self, bucket: int) -> None:
         """Called once for each bucket, in order, however the batch is run. Its gradients may now be changed."""
 
 
 class Gradients(Mapping[str, "Array | RowSparse | None"]):
-    """By name: a matrix, the used rows of a table, or None where no gradient arrived. The next run reuses them.
+    """The parameters' gradients, by name. `RecurrentGradientMachine.gradients` holds those of the last `backward`.
 
-    `flat` is laid out as the parameters are. A table keeps its used rows at the start of its region, and `used(name)`
-    says which they are (see `sparse_row`). The regions of absent gradients are zeros.
+    Each is a matrix of shape [height, width], a `RowSparse` for an embedding table, or None where no gradient arrived.
+    They are views, which the next `backward` overwrites; `dense` gives a copy.
+
+    Attributes:
+        trainable: The names of the parameters that are not static.
+        flat: All gradients, laid out as `Parameters.flat` is. The regions of absent gradients are zeros. A table keeps
+            its used rows at the start of its region, and `used` says which they are.
     """
 
     def __init__(self, graph: Graph, parameters: Parameters, threads: int) -> None:
         self.parameters = parameters
         self.trainable = [name for name, each in parameters.specifications.items() if not each.is_static]
         self.tables: dict[str, int] = {}  # where each one's list of used rows starts, in floats
-        size = len(parameters.flat)
-        for name in filter(_tables(graph).__contains__, self.trainable):
-            self.tables[name] = size
-            size += round_up(2 * (1 + 2 * parameters.specifications[name].height), 16)
+        size, tables = len(parameters.flat), _tables(graph)
+        for name in self.trainable:
+            if name in tables:
+                self.tables[name] = size
+                size += round_up(2 * self._used_size(name), 16)
         self._stride = size
         self._buffers = allocate(threads * size).reshape(threads, size)
         self.flat = self._buffers[0, : len(parameters.flat)]
         self.addresses = [address_of(self._buffers) + 4 * size * thread for thread in range(threads)]
-        self.reached: set[str] = set()
+        self.reached: set[str] = set()  # the parameters that have a gradient
         self._squares = np.zeros((threads, 8))  # a cache line each
         self._merges: dict[tuple[str, ...] | None, TaskList] = {}
 
     def used(self, name: str) -> Array:
+        """The bookkeeping of a row-sparse gradient, as `rgm.kernels.rows.sparse_row` reads it.
+
+        Args:
+            name: A parameter in `tables`.
+
+        Returns:
+            The number of used rows; then for each row of the table its slot plus 1, or 0; then each slot's row.
+        """
         start = self.tables[name]
-        return self._buffers[0, start : start + 2 * (1 + 2 * self.parameters.specifications[name].height)].view(
-            np.int64
-        )
+        return self._buffers[0, start : start + 2 * self._used_size(name)].view(np.int64)
+
+    def _used_size(self, name: str) -> int:
+        return 1 + 2 * self.parameters.specifications[name].height
 
     @property
     def squared_norm(self) -> float:
-        """Of all gradients together, as of the last `merge`. It is not finite if any element is not."""
+        """The sum of the squares of all gradients, as of the last `merge`. It is not finite if any element is not."""
         return float(sum(self._squares[:, 0].tolist()))
 
     @squared_norm.setter
@@ -87,18 +109,28 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         self._squares[0, 0] = measured
 
     def clear(self, thread: int) -> None:
-        """For a thread that has run no backward. A program clears its own thread's buffer."""
+        """Zero a thread's buffer. A program clears its own, so this is only for a thread that has run no backward.
+
+        Args:
+            thread: The thread's number.
+        """
         self._buffers[thread] = 0
 
     def merge(self, pool: ThreadPool, shards: int, names: tuple[str, ...] | None = None) -> None:
-        """Add the buffers of the first `shards` threads into the first, for some or all names, and measure the sum."""
+        """Add the threads' buffers into the first, in a fixed order, and measure `squared_norm` of the sums.
+
+        Args:
+            pool: The threads that do the adding.
+            shards: How many buffers, from the first, hold gradients.
+            names: The parameters to merge. By default, all that are trainable.
+        """
         if names not in self._merges:
             work = [list(self._merging(names or self.trainable, thread, pool.size)) for thread in range(pool.size)]
             self._merges[names] = TaskList(work, registers=1)
-        script = self._merges[names]
+        tasks = self._merges[names]
         self._squares[:, 0] = 0
-        script.set(0, shards)
-        pool.run(script.jobs)
+        tasks.set(0, shards)
+        pool.run(tasks.jobs)
 
     def _merging(self, names: Sequence[str], thread: int, threads: int) -> Iterator[Instruction]:
         shared = (self._stride, TaskList.register(0), self._squares[thread])
@@ -120,7 +152,11 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         return RowSparse(height, used[1 + height : 1 + height + used[0]], region[: used[0]])
 
     def dense(self, name: str) -> Array:
-        """A copy as a whole matrix, with zeros for what is absent."""
+        """A copy of a gradient as a matrix of shape [height, width], with zeros for whatever is absent.
+
+        Args:
+            name: The parameter.
+        """
         gradient = self[name]
         if gradient is None:
             return np.zeros_like(self.parameters[name])
@@ -140,7 +176,7 @@ def share_of(values: Array, thread: int, threads: int) -> Array:
 
 
 def _tables(graph: Graph) -> set[str]:
-    """The parameters of which only whole rows are ever read by id."""
+    """The embedding tables: parameters that are only ever read by id, a whole row at a time."""
     tables: set[str] = set()
     others: set[str] = set()
     for node in graph.nodes:
@@ -155,14 +191,14 @@ def _tables(graph: Graph) -> set[str]:
 
 
 @kernel
-def reset_dense(gradient: Floats, count: int, keep_it: bool) -> None:
-    if not keep_it:
+def reset_dense(gradient: Floats, count: int, accumulate: bool) -> None:
+    if not accumulate:
         clear(gradient, count)
 
 
 @kernel
-def reset_sparse(used: Ints, height: int, keep_it: bool) -> None:
-    if not keep_it:
+def reset_sparse(used: Ints, height: int, accumulate: bool) -> None:
+    if not accumulate:
         for slot in range(used[0]):
             used[1 + used[1 + height + slot]] = 0
         used[0] = 0
@@ -170,6 +206,7 @@ def reset_sparse(used: Ints, height: int, keep_it: bool) -> None:
 
 @inline
 def add_squares(squares: Doubles, values: Floats, count: int) -> None:
+    """Add the sum of the values' squares to `squares[0]`."""
     total = splat(0.0)
     for at in range(0, count, LANES):
         value = keep(load(values + at), count - at, 0.0) * 2.0**-32  # so that only a true infinity overflows
@@ -179,6 +216,7 @@ def add_squares(squares: Doubles, values: Floats, count: int) -> None:
 
 @kernel
 def merge_dense(gradient: Floats, count: int, stride: int, shards: int, squares: Doubles) -> None:
+    """Add to a dense gradient those of the other threads, which lie `stride` floats apart, and sum its squares."""
     for first in range(0, count, BLOCK):
         block, size = gradient + first, min(BLOCK, count - first)
         for shard in range(1, shards):
@@ -190,6 +228,7 @@ def merge_dense(gradient: Floats, count: int, stride: int, shards: int, squares:
 def merge_sparse(
     values: Floats, used: Ints, height: int, width: int, stride: int, shards: int, squares: Doubles
 ) -> None:
+    """`merge_dense` for a row-sparse gradient."""
     for shard in range(1, shards):
         theirs = used + shard * stride // 2
         for slot in range(theirs[0]):

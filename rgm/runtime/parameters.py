@@ -16,20 +16,35 @@ from rgm.ragged.value import Array
 
 
 class Parameters(Mapping[str, Array]):
-    """Reading gives a read-only view, and assigning copies in, so that a machine knows when to pack weights again.
+    """A model's weights: a mapping from each parameter's name to a float32 matrix of shape [height, width].
 
-    A quantised parameter has no floats: reading dequantises a copy, and assigning quantises.
+    Reading gives a read-only view. Assigning copies in any array with the right number of elements, and tells the
+    machines that share these parameters to pack their weights again. A quantised parameter has no floats: reading
+    dequantises a copy, and assigning quantises.
+
+        parameters = Parameters(graph.parameters, seed=7)
+        parameters["table"] = 0.5 * parameters["table"]
+
+    Args:
+        specifications: Each parameter's shape and initialisation by name, as in `graph.parameters`.
+        seed: The seed of the starting values. With None, all start as zeros.
+
+    Attributes:
+        flat: All parameters that are not quantised, in one vector whose address never changes.
+        offsets: Where each parameter starts in `flat`.
+        quantized: The integers and scales of each quantised parameter.
+        version: A number that rises with every change.
     """
 
     def __init__(self, specifications: Mapping[str, Parameter], seed: int | None = 1) -> None:
-        """With no seed, all start as zeros."""
         self.specifications = dict(specifications)
         self.offsets: dict[str, int] = {}
         self.quantized = {name: QuantizedParameter(each) for name, each in specifications.items() if each.quantization}
         size = 0
         for name, specification in self.specifications.items():
             self.offsets[name] = size
-            size += 0 if name in self.quantized else round_up(specification.size, ALIGNMENT // 4)
+            if name not in self.quantized:
+                size += round_up(specification.size, ALIGNMENT // 4)
         self.flat = allocate(size)
         self.version = 0
         if seed is not None:
@@ -37,11 +52,15 @@ class Parameters(Mapping[str, Array]):
                 self.initialise(name, seed)
 
     def initialise(self, name: str, seed: int) -> None:
-        """Draw starting values. They depend on the name, and not on which other parameters there are."""
+        """Draw a parameter's starting values. They do not depend on which other parameters there are.
+
+        Args:
+            name: The parameter.
+            seed: Together with the name, this fixes the values.
+        """
         wanted = self.specifications[name]
-        values = (
-            np.empty((wanted.height, wanted.width), np.float32) if wanted.quantization else self.region(self.flat, name)
-        )
+        shape = wanted.height, wanted.width
+        values = np.empty(shape, np.float32) if wanted.quantization else self.region(self.flat, name)
         random = np.random.default_rng(list(hashlib.sha256(f"{seed} {name}".encode()).digest()))
         if wanted.initial_range:
             values[:] = random.uniform(*wanted.initial_range, values.shape)
@@ -52,7 +71,12 @@ class Parameters(Mapping[str, Array]):
         self[name] = values
 
     def region(self, flat: Array, name: str) -> Array:
-        """A parameter's part of any array that is laid out as `flat` is. A quantised one's is empty."""
+        """A parameter's part of a vector, as a view of shape [height, width]. A quantised one's has no rows.
+
+        Args:
+            flat: `self.flat`, or any vector that is laid out in the same way, such as the gradients'.
+            name: The parameter.
+        """
         if name not in self.offsets:
             raise KeyError(f"there is no parameter '{name}'. {suggest(name, self.offsets)}")
         wanted, offset = self.specifications[name], self.offsets[name]
@@ -60,7 +84,7 @@ class Parameters(Mapping[str, Array]):
         return flat[offset : offset + height * wanted.width].reshape(height, wanted.width)
 
     def changed(self) -> None:
-        """Call this after writing to `flat`."""
+        """Record a direct write to `flat`, so that machines pack their weights again."""
         self.version += 1
 
     def __getitem__(self, name: str) -> Array:

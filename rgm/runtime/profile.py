@@ -1,4 +1,4 @@
-"""Where the machine's time goes."""
+"""Profiling: the time that a machine spends in each kernel of each layer."""
 
 from __future__ import annotations
 
@@ -15,13 +15,24 @@ from rgm.runtime.executor import Executor
 
 @dataclass(frozen=True)
 class Timing:
-    layer: str  # empty for planning and steering
+    """The time spent in one kernel for one layer.
+
+    Args:
+        layer: The layer's name. It is empty for planning and control flow.
+        kernel: The kernel's name.
+        seconds: The time, summed over threads.
+    """
+
+    layer: str
     kernel: str
-    seconds: float  # summed over threads
+    seconds: float
 
 
-class Profile:
-    """Times every instruction from now on, at some 20 ns each."""
+class Profiler:
+    """Times every instruction that a machine runs until `stop`, at a cost of some 20 ns each.
+
+    `RecurrentGradientMachine.profile` starts one.
+    """
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
@@ -30,10 +41,11 @@ class Profile:
         self._began = read_ticks(), perf_counter()
 
     def stop(self) -> None:
+        """Stop timing. What was measured can still be read."""
         self._executor.clocks = None
 
     def timings(self) -> list[Timing]:
-        """Longest first."""
+        """The time so far for each layer and kernel, longest first."""
         tick = (perf_counter() - self._began[1]) / max(read_ticks() - self._began[0], 1)
         spent: Counter[tuple[str, str]] = Counter()
         for program, clocks in self._clocks.items():

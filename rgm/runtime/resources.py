@@ -1,4 +1,4 @@
-"""What this process may really use, container limits included."""
+"""The cores and memory that this process may use, container limits included, and sizes in bytes as text."""
 
 from __future__ import annotations
 
@@ -19,20 +19,19 @@ ASSUMED_MEMORY, RESERVED, SMALLEST_DEFAULT = 8 << 30, 256 << 20, 32 << 20
 
 
 def usable_cores() -> int:
+    """The cores that this process may run on, or its control group's CPU quota if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [_numbers(folder / "cpu.max") for folder in _groups("")]
-    quotas += [
-        _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us") for folder in _groups("cpu")
-    ]
+    for folder in _groups("cpu"):
+        quotas.append(_numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us"))
     return min([cores, *(math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)])
 
 
 def usable_memory() -> int:
-    """In bytes. It does not depend on what other processes are doing, so that runs repeat."""
-    limits = [
-        size for folder in _groups("") for name in ("memory.max", "memory.high") for size in _numbers(folder / name)
-    ]
-    limits += [size for folder in _groups("memory") for size in _numbers(folder / "memory.limit_in_bytes")]
+    """The lowest limit on this process's memory, in bytes. It ignores what others are using, so that runs repeat."""
+    files = [folder / name for folder in _groups("") for name in ("memory.max", "memory.high")]
+    files += [folder / "memory.limit_in_bytes" for folder in _groups("memory")]
+    limits = [size for file in files for size in _numbers(file)]
     if sys.platform != "win32":
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
         limits += [soft for soft, _ in map(resource.getrlimit, (resource.RLIMIT_AS, resource.RLIMIT_DATA)) if soft > 0]
@@ -40,7 +39,7 @@ def usable_memory() -> int:
 
 
 def default_budget(parameter_bytes: int, threads: int) -> int:
-    """Half of what is left beside Python, the parameters, their packed copies, gradients and optimiser state."""
+    """Half of the memory left by Python, the parameters, their packed copies, gradients and optimiser state."""
     return max((usable_memory() - RESERVED - (6 + threads) * parameter_bytes) // 2, SMALLEST_DEFAULT)
 
 
@@ -54,7 +53,7 @@ def parse_size(size: int | str) -> int:
 
 
 def format_size(count: int) -> str:
-    """Rounded up, so that a budget of this size does hold that many bytes."""
+    """Bytes as text such as '257MB'. It is rounded up, so that a budget of that size is enough."""
     power = next(power for power, unit in enumerate(UNITS) if count <= 10_000 * 1024**power or unit == UNITS[-1])
     return f"{-(-count // 1024**power)}{UNITS[power].strip()}B"
 
@@ -70,7 +69,7 @@ def _groups(controller: str) -> list[Path]:
 
 
 def _numbers(file: Path) -> list[int]:
-    """No limit is written as 'max' or -1."""
+    """The numbers in a control group's file. A missing file has none, and nor has 'max' or -1, meaning no limit."""
     try:
         return [int(word) for word in file.read_text().split() if word.isdigit()]
     except OSError:

@@ -1,4 +1,4 @@
-"""What a program promises to leave in the arena, and what the caller gets."""
+"""The result of running a batch, and joining the results of its parts."""
 
 from __future__ import annotations
 
@@ -8,48 +8,44 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgm.frames.operands import Operand
-from rgm.frames.spaces import Space
-from rgm.graph.emitter import Rows
-from rgm.graph.nodes import Type
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 
 
-class Kept(NamedTuple):
-    rows: Rows
-    type: Type
-    space: Space
+class LayerTotal(NamedTuple):
+    """The `sum` of all elements of a layer over a batch, and the number of `rows` that the layer had."""
 
-
-@dataclass
-class Promised:
-    values: dict[str, Kept] = field(default_factory=dict)
-    gradients: dict[str, Kept] = field(default_factory=dict)
-    totals: dict[str, tuple[Operand, Operand]] = field(default_factory=dict)  # the sum, and the number of rows
-
-
-class Total(NamedTuple):
     sum: float
     rows: int
 
 
 @dataclass
 class Result:
-    """By layer name, in the caller's order of samples. A layer in a group has a level for each group around it."""
+    """What `RecurrentGradientMachine.forward` and `backward` return.
 
-    cost: float = 0.0  # the sum of all rows of all costs
-    totals: dict[str, Total] = field(default_factory=dict)
+    Values and gradients are copies, with the samples in the order of the batch. A layer inside groups has a level of
+    nesting for each group around it.
+
+    Args:
+        cost: The sum of all rows of all costs, or 0 if no cost was computed.
+        totals: The sum and the number of rows of each cost, and of each layer named in `totals`.
+        values: The value of each layer named in `values`.
+        gradients: The gradient of the cost for each layer named in `gradients`, or None where none reaches it.
+    """
+
+    cost: float = 0.0
+    totals: dict[str, LayerTotal] = field(default_factory=dict)
     values: dict[str, Ragged] = field(default_factory=dict)
-    gradients: dict[str, Ragged | None] = field(default_factory=dict)  # None where no gradient reaches the layer
+    gradients: dict[str, Ragged | None] = field(default_factory=dict)
 
 
 def combine(results: Sequence[Result], join: Callable[[list[Ragged]], Ragged]) -> Result:
-    """One result from those for parts of a batch, or for windows of a sample."""
+    """Merge the results of a batch's parts, or of a sample's windows: add the sums, and `join` the values."""
     first = results[0]
     whole = Result(sum(result.cost for result in results))
     for name in first.totals:
-        whole.totals[name] = Total(*map(sum, zip(*(result.totals[name] for result in results), strict=True)))
+        totals = [result.totals[name] for result in results]
+        whole.totals[name] = LayerTotal(sum(each.sum for each in totals), sum(each.rows for each in totals))
     for name in first.values:
         whole.values[name] = join([result.values[name] for result in results])
     for name in first.gradients:
@@ -59,4 +55,5 @@ def combine(results: Sequence[Result], join: Callable[[list[Ragged]], Ragged]) -
 
 
 def in_sample_order(values: Sequence[Ragged], parts: Sequence[Array]) -> Ragged:
+    """Join the values of a batch's parts. `parts[k]` holds the positions in the batch of the samples of `values[k]`."""
     return Ragged.concatenate(values).take(np.argsort(np.concatenate(parts))) if len(values) > 1 else values[0]

@@ -1,49 +1,128 @@
-"""One thread's part of a batch: its samples, its registers and its arena."""
+"""The state in which one thread runs a program: its samples, its registers and its arena."""
 
 from __future__ import annotations
 
 import struct
+from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from itertools import accumulate, chain
+from typing import Any
 
 import numpy as np
 
-from rgm.codegen import instructions as fixed
+from rgm.codegen import abi
 from rgm.codegen.link import Program
-from rgm.frames.operands import Operand
+from rgm.codegen.outputs import OutputBuffer
+from rgm.frames.operands import SELF, Operand
 from rgm.frames.spaces import IndexExpr, Space
 from rgm.kernels.jit import address_of
 from rgm.kernels.memory import ALIGNMENT, allocate
 from rgm.kernels.product import WORKSPACE
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
-from rgm.runtime.results import Kept, Total
+from rgm.runtime import feed
+from rgm.runtime.results import LayerTotal
 
 GUARD_BYTES = 2 * ALIGNMENT
 POISON = 0xFF  # a NaN as a float
-_FIXED = struct.Struct(f"{len(fixed.FIXED)}q")
 
 
 class Shard:
-    """The arena is reused from batch to batch, and grows when a plan needs more."""
+    """One thread's part of a batch. It sets a program's registers before a run, and reads the results after it.
 
-    def __init__(self, gradients: int, guarded: bool) -> None:
+    The arena holds the plan and all values. It is reused from batch to batch, and grows when a plan needs more.
+
+    Args:
+        gradients: The address of the thread's buffer for the parameters' gradients, if it runs backward.
+        guarded: Leave a poisoned gap after every buffer, for `check_guards`.
+    """
+
+    def __init__(self, *, gradients: int = 0, guarded: bool = False) -> None:
         self.program: Program
         self.samples: Array
-        self.has_gradients = False  # of the batch that is being run
+        self.limit = 0
+        self.has_gradients = False  # of the batch that is being run, so that backward must add to them
         self.was_placed = False  # whether the last plan got as far as its buffers, so that `needed` is all
         self.peak = 0
+        self.registers = np.zeros(0, np.int64)
         self._gradients, self._guarded = gradients, guarded
         self._workspace = allocate(WORKSPACE)
-        self._workspace_address = address_of(self._workspace)
-        self._registers = np.zeros(0, np.int64)
-        self.registers, self._registers_address = self._registers.data, 0  # a memoryview is quicker than numpy here
+        self._bound_ids: dict[str, object] = {}  # keeps alive the arrays of `bind_ids`
         self.grow(0)
 
-    def grow(self, size: int) -> None:
-        self._arena = np.zeros(0, np.uint8)  # let go of the old one first
-        self._arena = allocate(size, np.uint8)
-        self._base = address_of(self._arena)
+    # Before a run
+
+    def load(
+        self,
+        program: Program,
+        samples: Array,
+        limit: int,
+        *,
+        seed: int = 0,
+        numbers: Array | None = None,
+        first_step: int = 0,
+    ) -> None:
+        """Reset the registers for a run of a program. Its input fields are still to be bound.
+
+        Args:
+            program: What will run.
+            samples: The positions in the batch of the samples to run.
+            limit: The most bytes of the arena that the run may take.
+            seed: The seed of random draws.
+            numbers: The number of each sample of the batch for random draws, if that is not its position.
+            first_step: Where the window starts, if the batch is a window of a long sample.
+        """
+        self.program, self.samples, self.limit = program, samples, limit
+        if len(self.registers) < program.plan.register_count:
+            self.registers = allocate(program.plan.register_count, np.int64)
+            self._words = self.registers.data  # a memoryview is quicker than numpy for single items
+        self.registers.fill(0)
+        self.set(SELF, address_of(self.registers))
+        self.set(abi.ARENA_NEXT, self._base)
+        self.set(abi.ARENA_END, self._base + min(self.capacity, limit))
+        self.set(abi.WORKSPACE, address_of(self._workspace))
+        self.set(abi.GRADIENTS, self._gradients)
+        self.set(abi.KEEP_GRADIENTS, self.has_gradients)
+        self.set(abi.SAMPLES, address_of(samples))
+        self.set(abi.SAMPLE_COUNT, len(samples))
+        self.set(abi.NUMBERS, 0 if numbers is None else address_of(numbers))
+        self.set(abi.SEED, seed)
+        self.set(abi.FIRST_STEP, first_step)
+        if self._guarded:
+            self.set(abi.GUARD, GUARD_BYTES)
+            self._arena[:] = POISON
+
+    def set(self, register: Operand, value: int) -> None:
+        self._words[register.register] = value
+
+    def bind(self, name: str, value: Ragged) -> None:
+        """Point the program at an input field, which the caller must keep alive."""
+        for part, register in self.program.inputs.get(name, ()):
+            self._words[register] = address_of(feed.part_of(value, part))
+
+    def bind_ids(self, name: str, items: Any, depth: int) -> int | None:
+        """`bind` for ids in plain nested lists, without numpy. The plan checks their range.
+
+        Returns:
+            The number of ids, or None if the items are anything but lists of whole numbers.
+        """
+        if isinstance(items, Ragged):
+            return None
+        parts: dict[int | str, array[int]] = {}
+        try:
+            for level in range(depth):
+                parts[level] = array("q", [*accumulate(map(list.__len__, items), initial=0)])
+                items = items[0] if len(items) == 1 else [*chain.from_iterable(items)]
+            parts["rows"] = array("i", list.copy(items))
+        except (TypeError, OverflowError):
+            return None
+        self._bound_ids[name] = parts
+        for part, register in self.program.inputs.get(name, ()):
+            self._words[register] = parts[part].buffer_info()[0]
+        return len(items)
+
+    # The arena
 
     @property
     def capacity(self) -> int:
@@ -52,68 +131,71 @@ class Shard:
     @property
     def needed(self) -> int:
         """The bytes that the last run took, or at least wanted when it stopped."""
-        return self.number(fixed.ARENA_NEXT) - self._base
+        return self._words[abi.ARENA_NEXT.register] - self._base
 
-    def prepare(
-        self, program: Program, samples: Array, given: list[int], fields: Sequence[int], limit: int
-    ) -> list[int]:
-        """Set the registers for a run, and return its job. `given` fills those from NUMBERS on."""
-        self.program, self.samples = program, samples
-        if len(self._registers) < program.register_count:
-            self._registers = allocate(program.register_count, np.int64)
-            self.registers, self._registers_address = self._registers.data, address_of(self._registers)
-        if self._guarded:
-            self._arena[:] = POISON
-        arena = (self._base, self._base + min(len(self._arena), limit), GUARD_BYTES * self._guarded)
-        buffers = (self._workspace_address, self._gradients, address_of(samples), len(samples))
-        self._registers.fill(0)
-        _FIXED.pack_into(self.registers, 0, 0, self._registers_address, *arena, 0, *buffers, *given)
-        for word, address in zip(program.fields.values(), fields, strict=False):
-            self.registers[word.register] = address
-        return [program.address, self._registers_address, fixed.FIRST_POSITION, len(program.table)]
+    def grow(self, size: int) -> None:
+        """Replace the arena by one of `size` bytes. Pages that stay untouched cost nothing."""
+        self._arena = np.zeros(0, np.uint8)  # let go of the old one first
+        self._arena = allocate(size, np.uint8)
+        self._base = address_of(self._arena)
 
-    def number(self, word: Operand) -> int:
-        return self.registers[word.register] + word.offset
+    def recover(self, position: int, smallest_arena: int = 0) -> bool:
+        """Handle a plan that failed at a position: raise the `SampleError` of a check, or else grow the arena.
 
-    def set(self, word: Operand, value: int) -> None:
-        self.registers[word.register] = value
+        Returns:
+            Whether to load the program and run it again. False if it needs more than its limit.
+        """
+        if explain := self.program.instructions[position].failure:
+            raise explain(self, self.number(abi.FAULTY_ROW))
+        if self.needed > self.limit:
+            return False
+        self.grow(min(max(2 * self.needed, smallest_arena), self.limit))
+        return True
+
+    # After a run
+
+    def number(self, operand: Operand) -> int:
+        """The value of an operand."""
+        return self._words[operand.register] + operand.offset
 
     def first_of(self, space: Space) -> int:
         return self.number(self.program.plan.first_of(space))
 
     def bytes_by_layer(self) -> Counter[str]:
-        """What the last plan gave each layer, before buffers shared their memory."""
+        """The size of each layer's buffers in the last plan, as if none shared its memory."""
         sizes: Counter[str] = Counter()
         for layer, (_, _, count, row_bytes) in zip(self.program.buffer_layers, self.program.buffers, strict=True):
-            sizes[layer] += int(self._registers[count] * row_bytes)
+            sizes[layer] += int(self.registers[count] * row_bytes)
         return sizes
 
-    def total(self, total: Operand, rows: Operand) -> Total:
-        return Total(struct.unpack_from("d", self.registers, 8 * total.register)[0], self.number(rows))
+    def total(self, total: Operand, rows: Operand) -> LayerTotal:
+        """A sum that a register holds as a float64, and its number of rows."""
+        return LayerTotal(struct.unpack_from("d", self._words, 8 * total.register)[0], self.number(rows))
 
     def array(self, planned: IndexExpr[Operand], count: IndexExpr[Operand], extra: int = 0) -> Array:
         """A view of integers that the plan computed."""
-        start = self.number(self.program.planned[planned]) - self._base
-        return np.frombuffer(self._arena, np.int64, self.number(self.program.planned[count]) + extra, start)
+        start = self.number(self.program.plan.results[planned]) - self._base
+        return np.frombuffer(self._arena, np.int64, self.number(self.program.plan.results[count]) + extra, start)
 
     def offsets(self, space: Space) -> Array:
         return self.array(space.offsets, space.levels[-2].count, extra=1)
 
-    def read(self, kept: Kept, batch: Mapping[str, Ragged]) -> Ragged:
-        """A copy of a result."""
-        count, start = self.number(self.program.planned[kept.space.count]), self.number(kept.rows.start)
-        levels = [self.offsets(level).copy() for level in kept.space.levels[1:]]
-        if kept.type.kind == "dense":
-            return Ragged.trusted(self._view(start, (count, kept.type.width), kept.rows.stride).copy(), levels)
+    def read(self, output: OutputBuffer, batch: Mapping[str, Ragged]) -> Ragged:
+        """A copy of a result. Sparse rows are held as positions in their field, which is read from `batch`."""
+        count, start = self.number(self.program.plan.results[output.space.count]), self.number(output.rows.start)
+        levels = [self.offsets(level).copy() for level in output.space.levels[1:]]
+        if output.type.kind == "dense":
+            return Ragged.trusted(self._view(start, (count, output.type.width), output.rows.stride).copy(), levels)
         ids = self._arena[start - self._base :][: 8 * count].view(np.int64)
-        if kept.type.kind == "ids":
+        if output.type.kind == "ids":
             return Ragged.trusted(ids.astype(np.int32), levels)
-        stored = batch[kept.type.field].rows
+        stored = batch[output.type.field].rows
         assert isinstance(stored, Sparse)
         with_blank = Sparse(stored.ids, stored.values, np.append(stored.offsets, stored.offsets[-1]))
         return Ragged.trusted(with_blank[ids % len(with_blank)], levels)
 
     def _view(self, address: int, shape: tuple[int, int], stride: int) -> Array:
+        """Dense rows in the arena, or with stride 0 one of the program's constant rows, repeated."""
         if not shape[0]:
             return np.zeros(shape, np.float32)
         if stride:
@@ -123,8 +205,8 @@ class Shard:
 
     def check_guards(self) -> None:
         """Fail if a kernel wrote just past the end of any array or buffer."""
-        ends = [self.number(at) + 8 * times * (self.number(count) + 1) for at, count, times in self.program.arrays]
-        ends += [self._registers[at] + self._registers[count] * size for _, at, count, size in self.program.buffers]
+        ends = [self.number(at) + 8 * times * (self.number(count) + 1) for at, count, times in self.program.plan.arrays]
+        ends += [self.registers[at] + self.registers[count] * size for _, at, count, size in self.program.buffers]
         for end in ends:
             guard = self._arena[end - self._base :][:GUARD_BYTES]
             assert (guard == POISON).all(), "a kernel wrote out of bounds"

@@ -1,6 +1,6 @@
-"""Splitting products by columns, for when only one thread still has samples and the others would idle.
+"""Work sharing: when only one thread still has samples, the idle ones compute columns of its matrix products.
 
-That is so for a lone long sample, and at the end of any batch. Each column is summed in the same order whoever
+That is so for a single long sample, and at the end of any batch. Each column is summed in the same order whoever
 computes it, so the split changes no bit.
 """
 
@@ -14,20 +14,20 @@ from rgm.kernels.memory import allocate
 from rgm.kernels.simd import present
 from rgm.kernels.system import atomic_add, atomic_read, exchange, exchange_if, give_way, pause
 from rgm.kernels.types import Ints
-from rgm.runtime.threads import CLOCK, LINE, PAUSES, REGISTERS, START, STOP, TABLE, Jobs, TaskList, ThreadPool, execute
+from rgm.runtime.interpreter import CLOCK, LINE, REGISTERS, START, STOP, TABLE, ThreadJobs, execute
+from rgm.runtime.threads import PAUSES, TaskList, ThreadPool
 
 MOST_PARTS = 8
-SMALLEST_PRODUCT = 2**19  # multiply-adds, of which a hand-over costs about a twentieth
-SMALLEST_WEIGHTS = 2**14
-SMALLEST_RUN = 2**24  # below this, waking more threads costs more than they save
-# The board's first line counts the threads with samples. Each other is a part: a job, with its state at the end.
+SMALLEST_RUN = 2**24  # multiply-adds; below this, waking more threads costs more than they save
+# The first line of `part_jobs` counts the threads with samples. Each other is a job for one part, then its state.
 BUSY, STATE = 0, LINE - 1
 FREE, OFFERED, TAKEN = range(3)
 
 
 @inline
-def _take(board: Ints, part: int) -> None:
-    job = board + (1 + part) * LINE
+def _take(part_jobs: Ints, part: int) -> None:
+    """Run a part, if it is on offer and no other thread claims it first."""
+    job = part_jobs + (1 + part) * LINE
     if atomic_read(job + STATE) == OFFERED and exchange_if(job + STATE, OFFERED, TAKEN):
         execute(job)
         exchange(job + STATE, FREE)
@@ -35,36 +35,40 @@ def _take(board: Ints, part: int) -> None:
 
 @kernel
 def share_out(
-    own: Ints, board: Ints, start: int, stop: int, fewest: int, first: int, whole: int, done: int, parts: int
+    own: Ints, part_jobs: Ints, start: int, stop: int, fewest: int, first: int, whole: int, done: int, parts: int
 ) -> int:
-    """Run the `parts` instructions from `first` on side by side, or else go on to the one for all columns."""
-    if not present(own) or stop - start < fewest or atomic_read(board + BUSY) != 1:
+    """Run the `parts` instructions from `first` on in parallel, and jump to `done`. `own` is this thread's job.
+
+    With fewer than `fewest` rows, or while other threads have samples, jump to the instruction for the `whole` product.
+    """
+    if not present(own) or stop - start < fewest or atomic_read(part_jobs + BUSY) != 1:
         return whole
     size = (whole - first) // parts
     for part in range(parts):
-        job = board + (1 + part) * LINE
+        job = part_jobs + (1 + part) * LINE
         job[TABLE], job[REGISTERS], job[CLOCK] = own[TABLE], own[REGISTERS], 0
         job[START], job[STOP] = first + part * size, first + (part + 1) * size
         exchange(job + STATE, OFFERED)
     for part in range(parts):  # a thread that is late, or has lost its core, is not waited for
-        _take(board, part)
+        _take(part_jobs, part)
     for part in range(1, parts):
-        while atomic_read(board + (1 + part) * LINE + STATE) != FREE:
+        while atomic_read(part_jobs + (1 + part) * LINE + STATE) != FREE:
             pause()
     return done
 
 
 @kernel
-def work_then_assist(board: Ints, job: Ints, thread: int, parts: int) -> None:
+def work_then_assist(part_jobs: Ints, job: Ints, thread: int, parts: int) -> None:
+    """Run this thread's job, if it has one, and then take parts until every thread has finished."""
     if job[STOP]:
         execute(job)
-        atomic_add(board + BUSY, -1)
-    while atomic_read(board + BUSY) > 0 and thread < parts:
+        atomic_add(part_jobs + BUSY, -1)
+    while atomic_read(part_jobs + BUSY) > 0 and thread < parts:
         for _ in range(4 * PAUSES):
-            if atomic_read(board + BUSY) <= 0:
+            if atomic_read(part_jobs + BUSY) <= 0:
                 return
             # The first part is the owner's. A thread keeps to one of the rest, whose weights then stay in its cache.
-            _take(board, max(thread, 1))
+            _take(part_jobs, max(thread, 1))
             pause()
         give_way()
 
@@ -72,17 +76,17 @@ def work_then_assist(board: Ints, job: Ints, thread: int, parts: int) -> None:
 class WorkSharing:
     """Runs jobs as the pool does, but a thread that has finished takes parts of the last one's products."""
 
-    def __init__(self, pool: ThreadPool, jobs: Jobs) -> None:
+    def __init__(self, pool: ThreadPool, jobs: ThreadJobs) -> None:
         self.size = min(pool.size, MOST_PARTS)
-        self.board = allocate((1 + MOST_PARTS) * LINE, np.int64)
-        self._pool, self._busy = pool, self.board.data
-        calls = ((self.board, job, thread, self.size) for thread, job in enumerate(jobs.words))
-        self._script = TaskList([[Instruction(work_then_assist, operands)] for operands in calls])
+        self.part_jobs = allocate((1 + MOST_PARTS) * LINE, np.int64)
+        self._pool, self._busy = pool, self.part_jobs.data
+        calls = ((self.part_jobs, job, thread, self.size) for thread, job in enumerate(jobs.words))
+        self._tasks = TaskList([[Instruction(work_then_assist, operands)] for operands in calls])
 
     def run(self, busy: int, threads: int) -> None:
-        """`busy` of the first `threads` jobs are not empty."""
+        """Run the first `threads` jobs, of which `busy` are not empty."""
         self._busy[BUSY] = busy
         try:
-            self._pool.run(self._script.jobs, threads)
+            self._pool.run(self._tasks.jobs, threads)
         finally:
             self._busy[BUSY] = 0  # after an interrupt too, or the others would spin for ever

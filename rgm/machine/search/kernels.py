@@ -1,14 +1,15 @@
-"""One thread's search, as kernels that take turns: run the step on all live paths, extend them, and go on.
+"""The kernels of a search, which take turns: run the step on all live paths, extend the paths, and repeat.
 
-The trail has an entry for each path that was ever live. Those of one step lie together, by sample, so a stretch of
-the trail's columns is the step's input. A path that is one id longer than an entry has the emitter `entry * size + id`.
+The lattice is a table of back-pointers, with an entry for each path that was ever live. Those of one step lie together,
+by sample, so a stretch of the lattice's columns is the step's input. A path that is one id longer than an entry has
+the code `entry * size + id`.
 """
 
 from __future__ import annotations
 
 import math
 
-from rgm.codegen import instructions as fixed
+from rgm.codegen import abi
 from rgm.frames.keys import mix
 from rgm.kernels.functions import INFINITY, exp, log
 from rgm.kernels.jit import FAILED, Builder, inline, kernel, primitive, routine
@@ -19,25 +20,32 @@ from rgm.kernels.types import MATRIX, Doubles, Floats, Ints
 from rgm.ops.activations import row_maximum
 from rgm.ops.drawing import draw
 from rgm.ops.search import CHANCE_BITS
-from rgm.runtime.threads import FAILED_AT, LINE, REGISTERS, execute
+from rgm.runtime.interpreter import FAILED_AT, LINE, REGISTERS, execute
 
-# The progress of a search: steps done, the live entries, the room in each column of the trail, and why it stopped.
-STEP, FIRST, LAST, CAPACITY, TROUBLE, CULPRIT = range(6)
-NONE, STEP_FAILED, TRAIL_FULL, NO_PROBABILITIES = range(4)
-# The columns of the trail. A path's sum of log-probabilities is a float64 in the last.
+# The progress of a search: steps done, the live entries, the room in each column of the lattice, and why it stopped.
+STEP, FIRST, LAST, CAPACITY, STATUS, FAULTY_SAMPLE = range(6)
+NONE, STEP_FAILED, LATTICE_FULL, NO_PROBABILITIES = range(4)
+# The columns of the lattice: a path's sample, its row in the step before, its last id, the entry that it extends, its
+# length, its random key, and as a float64 its sum of log-probabilities.
 OWNERS, PARENTS, WORDS, EARLIER, LENGTHS, KEYS, SUMS = range(7)
 COLUMNS = 7
 ARENA = LINE - 1  # the spare word of a job holds where its arena starts
-WIRE = 4  # words: the register to set, then a register of the step before, a constant and a column, which are added
-FIXED_COUNT, ARENA_NEXT = len(fixed.FIXED), fixed.ARENA_NEXT.register
-SAMPLE_COUNT, SEED = fixed.SAMPLE_COUNT.register, fixed.SEED.register
+# A wire binds one input of the step: the register to set, then the three terms of its value, which are a register of
+# the step before, a constant, and the live entries of a column of the lattice.
+WIRE = 4
+FIXED_COUNT, ARENA_NEXT = abi.FIXED_COUNT, abi.ARENA_NEXT.register
+SAMPLE_COUNT, SEED = abi.SAMPLE_COUNT.register, abi.SEED.register
 
 
 @kernel
 def run_step(
-    progress: Ints, trail: int, jobs: Ints, register_count: int, first_wires: Ints, wires: Ints, wire_count: int
+    progress: Ints, lattice: int, jobs: Ints, register_count: int, first_wires: Ints, wires: Ints, wire_count: int
 ) -> int:
-    """Two jobs, each with registers and an arena, take turns; so one step's results are still there for the next."""
+    """Run the step's program on the live paths.
+
+    It is double-buffered: two jobs, each with registers and an arena, take turns, so that one step's results are still
+    there for the next.
+    """
     job, other = jobs + progress[STEP] % 2 * LINE, jobs + (1 - progress[STEP] % 2) * LINE
     registers, before = words_at(job[REGISTERS]), words_at(other[REGISTERS])
     for register in range(FIXED_COUNT, register_count):
@@ -46,10 +54,10 @@ def run_step(
     registers[SAMPLE_COUNT] = progress[LAST] - progress[FIRST]
     for number in range(wire_count):
         wire = (wires if progress[STEP] else first_wires) + WIRE * number
-        live = trail + 8 * (wire[3] * progress[CAPACITY] + progress[FIRST]) if wire[3] >= 0 else 0
+        live = lattice + 8 * (wire[3] * progress[CAPACITY] + progress[FIRST]) if wire[3] >= 0 else 0
         registers[wire[0]] = before[wire[1]] + wire[2] + live
     execute(job)
-    progress[TROUBLE] = STEP_FAILED if job[FAILED_AT] else NONE
+    progress[STATUS] = STEP_FAILED if job[FAILED_AT] else NONE
     return FAILED if job[FAILED_AT] else 0
 
 
@@ -59,33 +67,35 @@ def _floats_at(builder: Builder, address: int) -> Floats:
 
 
 @inline
-def _admit(scores: Doubles, codes: Ints, count: int, room: int) -> int:
-    """Move the entry after a falling list of `count` to its place, behind its equals. Return the new count."""
-    score, emitter, place = scores[count], codes[count], count
+def _insert(scores: Doubles, codes: Ints, count: int, room: int) -> int:
+    """Insert entry `count` into the descending list before it, behind its equals. Give its length, at most `room`."""
+    score, code, place = scores[count], codes[count], count
     while place and scores[place - 1] < score:
         scores[place], codes[place] = scores[place - 1], codes[place - 1]
         place -= 1
-    scores[place], codes[place] = score, emitter
+    scores[place], codes[place] = score, code
     return min(count + 1, room)
 
 
 @routine
-def _likeliest(chances: Doubles, ids: Ints, room: int, row: Floats, size: int) -> int:
-    """The ids of the highest probabilities above 0. Few vectors hold any that must be looked at singly."""
+def _top_k(chances: Doubles, ids: Ints, room: int, row: Floats, size: int) -> int:
+    """Top-k: list up to `room` ids with the highest probabilities above 0, and return how many there are."""
     count, least = 0, 0.0
     for first in range(0, size, LANES):
         values = load(row + first)
+        # Few vectors hold a candidate, so most are skipped whole.
         if lane_maximum(keep(if_less(least, values, values, 0.0), size - first, 0.0)) > 0:
             for column in range(first, min(first + LANES, size)):
                 if row[column] > least:
                     chances[count], ids[count] = row[column], column
-                    count = _admit(chances, ids, count, room)
+                    count = _insert(chances, ids, count, room)
                     least = chances[room - 1] if count == room else 0.0
     return count
 
 
 @routine
 def _sample(chances: Doubles, ids: Ints, weights: Floats, temperature: float, key: int, row: Floats, size: int) -> int:
+    """Draw one id at a temperature. Return 1, or 0 if there is no probability above 0."""
     top = row_maximum(row, size)
     if not top > 0:
         return 0
@@ -97,20 +107,21 @@ def _sample(chances: Doubles, ids: Ints, weights: Floats, temperature: float, ke
 
 
 @inline
-def _append(progress: Ints, trail: Ints, entry: int, emitter: int, size: int) -> None:
-    column, earlier = progress[CAPACITY], emitter // size
-    trail[OWNERS * column + entry] = trail[OWNERS * column + earlier]
-    trail[PARENTS * column + entry] = earlier - progress[FIRST]
-    trail[WORDS * column + entry] = emitter % size
-    trail[EARLIER * column + entry] = earlier
-    trail[LENGTHS * column + entry] = progress[STEP] + 1
-    trail[KEYS * column + entry] = trail[KEYS * column + earlier]
+def _append(progress: Ints, lattice: Ints, entry: int, code: int, size: int) -> None:
+    """Write the path with this code into an entry of the lattice."""
+    column, earlier = progress[CAPACITY], code // size
+    lattice[OWNERS * column + entry] = lattice[OWNERS * column + earlier]
+    lattice[PARENTS * column + entry] = earlier - progress[FIRST]
+    lattice[WORDS * column + entry] = code % size
+    lattice[EARLIER * column + entry] = earlier
+    lattice[LENGTHS * column + entry] = progress[STEP] + 1
+    lattice[KEYS * column + entry] = lattice[KEYS * column + earlier]
 
 
 @kernel
 def extend_paths(
     progress: Ints,
-    trail: Ints,
+    lattice: Ints,
     sums: Doubles,
     jobs: Ints,
     register: int,
@@ -130,14 +141,16 @@ def extend_paths(
     found_codes: Ints,
     wanted: int,
 ) -> int:
-    """The step's `register` and `offset` say where it left its probabilities.
+    """Extend each live path by its best ids or a drawn one. Record those that end, and keep a beam of the others.
+
+    The step's `register` and `offset` say where it left its probabilities.
 
     `scores` and `codes` hold two lists: one sample's next paths, and one path's next ids. These, and each sample's
     list of what it found, have room for one more than they keep.
     """
     registers = words_at(jobs[progress[STEP] % 2 * LINE + REGISTERS])
-    rows, owners = matrix(_floats_at(registers[register] + offset), stride), trail + OWNERS * progress[CAPACITY]
-    keys, length = trail + KEYS * progress[CAPACITY], progress[STEP] + 1
+    rows, owners = matrix(_floats_at(registers[register] + offset), stride), lattice + OWNERS * progress[CAPACITY]
+    keys, length = lattice + KEYS * progress[CAPACITY], progress[STEP] + 1
     chances, ids = scores + beam + 1, codes + beam + 1
     divisor, longest_divisor = float(length) ** length_penalty, float(max_length) ** length_penalty
     filled, live = progress[LAST], 0
@@ -147,23 +160,23 @@ def extend_paths(
         if temperature:
             proposed = _sample(chances, ids, weights, temperature, mix(keys[entry], progress[STEP]), row, size)
         else:
-            proposed = _likeliest(chances, ids, beam, row, size)
+            proposed = _top_k(chances, ids, beam, row, size)
         if not proposed or chances[0] == INFINITY:
-            progress[TROUBLE], progress[CULPRIT] = NO_PROBABILITIES, owner
+            progress[STATUS], progress[FAULTY_SAMPLE] = NO_PROBABILITIES, owner
             return FAILED
         for number in range(proposed):
-            total, emitter = sums[entry] + math.log(chances[number]), entry * size + ids[number]
+            total, code = sums[entry] + math.log(chances[number]), entry * size + ids[number]
             if ids[number] == eos_id or length == max_length:
-                best_scores[found_counts[owner]], best_codes[found_counts[owner]] = total / divisor, emitter
-                found_counts[owner] = _admit(best_scores, best_codes, found_counts[owner], wanted)
+                best_scores[found_counts[owner]], best_codes[found_counts[owner]] = total / divisor, code
+                found_counts[owner] = _insert(best_scores, best_codes, found_counts[owner], wanted)
             else:
-                scores[live], codes[live] = total, emitter
-                live = _admit(scores, codes, live, beam)
+                scores[live], codes[live] = total, code
+                live = _insert(scores, codes, live, beam)
         if entry + 1 == progress[LAST] or owners[entry + 1] != owner:
             # A sum only falls, so a path is dropped once it could not be among the best even at no further loss.
             for number in range(live):
                 if found_counts[owner] < wanted or scores[number] / longest_divisor > best_scores[wanted - 1]:
-                    _append(progress, trail, filled, codes[number], size)
+                    _append(progress, lattice, filled, codes[number], size)
                     sums[filled] = scores[number]
                     filled += 1
             live = 0
@@ -172,18 +185,19 @@ def extend_paths(
 
 
 @kernel
-def go_on(progress: Ints, most_live: int, again: int) -> int:
-    """Take another step while there are live paths, and the trail has room for those that it may add."""
+def repeat_search(progress: Ints, most_live: int, again: int) -> int:
+    """Take another step while there are live paths, and the lattice has room for those that it may add."""
     if progress[FIRST] == progress[LAST]:
         return 0
     if progress[LAST] + most_live > progress[CAPACITY]:
-        progress[TROUBLE] = TRAIL_FULL
+        progress[STATUS] = LATTICE_FULL
         return FAILED
     return again
 
 
 @kernel
-def spell_paths(out: Ints, offsets: Ints, codes: Ints, count: int, words: Ints, earlier: Ints, size: int) -> None:
+def backtrack(out: Ints, offsets: Ints, codes: Ints, count: int, words: Ints, earlier: Ints, size: int) -> None:
+    """Write out the ids of some paths, by following the lattice's back-pointers from their codes."""
     for path in range(count):
         entry, word = codes[path] // size, codes[path] % size
         for position in range(offsets[path + 1] - 1, offsets[path] - 1, -1):

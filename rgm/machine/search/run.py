@@ -10,23 +10,27 @@ from rgm.errors import ConfigError, SampleError, suggest
 from rgm.frames.keys import sample_keys
 from rgm.graph.nodes import Graph
 from rgm.kernels.memory import allocate
-from rgm.machine.search.searcher import Searcher, Start, StepTooLarge, keys_below
+from rgm.machine.search.searcher import Searcher, SearchInputs, StepTooLarge, keys_below
 from rgm.machine.search.split import LIKE, generates, split
 from rgm.machine.windows.borders import blank
 from rgm.machine.windows.budget import BudgetedRun, BudgetError
-from rgm.machine.windows.tasks import Cutter
+from rgm.machine.windows.programs import WindowCompiler
 from rgm.ops.external import ITEMS
 from rgm.passes.vectorise import Request
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
 from rgm.runtime import feed
-from rgm.runtime.executor import Executor, Randomness, Task
+from rgm.runtime.executor import Executor
 from rgm.runtime.results import Result, in_sample_order
 from rgm.runtime.threads import TaskList
+from rgm.runtime.work import Executable, Randomness
 
 
 class Generation:
-    """A graph made ready for one request that `generates`. Within groups, each of their steps is a search's sample."""
+    """A graph compiled for a request that needs a search: the programs before it, of its step, and after it.
+
+    For a search inside groups, each of their steps is one sample of the search. What comes after may search again.
+    """
 
     def __init__(self, executor: Executor, graph: Graph, request: Request) -> None:
         for name in (*request.totals, *request.values):
@@ -35,29 +39,29 @@ class Generation:
         self._executor = executor
         self._split = parts = split(graph, request)
         self._before, self._step = (
-            executor.prepare(each, Request(tuple(each.layers), training=request.training))
+            executor.compile(each, Request(tuple(each.layers), training=request.training))
             for each in (parts.before, parts.step)
         )
         more = generates(parts.after, request)
-        self._after = Generation(executor, parts.after, request) if more else executor.prepare(parts.after, request)
-        later = self._after.inputs
-        needed = dict.fromkeys([*self._before.inputs, *later])
+        self._after = Generation(executor, parts.after, request) if more else executor.compile(parts.after, request)
+        needed = dict.fromkeys([*self._before.inputs, *self._after.inputs])
         self.inputs: list[str] = [name for name in needed if name in graph.inputs]
         self._searchers: list[Searcher] = []
-        self._cutters = {self._before: Cutter(executor, parts.before), self._after: Cutter(executor, parts.after)}
+        self._before_windows = WindowCompiler(executor, parts.before)
+        self._after_windows = WindowCompiler(executor, parts.after)
         self.peak = 0  # the most bytes that the last run took
 
     def run(self, fields: Mapping[str, Ragged], count: int, randomness: Randomness, budget: int) -> Result:
-        """With a checked field of `count` samples for each of `inputs`."""
+        """Run a batch, which has a checked field of `count` samples for each of `inputs`."""
 
-        def run_task(task: Task) -> Result:
-            run = BudgetedRun(self._executor, self._cutters[task], task, fields, count, randomness, budget)
+        def run_program(executable: Executable, windows: WindowCompiler) -> Result:
+            run = BudgetedRun(self._executor, windows, executable, fields, count, randomness, budget)
             result = run.result()
             self.peak = max(self.peak, run.peak)
             return result
 
         self.peak = 0
-        given = run_task(self._before).values
+        given = run_program(self._before, self._before_windows).values
         around = given[LIKE].offsets[: len(self._split.search.group.chain) - 1]
         keys = _keys(len(given[LIKE]), around, randomness)
         values = {name: Ragged.trusted(value.rows, value.offsets[len(around) :]) for name, value in given.items()}
@@ -72,9 +76,10 @@ class Generation:
             result = self._after.run(fields, count, randomness, budget)
             self.peak = max(self.peak, self._after.peak)
             return result
-        return run_task(self._after)
+        return run_program(self._after, self._after_windows)
 
     def _search(self, values: Mapping[str, Ragged], keys: Array, budget: int) -> list[Ragged]:
+        """The ids and the scores that each sample finds. Samples that do not fit together are searched in halves."""
         count = len(keys)
         blanks = {name: blank(kind, count) for name, kind in self._split.states.items() if name not in values}
         inputs = {name: value for name, value in {**blanks, **values}.items() if name != LIKE}
@@ -86,7 +91,7 @@ class Generation:
             threads = max(min(self._executor.pool.size, len(samples)), 1)
             shares = [samples[share] for share in feed.divide(weights[samples], threads)]
             try:
-                found += self._search_together(Start(arrays, keys), shares, budget)
+                found += self._search_together(SearchInputs(arrays, keys), shares, budget)
                 parts += shares
             except StepTooLarge as problem:
                 if len(samples) <= 1:
@@ -95,17 +100,20 @@ class Generation:
                 waiting += np.array_split(samples, 2)
         return [in_sample_order(each, parts) for each in zip(*found, strict=True)]
 
-    def _search_together(self, start: Start, shares: Sequence[Array], budget: int) -> list[tuple[Ragged, Ragged]]:
+    def _search_together(
+        self, start: SearchInputs, shares: Sequence[Array], budget: int
+    ) -> list[tuple[Ragged, Ragged]]:
+        """Search each share of the samples on a thread of its own."""
         executor = self._executor
         while len(self._searchers) < len(shares):
-            self._searchers.append(Searcher(self._split.search, self._step.program, executor.layout.guarded))
+            self._searchers.append(Searcher(self._split.search, self._step.program, executor.guarded))
         searchers = self._searchers[: len(shares)]
         for searcher, samples in zip(searchers, shares, strict=True):
             searcher.begin(start, samples, budget // len(shares) // 2)
         executor.pack(self._step)
         while not all(searcher.is_done for searcher in searchers):
-            script = TaskList([searcher.instructions() for searcher in searchers])
-            executor.pool.run(script.jobs)
+            tasks = TaskList([searcher.instructions() for searcher in searchers])
+            executor.pool.run(tasks.jobs)
             for searcher in searchers:
                 searcher.recover()
         self.peak = max(self.peak, sum(searcher.capacity for searcher in searchers))
@@ -113,6 +121,7 @@ class Generation:
 
 
 def _keys(count: int, around: Sequence[Array], randomness: Randomness) -> Array:
+    """A random key for each sample of the search. `around` holds the offsets of the groups around it."""
     keys = np.empty(count, np.int64)
     sample_keys(keys, np.arange(count), count, randomness.numbers, randomness.seed)
     for offsets in around:
@@ -121,6 +130,7 @@ def _keys(count: int, around: Sequence[Array], randomness: Randomness) -> Array:
 
 
 def _sample_of(step: int, around: Sequence[Array]) -> int:
+    """The sample of the batch that a sample of the search belongs to."""
     for offsets in reversed(around):
         step = int(np.searchsorted(offsets, step, side="right")) - 1
     return step

@@ -17,6 +17,7 @@ from rgm.ragged.value import Array, offsets_of
 
 
 def as_one_sample(steps: Ragged) -> Ragged:
+    """A batch of one sample, whose outermost steps are these samples."""
     return Ragged.trusted(steps.rows, [np.array([0, len(steps)]), *steps.offsets])
 
 
@@ -26,11 +27,12 @@ def steps_of(value: Ragged) -> Ragged:
 
 
 def join_windows(windows: list[Ragged]) -> Ragged:
+    """Concatenate the windows of one sample along its outermost steps."""
     return as_one_sample(Ragged.concatenate([steps_of(window) for window in windows]))
 
 
 def equal_steps(sample: Mapping[str, Ragged], fields: frozenset[str]) -> dict[str, Ragged]:
-    """The steps of the fields that are cut. A window would see only part of a difference in their lengths."""
+    """The steps of the fields that are cut. Their lengths are compared here, since a window sees only part of them."""
     steps = {name: steps_of(value) for name, value in sample.items() if name in fields}
     (first, ours), *others = steps.items()
     for name, theirs in others:
@@ -42,7 +44,7 @@ def equal_steps(sample: Mapping[str, Ragged], fields: frozenset[str]) -> dict[st
 
 
 def blank(kind: Type, samples: int) -> Ragged:
-    """For each sample zeros, a missing id, or an empty sequence."""
+    """A placeholder of a type: for each sample zeros, a missing id, or an empty sequence."""
     count = 0 if kind.depth else samples
     rows: Array | Sparse
     if kind.kind == "sparse":
@@ -53,19 +55,20 @@ def blank(kind: Type, samples: int) -> Ragged:
 
 
 def first_state(carry: Carry, frontier: Mapping[str, Ragged], samples: int = 1) -> Ragged:
+    """A memory's value before the first window: its boot value, or else a blank."""
     return frontier[carry.boot] if carry.boot else blank(carry.type, samples)
 
 
 @dataclass(frozen=True)
 class Partials:
-    """What windows gave for a reduction: a row for each sample, and [windows, samples] how many rows it pools."""
+    """The partial results of a pooling over a whole sequence, one from each window."""
 
     reduction: Reduction
-    rows: Sequence[Ragged]
-    counts: Array
+    rows: Sequence[Ragged]  # for each window, a row for each sample
+    counts: Array  # [windows, samples]: how many rows each of those pools
 
     def shares(self) -> Array:
-        """[windows, samples, columns or 1]: 1 where a window's row is part of the pooled one, and else 0."""
+        """A mask of where each window contributes to the pooled row: [windows, samples, columns or 1]."""
         op, filled = self.reduction.op, self.counts[:, :, None] > 0
         if isinstance(op, ops.FirstOrLast):
             chosen = len(filled) - 1 - filled[::-1].argmax(axis=0) if op.last else filled.argmax(axis=0)
@@ -76,7 +79,7 @@ class Partials:
         return np.asarray(np.arange(len(filled))[:, None, None] == chosen)
 
     def pooled(self) -> Partials:
-        """The same as one window."""
+        """Pool the windows' results, as if there had been one window."""
         shares, samples = self.shares(), self.counts.shape[1]
         if isinstance(self.reduction.op, ops.FirstOrLast):
             rows = Ragged.concatenate(self.rows).take(shares[:, :, 0].argmax(axis=0) * samples + np.arange(samples))
@@ -85,7 +88,7 @@ class Partials:
         return Partials(self.reduction, [rows], self.counts.sum(axis=0, keepdims=True))
 
     def head_fields(self) -> dict[str, Ragged]:
-        """The pooled row as a sequence, which is empty where nothing was pooled, and the factor for an average."""
+        """The head's inputs: the pooled row as a sequence, empty if nothing was pooled, and an average's factor."""
         reduction, pooled = self.reduction, self.pooled()
         (rows,), (counts,) = pooled.rows, pooled.counts
         power = 0.5 if isinstance(reduction.op, ops.Pool) and reduction.op.method == "sqrt" else 1
@@ -96,11 +99,11 @@ class Partials:
 
 
 def take_partials(reduction: Reduction, windows: Sequence[dict[str, Ragged]]) -> Partials:
-    """Remove a reduction's layers from the values of some windows."""
+    """Remove a reduction's layers from the values of some windows, and return them."""
     counts = np.array([values.pop(reduction.count).array[:, 0] for values in windows], np.int64)
     return Partials(reduction, [values.pop(reduction.name) for values in windows], counts)
 
 
 def zeros_like(value: Ragged) -> Array:
-    """A gradient for a value, which kernels may read a vector at a time."""
+    """A zero gradient for a value, which kernels may read a vector at a time."""
     return allocate(value.array.size).reshape(value.array.shape)

@@ -1,105 +1,101 @@
-"""One long sample, window by window: forward keeps only the borders, and backward runs each window again."""
+"""Gradient checkpointing over time: forward keeps only the states between windows, and backward recomputes each."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
-from rgm.machine.windows.borders import (
-    Partials,
-    as_one_sample,
-    blank,
-    equal_steps,
-    first_state,
-    join_windows,
-    take_partials,
-    zeros_like,
-)
+from rgm.machine.windows import borders
+from rgm.machine.windows.borders import Partials, first_state, zeros_like
 from rgm.machine.windows.cut import Carry
-from rgm.machine.windows.tasks import CutTasks, Stage
+from rgm.machine.windows.programs import Stage, WindowPrograms
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
-from rgm.runtime.executor import ONLY_SAMPLE, Lane, Randomness, Task, Work
 from rgm.runtime.results import Result, combine
 from rgm.runtime.shard import Shard
+from rgm.runtime.work import ONLY_SAMPLE, Executable, Randomness, WorkCoroutine, WorkItem
 
-FIRST_ROWS = 1024
+FIRST_ROWS = 1024  # that the first window tries
 MOST_ROWS = 2**24  # a window counts its rows in float32
 FULL_ENOUGH = 0.8  # of the limit, for a window to be accepted
-AIM = 0.95
+AIM = 0.95  # of the limit, when a window's length is estimated
 
 
 @dataclass
-class Shortfall(Exception):
-    """A run that cannot be made smaller needs this many bytes, most of them for this layer."""
+class OverBudget(Exception):
+    """The bytes that a run needs, and the layer that takes most. It is raised if the run cannot be made to fit."""
 
     needed: int
     layer: str
 
 
-def shortfall(shard: Shard) -> Shortfall:
+def measured(shard: Shard) -> OverBudget:
+    """What the last plan on a shard needs."""
     sizes = shard.bytes_by_layer()
-    return Shortfall(shard.needed, max(sizes, key=sizes.__getitem__, default=""))
+    return OverBudget(shard.needed, max(sizes, key=sizes.__getitem__, default=""))
 
 
 class WindowedSample:
-    """The methods that yield are parts of a lane. A border is numbered as the window after it."""
+    """Runs one long sample in windows of its outermost steps. A border is numbered as the window after it.
+
+    Runs keep to `limit` bytes. Plans may go up to `planning_limit`, to learn what a step that does not fit would need.
+    """
 
     def __init__(
         self,
-        tasks: CutTasks,
+        programs: WindowPrograms,
         sample: Mapping[str, Ragged],
         randomness: Randomness,
         shard: Shard,
         limit: int,
-        reach: int,
+        planning_limit: int,
     ) -> None:
-        """Runs keep to `limit`. Plans may go up to `reach`, to learn what a step that does not fit would need."""
-        self._tasks, self._cut, self._shard, self._limit, self._reach = tasks, tasks.cut, shard, limit, reach
-        self._randomness = randomness
-        self._steps = equal_steps(sample, self._cut.fields)
+        self._programs, self._cut, self._randomness = programs, programs.cut, randomness
+        self._shard, self._limit, self._planning_limit = shard, limit, planning_limit
+        self._steps = borders.equal_steps(sample, self._cut.fields)
         self._length = len(next(iter(self._steps.values())))
         self._row_offsets = [steps.row_offsets() for steps in self._steps.values() if steps.depth]
         self._fields = {name: value for name, value in sample.items() if name not in self._steps}
         self._states: dict[tuple[str, int], Ragged] = {}  # by carry and border
         self._partials: dict[str, Partials] = {}
-        self._seeds: dict[tuple[str, int], Array] = {}  # by layer and window
+        self._cotangents: dict[tuple[str, int], Array] = {}  # by layer and window
         self.windows: list[tuple[int, int]] = []
         self.needed = 0
 
-    def run(self) -> Lane[Result]:
-        """Raises `Shortfall`, before any gradient is touched."""
+    def run(self) -> WorkCoroutine[Result]:
+        """Plan the windows and run them. If they cannot fit, raise `OverBudget` before any gradient is touched."""
         yield from self.plan()
         while (results := (yield from self._forward())) is None:
             pass
         frontier = self._blank_frontier_gradients()
-        for stage in self._tasks.backward:
+        for stage in self._programs.backward:
             results, frontier = yield from self._backward(stage, frontier)
-        yield from self._must_fit(self._work(self._tasks.last, seeds=frontier))
-        return self._assemble(self._tasks.last.result(self._shard, self._fields), combine(results, join_windows))
+        head = yield from self._run(self._work(self._programs.last, cotangents=frontier))
+        return self._assemble(head, combine(results, borders.join_windows))
 
-    def plan(self) -> Lane[Result]:
+    def plan(self) -> WorkCoroutine[Result]:
         """Choose windows that are as long as fit. Lengths do not depend on values, so blanks stand in for those."""
         for reduction in self._cut.reductions:
-            self._fields |= Partials(reduction, [blank(reduction.type, 1)], np.ones((1, 1))).head_fields()
-        worst = yield from self._measure([self._work(self._tasks.last), self._work(self._tasks.whole_frontier)])
-        if not (yield self._work(self._tasks.whole_frontier, limit=max(self._limit, min(worst.needed, self._reach)))):
+            self._fields |= Partials(reduction, [borders.blank(reduction.type, 1)], np.ones((1, 1))).head_fields()
+        frontier = self._work(self._programs.whole_frontier)
+        worst = yield from self._measure([self._work(self._programs.last), frontier])
+        if not (yield replace(frontier, limit=max(self._limit, min(worst.needed, self._planning_limit)))):
             raise worst
-        self._fields |= self._tasks.whole_frontier.result(self._shard, self._fields).values
+        self._fields |= frontier.executable.result(self._shard, self._fields).values
         states = {carry.name: first_state(carry, self._fields) for carry in self._cut.carries}
         for step in self._heaviest_steps():  # so that a refusal need not wait for all windows to be planned
             need = yield from self._measure_window((step, step + 1), states)
             worst = max(worst, need, key=lambda each: each.needed)
-        borders, rows = [0], FIRST_ROWS
-        while worst.needed <= self._limit and (len(borders) == 1 or borders[-1] < self._length):
-            stop, rows, need = yield from self._next_border(borders[-1], rows, states)
-            borders.append(stop)
+        stops, rows = [0], FIRST_ROWS
+        while worst.needed <= self._limit and (len(stops) == 1 or stops[-1] < self._length):
+            stop, rows, need = yield from self._next_border(stops[-1], rows, states)
+            stops.append(stop)
             worst = max(worst, need, key=lambda each: each.needed)
-        self.windows, self.needed = list(pairwise(borders)), worst.needed
+        self.windows, self.needed = list(pairwise(stops)), worst.needed
         if worst.needed > self._limit:
             raise worst
         return Result()
@@ -108,15 +104,18 @@ class WindowedSample:
         return step + sum(int(offsets[step]) for offsets in self._row_offsets)
 
     def _heaviest_steps(self) -> list[int]:
-        """Those with the most rows, in all and at each level of each field. Flat steps are all alike."""
+        """The steps with the most rows, in all and at each level of each field. Flat steps are all alike."""
         sizes = [np.diff(offsets) for offsets in self._row_offsets]
         sizes += [np.diff(steps.offsets[0]) for steps in self._steps.values() if steps.depth > 1]
         return sorted({0, *(int(each.argmax()) for each in (*sizes, np.sum(sizes, axis=0)))}) if self._length else []
 
-    def _measure_window(self, window: tuple[int, int], states: dict[str, Ragged]) -> Lane[Shortfall]:
-        return (yield from self._measure([self._work(stage.window, window, states) for stage in self._tasks.stages]))
+    def _measure_window(self, window: tuple[int, int], states: dict[str, Ragged]) -> WorkCoroutine[OverBudget]:
+        stages = [*self._programs.forward, *self._programs.backward]
+        return (yield from self._measure([self._work(stage.window, window, states) for stage in stages]))
 
-    def _next_border(self, start: int, rows: int, states: dict[str, Ragged]) -> Lane[tuple[int, int, Shortfall]]:
+    def _next_border(
+        self, start: int, rows: int, states: dict[str, Ragged]
+    ) -> WorkCoroutine[tuple[int, int, OverBudget]]:
         """Where a window ends, how many rows the next should try, and what this one needs."""
         limit = self._limit
         shortest, longest, base = min(start + 1, self._length), self._length, self._rows_before(start)
@@ -132,75 +131,74 @@ class WindowedSample:
             else:
                 shortest = stop
 
-    def _measure(self, work: list[Work]) -> Lane[Shortfall]:
+    def _measure(self, work: list[WorkItem]) -> WorkCoroutine[OverBudget]:
+        """Plan each item, and give the largest need."""
         needs = []
         for each in work:
-            yield replace(each, plan_only=True, limit=self._reach)
-            needs.append(shortfall(self._shard))
+            yield replace(each, plan_only=True, limit=self._planning_limit)
+            needs.append(measured(self._shard))
         return max(needs, key=lambda need: need.needed)
 
     def _work(
         self,
-        task: Task,
+        executable: Executable,
         window: tuple[int, int] | None = None,
         states: Mapping[str, Ragged] | None = None,
-        seeds: Mapping[str, Array] | None = None,
-        limit: int | None = None,
-    ) -> Work:
+        cotangents: Mapping[str, Array] | None = None,
+    ) -> WorkItem:
         batch, randomness = {**self._fields, **(states or {})}, self._randomness
         if window:
-            batch |= {name: as_one_sample(steps.slice(*window)) for name, steps in self._steps.items()}
+            batch |= {name: borders.as_one_sample(steps.slice(*window)) for name, steps in self._steps.items()}
             randomness = replace(randomness, first_step=window[0])
-        return Work(task, batch, ONLY_SAMPLE, randomness, limit or self._limit, seeds or {})
+        return WorkItem(executable, batch, ONLY_SAMPLE, randomness, self._limit, cotangents or {})
 
-    def _window_work(self, stage: Stage, number: int) -> Work:
-        states = {carry.name: self._states.get((carry.name, number + carry.reverse)) for carry in self._cut.carries}
-        seeds = {
-            name: self._seeds[name, number] for name in stage.window.request.seeds if (name, number) in self._seeds
-        }
-        return self._work(
-            stage.window,
-            self.windows[number],
-            {name: state for name, state in states.items() if state is not None},
-            seeds,
-        )
+    def _window_work(self, stage: Stage, number: int) -> WorkItem:
+        """A window's run, with the states at its border and the cotangents that are known so far."""
+        keys = [(carry.name, number + 1 if carry.reverse else number) for carry in self._cut.carries]
+        states = {name: self._states[name, border] for name, border in keys if (name, border) in self._states}
+        known = [name for name in stage.window.request.seeds if (name, number) in self._cotangents]
+        cotangents = {name: self._cotangents[name, number] for name in known}
+        return self._work(stage.window, self.windows[number], states, cotangents)
 
-    def _order(self, reverse: bool) -> range:
+    def _order(self, reverse: bool = False) -> range:
         return range(len(self.windows))[:: -1 if reverse else 1]
 
-    def _forward(self) -> Lane[list[Result] | None]:
+    def _forward(self) -> WorkCoroutine[list[Result] | None]:
         """The last sweep's results, or None if a window had to be halved, since memories grew more than the blanks."""
         results: dict[int, Result] = {}
-        for stage in self._tasks.forward:
+        for stage in self._programs.forward:
             sweep = stage.sweep
-            yield from self._must_fit(self._work(stage.head))
-            self._fields |= stage.head.result(self._shard, self._fields).values
+            self._fields |= (yield from self._run(self._work(stage.head))).values
             for carry in sweep.carries:
-                self._states[carry.name, len(self.windows) * sweep.reverse] = first_state(carry, self._fields)
+                self._states[carry.name, len(self.windows) if sweep.reverse else 0] = first_state(carry, self._fields)
             for number in self._order(sweep.reverse):
-                if not (yield (work := self._window_work(stage, number))):
+                work = self._window_work(stage, number)
+                if not (yield work):
                     return (yield from self._halve(number, work))
                 results[number] = stage.window.result(self._shard, work.batch)
+                exit_border = number if sweep.reverse else number + 1
                 for carry in sweep.carries:
-                    self._states[carry.name, number + (not sweep.reverse)] = results[number].values.pop(carry.after)
+                    self._states[carry.name, exit_border] = results[number].values.pop(carry.after)
             for reduction in sweep.reductions:
-                partials = take_partials(reduction, [results[number].values for number in self._order(False)])
+                partials = borders.take_partials(reduction, [results[number].values for number in self._order()])
                 self._partials[reduction.name] = partials
                 self._fields |= partials.head_fields()
-        if self._tasks.backward:
-            yield from self._must_fit(self._work(self._tasks.whole_frontier))
-            self._fields |= self._tasks.whole_frontier.result(self._shard, self._fields).values
-        for stage in self._tasks.backward if any(carry.type.depth for carry in self._cut.carries) else ():
-            for number in self._order(False):
-                if not (yield (work := replace(self._window_work(stage, number), plan_only=True))):
+        if self._programs.backward:
+            self._fields |= (yield from self._run(self._work(self._programs.whole_frontier))).values
+        if any(carry.type.depth for carry in self._cut.carries):  # such states may be larger than was planned
+            for stage, number in product(self._programs.backward, self._order()):
+                work = replace(self._window_work(stage, number), plan_only=True)
+                if not (yield work):
                     return (yield from self._halve(number, work))
-        return [results[number] for number in self._order(False)]
+        return [results[number] for number in self._order()]
 
-    def _must_fit(self, work: Work) -> Lane[None]:
+    def _run(self, work: WorkItem) -> WorkCoroutine[Result]:
+        """Run what cannot be made any smaller."""
         if not (yield work):
             raise (yield from self._measure([work]))
+        return work.executable.result(self._shard, work.batch)
 
-    def _halve(self, number: int, work: Work) -> Lane[list[Result] | None]:
+    def _halve(self, number: int, work: WorkItem) -> WorkCoroutine[list[Result] | None]:
         start, stop = self.windows[number]
         if stop - start <= 1:
             raise (yield from self._measure([work]))
@@ -208,53 +206,53 @@ class WindowedSample:
         return None
 
     def _blank_frontier_gradients(self) -> dict[str, Array]:
-        return {name: zeros_like(self._fields[name]) for name in self._tasks.last.request.seeds}
+        return {name: zeros_like(self._fields[name]) for name in self._programs.last.request.seeds}
 
-    def _backward(self, stage: Stage, frontier: dict[str, Array]) -> Lane[tuple[list[Result], dict[str, Array]]]:
-        """One sweep: its windows' results, and the frontier's gradients so far."""
+    def _backward(
+        self, stage: Stage, frontier: dict[str, Array]
+    ) -> WorkCoroutine[tuple[list[Result], dict[str, Array]]]:
+        """Run one backward sweep. Give its windows' results, and the frontier's gradients so far."""
         yield from self._seed_reductions(stage, frontier)
         carries = [carry for carry in stage.sweep.carries if carry.type.kind == "dense"]
         frontier, results = self._blank_frontier_gradients(), {}
         for number in self._order(not stage.sweep.reverse):
             for carry in carries:
-                self._seeds.setdefault(
-                    (carry.after, number), zeros_like(self._states[carry.name, number + (not carry.reverse)])
-                )
-            yield from self._must_fit(work := self._window_work(stage, number))
-            results[number] = stage.window.result(self._shard, work.batch)
+                state = self._states[carry.name, number if carry.reverse else number + 1]
+                self._cotangents.setdefault((carry.after, number), zeros_like(state))
+            results[number] = yield from self._run(self._window_work(stage, number))
             for name, total in frontier.items():
                 _add(total, results[number].gradients.pop(name))
             for carry in carries:
                 self._pass_back(carry, number, results[number].gradients.pop(carry.name))
         for carry in self._cut.carries:
             before = len(self.windows) if carry.reverse else -1
-            if carry.boot in frontier and (carry.after, before) in self._seeds:
-                frontier[carry.boot] += self._seeds[carry.after, before]
-        return [results[number] for number in self._order(False)], frontier
+            if carry.boot in frontier and (carry.after, before) in self._cotangents:
+                frontier[carry.boot] += self._cotangents[carry.after, before]
+        return [results[number] for number in self._order()], frontier
 
-    def _seed_reductions(self, stage: Stage, frontier: dict[str, Array]) -> Lane[None]:
-        yield from self._must_fit(self._work(stage.head, seeds=frontier))
-        for name, gradient in stage.head.result(self._shard, self._fields).gradients.items():
+    def _seed_reductions(self, stage: Stage, frontier: dict[str, Array]) -> WorkCoroutine[None]:
+        """Run the head backward, and share each pooled row's gradient among the windows that contributed to it."""
+        head = yield from self._run(self._work(stage.head, cotangents=frontier))
+        for name, gradient in head.gradients.items():
             partials = self._partials[name]
             row = 0 if gradient is None else gradient.array.sum(axis=0)  # of one row, or of none
             for number, share in enumerate(partials.shares()):
-                self._seeds[name, number] = zeros_like(partials.rows[number])
-                self._seeds[name, number] += share * row
+                self._cotangents[name, number] = zeros_like(partials.rows[number])
+                self._cotangents[name, number] += share * row
 
     def _pass_back(self, carry: Carry, number: int, gradient: Ragged | None) -> None:
         """Give a window's gradient for its first state to the window that made that state."""
-        border, truncate = self.windows[number][carry.reverse], self._tasks.request.truncate
-        seed = zeros_like(self._states[carry.name, number + carry.reverse])
-        if not (truncate and border % truncate == 0 and 0 < border < self._length):
-            _add(seed, gradient)
-        self._seeds[carry.after, number + (1 if carry.reverse else -1)] = seed
+        start, stop = self.windows[number]
+        step, border, maker = (stop, number + 1, number + 1) if carry.reverse else (start, number, number - 1)
+        cotangent, truncate = zeros_like(self._states[carry.name, border]), self._programs.request.truncate
+        if not (truncate and step % truncate == 0 and 0 < step < self._length):
+            _add(cotangent, gradient)
+        self._cotangents[carry.after, maker] = cotangent
 
     def _assemble(self, head: Result, windows: Result) -> Result:
-        request, gradients = self._tasks.request, {**head.gradients, **windows.gradients}
-        values, totals = {**head.values, **windows.values}, {**head.totals, **windows.totals}
-        return Result(
-            head.cost + windows.cost, totals, values, {name: gradients.get(name) for name in request.gradients}
-        )
+        found = head.gradients | windows.gradients
+        gradients = {name: found.get(name) for name in self._programs.request.gradients}
+        return Result(head.cost + windows.cost, head.totals | windows.totals, head.values | windows.values, gradients)
 
 
 def _add(total: Array, gradient: Ragged | None) -> None:

@@ -1,10 +1,11 @@
-"""Where a program finds weights, their packed copies and their gradients."""
+"""The memory that a machine's programs share: weights, their packed copies, gradients and workspaces."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
-from rgm.codegen.instructions import GRADIENTS, KEEP_GRADIENTS, ZERO, Instruction
+from rgm.codegen.abi import GRADIENTS, KEEP_GRADIENTS, ZERO
+from rgm.codegen.instructions import Instruction
 from rgm.frames.operands import Operand
 from rgm.graph.emitter import Rows
 from rgm.kernels.jit import address_of
@@ -17,17 +18,15 @@ from rgm.ragged.value import Array
 from rgm.runtime.gradients import Gradients, reset_dense, reset_sparse
 from rgm.runtime.parameters import Parameters
 from rgm.runtime.threads import TaskList
-from rgm.runtime.work_sharing import WorkSharing
-
-if TYPE_CHECKING:
-    from rgm.codegen.emitter import Emitter
+from rgm.runtime.work_sharing import WorkSharing, share_out
 
 
-class Layout:
-    def __init__(self, parameters: Parameters, gradients: Gradients, guarded: bool, crew: WorkSharing) -> None:
-        self.board = crew.board
-        self.workspaces = [allocate(WORKSPACE) for _ in range(crew.size)]  # for the parts of a split product
-        self.guarded = guarded
+class MachineBindings:
+    """The `Bindings` of all programs of one machine."""
+
+    def __init__(self, parameters: Parameters, gradients: Gradients, sharing: WorkSharing) -> None:
+        self.workspaces = [allocate(WORKSPACE) for _ in range(sharing.size)]
+        self.share_out, self.part_jobs = share_out, sharing.part_jobs
         self._parameters, self._gradients = parameters, gradients
         self._packed: dict[tuple[Weights, bool], Array] = {}
 
@@ -39,7 +38,6 @@ class Layout:
         return held.matrices[weights.offset] if held else None
 
     def gradient(self, weights: Weights) -> Rows:
-        """In the buffer of whichever thread runs the program."""
         return self._rows(GRADIENTS, weights, weights.name)
 
     def _rows(self, flat: Operand, weights: Weights, gradient_of: str = "") -> Rows:
@@ -49,14 +47,14 @@ class Layout:
     def used_rows(self, name: str) -> Operand | None:
         return GRADIENTS + 4 * self._gradients.tables[name] if name in self._gradients.tables else None
 
-    def emit_reset(self, emitter: Emitter) -> None:
+    def gradient_resets(self) -> Iterator[Instruction]:
         for name in self._gradients.trainable:
             whole = self._parameters.specifications[name]
             if used := self.used_rows(name):
-                emitter.block.items.append(Instruction(reset_sparse, (used, whole.height, KEEP_GRADIENTS)))
+                yield Instruction(reset_sparse, (used, whole.height, KEEP_GRADIENTS))
             else:
                 start = GRADIENTS + 4 * self._parameters.offsets[name]
-                emitter.block.items.append(Instruction(reset_dense, (start, whole.size, KEEP_GRADIENTS)))
+                yield Instruction(reset_dense, (start, whole.size, KEEP_GRADIENTS))
 
     def packed(self, weights: Weights, transposed: bool) -> Array:
         if (weights, transposed) not in self._packed:
@@ -65,7 +63,7 @@ class Layout:
         return self._packed[weights, transposed]
 
     def packing(self, packs: dict[tuple[Weights, bool], Array], threads: int) -> TaskList:
-        """Pack these weights, each thread taking an equal run of panels of each."""
+        """The instructions that pack these weights, each thread taking an equal run of panels of each."""
         work: list[list[Instruction]] = [[] for _ in range(threads)]
         for (weights, transposed), packed in packs.items():
             depth, width = _shape(weights, transposed)
