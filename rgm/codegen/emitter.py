@@ -9,7 +9,7 @@ from typing import Any
 
 from rgm.codegen import abi, control
 from rgm.codegen.bindings import Bindings
-from rgm.codegen.holder import GradientHolder
+from rgm.codegen.holder import ProgramGradientHolder
 from rgm.codegen.instructions import Instruction, InstructionBlock, Label
 from rgm.codegen.outputs import OutputBuffer, ProgramOutputs
 from rgm.codegen.planner import PlanEmitter
@@ -35,18 +35,17 @@ SMALLEST_PRODUCT = 2**19  # handing it over costs about a twentieth of this
 class ProgramEmitter:
     """The `Emitter` that writes the forward and backward passes of one program.
 
-    An op's instructions are written once, for the rows of one frame. Outside a loop, that is all rows. `flowing` holds
-    the nodes that need a gradient.
+    `flowing` holds the nodes that need a gradient, and `truncate` is that of the request.
     """
 
     def __init__(
         self, graph: Graph, bindings: Bindings, plan: PlanEmitter, flowing: set[Node], truncate: int | None
     ) -> None:
         self.graph, self.bindings, self.plan = graph, bindings, plan
-        self.holder = GradientHolder(self, truncate)
+        self.holder = ProgramGradientHolder(self, truncate)
         self.results = ProgramOutputs()
         self.values: dict[Node, Rows] = {}
-        self.saved: dict[Node, tuple[Rows, ...]] = {}  # what a node's forward leaves for its backward
+        self.saved: dict[Node, tuple[Rows, ...]] = {}
         self.packs: dict[tuple[Weights, bool], Array] = {}
         self.constants: dict[tuple[float, ...], Array] = {}
         self.own_job = plan.number()  # the running thread's job, or null if no other thread will help with products
@@ -68,7 +67,6 @@ class ProgramEmitter:
         return self.bindings.weights(node.op) if isinstance(node.op, Weights) else self.values[node]
 
     def source_values(self, node: Node) -> list[Rows | Carried]:
-        """The values of a node's inputs, and for a memory that of its source."""
         if self.is_carried(node):
             return [*map(self.value, node.inputs), Carried(lambda: self.values[self.graph.memories[node]])]
         return list(map(self.value, self.graph.sources(node)))
@@ -77,30 +75,26 @@ class ProgramEmitter:
         return is_carried(self.graph, node)
 
     def rows(self, like: Node, space: Space | None = None) -> Rows:
-        """A new buffer as wide as a node. If one frame at a time is all that is ever needed, it holds just that."""
+        # If one frame at a time is all that is ever needed, linking makes the buffer hold just that.
         stride, item_bytes = (like.width, 4) if like.type.kind in ("dense", "weights") else (1, 8)
         storage = Storage(space or like.space, stride * item_bytes, self.number(), like.layer)
         self.block.items.append(storage)
         return Rows(storage.word, stride, storage)
 
     def may_overwrite(self, node: Node) -> bool:
-        """Whether the current node is the last to need this input's rows."""
         needed_again = node in self._flowing and node.op.reads_output
         return not (node.is_weights or node.op.is_view or needed_again) and self._readers[node] == 1
 
     def overwriting(self, node: Node) -> Rows:
-        """A buffer for a result as wide as this input: its own where that is free, or else a new one."""
         return self.values[node] if self.may_overwrite(node) else self.rows(node, self.node.space)
 
     def claim(self, node: Node) -> Rows:
-        """An input's value in a buffer that may be changed."""
         out = self.overwriting(node)
         if not self.may_overwrite(node):
             self.call(add_rows, self.node.space, out, False, self.value(node), node.width, 1.0, 0.0)
         return out
 
     def constant(self, row: Sequence[float]) -> Rows:
-        """One fixed row that stands for all."""
         array = self.constants.setdefault(tuple(row), allocate(len(row)))
         array[:] = row
         return Rows(abi.ZERO + address_of(array), 0)
@@ -113,7 +107,6 @@ class ProgramEmitter:
         return Rows(self.plan.get(ids), 1)
 
     def packed(self, weights: Node, transposed: bool) -> Array:
-        """The weights as the product reads them. They are packed again whenever they have changed."""
         assert isinstance(weights.op, Weights)
         return self.packs.setdefault((weights.op, transposed), self.bindings.packed(weights.op, transposed))
 
@@ -127,7 +120,6 @@ class ProgramEmitter:
         return self.plan.field(name, part)
 
     def result(self, rows: Rows, kind: Type, space: Space) -> OutputBuffer:
-        """Keep rows until the caller has read them."""
         if rows.storage:
             rows.storage.kept = True
         if kind.field:
@@ -138,7 +130,6 @@ class ProgramEmitter:
     # Gradients
 
     def wants(self, node: Node) -> bool:
-        """Whether a gradient for this node would reach anything that learns or is watched."""
         return node in self._flowing
 
     def gradient(self, node: Node) -> tuple[Rows, bool]:
@@ -151,12 +142,10 @@ class ProgramEmitter:
     # Instructions
 
     def call(self, kernel: Kernel, *operands: Any) -> None:
-        """A `Space` stands for the `start` and `stop` of its rows, and a `IndexExpr` for its array or number."""
         words = [word for each in operands for word in (self.bounds(each) if isinstance(each, Space) else [each])]
         self.block.items.append(Instruction(kernel, self.plan.resolve(tuple(words)), self.node.layer))
 
     def split(self, product: Product, rows: tuple[Operand, Operand] | None = None) -> None:
-        """Call a product on the current node's rows, with its columns divided among any threads that are idle."""
         start, stop = rows or self.bounds(self.node.space)
         kernel, depth, width, operands = product
         workspaces, size = self.bindings.workspaces, depth * width
@@ -176,7 +165,6 @@ class ProgramEmitter:
         self.block.items.append(done)
 
     def defer(self, kernel: Kernel | Product, *operands: Any) -> None:
-        """Call a kernel on the current node's rows. If the node is deferred, wait until many frames are done."""
         space = self.node.space
 
         def run(rows: tuple[Operand, Operand]) -> None:

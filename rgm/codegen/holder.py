@@ -33,8 +33,8 @@ class _Accumulator:
     waiting: list[tuple[Rows, Index | None]] = field(default_factory=list)  # not yet added; gathered, with an index
 
 
-class GradientHolder:
-    """Accumulates the gradients of a graph's nodes. A `slot` tells apart the outputs of an op that has several."""
+class ProgramGradientHolder:
+    """The `GradientHolder` of one program."""
 
     def __init__(self, emitter: ProgramEmitter, truncate: int | None) -> None:
         self._emitter, self._truncate = emitter, truncate
@@ -52,7 +52,6 @@ class GradientHolder:
         return held.own, False
 
     def zeroed(self, node: Node) -> Rows:
-        """Where a kernel adds a gradient for part of the node."""
         held = self._accumulators[node, 0]
         if not held.own:
             with self._emitter.around(node):
@@ -61,20 +60,17 @@ class GradientHolder:
         return held.own
 
     def share(self, node: Node, gradient: Rows, slot: int = 0) -> None:
-        """Hand on rows that others may also read. One row of weights gets their sum."""
-        if node.is_weights:
+        if node.is_weights:  # one row of weights gets the sum of all rows
             self._emitter.defer(add_rows, *self.writable(node), gradient, node.width, 1.0, 0.0)
         else:
             self._accumulators[node, slot].waiting.append((gradient, None))
 
     def table(self, weights: Node) -> list[Any]:
-        """The operands through which `sparse_row` finds a row of a table's gradient."""
         assert isinstance(weights.op, Weights)
         used = self._emitter.bindings.used_rows(weights.op.name)
         return [self.writable(weights)[0], used, weights.type.height, weights.width]
 
     def add_rows(self, source: Node, gradient: Rows, index: Index) -> None:
-        """The gradient of `source[index]`, for the current node's rows."""
         node = self._emitter.node
         if source.is_weights:
             self._emitter.call(scatter_rows, node.space, *self.table(source), gradient, index)
@@ -96,7 +92,6 @@ class GradientHolder:
         self._fetch(source, 0, Carried(lambda: self._of_memories[memory]), self._next_step(memory))
 
     def take(self, node: Node, slot: int = 0) -> Rows | None:
-        """The whole gradient, once every consumer has run, or None where it is absent."""
         held = self._accumulators[node, slot]
         if not held.own and len(held.waiting) == 1 and held.waiting[0][1] is None:
             return held.waiting[0][0]

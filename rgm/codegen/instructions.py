@@ -14,6 +14,7 @@ import numpy as np
 
 from rgm.codegen.abi import ZERO
 from rgm.frames.operands import Operand
+from rgm.frames.planner import FinishedPlan
 from rgm.frames.spaces import Space
 from rgm.graph.emitter import Carried, Rows, Storage
 from rgm.graph.nodes import Loop
@@ -38,7 +39,7 @@ class Instruction:
     kernel: Kernel
     operands: Sequence[Any]
     layer: str = ""  # for profiles and listings
-    failure: Callable[[Any, int], Exception] | None = None  # for a check: makes the error, from the row at fault
+    failure: Callable[[FinishedPlan, int], Exception] | None = None  # for a check: its error, given the faulty row
     joins_at: Label | None = None  # for an instruction that forks: the end of what runs in parallel
     position: int = 0
 

@@ -21,8 +21,8 @@ class OutputBuffer(NamedTuple):
 
 @dataclass
 class ProgramOutputs:
-    """All results of a program, by layer name."""
+    """The `ResultTable` of one program."""
 
     values: dict[str, OutputBuffer] = field(default_factory=dict)
     gradients: dict[str, OutputBuffer] = field(default_factory=dict)
-    totals: dict[str, tuple[Operand, Operand]] = field(default_factory=dict)  # the sum, and the number of rows
+    totals: dict[str, tuple[Operand, Operand]] = field(default_factory=dict)

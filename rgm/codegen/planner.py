@@ -10,6 +10,7 @@ from rgm.codegen.instructions import Instruction, Label
 from rgm.frames import kernels
 from rgm.frames.groups import Group
 from rgm.frames.operands import Operand
+from rgm.frames.planner import FinishedPlan
 from rgm.frames.sorting import Frames
 from rgm.frames.spaces import IndexExpr, Space
 from rgm.graph.nodes import Graph
@@ -56,7 +57,7 @@ class PlanEmitter:
         return self._frames[group]
 
     def sorted_within(self, group: Group) -> Frames | None:
-        """The innermost outer group in whose loop some of this group runs. With none, it sorts the whole batch."""
+        # That is the innermost outer group in whose loop some of this group runs.
         return self._frames[self._within[group]] if group in self._within else None
 
     def get(self, planned: IndexExpr[Value]) -> Value:
@@ -69,7 +70,6 @@ class PlanEmitter:
         return [self.get(operand) if isinstance(operand, IndexExpr) else operand for operand in operands]
 
     def number(self) -> Operand:
-        """A new register."""
         self.register_count += 1
         return Operand(self.register_count - 1)
 
@@ -77,7 +77,6 @@ class PlanEmitter:
         return abi.ZERO + number
 
     def field(self, name: str, part: int | str) -> Operand:
-        """The address of one array of an input: a level's offsets, its 'rows', or sparse 'starts' and 'values'."""
         if (name, part) not in self.fields:
             self.fields[name, part] = self.number()
         return self.fields[name, part]
@@ -86,7 +85,6 @@ class PlanEmitter:
         return abi.SAMPLES, abi.SAMPLE_COUNT, abi.NUMBERS, abi.SEED
 
     def first_of(self, space: Space) -> Operand:
-        """The position of each sequence's first item, which is not 0 in a later window of a long sample."""
         outermost = space.depth == 1 and space.scope.parent is None
         return abi.FIRST_STEP if outermost and space.field in self._windowed else abi.ZERO
 
@@ -94,32 +92,27 @@ class PlanEmitter:
         self.items.append(Instruction(kernel, self.resolve(operands)))
 
     def array(self, count: IndexExpr[Operand] | int, times: int = 1) -> Operand:
-        """Room for one more integer than `count`, or a multiple of that."""
         out, size = self.number(), self.constant(count) if isinstance(count, int) else self.get(count)
         self.call(control.reserve, out.address, self.number().address, abi.ARENA_NEXT.address, size, times)
         self.arrays.append((out, size, times))
         return out
 
     def compute(self, count: IndexExpr[Operand] | int, kernel: Kernel, *operands: Any) -> Operand:
-        """A new array, filled by a kernel that takes it first."""
         out = self.array(count)
         self.call(kernel, out, *operands)
         return out
 
     def measure(self, kernel: Kernel, *operands: Any) -> Operand:
-        """A new register, filled by a kernel that takes its address first."""
         out = self.number()
         self.call(kernel, out.address, *operands)
         return out
 
-    def check(self, describe: Callable[[Any, int], Exception], kernel: Kernel, *operands: Any) -> None:
-        """Stop the program when the kernel fails. It writes the row at fault through its first operand."""
+    def check(self, describe: Callable[[FinishedPlan, int], Exception], kernel: Kernel, *operands: Any) -> None:
         self.items.append(Instruction(kernel, [abi.FAULTY_ROW.address, *self.resolve(operands)], failure=describe))
 
     def steady_offsets(
         self, planned: IndexExpr[Operand], count: IndexExpr[Operand], kernel: Kernel, *operands: Any
     ) -> Operand:
-        """Offsets that may depend on themselves, as a growing memory's do: from zeros, again until nothing grows."""
         out = self.results[planned] = self.compute(count, kernels.count_up, self.get(count) + 1, 0)
         total, again = self.measure(control.assign, 0), Label()
         self.items.append(again)

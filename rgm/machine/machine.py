@@ -239,7 +239,7 @@ class RecurrentGradientMachine:
 
     def _fast_path(self, values: tuple[str, ...]) -> SingleSamplePath | None:
         """The single-sample path for these layers. It takes no seed, so they must draw nothing in prediction."""
-        needed = self.graph.needed_by(self.graph.layers[name] for name in values if name in self.graph.layers)
+        needed = self.graph.needed_by(map(self.graph.layer, values))
         # A dropout mask is a subclass of `Uniform`, but it is off in prediction.
         if self.executor.guarded or any(type(node.op) in (Uniform, Search) for node in needed):
             return None

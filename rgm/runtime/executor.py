@@ -14,7 +14,6 @@ from rgm.codegen.lower import lower
 from rgm.errors import SampleError
 from rgm.graph.nodes import Graph
 from rgm.kernels.jit import address_of
-from rgm.ops import Input
 from rgm.passes.vectorise import Request, vectorise
 from rgm.ragged.value import Array
 from rgm.runtime.bindings import MachineBindings
@@ -48,8 +47,7 @@ class Executor:
         """Vectorise a graph, run the passes and lower it. `windowed` names the fields that come a window at a time."""
         *_, (_, flat) = passes.stages(vectorise(graph, request), self.pass_names)
         program = lower(flat, self._bindings, request, windowed, reuse_buffers=not self.guarded)
-        nodes = graph.needed_by(graph.layers[name] for name in request.layers)
-        inputs = [node.op.name for node in nodes if isinstance(node.op, Input)]
+        inputs = graph.inputs_needed_by(request.layers)
         return Executable(request, program, self._bindings.packing(program.packs, self.pool.size), inputs)
 
     def pack(self, executable: Executable) -> None:

@@ -15,8 +15,7 @@ from rgm.kernels.rows import clear, put, sparse_row
 from rgm.kernels.simd import fma, keep, lane_sum, load, matrix, splat
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Doubles, Floats, Ints
-from rgm.ops import Lookup, SparseProduct, Weights
-from rgm.ops.candidates import CandidateCost
+from rgm.ops import Weights
 from rgm.ragged.value import Array
 from rgm.runtime.parameters import Parameters
 from rgm.runtime.threads import TaskList, ThreadPool
@@ -183,9 +182,7 @@ def _tables(graph: Graph) -> set[str]:
         for each in node.inputs:
             if isinstance(each.op, Weights):
                 whole = graph.parameters[each.op.name]
-                by_id = isinstance(node.op, Lookup | SparseProduct | CandidateCost) and each.op == Weights(
-                    whole.name, whole.height, whole.width
-                )
+                by_id = node.op.reads_rows_by_id and each.op == Weights(whole.name, whole.height, whole.width)
                 (tables if by_id else others).add(whole.name)
     return tables - others
 

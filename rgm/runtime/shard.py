@@ -32,6 +32,7 @@ class Shard:
     """One thread's part of a batch. It sets a program's registers before a run, and reads the results after it.
 
     The arena holds the plan and all values. It is reused from batch to batch, and grows when a plan needs more.
+    A shard is also the `FinishedPlan` from which a failed check makes its message.
 
     Args:
         gradients: The address of the thread's buffer for the parameters' gradients, if it runs backward.
@@ -173,7 +174,6 @@ class Shard:
         return LayerTotal(struct.unpack_from("d", self._words, 8 * total.register)[0], self.number(rows))
 
     def array(self, planned: IndexExpr[Operand], count: IndexExpr[Operand], extra: int = 0) -> Array:
-        """A view of integers that the plan computed."""
         start = self.number(self.program.plan.results[planned]) - self._base
         return np.frombuffer(self._arena, np.int64, self.number(self.program.plan.results[count]) + extra, start)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rgm.errors import ConfigError, SampleError, suggest
+from rgm.errors import SampleError
 from rgm.frames.keys import sample_keys
 from rgm.graph.nodes import Graph
 from rgm.kernels.memory import allocate
@@ -34,8 +34,7 @@ class Generation:
 
     def __init__(self, executor: Executor, graph: Graph, request: Request) -> None:
         for name in (*request.totals, *request.values):
-            if name not in graph.layers:
-                raise ConfigError(f"there is no layer '{name}'. {suggest(name, graph.layers)}")
+            graph.layer(name)  # raises for a name that the split would drop
         self._executor = executor
         self._split = parts = split(graph, request)
         self._before, self._step = (
