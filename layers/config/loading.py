@@ -1,4 +1,4 @@
-"""From a config file, Python or TOML, to a `Job`."""
+"""Loading a config, which is a Python file, a TOML file or a function, into a `Job`."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from rgm.errors import ConfigError, suggest
-from rgm.layers.base.layer import Layer
-from rgm.layers.base.network import Network
+from rgm.layers import Layer, Network, outputs
 from rgm.layers.config.toml_config import state_network
 from rgm.layers.config.toml_file import parse_override
-from rgm.layers.interface import outputs
 from rgm.layers.legacy.provider_files import open_providers
 from rgm.layers.legacy.user_code import UserCode
 from rgm.layers.statements.data_sources import DataSources, DataStatement, OpenedData, data_sources
@@ -35,11 +33,17 @@ def load_config(
     encoding: Encoding | None = None,
     training: bool = True,
 ) -> Job:
-    """Read a config. Any file that does not end in .toml is Python.
+    """Run a config, open its data, and build its graph.
 
-    `config_args` ('k=v,k=v') are for `get_config_arg`, and `overrides` ('training.batch_size=8') replace values. The
-    data files replace the config's own. `encoding` is a checkpoint's, to use in place of fitting one, and without
-    `training` the training data is not read.
+    Args:
+        path: A TOML config if it ends in .toml, and otherwise a Python one.
+        config_args: Values for `get_config_arg`, as 'name=value,name=value'. For TOML they are overrides.
+        overrides: Values to replace, each as 'training.batch_size=8'. A Python config takes only training settings.
+        train_data: Files that replace the config's training data.
+        dev_data: Files that replace its validation data.
+        test_data: Files that replace its test data.
+        encoding: A checkpoint's vocabularies and scales, to use in place of fitting new ones.
+        training: Whether the job needs its training data. If not, that is read only to fit an encoding.
     """
     config = Path(path)
     if not config.is_file():
@@ -70,7 +74,12 @@ def load_config(
 
 
 def load_function(define: Callable[[], Layer | Sequence[Layer] | None], inputs: Mapping[str, InputType] | None) -> Job:
-    """The job that a function states, by calling layer functions as a config does."""
+    """Run a function that calls layer functions, as a config does, and build its graph.
+
+    Args:
+        define: The function. It may return the model's outputs.
+        inputs: The type of each data layer, or None if the function states its data.
+    """
     with Network() as network:
         data, returned = data_sources(), define()
         if returned is not None:
@@ -121,7 +130,7 @@ def _names(files: Files) -> list[str]:
 
 
 def _parse_config_args(text: str) -> dict[str, str]:
-    """A part with no '=' continues the value before it, so that values can hold commas."""
+    """Split 'a=1,b=2' into a dict. A part with no '=' continues the value before it, so values can hold commas."""
     arguments: dict[str, str] = {}
     key = ""
     for part in filter(str.strip, text.split(",")):

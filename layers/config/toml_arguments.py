@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, get_type_hints
 
-from rgm.layers.base.activations import BaseActivation
-from rgm.layers.base.attributes import ExtraAttr, ParamAttr
-from rgm.layers.base.layer import Layer
+from rgm.layers import BaseActivation, BasePoolingType, ExtraAttr, Layer, ParamAttr
+from rgm.layers.base.network import PlacedError
 from rgm.layers.config.toml_file import Table, TomlValidator
 from rgm.layers.config.toml_types import ACTIVATIONS, POOLINGS
 from rgm.layers.mixed import Projection
-from rgm.layers.poolings import BasePoolingType
 from rgm.schema import NO_FIT
 
 Find = Callable[[Table, str, Any], Any]  # (table, key, a layer's name or an inline table) -> the layer
@@ -23,7 +21,7 @@ _NOT_IN_TOML = ("evaluator", "step", "targetInlink", "is_generating")  # functio
 
 @cache
 def _parameters(function: Callable[..., Any]) -> dict[str, tuple[Any, bool]]:
-    """For each, its type and whether it is required."""
+    """The parameters that TOML can give, by name, each with its type and whether it is required."""
     hints = get_type_hints(function.__init__ if inspect.isclass(function) else function)
     return {
         name: (hints.get(name, Any), parameter.default is parameter.empty)
@@ -33,23 +31,33 @@ def _parameters(function: Callable[..., Any]) -> dict[str, tuple[Any, bool]]:
 
 
 def takes(function: Callable[..., Any], name: str) -> bool:
+    """Whether a function has a parameter of this name."""
     return name in _parameters(function)
 
 
 def arguments(
     function: Callable[..., Any], table: Table, find: Find, *, given: Sequence[str] = (), extra: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """The caller supplies the arguments that are `given`, and reads the `extra` keys itself."""
+    """Read a table as a function's keyword arguments. Unknown keys, missing keys and wrong types are refused.
+
+    Args:
+        function: The function or class to call.
+        table: Its arguments.
+        find: Turns a layer's name, or an inline table, into the layer.
+        given: Parameters that the caller supplies, and so the table must not.
+        extra: Keys that are no parameters, which the caller reads itself.
+    """
     wanted = {name: parameter for name, parameter in _parameters(function).items() if name not in given}
     table.allow([*wanted, *extra])
     for name, (_, required) in wanted.items():
         if required:
             table.require(name)
-    return {key: _ArgumentReader(table, key, find).value(hint) for key, (hint, _) in wanted.items() if key in table}
+    hints = {key: hint for key, (hint, _) in wanted.items() if key in table}
+    return {key: _ArgumentReader(table, key, find).read(hint, table.values[key], key) for key, hint in hints.items()}
 
 
 def construct(table: Table, key: str, kinds: Mapping[str, Any], find: Find) -> Any:
-    """One of some classes, from its name alone or from a table with its `type` and its arguments."""
+    """Make one of `kinds` from a key that holds its name alone, or a table with its `type` and its arguments."""
     if isinstance(table.get(key, str | dict), str):
         kind, inner = kinds[table.choice(key, kinds)], table.inner(key, {})
     else:
@@ -72,8 +80,8 @@ class _ArgumentReader(TomlValidator):
     }
 
     def __init__(self, table: Table, key: str, find: Find) -> None:
-        super().__init__(table, key)
-        self.find = find
+        super().__init__(partial(PlacedError, table.place(key)))
+        self.table, self.key, self.find = table, key, find
 
     def convert(self, hint: Any, value: Any, place: str) -> Any:
         table, key = self.table, self.key

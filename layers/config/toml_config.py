@@ -1,4 +1,4 @@
-"""A TOML config. It runs no code of the user's, and calls the same functions as a Python config."""
+"""Running a TOML config. It runs no code of the user's, and calls the same functions as a Python config."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import get_args
 
-from rgm.layers.base.layer import Layer
+from rgm.layers import Layer, outputs
 from rgm.layers.base.network import current
 from rgm.layers.config.toml_arguments import arguments, construct
 from rgm.layers.config.toml_file import Table, read_toml
 from rgm.layers.config.toml_layers import Scope
 from rgm.layers.config.toml_targets import TARGET_KEYS, Target
-from rgm.layers.interface import outputs
 from rgm.layers.statements.read_data import Data, read_data
 from rgm.layers.statements.settings import OPTIMISERS, settings
 from rgm.readers import Field, Format
@@ -25,7 +24,7 @@ _FIELD_KEYS = [key.name for key in fields(Field) if key.name not in ("name", "ta
 
 
 def state_network(path: Path, overrides: Sequence[str]) -> None:
-    """Add what the file says to the open network."""
+    """Add a TOML config's settings, data, layers, targets and evaluators to the open network."""
     top = read_toml(path, overrides)
     top.allow(["data", "inputs", "targets", "layers", "evaluators", "training", "outputs"])
     _state_training(top.table("training"))  # first, so that a slip here is found before the data is read
@@ -61,7 +60,7 @@ def _read_data(top: Table) -> Data:
         top.refuse(None, "there are no inputs. Add a table [inputs.NAME] for each column that the model reads.")
     kind = table.choice("format", get_args(Kind))
     with table.stating():
-        format = Format.from_json({"kind": kind, **table.without(*_FILES, "held_out", "format").values})
+        format = Format.from_json({"kind": kind, **table.without(*_FILES, "held_out", "format")})
         files = {key: table.names(key) for key in _FILES}
         return read_data(format, described, **files, held_out=table.get("held_out", float, default=0.0))
 
@@ -69,7 +68,7 @@ def _read_data(top: Table) -> Data:
 def _field(table: Table, *, target: bool) -> Field:
     table.allow([*_FIELD_KEYS, *(TARGET_KEYS if target else ())])
     with table.stating():
-        return Field.from_json({"name": table.name, "target": target, **table.without(*TARGET_KEYS).values})
+        return Field.from_json({"name": table.name, "target": target, **table.without(*TARGET_KEYS)})
 
 
 def _state_training(table: Table) -> None:

@@ -1,4 +1,4 @@
-"""A TOML file as tables that know their place, check their values and refuse unknown keys."""
+"""Reading a TOML file into tables that check their values, and name their line in errors."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,7 +23,11 @@ _LINE = re.compile(rf"\s*(?:\[\s*(?P<table>{_DOTTED})\s*\]\s*(?:#|$)|(?P<key>{_D
 
 
 def parse_override(override: str) -> tuple[Keys, Any]:
-    """'layers.hidden.size=64' -> (('layers', 'hidden', 'size'), 64). What is not a TOML value is text."""
+    """Split an override into its keys and its value. A value that is not valid TOML is taken as text.
+
+    Args:
+        override: As in 'layers.hidden.size=64', which gives (('layers', 'hidden', 'size'), 64).
+    """
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not re.fullmatch(_DOTTED, key):
         raise ConfigError(f"an override looks like training.batch_size=8, not {override!r}")
@@ -37,6 +42,7 @@ def _keys(dotted: str) -> Keys:
 
 
 def read_toml(path: Path, overrides: Sequence[str]) -> Table:
+    """Parse a file, apply the overrides, and return its top table. An override with an empty value removes its key."""
     try:
         text = path.read_text("utf-8-sig")
         values = tomllib.loads(text)
@@ -65,7 +71,7 @@ def read_toml(path: Path, overrides: Sequence[str]) -> Table:
 
 
 def _lines(text: str) -> Iterator[tuple[Keys, int]]:
-    """Where tables and keys stand, which `tomllib` does not tell. This only serves messages."""
+    """The line of each table and key, which `tomllib` does not tell. It is approximate, and only serves messages."""
     table: Keys = ()
     for number, line in enumerate(text.split("\n"), 1):
         if found := _LINE.match(line):
@@ -75,26 +81,18 @@ def _lines(text: str) -> Iterator[tuple[Keys, int]]:
 
 
 class TomlValidator(schema.Validator):
-    """Checks the value of one key of a table, and refuses it at its line."""
+    """A validator for TOML's values, whose numbers must fit in 64 bits."""
 
     bounds = (-(2**63), 2**63)
-
-    def __init__(self, table: Table, key: str) -> None:
-        super().__init__(lambda problem: PlacedError(table.place(key), problem))
-        self.table = table
-        self.key = key
-
-    def value(self, hint: Any) -> Any:
-        """The key's value as the type `hint`. An absent key is refused."""
-        self.table.require(self.key)
-        return self.read(hint, self.table.values[self.key], self.key)
 
 
 @dataclass(frozen=True)
 class Table:
+    """A TOML table that knows where it stands in its file."""
+
     values: dict[str, Any]
-    keys: Keys
-    places: dict[Keys, str]
+    keys: Keys  # that lead to it from the top table
+    places: dict[Keys, str]  # for the whole file: 'FILE:LINE', or the override that set the key
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
@@ -104,15 +102,17 @@ class Table:
         return self.keys[-1]
 
     def place(self, key: str | None = None) -> str:
-        """As in 'model.toml:12: [layers.hidden]'."""
+        """Where a key or the table itself is, as in 'model.toml:12: [layers.hidden]'."""
         keys = self.keys if key is None else (*self.keys, key)
         line = next(self.places[keys[:depth]] for depth in range(len(keys), -1, -1) if keys[:depth] in self.places)
         return f"{line}: [{'.'.join(self.keys)}]" if self.keys else line
 
     def refuse(self, key: str | None, problem: str) -> NoReturn:
+        """Raise a `ConfigError` at a key's line, or at the table's."""
         raise PlacedError(self.place(key), problem)
 
     def allow(self, known: Collection[str]) -> None:
+        """Refuse any key that is not `known`."""
         for key in self.values:
             if key not in known:
                 self.refuse(key, f"there is no key '{key}' here. {suggest(key, known)}")
@@ -124,7 +124,10 @@ class Table:
 
     def get(self, key: str, hint: Any, default: Any = ...) -> Any:
         """The key's value, checked against a type such as `int | list[int]`. Without a default it is required."""
-        return TomlValidator(self, key).value(hint) if key in self or default is ... else default
+        if key not in self and default is not ...:
+            return default
+        self.require(key)
+        return TomlValidator(partial(PlacedError, self.place(key))).read(hint, self.values[key], key)
 
     def choice(self, key: str, known: Collection[str]) -> Any:
         """The value of a required key, which must be one of `known`."""
@@ -148,12 +151,16 @@ class Table:
     def tables(self) -> list[Table]:
         return [self.table(key) for key in self.values]
 
-    def without(self, *keys: str) -> Table:
-        return Table({key: value for key, value in self.values.items() if key not in keys}, self.keys, self.places)
+    def without(self, *keys: str) -> dict[str, Any]:
+        """The values of all other keys."""
+        return {key: value for key, value in self.values.items() if key not in keys}
 
     @contextmanager
     def stating(self) -> Iterator[None]:
-        """Give this table's place to the layers that are made, and to errors that have none."""
+        """Give this table's place to the layers that are made within, and to errors that have none.
+
+        An error moves to the line of the first key that its message mentions.
+        """
         try:
             with current().at(self.place()):
                 yield

@@ -1,4 +1,4 @@
-"""The [layers] and [evaluators] of a TOML config: each table is one call of a function of the vocabulary."""
+"""The [layers] and [evaluators] of a TOML config. Each table is one call of a function of `rgm.layers`."""
 
 from __future__ import annotations
 
@@ -8,21 +8,20 @@ from functools import partial
 from typing import Any
 
 from rgm.errors import suggest
-from rgm.layers.base.layer import Layer
+from rgm.layers import Layer, StaticInput, dropout_layer, embedding_layer, memory, print_layer, recurrent_group
 from rgm.layers.base.parts import add_layer
 from rgm.layers.config.toml_arguments import arguments, takes
 from rgm.layers.config.toml_file import Table
 from rgm.layers.config.toml_types import EVALUATOR_TYPES, LAYER_TYPES, REFUSED
-from rgm.layers.elementwise import dropout_layer
-from rgm.layers.groups import StaticInput, memory, recurrent_group
-from rgm.layers.interface import print_layer
-from rgm.layers.linear import embedding_layer
 from rgm.layers.statements.read_data import Data
 from rgm.ragged.nested import MAX_DEPTH
 
 
 class Scope:
-    """The layers that a table can name: those above it, in its own group and the enclosing ones, and the data."""
+    """The layer tables of the top level or of one recurrent group, and the names that they can refer to.
+
+    Those are the data's fields, and the layers above, in the same group or an enclosing one.
+    """
 
     def __init__(self, data: Data, tables: Table, outer: Scope | None = None) -> None:
         self.data = data
@@ -31,6 +30,7 @@ class Scope:
         self.later: set[str] = {*tables.values, *(outer.later if outer else ())}
 
     def state_layers(self) -> None:
+        """Make a layer of each table, in the file's order."""
         for table in self.tables.tables():
             if table.name in self.data.encoding.input_types:
                 table.refuse(None, f"'{table.name}' is already a field of the data. Give the layer another name.")
@@ -46,6 +46,7 @@ class Scope:
             function(name=table.name, **arguments(function, table, self.find, given=["name"], extra=["type"]))
 
     def find(self, table: Table, key: str, value: Any) -> Any:
+        """The layer or field that `value` names, or the layer of an inline table. Errors point at `key` of `table`."""
         if isinstance(value, dict):
             return self._make(table.inner(key, value), None)
         if value in self.known:
@@ -88,6 +89,7 @@ class Scope:
         return _within(levels, name, values.pop("input"), partial(function, **values))
 
     def _memory(self, table: Table) -> Layer:
+        """A memory of the layer that `of` names. Its size defaults to the one in that layer's table."""
         source = table.get("of", str)
         stated = self.tables.table(source) if source in self.tables else table
         if "size" not in table and "size" in stated:
@@ -95,6 +97,7 @@ class Scope:
         return memory(source, **arguments(memory, table, self.find, given=["name"], extra=["type", "of"]))
 
     def _group(self, table: Table, name: str | None) -> Layer:
+        """A recurrent group whose step is its own [layers]. Each output is also known as GROUP.OUTPUT."""
         table.allow(["type", "input", "static", "reverse", "output", "layers", "dropout"])
         stepped, static = table.names("input"), table.names("static")
         inner = Scope(self.data, table.table("layers"), self)
@@ -116,7 +119,7 @@ class Scope:
 
 
 def _within(levels: int, name: str | None, input: Layer, make: Callable[..., Layer]) -> Layer:
-    """A layer that starts afresh for each item of its input's outer levels."""
+    """Make a layer inside `levels` recurrent groups, so that it starts afresh for each item of those outer levels."""
     if not levels:
         return make(input=input)
     step = partial(_within, levels - 1, name, make=make)

@@ -14,7 +14,7 @@ TARGET_KEYS = ("input", "prediction", "crf", "recall_at", "cost_weight")  # the 
 
 
 class Target:
-    """`prefix` starts the names of its evaluators."""
+    """One table of [targets], which becomes a prediction, a cost and evaluators. `prefix` starts the latter's names."""
 
     def __init__(self, table: Table, scope: Scope, prefix: str) -> None:
         self.table = table
@@ -27,13 +27,13 @@ class Target:
         self.known = scope.data.known(self.name)
 
     def state(self) -> tuple[Layer, Layer]:
-        """The cost and the prediction."""
+        """Add the layers and evaluators to the network, and return the cost and the prediction."""
         table = self.table
         if "input" in table and "prediction" in table:
             table.refuse("prediction", "give input, from which a last layer predicts, or prediction, but not both")
         kinds = {"category": self._one_class, "categories": self._several_classes, "numbers": self._numbers}
         uses_crf = table.get("crf", bool, default=False)
-        cost, prediction = self._chain() if uses_crf else kinds[self.field.kind]()
+        cost, prediction = self._crf() if uses_crf else kinds[self.field.kind]()
         for k in self._ranks(uses_crf):
             layers.recall_at_k_evaluator(prediction, self.label, k, f"{self.prefix}recall@{k}", self.known)
         if (weight := table.get("cost_weight", float, default=1)) <= 0:
@@ -41,6 +41,7 @@ class Target:
         return cost if weight == 1 else cost * weight, prediction
 
     def _scores(self, act: layers.BaseActivation, suffix: str = "prediction") -> Layer:
+        """The layer that `prediction` names, or else a new fully connected layer over `input`."""
         table = self.table
         if "prediction" not in table:
             inputs = [self.scope.find(table, "input", name) for name in table.names("input")]
@@ -52,29 +53,33 @@ class Target:
         return given
 
     def _one_class(self) -> tuple[Layer, Layer]:
-        chances = self._scores(layers.SoftmaxActivation())
-        layers.accuracy_evaluator(chances, self.label, f"{self.prefix}accuracy", self.known)
+        probabilities = self._scores(layers.SoftmaxActivation())
+        layers.accuracy_evaluator(probabilities, self.label, f"{self.prefix}accuracy", self.known)
         if self.field.next_step:
-            layers.perplexity_evaluator(chances, self.label, f"{self.prefix}perplexity", self.known)
-        return layers.classification_cost(chances, self.label, self.weight, f"{self.name}_cost", None), chances
+            layers.perplexity_evaluator(probabilities, self.label, f"{self.prefix}perplexity", self.known)
+        return layers.classification_cost(
+            probabilities, self.label, self.weight, f"{self.name}_cost", None
+        ), probabilities
 
     def _several_classes(self) -> tuple[Layer, Layer]:
-        chances = self._scores(layers.SigmoidActivation())
-        layers.multi_label_f1_evaluator(chances, self.label, f"{self.prefix}f1", self.known)
-        cost = layers.multi_binary_label_cross_entropy(chances, self.label, f"{self.name}_cost")
-        return layers.scaling_layer(cost, self.weight) if self.weight else cost, chances
+        probabilities = self._scores(layers.SigmoidActivation())
+        layers.multi_label_f1_evaluator(probabilities, self.label, f"{self.prefix}f1", self.known)
+        cost = layers.multi_binary_label_cross_entropy(probabilities, self.label, f"{self.name}_cost")
+        return layers.scaling_layer(cost, self.weight) if self.weight else cost, probabilities
 
     def _numbers(self) -> tuple[Layer, Layer]:
         numbers = self._scores(layers.LinearActivation())
-        prefix, unit = f"{self.prefix}scaled_" if self.field.scale != "none" else self.prefix, 1.0
+        prefix, unit = self.prefix, 1.0
         if self.label.size == 1 and self.field.scale == "standard":  # only then can errors be in the file's own unit
             zero_and_one = self.scope.data.encoding.decode(self.name, Ragged(np.array([[0.0], [1.0]])))
-            prefix, unit = self.prefix, float(np.ptp(zero_and_one))
+            unit = float(np.ptp(zero_and_one))
+        elif self.field.scale != "none":
+            prefix += "scaled_"
         layers.mae_evaluator(numbers, self.label, f"{prefix}mae", self.known, unit)
         layers.rmse_evaluator(numbers, self.label, f"{prefix}rmse", self.known, unit)
         return layers.regression_cost(numbers, self.label, self.weight, f"{self.name}_cost"), numbers
 
-    def _chain(self) -> tuple[Layer, Layer]:
+    def _crf(self) -> tuple[Layer, Layer]:
         if self.field.kind != "category" or self.weight:
             self.table.refuse("crf", "a CRF needs one class at every step, so no optional, next_step or class_weights")
         scores, size = self._scores(layers.LinearActivation(), "scores"), self.label.size
@@ -85,6 +90,7 @@ class Target:
         return cost, path
 
     def _ranks(self, uses_crf: bool) -> list[int]:
+        """Each k for which recall@k is reported: by default 5 and 10, when predicting the next class."""
         has_ranks = self.field.kind != "numbers" and not uses_crf
         usual = [k for k in (5, 10) if k < self.label.size and self.field.next_step and has_ranks]
         given = self.table.get("recall_at", int | list[int], default=usual)

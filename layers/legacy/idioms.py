@@ -1,4 +1,4 @@
-"""The names, methods and modules of Python 2 that old configs and providers lean on.
+"""The names, methods and modules of Python 2 that old configs and providers use.
 
 Nothing here changes the interpreter: these are handed to the user's own files, as their builtins and imports.
 """
@@ -26,8 +26,8 @@ _IN_PLACE: dict[str, Callable[[Any, Any], Any]] = {"/": operator.itruediv, "//":
 _RENAMED = {"__builtin__": "builtins", "ConfigParser": "configparser", "Queue": "queue"}
 
 
-class Bytes(bytes):
-    """Bytes that also serve as text, as Python 2's `str` did: they find their word in a dict, and split into text."""
+class TextLikeBytes(bytes):
+    """Bytes that also serve as text, like Python 2's `str`: they equal and hash as it, and split into it."""
 
     def __str__(self) -> str:
         return self.decode(**_TEXT)
@@ -52,7 +52,7 @@ class Bytes(bytes):
 
 
 class _BinaryFile:
-    """A file opened with 'rb'. Its lines are text; what `read` gives stays fit for `struct` and NumPy."""
+    """A file opened with 'rb'. Its lines are text, and `read` gives bytes that `struct` and NumPy accept."""
 
     def __init__(self, buffer: Any) -> None:
         self.buffer = buffer
@@ -73,7 +73,7 @@ class _BinaryFile:
         return str(next(self.buffer), **_TEXT)
 
     def read(self, size: int = -1) -> bytes:
-        return Bytes(self.buffer.read(size))
+        return TextLikeBytes(self.buffer.read(size))
 
     def readline(self, size: int = -1) -> str:
         return str(self.buffer.readline(size), **_TEXT)
@@ -125,7 +125,7 @@ class _Overlay(ModuleType):
 
 
 def module(name: str, *, python_2: bool) -> ModuleType | None:
-    """What `import name` gave in Python 2, where that differs."""
+    """The module that `import name` gave in Python 2, or None where Python 3's will do."""
     if name in _RENAMED:
         return importlib.import_module(_RENAMED[name])
     if name in ("cPickle", "pickle"):
@@ -151,7 +151,7 @@ def _decode(text: str, encoding: str = "utf-8", errors: str = "strict") -> str:
 
 
 def _encode(text: str, *arguments: Any, **options: Any) -> bytes:
-    return Bytes(text.encode(*arguments, **options))
+    return TextLikeBytes(text.encode(*arguments, **options))
 
 
 def _translate(text: str, table: Any, deleted: str = "") -> str:
@@ -197,10 +197,12 @@ _CHANGED_METHODS: Methods = {
 
 
 def methods(*, python_2: bool) -> Methods:
+    """The methods to emulate: those that Python 3 removed, and with `python_2` those that it changed."""
     return _REMOVED_METHODS | _CHANGED_METHODS if python_2 else _REMOVED_METHODS
 
 
 def _method(known: Methods, owner: Any, name: str) -> Any:
+    """Look up `owner.name`: the emulation from `known`, unless the owner's type has a method of its own."""
     kind, function = known[name]
     its_own = not isinstance(owner, kind) or (name in _REMOVED_METHODS and hasattr(owner, name))
     if its_own or (name in _CHANGED_METHODS and type(owner).__module__ not in ("builtins", "collections")):
@@ -213,6 +215,7 @@ def _is_whole(value: Any) -> bool:
 
 
 def _divide(warned: set[int], left: Any, right: Any, in_place: bool = False) -> Any:
+    """Python 2's `/`, which rounds down for whole numbers. It warns once for each line that loses a remainder."""
     if not (_is_whole(left) and _is_whole(right)):
         return _IN_PLACE["/"](left, right) if in_place else left / right
     caller = sys._getframe(1)
@@ -225,7 +228,9 @@ def _divide(warned: set[int], left: Any, right: Any, in_place: bool = False) -> 
     return _IN_PLACE["//"](left, right) if in_place else left // right
 
 
-class _Text(type):
+class _UnicodeMeta(type):
+    """The metaclass of `unicode`: every `str` is an instance, and calling it decodes."""
+
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, str)
 
@@ -237,7 +242,9 @@ class _Text(type):
 
 def _filter(keep: Any, items: Any) -> Any:
     kept = list(filter(keep, items))
-    return "".join(kept) if isinstance(items, str) else tuple(kept) if isinstance(items, tuple) else kept
+    if isinstance(items, str):
+        return "".join(kept)
+    return tuple(kept) if isinstance(items, tuple) else kept
 
 
 def _print_to(file: IO[str], *values: Any, end: str = "\n") -> None:
@@ -249,11 +256,11 @@ def _listing(function: Callable[..., Any]) -> Callable[..., list[Any]]:
 
 
 def builtins_for(*, python_2: bool) -> dict[str, Any]:
-    """One file's builtins. All files gain the names that Python 3 dropped; `python_2` also restores old meanings."""
+    """The builtins for one file: with the names that Python 3 dropped, and with `python_2` the old meanings too."""
     dropped = {
         "xrange": range,
         "reduce": functools.reduce,
-        "unicode": _Text("unicode", (), {}),
+        "unicode": _UnicodeMeta("unicode", (), {}),
         "basestring": str,
         "long": int,
         "unichr": chr,

@@ -1,4 +1,4 @@
-"""The original's modules, as views of `rgm.layers`."""
+"""The `paddle.*` modules that configs of the original trainer import, filled with the names of `rgm.layers`."""
 
 import collections
 import functools
@@ -28,14 +28,14 @@ _OLDER_LANGUAGE = {
 
 
 def predefined() -> dict[str, Any]:
-    """What the original gave a config without any import."""
+    """The globals that the original gave a config without any import. Those of its older language are refused."""
     kept = {name: getattr(layers, name) for name in _PREDEFINED}
     older = {name: refusal(name, advice) for advice, names in _OLDER_LANGUAGE.items() for name in names.split()}
     return kept | older | {"logger": logging.getLogger("rgm.config")}
 
 
 def modules() -> dict[str, ModuleType]:
-    """A fresh set, by name, so that what one config does to them reaches no other."""
+    """Make the modules, by name. Each config gets its own, so that what it does to them reaches no other."""
     vocabulary = {name: getattr(layers, name) for name in layers.__all__ if name not in provider.__all__}
     del vocabulary["Layer"]  # the original called it LayerOutput, and had another Layer
     made = {name: _module(name, {}) for name in ("paddle", "paddle.trainer")}
@@ -57,6 +57,7 @@ def modules() -> dict[str, ModuleType]:
 
 
 def _module(name: str, names: dict[str, Any], fallback: ModuleType | None = None) -> ModuleType:
+    """A module that exports `names`, and looks up any other attribute in `fallback`."""
     module = ModuleType(name)
     vars(module).update(names, __all__=list(names))
     if fallback:

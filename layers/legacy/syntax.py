@@ -1,4 +1,4 @@
-"""Reading Python 2 source. Every rewrite keeps its line, so that tracebacks point into the user's file."""
+"""Parsing Python 2 source. Every rewrite keeps its line, so that tracebacks point into the user's file."""
 
 import ast
 import io
@@ -28,7 +28,7 @@ def parse(source: str, filename: str) -> ast.Module:
 
 def is_python_3(tree: ast.Module) -> bool:
     """Whether Python 2 could not have run this file, which must then keep Python 3's meanings."""
-    imported = {alias.name for node in tree.body if isinstance(node, ast.ImportFrom) for alias in node.names}
+    imported = {name for _, name in _imports(tree)}
     return any(_is_python_3(node, imported) for node in ast.walk(tree))
 
 
@@ -43,18 +43,20 @@ def _is_python_3(node: ast.AST, imported: set[str]) -> bool:
     return isinstance(node, _ONLY_IN_PYTHON_3) or any(getattr(node, field, None) for field in _ONLY_IN_PYTHON_3_FIELDS)
 
 
-def _futures(tree: ast.Module) -> set[str]:
-    imports = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
-    return {alias.name for node in imports for alias in node.names}
+def _imports(tree: ast.Module) -> set[tuple[str | None, str]]:
+    """The (module, name) pairs of a file's top-level `from` imports."""
+    return {(node.module, alias.name) for node in tree.body if isinstance(node, ast.ImportFrom) for alias in node.names}
 
 
 def redirect(tree: ast.Module, methods: Collection[str], *, division: bool) -> ast.Module:
-    """Send calls of these methods to `__method__`, and with `division` each `/` to `__divide__`."""
-    division = division and "division" not in _futures(tree)
+    """Rewrite calls of these methods to go through `__method__`, and with `division` each `/` to `__divide__`."""
+    division = division and ("__future__", "division") not in _imports(tree)
     return ast.fix_missing_locations(_Redirect(methods, division).visit(tree))  # type: ignore[no-any-return]
 
 
 class _Redirect(ast.NodeTransformer):
+    """The rewriter behind `redirect`."""
+
     def __init__(self, methods: Collection[str], division: bool) -> None:
         self.methods = methods
         self.division = division
@@ -86,17 +88,21 @@ def _call(name: str, *arguments: ast.expr, at: ast.AST) -> ast.expr:
 
 
 def _respell(source: str) -> str:
+    """Rewrite Python 2's tabs, tokens and statements as Python 3."""
     source = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), source)
     lines = io.StringIO(source).readlines()
     tokens = list(tokenize.generate_tokens(io.StringIO(source).readline))
-    edits = [*_word_edits(tokens), *(edit for statement in _statements(tokens) for edit in _edits(statement))]
+    edits = [
+        *_token_edits(tokens),
+        *(edit for statement in _statements(tokens) for edit in _statement_edits(statement)),
+    ]
     for (row, start), (_, stop), text in sorted(edits, reverse=True):
         lines[row - 1] = lines[row - 1][:start] + text + lines[row - 1][stop:]
     return "".join(lines)
 
 
-def _word_edits(tokens: list[TokenInfo]) -> Iterator[Edit]:
-    """`a <> b`, `10L` and `ur"..."`."""
+def _token_edits(tokens: list[TokenInfo]) -> Iterator[Edit]:
+    """The edits for `a <> b`, `10L` and `ur"..."`."""
     for token, following in zip(tokens, [*tokens[1:], tokens[-1]], strict=True):
         touching = token.end == following.start
         if token.string == "<>":
@@ -110,23 +116,26 @@ def _word_edits(tokens: list[TokenInfo]) -> Iterator[Edit]:
 
 
 def _statements(tokens: list[TokenInfo]) -> Iterator[list[TokenInfo]]:
-    """Simple statements and the heads of compound ones, without what stands inside their brackets."""
+    """The tokens of each simple statement or head of a compound one, without what stands inside its brackets."""
     statement: list[TokenInfo] = []
     depth = 0
     for token in tokens:
         if token.type in (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT):
             continue
-        depth -= token.string in (")", "]", "}")
+        if token.string in (")", "]", "}"):
+            depth -= 1
         if depth == 0 and (token.type == tokenize.NEWLINE or token.string in (";", ":")):
             if statement:
                 yield statement
             statement = []
         elif depth == 0:
             statement.append(token)
-        depth += token.string in ("(", "[", "{")
+        if token.string in ("(", "[", "{"):
+            depth += 1
 
 
-def _edits(statement: list[TokenInfo]) -> Iterator[Edit]:
+def _statement_edits(statement: list[TokenInfo]) -> Iterator[Edit]:
+    """The edits for `except E, e`, `raise E, message` and the `print` statement."""
     first, last = statement[0], statement[-1]
     commas = [token for token in statement if token.string == ","]
     if first.string == "except" and commas:

@@ -35,7 +35,7 @@ _INTERPRETER = threading.RLock()  # there is one sys.path and one sys.modules
 
 
 class UserCode:
-    """The Python files of one config."""
+    """Runs the Python files of one config, and keeps their modules and search path apart from the interpreter's."""
 
     def __init__(self, config: Path) -> None:
         self.config = config
@@ -48,6 +48,7 @@ class UserCode:
         self._path = [*sys.path, *self.folders]
 
     def run_config(self) -> None:
+        """Execute the config file. Any exception becomes a `ConfigError` at the user's line."""
         module = ModuleType("__config__")
         with self.running(ConfigError):
             self.modules[module.__name__] = sys.modules[module.__name__] = module
@@ -56,8 +57,8 @@ class UserCode:
             self._execute(module, str(self.config), inherited=False)
 
     def provider_module(self, name: str) -> ModuleType:
-        """Call this while `running`."""
-        if module := self._own(name, self.folders, inherited=False, first=True):
+        """Import a provider's module: the user's own, or else an installed one. Call this while `running`."""
+        if module := self._user_module(name, self.folders, inherited=False, first=True):
             return module
         try:
             return importlib.import_module(name)
@@ -69,7 +70,13 @@ class UserCode:
 
     @contextmanager
     def running(self, failure: type[RgmError], doing: str = "") -> Iterator[None]:
-        """Let libraries such as `pickle` see the user's modules, and report an exception in the user's terms."""
+        """A context for calling the user's code, in which libraries such as `pickle` can see the user's modules.
+
+        Args:
+            failure: What an exception is raised again as, with the user's part of the traceback. A `ConfigError` stays
+                one.
+            doing: Ends the line 'while ...' of the message.
+        """
         with _INTERPRETER:
             shown = {name: module for name, module in self.modules.items() if name not in sys.modules} | self._paddle
             hidden = {name: sys.modules[name] for name in shown if name in sys.modules}
@@ -88,7 +95,7 @@ class UserCode:
                 sys.modules.update(hidden)
 
     def is_placed(self, error: RgmError) -> bool:
-        """Whether a message starts with a line of the user's."""
+        """Whether an error's message already starts with one of the user's files."""
         return str(error).startswith(tuple(f"{filename}:" for filename in self._legacy))
 
     @property
@@ -97,6 +104,7 @@ class UserCode:
         return self._legacy.get(str(self.config), False)
 
     def _execute(self, module: ModuleType, filename: str, inherited: bool) -> None:
+        """Run a file as `module`, with Python 2's idioms if it uses `paddle` or has `inherited` them."""
         legacy = self._legacy[filename] = inherited or self._uses_paddle(filename)
         source = _source(filename)
         linecache.checkcache(filename)
@@ -133,6 +141,7 @@ class UserCode:
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
+        """A user's file's `__import__`: `paddle`, then Python 2's modules, then the user's own, then libraries."""
         package = (globals or {}).get("__package__")
         if level:
             name = resolve_name("." * level + name, package)
@@ -144,24 +153,24 @@ class UserCode:
         # Compiled code imports through its caller's builtins too, with an empty list, and then reads sys.modules.
         if legacy and fromlist != [] and (old := idioms.module(name, python_2=python_2)):
             return old
-        if python_2 and package and not level and self._own(f"{package}.{top}", folders, legacy):
+        if python_2 and package and not level and self._user_module(f"{package}.{top}", folders, legacy):
             name, top = f"{package}.{name}", f"{package}.{top}"
-        if (module := self._own(name, folders, legacy)) is None:
+        if (module := self._user_module(name, folders, legacy)) is None:
             library = builtins.__import__(name, {}, {}, fromlist or ())
             self._libraries.add(top)
             return library
         for part in fromlist or ():
             if hasattr(module, "__path__") and not hasattr(module, part):
-                self._own(f"{name}.{part}", folders, legacy)
+                self._user_module(f"{name}.{part}", folders, legacy)
         return module if fromlist else self.modules[top]
 
-    def _own(self, name: str, folders: list[str], inherited: bool, first: bool = False) -> ModuleType | None:
-        """The user's module of this name, or None if it is a library's. With `first` it may shadow Python's own."""
+    def _user_module(self, name: str, folders: list[str], inherited: bool, first: bool = False) -> ModuleType | None:
+        """Import the user's module of this name, or return None for a library's. With `first` it may shadow one."""
         if name in self.modules:
             return self.modules[name]
         parent_name, _, last = name.rpartition(".")
         if parent_name:
-            parent = self._own(parent_name, folders, inherited, first)
+            parent = self._user_module(parent_name, folders, inherited, first)
             spec = PathFinder.find_spec(last, list(parent.__path__)) if parent and hasattr(parent, "__path__") else None
         else:
             parent, spec = None, self._find(name, folders, first)
@@ -182,6 +191,7 @@ class UserCode:
         return module
 
     def _find(self, name: str, folders: list[str], first: bool) -> ModuleSpec | None:
+        """Locate a top-level module of the user's. An installed single file counts if it uses `paddle`."""
         is_library = name in self._libraries or (name in sys.stdlib_module_names and name in sys.modules)
         if name == "rgm" or (is_library and not first):
             return None
@@ -197,6 +207,7 @@ class UserCode:
         return near if near and not near.origin and name not in sys.modules else None
 
     def _explain(self, error: Exception, doing: str) -> str:
+        """The message for an exception: its place, its cause, the user's frames and perhaps a hint."""
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in self._legacy]
         if isinstance(error, RgmError):
             placed = not frames or self.is_placed(error)
@@ -206,7 +217,8 @@ class UserCode:
             frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>"))
             problem = f"{type(error).__name__}: {error.msg}"
         lines = [f"{frames[-1].filename}:{frames[-1].lineno}: {problem}" if frames else problem]
-        lines += [f"  while {doing}"] if doing else []
+        if doing:
+            lines.append(f"  while {doing}")
         for frame in frames[-12:]:
             lines += [f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}', f"    {frame.line}"]
         return "\n".join(lines + _hint(error, bool(frames) and self._legacy[frames[-1].filename]))

@@ -1,4 +1,4 @@
-"""A config's data, read by rgm's own readers in place of a provider."""
+"""`read_data`: a config's data, read by rgm's own readers in place of a provider."""
 
 from __future__ import annotations
 
@@ -20,45 +20,88 @@ __all__ = ["Field", "Format", "read_data"]
 
 
 class Data:
-    """The fields of a config's data, as layers. Their sizes are known, because the training data has been read."""
+    """What `read_data` returns: the fields of a config's data, as data layers with known sizes.
+
+    Attributes:
+        encoding: The vocabularies and scales that were fitted to the training data.
+    """
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
         self._layers: dict[str, Layer] = {}
 
     def size(self, name: str) -> int:
-        """The number of words, labels or columns."""
+        """A field's size: its number of words, labels or columns.
+
+        Args:
+            name: The field.
+        """
         types = self.encoding.input_types
         require(name in types, f"the data has no field '{name}'. {suggest(str(name), types)}")
         return types[name].size
 
     def layer(self, name: str) -> Layer:
+        """A field's data layer. Every call gives the same one.
+
+        Args:
+            name: The field.
+        """
         if name not in self._layers:
             self._layers[name] = data_layer(name=name, size=self.size(name))
         return self._layers[name]
 
     def weight(self, name: str) -> Layer | None:
-        """For a target's cost: its class weights, and 0 at steps with no label. None where all weigh 1."""
+        """The `weight` for a target's cost: its class weights, and 0 at steps with no label.
+
+        Args:
+            name: The target field.
+
+        Returns:
+            A data layer, or None if every step weighs 1.
+        """
         field = self._field(name)
         return self.layer(field.weight_name) if field.is_weighted else None
 
     def known(self, name: str) -> Layer | None:
-        """For a target's evaluators: 1, or 0 at steps with no label."""
+        """The `weight` for a target's evaluators: 1, or 0 at steps with no label.
+
+        Args:
+            name: The target field.
+
+        Returns:
+            A data layer, or None where `weight` gives None.
+        """
         field = self._field(name)
         return self.layer(field.known_name) if field.is_weighted else None
 
     def start_id(self, name: str) -> int:
+        """The id of the mark that starts a field's sequences, as `bos_id` for `beam_search`.
+
+        Args:
+            name: The field.
+        """
         with placed_errors():
             return self.encoding.start_id(name)
 
     def end_id(self, name: str) -> int:
+        """The id of the mark that ends a field's sequences, as `eos_id` for `beam_search`.
+
+        Args:
+            name: The field.
+        """
         with placed_errors():
             return self.encoding.end_id(name)
 
     def vectors(
         self, name: str, path: str | os.PathLike[str], param_attr: ParameterAttribute | None = None
     ) -> ParameterAttribute:
-        """The `param_attr` of an embedding that starts from a word2vec or GloVe text file."""
+        """The `param_attr` for an embedding that starts from pretrained word vectors.
+
+        Args:
+            name: The field whose words are looked up.
+            path: A word2vec or GloVe text file. A relative path starts from the config's folder.
+            param_attr: The parameter's other settings. Its name is `_NAME.vectors` unless this gives one.
+        """
         words, attribute = self.encoding.names(self._field(name).name), param_attr or ParameterAttribute()
         if words is None:
             refuse(f"field '{name}' holds numbers, so it has no word vectors")
@@ -82,9 +125,25 @@ def read_data(
     test: Files = None,
     held_out: float = 0.0,
 ) -> Data:
-    """State the data, and fit its vocabularies. Paths start from the config's folder.
+    """State a config's data files and fields, and fit the vocabularies and scales to the training data.
 
-    `held_out` is the fraction of the training samples that serves as the dev set, unless dev files are given.
+    Relative paths start from the config's folder. Files given to the command, or to `from_config`, replace these.
+
+    Args:
+        format: How the files are laid out: a `Format`, a dict of its arguments, or its kind, such as 'csv'.
+        fields: The inputs and targets: a list of `Field`s or of dicts of their arguments, or a dict from each name to
+            its other arguments.
+        train: The training file or files.
+        dev: The validation file or files.
+        test: The test file or files.
+        held_out: The fraction of the training samples to validate on, in place of `dev`.
+
+    Returns:
+        The fields, which give their data layers and sizes.
+
+    Example:
+        data = read_data("csv", [Field("text", split="words"), Field("label", target=True)], train="train.csv")
+        words = embedding_layer(data.layer("text"), size=64)
     """
     asked = data_sources()
     require(not (dev and held_out), "read_data: give dev or held_out, but not both")

@@ -1,4 +1,4 @@
-"""`settings(...)`, and the learning methods, regularisation and averaging that it takes."""
+"""`settings(...)`, and the optimisers, regularisation and weight averaging that it takes."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ __all__ = [
 
 
 class Optimizer:
-    """A learning method."""
+    """The base of the optimisers that `settings` takes as its `learning_method`. It holds their checked `method`."""
 
     def __init__(self, name: str, **numbers: float) -> None:
         with placed_errors():
@@ -35,7 +35,12 @@ class Optimizer:
 
 
 class MomentumOptimizer(Optimizer):
-    """Gradient descent: plain, unless it is given a momentum."""
+    """Stochastic gradient descent, with momentum if one is given.
+
+    Args:
+        momentum: The share of the previous step that is added to each step, from 0 to below 1. None means 0.
+        sparse: Must be False. Use `ParamAttr(sparse_update=True)` for sparse updates.
+    """
 
     def __init__(self, momentum: float | None = None, sparse: bool = False) -> None:
         require(not sparse, "MomentumOptimizer(sparse=True) is not supported. Use ParamAttr(sparse_update=True).")
@@ -43,14 +48,27 @@ class MomentumOptimizer(Optimizer):
 
 
 class AdamOptimizer(Optimizer):
-    """Adam. L2 regularisation joins the gradient, and so passes through the moments."""
+    """Adam. L2 regularisation is added to the gradient, and so passes through the moments.
+
+    Args:
+        beta1: The decay of the moving mean of gradients.
+        beta2: The decay of the moving mean of squared gradients.
+        epsilon: Added to the root of the latter, which divides the step.
+    """
 
     def __init__(self, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8) -> None:
         super().__init__("adam", beta1=beta1, beta2=beta2, epsilon=epsilon)
 
 
 class AdamWOptimizer(Optimizer):
-    """Adam, with every weight also multiplied by `1 - learning_rate * weight_decay` at each update."""
+    """AdamW: Adam with decoupled weight decay.
+
+    Args:
+        beta1: The decay of the moving mean of gradients.
+        beta2: The decay of the moving mean of squared gradients.
+        epsilon: Added to the root of the latter, which divides the step.
+        weight_decay: Each update first multiplies every weight by `1 - learning_rate * weight_decay`.
+    """
 
     def __init__(
         self, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, weight_decay: float = 0.01
@@ -59,35 +77,55 @@ class AdamWOptimizer(Optimizer):
 
 
 class AdamaxOptimizer(Optimizer):
-    """Adam with a fading maximum in place of the mean square."""
+    """Adamax: Adam with a decaying maximum of the gradient's size in place of its root mean square.
+
+    Args:
+        beta1: The decay of the moving mean of gradients.
+        beta2: The decay of the maximum.
+    """
 
     def __init__(self, beta1: float = 0.9, beta2: float = 0.999) -> None:
         super().__init__("adamax", beta1=beta1, beta2=beta2)
 
 
 class AdaGradOptimizer(Optimizer):
-    """Divides each step by the root of the sum of all squared gradients so far."""
+    """AdaGrad: divides each step by the root of the sum of all squared gradients so far."""
 
     def __init__(self) -> None:
         super().__init__("adagrad")
 
 
 class DecayedAdaGradOptimizer(Optimizer):
-    """Divides each step by the root of a moving mean of squared gradients."""
+    """Decayed AdaGrad: divides each step by the root of a moving mean of squared gradients.
+
+    Args:
+        rho: The decay of the moving mean.
+        epsilon: Added under the square root, to avoid dividing by 0.
+    """
 
     def __init__(self, rho: float = 0.95, epsilon: float = 1e-6) -> None:
         super().__init__("decayed_adagrad", rho=rho, epsilon=epsilon)
 
 
 class RMSPropOptimizer(Optimizer):
-    """Divides each step by the gradient's moving standard deviation."""
+    """Centred RMSProp: divides each step by the gradient's moving standard deviation.
+
+    Args:
+        rho: The decay of the moving means.
+        epsilon: Added under the square root, to avoid dividing by 0.
+    """
 
     def __init__(self, rho: float = 0.95, epsilon: float = 1e-6) -> None:
         super().__init__("rmsprop", rho=rho, epsilon=epsilon)
 
 
 class AdaDeltaOptimizer(Optimizer):
-    """Scales each step by the size of recent steps over the size of recent gradients."""
+    """AdaDelta: scales each step by the root mean square of recent steps over that of recent gradients.
+
+    Args:
+        rho: The decay of the moving means.
+        epsilon: Added under the square roots, to avoid dividing by 0.
+    """
 
     def __init__(self, rho: float = 0.95, epsilon: float = 1e-6) -> None:
         super().__init__("adadelta", rho=rho, epsilon=epsilon)
@@ -112,14 +150,25 @@ OPTIMISERS: dict[str, Callable[..., Optimizer]] = {
 
 @dataclass(frozen=True)
 class L2Regularization:
-    """Adds `rate * w` to the gradient of every parameter that has no `l2_rate` of its own."""
+    """L2 regularisation, as the `regularization` of `settings`.
+
+    Args:
+        rate: `rate * w` is added to the gradient of every parameter that has no `l2_rate` of its own.
+    """
 
     rate: float
 
 
 @dataclass(frozen=True)
 class ModelAverage:
-    """Test and save the mean of recent weights. The mean is always kept on the CPU."""
+    """Weight averaging, as the `model_average` of `settings`: tests and checkpoints use the mean of recent weights.
+
+    Args:
+        average_window: A window of updates closes once it holds this share of all updates so far. The mean spans the
+            current window and the one before it.
+        max_average_window: The most updates in a window. By default, one pass.
+        do_average_in_cpu: Has no effect, since the mean is always kept on the CPU.
+    """
 
     average_window: float
     max_average_window: int | None = None
@@ -151,7 +200,39 @@ def settings(
     memory_budget: int | str | None = None,
     truncate: int | None = None,
 ) -> None:
-    """State how the model is trained. Gradients are summed over a batch, not averaged. See docs/training.md."""
+    """State how the model is trained. docs/training.md gives the formulas.
+
+    Gradients are summed over a batch, not averaged, so clipping thresholds, the L2 rate and plain SGD's learning rate
+    depend on the batch's size.
+
+    Args:
+        batch_size: The most samples in a batch. By default 32, or no limit with `batch_tokens`.
+        learning_rate: The rate before the schedule is applied.
+        learning_rate_decay_a: The schedule's first number, `a`.
+        learning_rate_decay_b: The schedule's second number, `b`.
+        learning_rate_schedule: 'poly', 'constant', 'cosine', 'linear', 'exp', 'discexp', 'caffe_poly', 'manual' or
+            'pass_manual'. After `s` samples 'poly' scales the rate by `(1 + a s) ** -b`, so by default it is constant.
+        learning_rate_args: The bounds and factors of a manual schedule, as in '1000:1.0,5000:0.1'.
+        average_window: If above 0, turns on weight averaging. See `ModelAverage`.
+        do_average_in_cpu: Has no effect.
+        max_average_window: See `ModelAverage`.
+        learning_method: An optimiser, such as `AdamOptimizer()`, or its name, such as 'adam'. By default plain SGD.
+        regularization: An `L2Regularization`, or its rate. It applies to biases too.
+        is_async: Must be False.
+        model_average: A `ModelAverage`, in place of `average_window` and `max_average_window`.
+        gradient_clipping_threshold: Clamp each element of the gradient to plus or minus this. 0 or None means no limit.
+        batch_tokens: The most tokens in a batch. A longer sample is a batch by itself.
+        num_passes: The number of passes (epochs) over the training data.
+        warmup_batches: The rate rises linearly over this many updates.
+        gradient_clipping_norm: Scale all gradients down together to at most this L2 norm, before they are clamped.
+        early_stopping: Stop after this many passes without a better score on the dev (validation) data.
+        monitor: That score: 'cost', or a figure that an evaluator reports.
+        memory_budget: The most memory for a batch, in bytes or as in '2G'. By default a share of what is available.
+        truncate: Truncated backpropagation through time: the steps through which a gradient flows back.
+
+    Example:
+        settings(batch_size=32, learning_method=AdamOptimizer(), learning_rate=3e-3, num_passes=20)
+    """
     require(not is_async, "is_async=True is not supported: every update sees the whole batch")
     if model_average is not None:
         require(isinstance(model_average, ModelAverage), f"model_average must be a ModelAverage, not {model_average!r}")

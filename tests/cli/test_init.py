@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import rgm
+from rgm.errors import ConfigError, DataError
+from rgm.layers.config.drafting import init
 from rgm.layers.config.loading import load_config
 
 
@@ -186,3 +189,30 @@ def test_it_neither_guesses_wildly_nor_overwrites(cli, folder):
     assert Path("a.toml").read_text() == "mine"
     cli("init", "a.csv", "--label=outcome", "--overwrite")
     assert "[targets.outcome]" in Path("a.toml").read_text()
+
+
+def test_python_drafts_what_the_command_does(cli, folder):
+    write("a.csv", events)
+    said = cli("init", "a.csv", "--label=outcome", "--group_by=patient", "--order_by=when", "--output=b.toml").stdout
+    draft = init(Path("a.csv"), "outcome", group_by="patient", order_by=["when"])
+    assert draft.path == Path("a.toml") and draft.text == Path(draft).read_text() == Path("b.toml").read_text()
+    assert said.startswith(f"{draft}\n\nWrote b.toml")
+    assert (draft.roles["code"], draft.roles["when"]) == ("input", "orders the rows of a sample")
+    assert "outcome" in rgm.from_config(draft).predict("a.csv")[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message", "exit_code"),
+    [
+        ({"output": "a.yaml"}, ConfigError, "must end in .toml", 2),
+        ({"output": "a.csv/a.toml"}, ConfigError, "a.csv: File exists", 1),
+        ({"dev_data": "absent.csv"}, DataError, "there is no data file 'absent.csv'", 1),
+        ({"feed": "txt"}, DataError, "a.csv: there is no column 'txt'. Did you mean 'text'", 1),
+    ],
+)
+def test_python_and_the_command_refuse_alike(cli, folder, options, error, message, exit_code):
+    write("a.csv", reviews)
+    with pytest.raises(error, match=message):
+        init("a.csv", **options)
+    result = cli("init", "a.csv", *(f"--{name}={value}" for name, value in options.items()), fails=True)
+    assert message in result.output and result.exit_code == exit_code

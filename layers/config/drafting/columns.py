@@ -1,4 +1,4 @@
-"""The columns of a data file, and what their values look like."""
+"""Surveying a data file: its columns, and what their values look like."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from rgm.readers.order import is_time
 
 _MOST_RECORDS = 250_000  # that are surveyed
 _MOST_CHARACTERS = 60_000_000
-_GLANCE = 2000  # values that tell what a column holds
+_MOST_EXAMPLES = 2000  # distinct values from which a column's contents are judged
 _TEXT_NAMES = "body comment content message query question review sentence text title utterance"
-BLANKS = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-")  # among numbers
+BLANKS = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-")  # what stands for a missing number
 
 
 def is_blank(value: Any) -> bool:
@@ -26,7 +26,7 @@ def is_blank(value: Any) -> bool:
 
 @dataclass(eq=False)
 class Column:
-    """One cell for each record. A cell of a JSON file may be nested lists."""
+    """A surveyed column, with one cell for each record. A cell of a JSON file may be nested lists."""
 
     name: str
     cells: list[Any]
@@ -36,18 +36,19 @@ class Column:
     def _levels(self) -> tuple[list[tuple[int, ...]], list[Any]]:
         lengths, items = [], self.cells
         while list in set(map(type, items)):
-            lists = [item if isinstance(item, list) else [] if item is None else [item] for item in items]
+            lists = [_as_list(item) for item in items]
             lengths.append(tuple(map(len, lists)))
             items = list(chain.from_iterable(lists))
         return lengths, items
 
     @property
     def lengths(self) -> list[tuple[int, ...]]:
-        """Of all lists at each level, from the outermost."""
+        """For each level of nesting, from the outermost, the lengths of all its lists."""
         return self._levels[0]
 
     @property
     def leaves(self) -> list[Any]:
+        """The innermost values of all cells, in order."""
         return self._levels[1]
 
     @cached_property
@@ -57,6 +58,7 @@ class Column:
 
     @property
     def total(self) -> int:
+        """How many values are not blank."""
         return self.counts.total()
 
     @property
@@ -64,12 +66,12 @@ class Column:
         return self.total < len(self.leaves)
 
     @cached_property
-    def _glance(self) -> list[Any]:
-        return list(islice(self.counts, 0, None, 1 + len(self.counts) // _GLANCE))
+    def _examples(self) -> list[Any]:
+        return list(islice(self.counts, 0, None, 1 + len(self.counts) // _MOST_EXAMPLES))
 
     @cached_property
     def numbers(self) -> list[float]:
-        """The distinct values, if all are numbers."""
+        """The distinct values as numbers, or an empty list unless all are numbers or `BLANKS`."""
         numbers = []
         for value in self.counts:
             if value not in BLANKS:
@@ -84,31 +86,33 @@ class Column:
 
     @cached_property
     def is_time(self) -> bool:
-        return bool(self.counts) and not self.numbers and all(is_time(str(value)) for value in self._glance)
+        return bool(self.counts) and not self.numbers and all(is_time(str(value)) for value in self._examples)
 
     @cached_property
     def mean_words(self) -> float:
-        return sum(len(str(value).split()) for value in self._glance) / max(len(self._glance), 1)
+        return sum(len(str(value).split()) for value in self._examples) / max(len(self._examples), 1)
 
     @property
     def is_text(self) -> bool:
-        """Running text, rather than a few names that hold spaces."""
+        """Whether it holds running text, rather than a few names with spaces in them."""
         varied = len(self.counts) > min(50, self.total / 4) or self.mean_words >= 5 or self.is_called(_TEXT_NAMES)
         return self.mean_words >= 1.5 and varied and not self.is_time and not self.separator
 
     @cached_property
     def separator(self) -> str | None:
-        """What joins several categories in a cell, as in 'news|sport'."""
-        for separator in "|;," if not (self.numbers or self.is_time) else "":
-            parts = [part.strip() for value in self._glance for part in str(value).split(separator)]
+        """The character that joins several categories in a cell, as in 'news|sport', or None."""
+        if self.numbers or self.is_time:
+            return None
+        for separator in "|;,":
+            parts = [part.strip() for value in self._examples for part in str(value).split(separator)]
             short = sum(len(part.split()) for part in parts) < 2 * len(parts)
-            if short and len(parts) > 1.3 * len(self._glance) and len(set(parts)) < len(parts) / 2:
+            if short and len(parts) > 1.3 * len(self._examples) and len(set(parts)) < len(parts) / 2:
                 return separator
         return None
 
     @property
     def name_words(self) -> list[str]:
-        """'userId' and 'User ID' are both ['user', 'id']."""
+        """The words of its name: 'userId' and 'User ID' both give ['user', 'id']."""
         return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
 
     def is_called(self, words: str) -> bool:
@@ -116,6 +120,7 @@ class Column:
         return bool(self.name_words) and self.name_words[-1] in words.split()
 
     def describe(self) -> str:
+        """What it holds, in a few words, such as 'whole numbers from 1 to 5'."""
         if not self.counts:
             return "blank"
         if self.is_time:
@@ -124,17 +129,22 @@ class Column:
             values = f"text of about {self.mean_words:.0f} words"
         elif self.numbers and len(self.numbers) > 2:
             low, high = (format(end(self.numbers), ".16g" if self.is_whole else ".4g") for end in (min, max))
-            values = f"{'whole ' * self.is_whole}numbers from {low} to {high}"
+            values = f"{'whole numbers' if self.is_whole else 'numbers'} from {low} to {high}"
         else:
             common = ", ".join(_short(str(value)) for value, _ in self.counts.most_common(3))
-            values = (
-                f"{len(self.counts):,} value{'s' * (len(self.counts) > 1)}: {common}{', ...' * (len(self.counts) > 3)}"
-            )
+            count = len(self.counts)
+            values = f"{count:,} {'values' if count > 1 else 'value'}: {common}{', ...' if count > 3 else ''}"
         return "lists of " * len(self.lengths) + values
 
 
 def names_of(columns: Iterable[Column]) -> tuple[str, ...]:
     return tuple(column.name for column in columns)
+
+
+def _as_list(item: Any) -> list[Any]:
+    if item is None:
+        return []
+    return item if isinstance(item, list) else [item]
 
 
 def _short(value: str) -> str:
@@ -143,7 +153,7 @@ def _short(value: str) -> str:
 
 
 def survey(records: Iterable[Mapping[str, Any]]) -> dict[str, Column]:
-    """The columns by name. Of a very large file, only the start is read."""
+    """Read records into columns, by name. Of a very large file, only the start is read."""
     rows: list[Mapping[str, Any]] = []
     size, is_complete = 0, True
     for record in records:
@@ -152,7 +162,8 @@ def survey(records: Iterable[Mapping[str, Any]]) -> dict[str, Column]:
             break
         is_flat = {dict, list}.isdisjoint(map(type, record.values()))
         rows.append(record if is_flat else dict(_paths(record, "")))
-        size += 16 * len(str([*record.values()])) if len(rows) % 16 == 0 else 0  # an estimate will do
+        if len(rows) % 16 == 0:  # an estimate will do
+            size += 16 * len(str([*record.values()]))
     names = dict.fromkeys(chain.from_iterable(rows))
     parents = {name.rpartition(".")[0] for name in names}  # seen alone where a list of objects was empty
     columns = [Column(name, [row.get(name) for row in rows], is_complete) for name in names]
@@ -160,7 +171,7 @@ def survey(records: Iterable[Mapping[str, Any]]) -> dict[str, Column]:
 
 
 def _paths(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """{'turns': [{'text': 'a'}, {'text': 'b'}]} holds the column 'turns.text', whose cell is ['a', 'b']."""
+    """Flatten JSON objects to (path, cell): {'turns': [{'text': 'a'}, {'text': 'b'}]} has 'turns.text', ['a', 'b']."""
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _paths(item, f"{name}.{key}" if name else key)

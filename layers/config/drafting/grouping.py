@@ -1,4 +1,4 @@
-"""Where a row is one event: which columns gather rows into samples, and which puts them in order."""
+"""For files with one event a row: finding the columns that group rows into samples, and those that order them."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
@@ -20,6 +20,7 @@ _FEWEST_SAMPLES = 10  # an id column with fewer values is a poor choice for the 
 
 
 def keys_of(columns: Sequence[Column]) -> list[Any]:
+    """For each row, the tuple of its cells in these columns."""
     return list(zip(*(column.cells for column in columns), strict=True))
 
 
@@ -35,7 +36,7 @@ def is_called_id(column: Column) -> bool:
 
 
 def is_id(column: Column) -> bool:
-    """By its name, or because it holds another short name on every row."""
+    """Whether a column is an identifier, by its name or because every row has another short value."""
     if is_called_id(column):
         return not column.lengths or len(column.counts) > column.total / 2  # lists of ids that recur are tokens
     if column.lengths or column.is_text or column.is_time or column.separator or len(column.counts) < column.total:
@@ -46,6 +47,7 @@ def is_id(column: Column) -> bool:
 
 
 def is_order(column: Column, groups: Sequence[Column]) -> bool:
+    """Whether a column is a time, or a position within these groups."""
     if column.is_time or (column.numbers and column.is_called(_ORDER_NAMES)):
         return True
     return bool(groups) and not column.lengths and column.is_whole and _counts_up(column, groups)
@@ -62,11 +64,12 @@ def _counts_up(column: Column, groups: Sequence[Column]) -> bool:
 
 
 def _in_runs(keys: Sequence[Any]) -> bool:
+    """Whether equal keys are all adjacent."""
     return sum(1 for _ in groupby(keys)) == len(set(keys))
 
 
 def find_groups(columns: Sequence[Column]) -> list[Column]:
-    """The id columns from the sample inwards; none where each row is a sample."""
+    """The id columns that group rows, from the sample inwards. There are none where each row is a sample."""
     if any(column.lengths for column in columns):
         return []
     repeating = [column for column in columns if 1 < len(column.counts) <= 0.8 * column.total and not column.has_blanks]
@@ -89,12 +92,13 @@ def find_groups(columns: Sequence[Column]) -> list[Column]:
 
 
 def _divides(inner: Column, outer: Sequence[Column]) -> bool:
+    """Whether `inner` splits the groups of `outer` into smaller ones, with ids that no two groups share."""
     keys = keys_of(outer)
     return len(inner.counts) > len(set(keys)) and determines(inner.cells, keys)
 
 
 def _runs_within(inner: Column, outer: Sequence[Column]) -> bool:
-    """Ids that start again in each sample."""
+    """Whether `inner` splits the groups of `outer` into runs of rows, with ids that start again in each group."""
     keys, finer = keys_of(outer), keys_of([*outer, inner])
     if not len(set(keys)) < len(set(finer)) <= 0.8 * len(finer):
         return False

@@ -1,4 +1,4 @@
-"""What each column is to the model: its label, an input, or left out, and why."""
+"""Giving each column a role: the label, an input, a key that groups or orders rows, or left out for a reason."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 
 from rgm.errors import DataError, suggest
 from rgm.layers.config.drafting.columns import Column, names_of
+from rgm.layers.config.drafting.fields import NestedField, make_inputs, make_next_step, make_target, with_baskets
 from rgm.layers.config.drafting.grouping import determines, find_groups, find_order, is_called_id, is_id, is_order
-from rgm.layers.config.drafting.streams import Stream, make_inputs, make_next_step, make_target, with_baskets
 from rgm.readers import Format
 from rgm.readers.numbers import as_number
 
@@ -21,18 +21,20 @@ _BOOKKEEPING_NAMES = "fold split partition subset annotator url path filename"
 
 
 @dataclass(frozen=True)
-class Plan:
+class Outline:
+    """All that is decided about a file before its config is written."""
+
     format: Format
-    inputs: list[Stream]
-    target: Stream
+    inputs: list[NestedField]
+    target: NestedField
     roles: dict[str, str]  # by column, in words
     samples: int
     labels_per_sample: float
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """What the user said, which replaces any guess."""
+class UserChoices:
+    """The arguments of `init` that replace its guesses."""
 
     label: str | None = None
     group_by: Sequence[str] = ()
@@ -41,21 +43,24 @@ class Wishes:
     next_step: bool = False
 
 
-def make_plan(format: Format, columns: Mapping[str, Column], wishes: Wishes) -> Plan:
+def make_outline(format: Format, columns: Mapping[str, Column], choices: UserChoices) -> Outline:
+    """Decide the columns' roles and the config's fields. Raises `DataError` if no model can be drafted."""
     if not columns:
         raise DataError("it holds no records")
-    label = _named(wishes.label, columns) if wishes.label else _plain_label(format, columns)
-    fed = [_named(name, columns) for name in wishes.feed]
+    label = _find_column(choices.label, columns) if choices.label else _guess_label(format, columns)
+    fed = [_find_column(name, columns) for name in choices.feed]
     if label in fed:
         raise DataError(f"'{label.name}' is the label, so it cannot be fed. --next_step predicts it from its past.")
     others = [column for column in columns.values() if column is not label and column not in fed]
-    format = _grouped(format, columns, wishes, [] if label.lengths else others)
+    format = _grouped(format, columns, choices, [] if label.lengths else others)
     groups = [columns[name] for name in format.groups]
     roles = dict.fromkeys(format.order_by, "orders the rows of a sample")
     roles |= {column.name: "gathers rows into a sample" if column is groups[0] else "gathers rows" for column in groups}
     others = [column for column in others if column.name not in roles]
-    reasons = _left_out(format, others, label, groups)
-    fed += [column for column in others if column not in reasons] + [label] * wishes.next_step
+    reasons = _omitted(format, others, label, groups)
+    fed += [column for column in others if column not in reasons]
+    if choices.next_step:
+        fed.append(label)
     fed = fed or [column for column in others if _is_content(column, groups)]
     roles |= {column.name: f"left out: {reason}" for column, reason in reasons.items() if column not in fed}
     if not fed:
@@ -65,36 +70,38 @@ def make_plan(format: Format, columns: Mapping[str, Column], wishes: Wishes) -> 
     if not groups and (naming := next((each for each in others if each not in fed and _names_samples(each)), None)):
         format, roles[naming.name] = replace(format, id=naming.name), "names a sample"
     inputs = make_inputs(fed, label, format)
-    inputs = with_baskets(inputs, label, format, columns) if wishes.next_step else inputs
-    target = make_next_step(label, inputs) if wishes.next_step else make_target(label, groups, inputs)
+    inputs = with_baskets(inputs, label, format, columns) if choices.next_step else inputs
+    target = make_next_step(label, inputs) if choices.next_step else make_target(label, groups, inputs)
     samples = len(groups[0].counts) if groups else len(label.cells)
-    roles = {name: roles.get(name, "input") for name in columns} | {label.name: _describe(target)}
-    return Plan(format, inputs, target, roles, samples, max(label.total / samples, 1) if target.shape else 1)
+    roles = {name: roles.get(name, "input") for name in columns} | {label.name: _label_role(target)}
+    return Outline(format, inputs, target, roles, samples, max(label.total / samples, 1) if target.nesting else 1)
 
 
-def _grouped(format: Format, columns: Mapping[str, Column], wishes: Wishes, candidates: Sequence[Column]) -> Format:
-    groups, order = ([_named(name, columns) for name in names] for names in (wishes.group_by, wishes.order_by))
+def _grouped(format: Format, columns: Mapping[str, Column], choices: UserChoices, others: Sequence[Column]) -> Format:
+    """The format, with the columns that group rows into samples and put them in order."""
+    groups, order = ([_find_column(name, columns) for name in names] for names in (choices.group_by, choices.order_by))
     if format.kind in ("csv", "tsv", "jsonl", "lines"):
-        groups = groups or find_groups(candidates)
+        groups = groups or find_groups(others)
         if groups and not order:
-            order = find_order([column for column in candidates if column not in groups], groups)
+            order = find_order([column for column in others if column not in groups], groups)
             order = order or [column for column in groups[1:] if column.is_time]
+    if order and not groups:
+        raise DataError("each row is a sample, so --order_by has nothing to order. Add --group_by.")
     for column in order:
-        if not groups:
-            raise DataError("each row is a sample, so --order_by has nothing to order. Add --group_by.")
         if not (column.numbers or column.is_time):
             raise DataError(f"rows are ordered by numbers, dates or times, and '{column.name}' has {column.describe()}")
     return replace(format, group_by=names_of(groups), order_by=names_of(order))
 
 
-def _named(name: str, columns: Mapping[str, Column]) -> Column:
+def _find_column(name: str, columns: Mapping[str, Column]) -> Column:
+    """The column of this name, or else the only one that matches it apart from case and JSON path."""
     alike = [each for each in columns if name.strip().lower() in (each.lower(), each.lower().rpartition(".")[2])]
     if name not in columns and len(alike) != 1:
         raise DataError(f"there is no column '{name}'. {suggest(name, columns)}")
     return columns[name if name in columns else alike[0]]
 
 
-def _plain_label(format: Format, columns: Mapping[str, Column]) -> Column:
+def _guess_label(format: Format, columns: Mapping[str, Column]) -> Column:
     if format.kind == "conllu":
         return columns["upos"]
     if format.kind == "fasttext":
@@ -110,6 +117,7 @@ def _plain_label(format: Format, columns: Mapping[str, Column]) -> Column:
 
 
 def _names_samples(column: Column) -> bool:
+    """Whether the column is an id with another value for each sample."""
     return not column.lengths and len(column.counts) == len(column.cells) and is_id(column)
 
 
@@ -120,29 +128,32 @@ def _is_content(column: Column, groups: Sequence[Column]) -> bool:
     return is_id(column) and not is_called_id(column) and not any(re.search(r"\d", str(cell)) for cell in column.cells)
 
 
-def _left_out(format: Format, others: Sequence[Column], label: Column, groups: Sequence[Column]) -> dict[Column, str]:
+def _omitted(format: Format, others: Sequence[Column], label: Column, groups: Sequence[Column]) -> dict[Column, str]:
+    """The columns that should not be inputs, each with the reason."""
     if format.has_sentences or format.kind == "fasttext":
         words = [column for column in others if not column.numbers and not is_id(column)]
         kept = next((column for column in words if column.name in ("form", "text")), words[0] if words else None)
-        what = {
-            column: "an id" if is_id(column) or column.name == "document" else "another annotation" for column in others
+        return {
+            column: "an id" if is_id(column) or column.name == "document" else "another annotation"
+            for column in others
+            if column is not kept
         }
-        return {column: reason for column, reason in what.items() if column is not kept}
-    reasons = {column: _unfit(column, groups) for column in others}
+    reasons = {column: _reason_to_omit(column, groups) for column in others}
     fit = [column for column in others if not reasons[column]]
     reasons |= {column: "it gives the label away" for column in fit if _leaks(column, label, fit, groups)}
     return {column: reason for column, reason in reasons.items() if reason}
 
 
-def _unfit(column: Column, groups: Sequence[Column]) -> str | None:
+def _reason_to_omit(column: Column, groups: Sequence[Column]) -> str | None:
     if len(column.counts) < 2 and not (column.counts and column.has_blanks):
         return "it never changes"
     if is_id(column):
         could_gather = column.has_blanks and not column.lengths and len(column.counts) < column.total
-        return "an id" + ", which cannot gather rows while some cells are blank" * could_gather
+        return "an id, which cannot gather rows while some cells are blank" if could_gather else "an id"
     if is_order(column, groups):
-        could_order = column.has_blanks and bool(groups)
-        return "a position or a time" + ", which cannot order rows while some cells are blank" * could_order
+        if column.has_blanks and groups:
+            return "a position or a time, which cannot order rows while some cells are blank"
+        return "a position or a time"
     if column.is_called(_BOOKKEEPING_NAMES) and not column.is_text:
         return "bookkeeping"
     if column.is_called(_ANNOTATION_NAMES):
@@ -153,7 +164,7 @@ def _unfit(column: Column, groups: Sequence[Column]) -> str | None:
 
 
 def _leaks(column: Column, label: Column, fit: Sequence[Column], groups: Sequence[Column]) -> bool:
-    """Whether it is the label in another spelling, or a finer or coarser label."""
+    """Whether the column gives the label away: it is the label in another spelling, or a finer or coarser one."""
     if column.lengths != label.lengths or column.is_text:
         return False
     ours, theirs = label.leaves, column.leaves
@@ -175,12 +186,13 @@ def _is_per_sample(column: Column, groups: Sequence[Column]) -> bool:
 
 
 def _follows(effect: Column, cause: Column, groups: Sequence[Column]) -> bool:
-    """Whether one column tells another, and has too few values to do so by chance."""
+    """Whether `cause` determines `effect`, and has too few values to do so by chance."""
     occasions = len(groups[0].counts) if _is_per_sample(cause, groups) else cause.total
     return len(cause.counts) <= occasions / 3 and determines(cause.leaves, effect.leaves)
 
 
-def _describe(target: Stream) -> str:
+def _label_role(target: NestedField) -> str:
     what = {"category": "one class", "categories": "any number of classes", "numbers": "numbers"}[target.field.kind]
-    step = "next step" if target.field.next_step else "step" if target.shape else "sample"
-    return f"LABEL: {what} for each {step}"
+    if target.field.next_step:
+        return f"LABEL: {what} for each next step"
+    return f"LABEL: {what} for each {'step' if target.nesting else 'sample'}"

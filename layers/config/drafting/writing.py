@@ -1,4 +1,4 @@
-"""A commented TOML config for a plan: one encoder for each level of nesting, from the innermost outwards."""
+"""Writing an outline as a commented TOML config, with one encoder for each level of nesting."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rgm.layers.config.drafting.roles import Plan
-from rgm.layers.config.drafting.streams import Shape, Stream
+from rgm.layers.config.drafting.fields import NestedField, Nesting
+from rgm.layers.config.drafting.roles import Outline
 from rgm.readers import Field
 
 _HIDDEN = 64
@@ -18,22 +18,20 @@ _STEPS_IN_BATCH = 700  # labels in one batch, at most, where samples hold many
 
 
 @dataclass(frozen=True)
-class _Made:
-    """A layer that has been written."""
+class _WrittenLayer:
+    """A layer or input that the config already has, with the nesting of its output."""
 
     name: str
-    shape: Shape
+    nesting: Nesting
 
 
-def write_config(plan: Plan, files: Mapping[str, str]) -> str:
-    """`files` are the train, dev and test files, as the config should name them."""
-    writer = _Writer(plan)
+def write_config(outline: Outline, files: Mapping[str, str]) -> str:
+    """The config's text. `files` maps 'train', 'dev' and 'test' to paths, as the config should name them."""
+    writer = _ConfigWriter(outline)
     writer.data(files)
-    for stream in plan.inputs:
-        writer.table(f"inputs.{stream.field.name}", "", **_keys(stream.field))
-    writer.table(
-        f"targets.{plan.target.field.name}", *writer.about_target(), input=writer.model(), **writer.target_keys
-    )
+    for nested in outline.inputs:
+        writer.table(f"inputs.{nested.field.name}", **_keys(nested.field))
+    writer.target(writer.model())
     writer.training()
     return "\n\n".join(writer.parts) + "\n"
 
@@ -70,107 +68,120 @@ _REMARKS = {
 }
 
 
-class _Writer:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.target_keys = _keys(plan.target.field)
-        self.names = {stream.field.name for stream in (*plan.inputs, plan.target)}
+class _ConfigWriter:
+    """Collects a config's tables and comments in `parts`, in the order of the file."""
+
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+        self.names = {nested.field.name for nested in (*outline.inputs, outline.target)}
         self.parts = ["# Written by `rgm init`. Try another value without editing, as in --set training.batch_size=16"]
 
     def table(self, title: str, *comments: str, **keys: Any) -> None:
         *path, name = title.split(".")
-        lines = [
-            *map(_comment, filter(None, comments)),
-            f"[{'.'.join([*path, name if name.isascii() else _toml(name)])}]",
-        ]
+        header = ".".join([*path, name if name.isascii() else _toml(name)])
+        lines = [*(_comment(comment) for comment in comments if comment), f"[{header}]"]
         for key, value in keys.items():
             lines.append(f"{key} = {_toml(value)}" + (f"  # {_REMARKS[key]}" if key in _REMARKS else ""))
         self.parts.append("\n".join(lines))
 
     def data(self, files: Mapping[str, str]) -> None:
-        layout = self.plan.format.to_json()
+        layout = self.outline.format.to_json()
         held_out = {} if "dev" in files else {"held_out": 0.1}
-        left_out = [f"'{name}' is {role}." for name, role in self.plan.roles.items() if role.startswith("left out")]
-        self.table(
-            "data", "Paths start from this file's folder.", **files, **held_out, format=layout.pop("kind"), **layout
-        )
+        left_out = [f"'{name}' is {role}." for name, role in self.outline.roles.items() if role.startswith("left out")]
+        comment = "Paths start from this file's folder."
+        self.table("data", comment, **files, **held_out, format=layout.pop("kind"), **layout)
         if left_out:
             self.parts.append("\n".join(map(_comment, left_out)))
 
-    def about_target(self) -> list[str]:
-        advice = ['For rare classes, add class_weights = "balanced".'] * (self.plan.target.field.kind == "category")
-        return ["What is predicted. Its last layer, its cost and its scores follow from its kind.", *advice]
+    def target(self, input: str) -> None:
+        field = self.outline.target.field
+        comment = "What is predicted. Its last layer, its cost and its scores follow from its kind."
+        advice = 'For rare classes, add class_weights = "balanced".' if field.kind == "category" else ""
+        self.table(f"targets.{field.name}", comment, advice, input=input, **_keys(field))
 
     def training(self) -> None:
-        plan = self.plan
-        samples_per_batch = min(32, plan.samples // _BATCHES, int(_STEPS_IN_BATCH / plan.labels_per_sample))
-        is_classifier = plan.target.field.kind == "category" and not plan.target.field.next_step
-        has_reliable_accuracy = is_classifier and plan.samples * plan.labels_per_sample >= 1000
+        outline = self.outline
+        labels = outline.samples * outline.labels_per_sample
+        samples_per_batch = min(32, outline.samples // _BATCHES, int(_STEPS_IN_BATCH / outline.labels_per_sample))
+        is_classifier = outline.target.field.kind == "category" and not outline.target.field.next_step
+        has_reliable_accuracy = is_classifier and labels >= 1000
         self.table(
             "training",
             batch_size=max(samples_per_batch, 2),
             learning_method="adam",
             learning_rate=0.003,
             gradient_clipping_threshold=5.0,
-            num_passes=15 if plan.samples * plan.labels_per_sample > 20_000 else 40,
-            early_stopping=3 if plan.samples * plan.labels_per_sample > 1000 else 8,
+            num_passes=15 if labels > 20_000 else 40,
+            early_stopping=3 if labels > 1000 else 8,
             **({"monitor": "accuracy"} if has_reliable_accuracy else {}),
         )
 
     def model(self) -> str:
-        """Write the layers, and give the name of the last."""
-        goal = self.plan.target.shape
-        made = [self._embed(stream) for stream in self.plan.inputs]
-        while deeper := [each for each in made if each.shape != goal[: len(each.shape)]]:
-            shape = max((each.shape for each in deeper), key=len)
-            joined = self._join([each for each in made if each.shape == shape])
-            made = [each for each in made if each.shape != shape] + [self._summarise(joined)]
-        like = next(each for each in made if each.shape == goal)
-        joined = self._join([each if each.shape == goal else self._repeat(each, like) for each in made])
+        """Write the layers, from the innermost level outwards, and return the name of the last."""
+        goal = self.outline.target.nesting
+        made = [self._embed(nested) for nested in self.outline.inputs]
+        while deeper := [each for each in made if each.nesting != goal[: len(each.nesting)]]:
+            nesting = max((each.nesting for each in deeper), key=len)
+            joined = self._join([each for each in made if each.nesting == nesting])
+            made = [each for each in made if each.nesting != nesting] + [self._summarise(joined)]
+        like = next(each for each in made if each.nesting == goal)
+        joined = self._join([each if each.nesting == goal else self._repeat(each, like) for each in made])
         if goal:
-            return self._read(joined, "context", "Each step in its context.", self.plan.target.field.next_step).name
-        if len(made) == 1 and any(stream.shape for stream in self.plan.inputs):
+            return self._read(joined, "context", "Each step in its context.", self.outline.target.field.next_step).name
+        if len(made) == 1 and any(nested.nesting for nested in self.outline.inputs):
             return joined.name
         return self._layer("hidden", "", (), type="fc", input=joined.name, size=_HIDDEN, act="relu").name
 
-    def _layer(self, name: str, comment: str, shape: Shape, **keys: Any) -> _Made:
-        unique = next(each for each in (name, *(f"{name}{n}" for n in range(2, 10_000))) if each not in self.names)
+    def _layer(self, name: str, comment: str, nesting: Nesting, **keys: Any) -> _WrittenLayer:
+        unique, number = name, 1
+        while unique in self.names:
+            number += 1
+            unique = f"{name}{number}"
         self.names.add(unique)
         self.table(f"layers.{unique}", comment, **keys)
-        return _Made(unique, shape)
+        return _WrittenLayer(unique, nesting)
 
-    def _embed(self, stream: Stream) -> _Made:
-        field = stream.field
+    def _embed(self, nested: NestedField) -> _WrittenLayer:
+        field = nested.field
         if field.kind == "numbers":
-            return _Made(field.name, stream.shape)
-        size = 64 if stream.values > 200 else 32 if stream.values > 16 else 8
-        keys: dict[str, Any] = {"input": field.name, "size": size}
+            return _WrittenLayer(field.name, nested.nesting)
+        size = 32 if nested.distinct > 16 else 8
+        keys: dict[str, Any] = {"input": field.name, "size": size, "param_attr": {"initial_std": 0.1}}
+        advice = ""
+        if nested.distinct > 200:
+            keys.update(size=64, dropout=_DROPOUT)
+            if field.kind == "category":
+                advice = 'To start from word2vec or GloVe, add vectors = "FILE" and match its size.'
         kind = {"type": "fc", "act": "linear"} if field.kind == "categories" else {"type": "embedding"}
-        keys |= {"param_attr": {"initial_std": 0.1}} | ({"dropout": _DROPOUT} if stream.values > 200 else {})
-        pretrained = stream.values > 200 and field.kind == "category"
-        advice = 'To start from word2vec or GloVe, add vectors = "FILE" and match its size.' * pretrained
-        return self._layer(f"{field.name}_embedded", advice, stream.shape, **kind, **keys)
+        return self._layer(f"{field.name}_embedded", advice, nested.nesting, **kind, **keys)
 
-    def _join(self, parts: list[_Made]) -> _Made:
+    def _join(self, parts: list[_WrittenLayer]) -> _WrittenLayer:
         if len(parts) == 1:
             return parts[0]
-        return self._layer("joined", "", parts[0].shape, type="concat", input=[part.name for part in parts])
+        return self._layer("joined", "", parts[0].nesting, type="concat", input=[part.name for part in parts])
 
-    def _repeat(self, part: _Made, like: _Made) -> _Made:
-        return self._layer(f"{part.name}_repeated", "", like.shape, type="expand", input=part.name, expand_as=like.name)
+    def _repeat(self, part: _WrittenLayer, like: _WrittenLayer) -> _WrittenLayer:
+        name = f"{part.name}_repeated"
+        return self._layer(name, "", like.nesting, type="expand", input=part.name, expand_as=like.name)
 
-    def _read(self, sequence: _Made, name: str, comment: str, one_way: bool = False) -> _Made:
-        keys: dict[str, Any] = {"type": "simple_gru2" if one_way else "bidirectional_gru", "input": sequence.name}
-        keys |= {"size": _HIDDEN} | ({} if one_way else {"return_seq": True})
-        keys |= {"within": len(sequence.shape) - 1} if len(sequence.shape) > 1 else {}
-        keys |= {"dropout": _DROPOUT} if name == "context" else {}
-        return self._layer(
-            name, comment + " One way only, so that it cannot see ahead." * one_way, sequence.shape, **keys
-        )
+    def _read(self, sequence: _WrittenLayer, name: str, comment: str, one_way: bool = False) -> _WrittenLayer:
+        """Write a GRU over the innermost level: bidirectional, unless `one_way`."""
+        keys: dict[str, Any] = {"input": sequence.name, "size": _HIDDEN}
+        if one_way:
+            comment += " One way only, so that it cannot see ahead."
+        else:
+            keys["return_seq"] = True
+        if len(sequence.nesting) > 1:
+            keys["within"] = len(sequence.nesting) - 1
+        if name == "context":
+            keys["dropout"] = _DROPOUT
+        kind = "simple_gru2" if one_way else "bidirectional_gru"
+        return self._layer(name, comment, sequence.nesting, type=kind, **keys)
 
-    def _summarise(self, sequence: _Made) -> _Made:
-        depth = len(sequence.shape)
+    def _summarise(self, sequence: _WrittenLayer) -> _WrittenLayer:
+        """Write an encoder that reduces the innermost level to one vector."""
+        depth = len(sequence.nesting)
         states = self._read(sequence, f"level{depth}", f"Read the items of level {depth} both ways...")
         keys = {"type": "pooling", "input": states.name, "pooling_type": "max"} | ({"levels": 1} if depth > 1 else {})
         comment = "...and make one vector of them."
-        return self._layer(f"{states.name}_pooled", comment, sequence.shape[:-1], **keys, dropout=_DROPOUT)
+        return self._layer(f"{states.name}_pooled", comment, sequence.nesting[:-1], **keys, dropout=_DROPOUT)
