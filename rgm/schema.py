@@ -47,6 +47,8 @@ class Validator:
 
         A union takes its first member that fits. A fault within a list or a mapping is reported at its own place.
         """
+        if hint is str and isinstance(value, str):  # a shortcut, as a vocabulary may hold a million words
+            return value
         for member in _members(hint):
             if (converted := self.convert(member, value, place)) is not NO_FIT:
                 return converted
