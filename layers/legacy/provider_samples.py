@@ -1,4 +1,4 @@
-"""What a generator yields, taken apart into fields before the generator can change it."""
+"""Splitting what a provider yields into fields, copied before the generator can change it."""
 
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -12,8 +12,13 @@ from rgm.ragged import InputType
 _ROW_LEVELS = {"ids": 0, "dense": 1, "binary": 1, "sparse": 2}
 
 
-class Unpacker:
-    """Gives a sample's values for the fields that the model reads. `types` are all the provider's, in input order."""
+class SampleUnpacker:
+    """Gives a copy of a sample's values for the fields that the model reads.
+
+    Args:
+        types: The types of all the provider's fields, in input order.
+        used: The names of those that the model reads.
+    """
 
     def __init__(self, types: Mapping[str, InputType], used: Iterable[str]) -> None:
         self.names = list(types)
@@ -29,6 +34,7 @@ class Unpacker:
             raise DataError(f"the sample has no field '{name}'. {suggest(name, map(str, sample))}") from None
 
     def _named(self, sample: Any) -> Mapping[str, Any]:
+        """A sample as a mapping by field. It may be a list in input order, or the bare value of the only field."""
         if isinstance(sample, Mapping):
             return sample
         fits = isinstance(sample, list | tuple) and len(sample) == len(self.names)

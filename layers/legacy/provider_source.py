@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from rgm.errors import ConfigError, DataError, SampleError
-from rgm.layers.legacy.provider_samples import Unpacker
+from rgm.layers.legacy.provider_samples import SampleUnpacker
 from rgm.layers.legacy.provider_shuffling import permuted, through_pool
 from rgm.layers.legacy.user_code import UserCode
 from rgm.layers.statements.provider import Provider
@@ -32,7 +32,18 @@ _logger = logging.getLogger("rgm")
 
 
 class ProviderSource:
-    """Runs the `init_hook` at once, since only then are the input types known, and the generator on demand."""
+    """A `Source` that runs a `@provider`'s generator over its files, on demand.
+
+    The `init_hook` runs at once, since only then are the input types known.
+
+    Args:
+        code: The config's Python files, in whose context the provider runs.
+        provider: The decorated generator.
+        files: The names that the generator is given, one at a time.
+        args: Keyword arguments for the `init_hook`.
+        is_train: Whether this is training data, which is shuffled by default.
+        input_order: The names of the model's inputs, in the order of a sample that is a list.
+    """
 
     def __init__(
         self,
@@ -48,36 +59,37 @@ class ProviderSource:
         self.provider = provider
         self.files = list(files)
         self.sample_count: int | None = None
-        told = {"file_list": list(files), "is_train": is_train, "input_order": list(input_order)}
-        self.settings = settings = SimpleNamespace(**provider.options, **told, logger=_logger.getChild("provider"))
+        context = {"file_list": list(files), "is_train": is_train, "input_order": list(input_order)}
+        self.settings = settings = SimpleNamespace(**provider.options, **context, logger=_logger.getChild("provider"))
         if hook := provider.init_hook:
             with code.running(DataError, "running the provider's init_hook"):
-                hook(settings, **{**_accepted(hook, told), **args})
+                hook(settings, **{**_accepted(hook, context), **args})
         self._name = f"provider '{getattr(provider.generator, '__name__', provider.generator)}'"
         types = self._types(getattr(settings, "slots", settings.input_types), input_order)
         self.input_types = {name: types[name] for name in input_order if name in types}
-        self._unpack = Unpacker(types, self.input_types)
+        self._unpack = SampleUnpacker(types, self.input_types)
         self._shuffles = self._should_shuffle(is_train)
         self._pool = self._pool_size()
-        self._kept: list[SampleBlock] | None = None
-        self._finished: dict[tuple[int | None, int | None], list[Batch]] = {}
+        self._cached_blocks: list[SampleBlock] | None = None
+        self._cached_batches: dict[tuple[int | None, int | None], list[Batch]] = {}
 
     def batches(self, batching: Batching, pass_number: int = 0) -> Iterator[Batch]:
         if self.settings.cache and not self._shuffles:
-            return self._kept_batches(batching)
+            return self._batches_from_cache(batching)
         random = shuffling_generator(batching, pass_number)
         return self._cut(self._shuffled(random) if self._shuffles else self._in_order(batching), batching)
 
-    def _kept_batches(self, batching: Batching) -> Iterator[Batch]:
+    def _batches_from_cache(self, batching: Batching) -> Iterator[Batch]:
+        """Unshuffled batches, which are the same in each pass, and so are kept once a pass has finished."""
         key = (batching.size, batching.tokens)
-        if key in self._finished:
-            yield from self._finished[key]
+        if key in self._cached_batches:
+            yield from self._cached_batches[key]
             return
         finished = []
         for batch in self._cut(self._in_order(batching), batching):
             finished.append(batch)
             yield batch
-        self._finished = {key: finished}
+        self._cached_batches = {key: finished}
 
     def _cut(self, blocks: Iterator[SampleBlock], batching: Batching) -> Iterator[Batch]:
         for block in cut_stream(blocks, batching, lambda block: block.notes[:, 2], self.settings.can_over_batch_size):
@@ -87,28 +99,30 @@ class ProviderSource:
         return f"{self.files[int(notes[sample][0])]}, sample {int(notes[sample][1])}"
 
     def _in_order(self, batching: Batching) -> Iterator[SampleBlock]:
-        if self._kept is not None:
-            yield from self._kept
+        if self._cached_blocks is not None:
+            yield from self._cached_blocks
             return
         kept = []
         for block in self._read(min(batching.size or _BLOCK, self._pool or 2**31)):
-            kept += [block] if self.settings.cache else []
+            if self.settings.cache:
+                kept.append(block)
             yield block
-        self._kept = kept if self.settings.cache else None
+        self._cached_blocks = kept if self.settings.cache else None
 
     def _shuffled(self, random: np.random.Generator) -> Iterator[SampleBlock]:
+        """One pass in random order: through the pool if it has a size and nothing is cached, or else all at once."""
         if self._pool and not self.settings.cache:
             size = min(_BLOCK, max(1, self._pool // 16))
             full = self._pool - size + 1
             keep = min(max(self.settings.min_pool_size, full // 2), full - size)
             yield from through_pool(self._read(size, random), full, keep, random)
-        elif blocks := self._kept or list(self._read(_BLOCK)):
+        elif blocks := self._cached_blocks or list(self._read(_BLOCK)):
             blocks = [SampleBlock.concatenate(blocks)]
-            self._kept = blocks if self.settings.cache else None
+            self._cached_blocks = blocks if self.settings.cache else None
             yield from permuted(blocks[0], random.permutation(len(blocks[0])))
 
     def _read(self, size: int, random: np.random.Generator | None = None) -> Iterator[SampleBlock]:
-        """One run of the generator over every file: in order, or with `random` interleaved."""
+        """Run the generator over every file, in blocks of `size`. With `random`, the files are interleaved."""
         order = range(len(self.files)) if random is None else random.permutation(len(self.files)).tolist()
         waiting = ((file, self._samples(file)) for file in order)
         reading = list(islice(waiting, 1 if random is None else _OPEN_FILES))
@@ -126,6 +140,7 @@ class ProviderSource:
         self.sample_count = count
 
     def _samples(self, file: int) -> Iterator[tuple[list[Any], tuple[int, int, float]]]:
+        """Each sample's values, and its note: the file's index, its number there, and its weight towards a batch."""
         weigh = self.settings.calc_batch_size
         samples = self.provider(self.settings, self.files[file])
         if samples is None:
@@ -140,6 +155,7 @@ class ProviderSource:
                 yield values, (file, number, weight)
 
     def _flatten(self, samples: list[tuple[list[Any], tuple[int, int, float]]]) -> SampleBlock | None:
+        """The samples as a block, without those that are skipped as bad. None if none is left."""
         while samples:
             values, notes = zip(*samples, strict=True)
             columns = zip(self.input_types.items(), zip(*values, strict=True), strict=True)
@@ -153,11 +169,13 @@ class ProviderSource:
         return None
 
     def _refuse(self, message: str) -> None:
+        """Stop at a bad sample, or only warn if `check_fail_continue` is set."""
         if not self.settings.check_fail_continue:
             raise DataError(message) from None
         _logger.warning(f"{message}. Skipping it.")
 
     def _types(self, given: Any, input_order: Sequence[str]) -> dict[str, InputType]:
+        """The provider's input types by name, checked, with the model's inputs first."""
         if not isinstance(given, Mapping | list | tuple):
             raise ConfigError(
                 f"{self._name} needs input_types, a dict or a list, in @provider or set by its init_hook; "
@@ -192,6 +210,7 @@ class ProviderSource:
 
 
 def _accepted(hook: Any, offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the offered keyword arguments that a hook takes."""
     parameters = inspect.signature(hook).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return {name: value for name, value in offered.items() if takes_any or name in parameters}

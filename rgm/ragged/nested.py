@@ -1,4 +1,4 @@
-"""From users' nested lists to checked flat arrays."""
+"""The types of a model's inputs, and the conversion of nested lists to checked flat arrays."""
 
 from __future__ import annotations
 
@@ -12,17 +12,24 @@ from typing import Any, Literal
 import numpy as np
 
 from rgm.errors import ConfigError, SampleError
-from rgm.ragged.value import Array, Ragged, Sparse, offsets_of
+from rgm.ragged.value import Array, Ragged, Sparse, locate, offsets_of
 
 MAX_DEPTH = 16
 _LISTS = (list, tuple, range, np.ndarray)
 _FEW = 100  # up to so many items, Python checks them sooner than numpy starts
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
 class InputType:
-    """What one field of a sample holds. A `binary` row is a list of columns, a `sparse` one of (column, value)."""
+    """The type of one field of a sample.
+
+    Args:
+        kind: What a row is: an id ('ids'), a vector ('dense'), a list of the columns that are 1 ('binary'), or a list
+            of (column, value) pairs ('sparse').
+        size: The number of different ids, or the width of a row.
+        depth: How many levels of lists enclose the rows: 0 for one row a sample, 1 for a sequence, and up to 16.
+    """
 
     kind: Literal["ids", "dense", "binary", "sparse"]
     size: int
@@ -48,19 +55,35 @@ class InputType:
         return self.depth
 
     def describe(self, depth: int | None = None) -> str:
-        """In words, as in 'a list of lists of ids from 0 to 8'."""
+        """The type in words, as in 'a list of lists of ids from 0 to 8'.
+
+        Args:
+            depth: The depth to describe, in place of the type's own.
+        """
         depth = self.depth if depth is None else depth
-        row = {
+        one, many, detail = {
             "ids": ("an id", "ids", f" from 0 to {self.size - 1}"),
             "dense": ("a vector", "vectors", f" of {self.size} finite numbers"),
             "binary": ("a list", "lists", f" of columns from 0 to {self.size - 1}"),
             "sparse": ("a list", "lists", f" of (column from 0 to {self.size - 1}, finite number) pairs"),
         }[self.kind]
-        return ("a list of " + "lists of " * (depth - 1) + row[1] if depth else row[0]) + row[2]
+        return f"a list of {'lists of ' * (depth - 1)}{many}{detail}" if depth else one + detail
 
 
 def from_nested(samples: Sequence[Any], input_type: InputType, field: str = "input") -> Ragged:
-    """Flatten one field of some samples. A `SampleError` names the first item that is not as `input_type` says."""
+    """Check one field of some samples, and flatten it into a `Ragged`.
+
+    Args:
+        samples: One item for each sample, nested `input_type.depth` times in lists, tuples or arrays.
+        input_type: What the items must be.
+        field: The field's name, for messages.
+
+    Raises:
+        SampleError: For the first item that is not as `input_type` says.
+
+    Example:
+        from_nested([[4, 1], [], [2]], InputType("ids", 5, depth=1))  # rows [4, 1, 2], offsets ([0, 2, 2, 3],)
+    """
     return _Flattener(input_type, field).flatten(samples)
 
 
@@ -69,7 +92,7 @@ def _is_list(item: Any) -> bool:
 
 
 def _is_number(item: Any) -> bool:
-    return isinstance(item, Real | np.bool_) and abs(item) <= _LARGEST  # type: ignore[operator]
+    return isinstance(item, Real | np.bool_) and abs(item) <= LARGEST  # type: ignore[operator]
 
 
 def _numbers(items: Sequence[Any], shape: tuple[int, ...]) -> Array | None:
@@ -82,7 +105,7 @@ def _numbers(items: Sequence[Any], shape: tuple[int, ...]) -> Array | None:
 
 
 class _Flattener:
-    """Converts whole levels at once, and looks at single items only to place a fault."""
+    """Flattens one field. It converts whole levels at once, and looks at single items only to locate a fault."""
 
     def __init__(self, input_type: InputType, field: str) -> None:
         self.type = input_type
@@ -106,6 +129,7 @@ class _Flattener:
         return Ragged.trusted(Sparse(ids, values, self.levels[-1]), self.levels[:-1])
 
     def _descend(self, items: Sequence[Any], expected: str) -> list[Any]:
+        """Flatten one level of lists, and record its offsets."""
         if set(map(type, items)) != {list}:
             self._require(items, _is_list, expected)
         if len(items) == 1:
@@ -127,23 +151,21 @@ class _Flattener:
     def _vectors(self, items: Sequence[Any]) -> Array:
         size = self.type.size
         rows = _numbers(items, (len(items), size))
-        if rows is None or not (np.abs(rows) <= _LARGEST).all():
+        if rows is None or not (np.abs(rows) <= LARGEST).all():
             self._require(items, lambda row: _is_list(row) and len(row) == size, self.type.describe(0))
             self._require(self._descend(items, ""), _is_number, "a finite number")
             self.levels.pop()
         return np.array(items if rows is None else rows, np.float32, order="C")
 
     def _require(self, items: Sequence[Any], accept: Callable[[Any], bool], expected: str) -> None:
+        """Raise a `SampleError` for the first item that is not accepted, with its path in its sample."""
         for position, item in enumerate(items):
             if accept(item):
                 continue
-            path = ""
-            for level in reversed(self.levels):
-                owner = int(np.searchsorted(level, position, side="right")) - 1
-                path, position = f"[{position - level[owner]}]{path}", owner
+            sample, path = locate(self.levels, position)
             found = reprlib.repr(item.tolist() if isinstance(item, np.generic | np.ndarray) else item)
             length = f" (length {len(item)})" if _is_list(item) else ""
-            raise SampleError(position, f"field '{self.field}'{path} is {found}{length}; expected {expected}")
+            raise SampleError(sample, f"field '{self.field}'{path} is {found}{length}; expected {expected}")
 
 
 def leaves(value: Any, depth: int) -> list[Any]:

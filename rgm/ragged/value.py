@@ -1,4 +1,4 @@
-"""The one type of value that enters and leaves the machine."""
+"""`Ragged`, a batch of nested sequences without padding: the one type that enters and leaves the machine."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Array = NDArray[Any]
 
 
 def offsets_of(lengths: ArrayLike) -> Array:
-    """[2, 0, 1] -> [0, 2, 2, 3]."""
+    """The offsets of sequences with these lengths: [2, 0, 1] -> [0, 2, 2, 3]."""
     counts = np.asarray(lengths, np.int64)
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.add.accumulate(counts, out=offsets[1:])
@@ -64,7 +64,15 @@ def _join(parts: Sequence[Array]) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    """Rows of mostly zeros: row r has `values[k]` in column `ids[k]`, for k from `offsets[r]` to `offsets[r + 1]`."""
+    """Rows of mostly zeros, in compressed sparse row (CSR) form. Indexing by an array or a slice copies those rows.
+
+    Row r has `values[k]` in column `ids[k]`, for k from `offsets[r]` to before `offsets[r + 1]`.
+
+    Args:
+        ids: The column of each entry, int32 [n_entries].
+        values: The value of each entry, float32 [n_entries].
+        offsets: Where each row's entries start, rising from 0 to n_entries, int64 [n_rows + 1].
+    """
 
     ids: Array
     values: Array
@@ -86,16 +94,24 @@ class Sparse:
         return Sparse(self.ids[items], self.values[items], offsets)
 
     def tolist(self) -> list[list[tuple[int, float]]]:
+        """A list of (column, value) pairs for each row."""
         pairs = list(zip(self.ids.tolist(), self.values.tolist(), strict=True))
         return [pairs[start:stop] for start, stop in pairwise(self.offsets.tolist())]
 
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
-    """A batch of samples, each nested `depth` times.
+    """A batch of samples, each nested `depth` times, held as flat rows and one offsets array for each level.
 
-    `rows` is float32 [n, width], int32 [n] for ids, or `Sparse`. `offsets` runs from the outermost level inwards, and
-    each array counts items of the next: `[[[a, b], [c]], [[d]]]` has offsets `([0, 2, 3], [0, 2, 3, 4])`.
+    The arguments are checked, and converted to contiguous arrays of these types. Its `len` is the number of samples.
+
+    Args:
+        rows: Vectors as float32 [n_rows, width], ids as int32 [n_rows], or `Sparse`.
+        offsets: An int64 array for each level, from the outermost inwards. Each counts items of the next, and the last
+            counts rows. With none, each row is a sample.
+
+    Example:
+        Ragged([5, 6, 7, 8], ([0, 2, 3], [0, 2, 3, 4])).tolist()  # [[[5, 6], [7]], [[8]]]
     """
 
     rows: Array | Sparse
@@ -116,18 +132,24 @@ class Ragged:
 
     @classmethod
     def trusted(cls, rows: Array | Sparse, offsets: Sequence[Array] = ()) -> Ragged:
-        """Skip the checks, for contiguous arrays of the right types that rgm made itself."""
+        """Make a value without checking or converting anything.
+
+        Args:
+            rows: The rows, contiguous and of the right type.
+            offsets: Valid int64 offsets for each level, from the outermost inwards.
+        """
         value = object.__new__(cls)
         value.__dict__.update(rows=rows, offsets=tuple(offsets))
         return value
 
     @property
     def depth(self) -> int:
+        """The number of levels of nesting within a sample."""
         return len(self.offsets)
 
     @property
     def array(self) -> Array:
-        """The rows, where they are known to be ids or dense."""
+        """The rows as an array. Raises `DataError` if they are sparse."""
         if isinstance(self.rows, Sparse):
             raise DataError("expected ids or dense rows, found sparse rows")
         return self.rows
@@ -137,7 +159,11 @@ class Ragged:
         return len(self.offsets[0]) - 1 if self.offsets else len(self.rows)
 
     def row_offsets(self, level: int = 0) -> Array:
-        """Where each item of a level starts, counted in rows. Level 0 is the samples."""
+        """Where each item of a level starts, counted in rows, [n_items + 1].
+
+        Args:
+            level: From 0, whose items are the samples, to `depth`, whose items are the rows.
+        """
         if level == self.depth:
             return np.arange(len(self.rows) + 1)
         starts = self.offsets[level]
@@ -154,7 +180,11 @@ class Ragged:
         return locate(self.offsets, row)[0]
 
     def take(self, samples: ArrayLike) -> Ragged:
-        """A copy of some samples, in the order given."""
+        """A copy of some samples.
+
+        Args:
+            samples: Their indices, in the order wanted.
+        """
         chosen, levels = np.asarray(samples, np.int64), []
         for level in self.offsets:
             offsets, chosen = _take(level, chosen)
@@ -162,7 +192,12 @@ class Ragged:
         return Ragged.trusted(self.rows[chosen], levels)
 
     def slice(self, start: int, stop: int) -> Ragged:
-        """A run of samples, sharing their rows."""
+        """Some consecutive samples. Their rows are shared and not copied, unless they are sparse.
+
+        Args:
+            start: The index of the first, from 0.
+            stop: The index after the last.
+        """
         levels = []
         for level in self.offsets:
             part = level[start : stop + 1]
@@ -172,7 +207,11 @@ class Ragged:
 
     @staticmethod
     def concatenate(parts: Sequence[Ragged]) -> Ragged:
-        """The samples of all parts, one part after another."""
+        """The samples of several values, one value after another.
+
+        Args:
+            parts: One or more values, with the same depth and the same kind of rows.
+        """
         if len(parts) == 1:
             return parts[0]
         levels = [_join(level) for level in zip(*(part.offsets for part in parts), strict=True)]
@@ -182,11 +221,15 @@ class Ragged:
         return Ragged.trusted(np.concatenate([part.array for part in parts]), levels)
 
     def nest(self, items: list[Any]) -> list[Any]:
-        """Arrange one item for each row as this value is arranged."""
+        """Arrange items in nested lists as this value's rows are arranged.
+
+        Args:
+            items: One item for each row.
+        """
         for level in reversed(self.offsets):
             items = [items[start:stop] for start, stop in pairwise(level.tolist())]
         return items
 
     def tolist(self) -> list[Any]:
-        """Nested lists, one for each sample."""
+        """The value as nested lists, with one item for each sample."""
         return self.nest(self.rows.tolist())

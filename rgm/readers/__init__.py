@@ -1,10 +1,22 @@
-"""From files to batches."""
+"""Reading data: from files and Python records to batches, with vocabularies and scaling fitted on the way."""
 
+from rgm.readers.dataset import Dataset
 from rgm.readers.detect import detect_format
 from rgm.readers.encoding import Encoding
 from rgm.readers.field import Field
 from rgm.readers.format import Format
 from rgm.readers.parsers import read_records
+from rgm.readers.source import Batch, Batching
 from rgm.readers.vectors import load_vectors
 
-__all__ = ["Encoding", "Field", "Format", "detect_format", "load_vectors", "read_records"]
+__all__ = [
+    "Batch",
+    "Batching",
+    "Dataset",
+    "Encoding",
+    "Field",
+    "Format",
+    "detect_format",
+    "load_vectors",
+    "read_records",
+]

@@ -13,10 +13,10 @@ import numpy as np
 
 from rgm.ragged import Ragged
 from rgm.ragged.nested import MAX_DEPTH
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array, locate, offsets_of
 from rgm.readers.field import Field
-from rgm.readers.numbers import Numbers
-from rgm.readers.rows import Absent, CellError, Rows, shown
+from rgm.readers.numbers import NumberParser
+from rgm.readers.rows import Absent, CellError, Chunk, shown
 
 # A letter is whatever is neither space nor punctuation, as \w would cut words at the vowel signs of many scripts.
 _PUNCTUATION = (
@@ -45,17 +45,18 @@ SPLITS: dict[str, Callable[[str], Sequence[str]]] = {
 }
 
 
-def lexicon() -> defaultdict[Any, int]:
-    """Numbers its keys as it first meets them."""
+def numbering() -> defaultdict[Any, int]:
+    """A dict that gives each new key the next number from 0."""
     return defaultdict(count().__next__)
 
 
 def numbered(keys: Sequence[Any], known: defaultdict[Any, int]) -> Array:
+    """The number of each key in a `numbering`, which takes in the new ones."""
     return np.fromiter(map(known.__getitem__, keys), np.int32, len(keys))
 
 
 def as_texts(items: Sequence[Any], blank_if_absent: bool = False) -> Sequence[str]:
-    """One spelling for a value, whether it came from JSON or from a table."""
+    """Cells as text, spelt alike whether they came from JSON or from a table: 1.0 is '1', and null is ''."""
     if set(map(type, items)) <= {str}:
         return items
     texts = []
@@ -74,7 +75,7 @@ def as_texts(items: Sequence[Any], blank_if_absent: bool = False) -> Sequence[st
 
 
 def nesting_of(cells: Sequence[Any]) -> int:
-    """How many lists enclose the first value. With no value, as many as there are."""
+    """How many lists enclose the first value among some cells. With no value, the depth of the deepest list."""
     for nesting in range(MAX_DEPTH + 1):
         first = next((cell for cell in cells if cell is not None and not isinstance(cell, Absent)), None)
         if type(first) not in _LISTS:
@@ -84,35 +85,42 @@ def nesting_of(cells: Sequence[Any]) -> int:
 
 
 def levels_in_cell(field: Field, nesting: int) -> int:
-    """The lists and splits of a cell, less the one that is a vector. A set is still a level here."""
-    levels = nesting + (field.separator is not None) + len(field.split)
-    return max(levels - (field.size is not None), int(field.kind == "categories"))
+    """The levels that a cell adds: its lists and splits, less the one that is a vector. A set counts as a level."""
+    levels = nesting + len(field.split) + (1 if field.separator else 0) - (1 if field.size else 0)
+    return max(levels, 1 if field.kind == "categories" else 0)
 
 
 class CellReader:
-    """Reads one field. Words become their places in `words`, and numbers float64 with NaN for a blank."""
+    """Parses the cells of one field. Words become indices into `words`, and numbers float64 with NaN for a blank.
+
+    Args:
+        field: The field to read.
+        nesting: How many lists enclose a cell's values. By default, the first cells show it.
+        groups: How many of those lists, from the outermost, stand for groups of rows.
+    """
 
     def __init__(self, field: Field, nesting: int | None = None, groups: int = 0) -> None:
         self.field = field
-        self.nesting = nesting  # of lists in a cell; the first cells settle it
-        self.groups = groups  # the outer lists that stand for groups of rows
-        self.words = lexicon()
+        self.nesting = nesting
+        self.groups = groups
+        self.words = numbering()
 
-    def read(self, rows: Rows, numbers: Numbers) -> Ragged:
-        """One item for each row."""
+    def read(self, rows: Chunk, numbers: NumberParser) -> Ragged:
+        """The field's value, with one item for each row of the chunk. Several columns make one vector."""
         parts: list[Ragged] = []
         for column in self.field.columns:
             try:
                 parts.append(self._read(rows.column(column), numbers, rows.delimiter))
                 _require_same_lists(parts[0], parts[-1], self.field.columns[0])
             except CellError as error:
-                place = f"field '{self.field.name}'" + f" (column '{column}')" * (column != self.field.name)
+                name = self.field.name
+                place = f"field '{name}'" if column == name else f"field '{name}' (column '{column}')"
                 raise CellError(error.position, f"{place}: {error.problem}") from None
         if len(parts) == 1:
             return parts[0]
         return Ragged.trusted(np.hstack([part.array for part in parts]), parts[0].offsets)
 
-    def _read(self, items: Sequence[Any], numbers: Numbers, delimiter: str) -> Ragged:
+    def _read(self, items: Sequence[Any], numbers: NumberParser, delimiter: str) -> Ragged:
         field, levels = self.field, list[Array]()
         if self.nesting is None:
             self.nesting = nesting_of(items)
@@ -129,14 +137,12 @@ class CellReader:
                     items = _descend([[item] for item in items], levels)
                 values = numbered(items, self.words)
         except CellError as error:
-            position, path = error.position, ""
-            for level in reversed(levels):
-                owner = int(np.searchsorted(level, position, side="right")) - 1
-                position, path = owner, f"[{position - level[owner]}]{path}"
+            position, path = locate(levels, error.position)
             raise CellError(position, f"at {path}, {error.problem}" if path else error.problem) from None
         return Ragged.trusted(values, levels)
 
     def _lists(self, items: Sequence[Any], remaining: int) -> Sequence[Any]:
+        """The items as lists, where `remaining` levels of lists are still expected."""
         if set(map(type, items)) <= {list}:
             return items
         lists = []
@@ -160,14 +166,14 @@ class CellReader:
         if separator:
             texts = _descend([_parts(text.split(separator)) for text in texts], levels)
         elif self.field.split:
-            texts = [
-                text.strip() or text[:1] * (len(levels) > self.groups) for text in texts
-            ]  # a listed word may be a space
+            in_list = len(levels) > self.groups  # a listed word may be a space
+            texts = [text.strip() or (text[:1] if in_list else "") for text in texts]
         for split in self.field.split:
             texts = _descend(list(map(SPLITS[split], texts)), levels)
         return texts
 
-    def _vectors(self, items: Sequence[Any], levels: list[Array], numbers: Numbers) -> Array:
+    def _vectors(self, items: Sequence[Any], levels: list[Array], numbers: NumberParser) -> Array:
+        """The numbers as rows, [n, width]. With a `size`, the innermost level is popped and becomes the width."""
         field = self.field
         if Absent in set(map(type, items)):
             items = as_texts(items, field.optional)
@@ -177,14 +183,15 @@ class CellReader:
         if field.size is None:
             return values.reshape(-1, 1)
         sizes = np.diff(levels.pop()) if len(levels) > self.groups else np.ones(len(values), int)
-        for position in np.flatnonzero((sizes != field.size) & ((sizes > 0) | (not field.optional)))[:1]:
-            raise CellError(int(position), f"expected {field.size} numbers, found {sizes[position]}")
+        if len(wrong := np.flatnonzero((sizes != field.size) & ((sizes > 0) | (not field.optional)))):
+            raise CellError(int(wrong[0]), f"expected {field.size} numbers, found {sizes[wrong[0]]}")
         vectors = np.full((len(sizes), field.size), np.nan)
         vectors[sizes > 0] = values.reshape(-1, field.size)
         return vectors
 
 
 def _descend(lists: Sequence[Sequence[Any]], levels: list[Array]) -> list[Any]:
+    """Flatten one level of lists, and append its offsets to `levels`."""
     levels.append(offsets_of(list(map(len, lists))))
     return list(chain.from_iterable(lists))
 

@@ -1,4 +1,4 @@
-"""Files parsed once into samples, with their own words and numbers, before any vocabulary or scaling."""
+"""Parsing files into samples that hold their own words and numbers, before any vocabulary or scaling."""
 
 from __future__ import annotations
 
@@ -14,55 +14,65 @@ import numpy as np
 
 from rgm.errors import DataError
 from rgm.ragged import Ragged
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array, locate, offsets_of
 from rgm.readers import grouping
 from rgm.readers.batching import runs, token_counts
-from rgm.readers.cells import CellReader, as_texts, lexicon, numbered
-from rgm.readers.events import Events
+from rgm.readers.cells import CellReader, as_texts, numbered, numbering
+from rgm.readers.events import RowGrouper
 from rgm.readers.field import Field
 from rgm.readers.format import Format
-from rgm.readers.numbers import Numbers
-from rgm.readers.order import Order
-from rgm.readers.rows import CellError, Rows, bad_line
-from rgm.readers.store import Columns, Store
+from rgm.readers.numbers import NumberParser
+from rgm.readers.order import OrderKeyParser
+from rgm.readers.rows import CellError, Chunk, bad_line
+from rgm.readers.store import ColumnStore
 
 log = logging.getLogger("rgm")
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """`columns` hold places in `words`, or float64 numbers. `places` is each sample's file and line."""
+    """The parsed samples of some files, not yet encoded.
 
-    columns: Columns
+    Args:
+        columns: By field, indices into `words`, or float64 numbers.
+        words: By field, the distinct words as the files spell them.
+        nesting: By field, how many lists enclose a cell's values.
+        files: The files' names, for messages.
+        places: The file's index and the line of each sample, [n_samples, 2].
+        lines: Where rows are grouped, the file and line of each, nested as the rows are.
+        ids: Each sample's id, as the bytes of its JSON, or None if no sample has one.
+        day_first: Whether dates have the day first, where the files show it and agree.
+    """
+
+    columns: Mapping[str, Ragged]
     words: Mapping[str, Sequence[str]]
-    nesting: Mapping[str, int]  # of lists in each field's cells
+    nesting: Mapping[str, int]
     files: Sequence[str]
     places: Array
-    lines: Ragged | None  # of each sample's rows, where rows are grouped, nested as they are
-    ids: Ragged | None  # as the bytes of JSON
-    day_first: bool | None  # where the files show it, and agree
+    lines: Ragged | None
+    ids: Ragged | None
+    day_first: bool | None
 
     def __len__(self) -> int:
         return len(self.places)
 
     @cached_property
-    def sizes(self) -> Array:
-        """The rows of each sample's longest field."""
+    def token_counts(self) -> Array:
+        """The rows of each sample's longest field, [n_samples]."""
         return token_counts(self.columns)
 
     def blocks(self) -> Iterator[tuple[int, int]]:
-        """Runs of samples that fit in memory."""
+        """(start, stop) ranges of samples, each small enough to hold in memory."""
         cells = sum(np.diff(value.row_offsets()) * value.array[:1].size for value in self.columns.values())
         return runs(np.asarray(cells) + 1, 4 * grouping.BLOCK)
 
     def origin(self, sample: int) -> str:
+        """A sample's file and line, as in 'train.csv, line 12'."""
         return self._place(self.places[sample])
 
     def origin_of_row(self, name: str, row: int, group_levels: int) -> str:
-        """Where a row of a column came from. Its outer `group_levels` levels are groups of the file's rows."""
-        offsets = self.columns[name].offsets
-        for level in reversed(offsets[group_levels:]):
-            row = int(np.searchsorted(level, row, side="right")) - 1
+        """The file and line of a row of a field, whose outer `group_levels` levels are groups of the file's rows."""
+        row, _ = locate(self.columns[name].offsets[group_levels:], row)
         if self.lines is None:
             return self.origin(row)
         return self._place(self.lines.array[self.lines.row_offsets(group_levels)[row]])
@@ -75,16 +85,24 @@ class Corpus:
 
 
 def wanted_columns(format: Format, fields: Iterable[Field]) -> list[str]:
+    """The columns that are read, for grouping, for ordering and for the fields."""
     return [*format.group_by, *format.order_by, *(column for field in fields for column in field.columns)]
 
 
 def _packed(ids: Sequence[Any]) -> Ragged:
+    """Ids of any type, as one sequence of JSON bytes each."""
     texts = [b"null" if name is None else json.dumps(name).encode() for name in ids]
     return Ragged.trusted(np.frombuffer(b"".join(texts), np.uint8), [offsets_of(list(map(len, texts)))])
 
 
 class CorpusReader:
-    """Takes files one after another. Rows with the same ids join one sample, even from different files."""
+    """Builds a `Corpus` from files in turn. Rows with the same ids join one sample, even from different files.
+
+    Args:
+        format: The format of the files.
+        fields: The fields to read.
+        nesting: How many lists enclose a cell's values, for the fields where that is already known.
+    """
 
     def __init__(self, format: Format, fields: Sequence[Field], nesting: Mapping[str, int]) -> None:
         self.format = format
@@ -94,14 +112,15 @@ class CorpusReader:
         self.files: list[str] = []
         self.day_first: list[list[bool | None]] = []  # for each file and order column
         self.doubtful_years: list[str] = []  # a message for each such column
-        self.cells, self.about_rows, self.about_samples = Store(), Store(), Store()
-        self.group_ids = [lexicon() for _ in format.groups]
+        self.cells, self.about_rows, self.about_samples = ColumnStore(), ColumnStore(), ColumnStore()
+        self.group_ids = [numbering() for _ in format.groups]
         self.has_ids = False
 
-    def add(self, label: str, chunks: Iterable[Rows]) -> None:
+    def add(self, label: str, chunks: Iterable[Chunk]) -> None:
+        """Parse the rows of one file, which messages call `label`."""
         self.files.append(label)
-        numbers = Numbers(self.format.decimal)
-        orders = {name: Order(numbers, self.format.day_first) for name in self.format.order_by}
+        numbers = NumberParser(self.format.decimal)
+        orders = {name: OrderKeyParser(numbers, self.format.day_first) for name in self.format.order_by}
         for rows in chunks:
             try:
                 self._add(rows, numbers, orders)
@@ -112,7 +131,7 @@ class CorpusReader:
             if self.format.day_first is None and (date := order.seems_year_first()):
                 self.doubtful_years.append(f"{label}: column '{name}': dates such as {date} may have the year first")
 
-    def _add(self, rows: Rows, numbers: Numbers, orders: Mapping[str, Order]) -> None:
+    def _add(self, rows: Chunk, numbers: NumberParser, orders: Mapping[str, OrderKeyParser]) -> None:
         numeric = (rows.column(name) for name in self.numeric if rows.has(name))
         numbers.settle(chain.from_iterable(numeric), rows.delimiter)
         count = len(rows.lines)
@@ -129,13 +148,15 @@ class CorpusReader:
         self.about_rows.append({name: Ragged.trusted(values) for name, values in about.items()})
         self.about_samples.append({"ids": _packed(self._ids(rows, firsts))})
 
-    def _groups(self, rows: Rows, level: int) -> Array:
+    def _groups(self, rows: Chunk, level: int) -> Array:
+        """The number of each row's group at one level."""
         name = self.format.groups[level]
         if self.format.has_sentences:  # each file counts its own
             return numbered([(len(self.files), number) for number in rows.column(name)], self.group_ids[level])
         return _in_column(rows, name, lambda cells: numbered(_group_names(cells), self.group_ids[level]))
 
-    def _ids(self, rows: Rows, chosen: Iterable[int]) -> list[Any]:
+    def _ids(self, rows: Chunk, chosen: Iterable[int]) -> list[Any]:
+        """The sample ids that some rows of a chunk give, with None where there is none."""
         format = self.format
         name = f"{format.sample}_id" if format.has_sentences else format.id or next(iter(format.group_by), "id")
         cells = rows.column(name) if rows.has(name) else [None] * len(rows.lines)
@@ -145,13 +166,14 @@ class CorpusReader:
         return ids
 
     def _doubt_years(self, usual_day_first: bool | None) -> None:
+        """Refuse dates that may have the year first, or only warn if the training data showed how to read them."""
         for doubt in self.doubtful_years:
             if usual_day_first is None:
                 raise DataError(f"{doubt}. Write years in four digits, or, if the year is last, set day_first.")
             log.warning("%s. It is read last; write years in four digits if that is wrong.", doubt)
 
     def finish(self, day_first: bool | None = None) -> Corpus:
-        """`day_first` is the training data's habit, for files that do not show their own."""
+        """Group the rows into samples. `day_first` is that of the training data, for files that do not show theirs."""
         columns, about = self.cells.finish(), {name: value.array for name, value in self.about_rows.finish().items()}
         if not columns:
             raise DataError(f"there are no samples in {', '.join(self.files)}")
@@ -160,9 +182,9 @@ class CorpusReader:
         places, lines = about["places"], None
         if self.format.groups:
             self._doubt_years(day_first)
-            events = Events(self.format, self.files, self.day_first, day_first, **about)
+            grouper = RowGrouper(self.format, self.files, self.day_first, day_first, **about)
             fields = [reader.field for reader in self.readers.values()]
-            columns, lines = events.grouped(fields, columns, words, nesting)
+            columns, lines = grouper.grouped(fields, columns, words, nesting)
             places = lines.array[lines.row_offsets()[:-1]]
         ids = self.about_samples.finish()["ids"] if self.has_ids else None
         shown = set(chain.from_iterable(self.day_first)) - {None}
@@ -176,7 +198,7 @@ def _group_names(cells: Sequence[Any]) -> list[str]:
     return names
 
 
-def _in_column(rows: Rows, name: str, read: Callable[[Sequence[Any]], Array]) -> Array:
+def _in_column(rows: Chunk, name: str, read: Callable[[Sequence[Any]], Array]) -> Array:
     cells = rows.column(name)
     try:
         return read(cells)

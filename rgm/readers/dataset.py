@@ -1,4 +1,4 @@
-"""Encoded samples, served in batches."""
+"""The source for files that an `Encoding` has read."""
 
 from __future__ import annotations
 
@@ -14,16 +14,20 @@ from rgm.ragged.value import Array
 from rgm.readers.batching import batch_bounds, runs, shuffling_generator
 from rgm.readers.corpus import Corpus
 from rgm.readers.source import Batch, Batching
-from rgm.readers.store import Columns
 
 WINDOW = 2**17  # rows that are gathered at once; the batches among them are then mere slices
 
 
 @dataclass(frozen=True)
-class Dropout:
-    """Makes rare words unknown now and then, so that the unknown word is trained."""
+class WordDropout:
+    """Replaces rare words at random with the unknown word, so that its embedding is trained.
 
-    chances: Array  # by id
+    Args:
+        chances: The probability of being replaced, by id.
+        unknown: The id of the unknown word.
+    """
+
+    chances: Array
     unknown: int
 
     def apply(self, value: Ragged, random: np.random.Generator) -> Ragged:
@@ -33,23 +37,39 @@ class Dropout:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A `Source` over some of a corpus's samples."""
+    """The encoded samples of some files, as a source of batches. `Encoding.fit` and `Encoding.open` make one.
+
+    Args:
+        input_types: The type of each field of a batch.
+        columns: The encoded values of the whole corpus, by field. Large ones are memory-mapped.
+        corpus: The parsed files, which hold the samples' ids, words and origins.
+        samples: The indices of the corpus's samples that belong to this dataset.
+        shuffle: Whether each pass has a random order of its own.
+        dropout: The word dropout of those fields that have it.
+    """
 
     input_types: Mapping[str, InputType]
-    columns: Columns
+    columns: Mapping[str, Ragged]
     corpus: Corpus
     samples: Array
     shuffle: bool = False
-    dropout: Mapping[str, Dropout] = field(default_factory=dict)
+    dropout: Mapping[str, WordDropout] = field(default_factory=dict)
 
     @property
     def sample_count(self) -> int:
+        """The number of samples in a pass."""
         return len(self.samples)
 
     def batches(self, batching: Batching, pass_number: int = 0) -> Iterator[Batch]:
+        """One pass (epoch) over the samples. The same arguments always give the same batches.
+
+        Args:
+            batching: The limits on a batch, and the seed for shuffling and word dropout.
+            pass_number: Which pass this is, from 0.
+        """
         random = shuffling_generator(batching, pass_number)
         samples = random.permutation(self.samples) if self.shuffle else self.samples
-        sizes = self.corpus.sizes[samples]
+        sizes = self.corpus.token_counts[samples]
         bounds = batch_bounds(sizes, batching)
         for first, last in runs(np.add.reduceat(sizes + 1, bounds[:-1]), WINDOW):
             chosen = samples[bounds[first] : bounds[last]]
@@ -59,12 +79,12 @@ class Dataset:
             edges = (bounds[first : last + 1] - bounds[first]).tolist()
             for start, stop in pairwise(edges):
                 fields = {name: value.slice(start, stop) for name, value in window.items()}
-                about = _About(self.corpus, chosen[start:stop])
-                yield Batch(fields, about.origin, about if self.corpus.ids else None, about.tokens)
+                metadata = _BatchMetadata(self.corpus, chosen[start:stop])
+                yield Batch(fields, metadata.origin, metadata if self.corpus.ids else None, metadata.tokens)
 
 
-class _About(Sequence[Any]):
-    """A batch's ids, origins and words, found only when they are asked for."""
+class _BatchMetadata(Sequence[Any]):
+    """The sequence of a batch's ids, with its origins and words. Each is looked up only when it is asked for."""
 
     def __init__(self, corpus: Corpus, samples: Array) -> None:
         self.corpus, self.samples = corpus, samples

@@ -1,4 +1,4 @@
-"""A first guess at a file's format, for those who write a config from it."""
+"""Guessing a file's format, for drafting a config from it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 
 from rgm.errors import DataError
-from rgm.readers.delimited import find_layout, split_rows
+from rgm.readers.delimited import find_dialect, split_rows
 from rgm.readers.format import Format
 from rgm.readers.numbers import as_number
 from rgm.readers.parsers import LABEL_PREFIX
@@ -16,7 +16,15 @@ from rgm.readers.text import PathLike, label_of, read_lines, suffix_of
 
 
 def detect_format(path: PathLike, encoding: str | None = None) -> Format:
-    """The kind of a file, and names for its columns where it has no header. Grouping is for the caller to add."""
+    """Guess a file's format from its name and its first lines.
+
+    Args:
+        path: The file, which may be gzipped, or `-` for standard input.
+        encoding: The character encoding of a file that is not Unicode.
+
+    Returns:
+        A format with the file's kind, and names for its columns if it has no header. Grouping is left to the caller.
+    """
     head, suffix = list(islice(read_lines(path, encoding), 2000)), suffix_of(path)
     filled = [line.strip() for line in head if line.strip()]
     if not filled:
@@ -36,10 +44,11 @@ def detect_format(path: PathLike, encoding: str | None = None) -> Format:
     if len(widths) == 1 and width > 1 and has_sentences:
         middle = (f"column{number}" for number in range(2, width))
         return Format("columns", columns=("word", *middle, "tag"), encoding=encoding)
-    layout = find_layout(head[:200], Format("csv"))
-    is_header = all(re.fullmatch(r"[^\W\d][\w.-]{0,30}( \w+)?", name) for name in layout.header)
-    if layout.merit[1] > 0.7 and is_header and (layout.delimiter != "\t" or len(layout.header) > 2 or suffix != "txt"):
-        return Format("tsv" if layout.delimiter == "\t" else "csv", encoding=encoding)
+    dialect = find_dialect(head[:200], Format("csv"))
+    is_header = all(re.fullmatch(r"[^\W\d][\w.-]{0,30}( \w+)?", name) for name in dialect.header)
+    may_be_pairs = dialect.delimiter == "\t" and len(dialect.header) <= 2 and suffix == "txt"
+    if dialect.score[1] > 0.7 and is_header and not may_be_pairs:
+        return Format("tsv" if dialect.delimiter == "\t" else "csv", encoding=encoding)
     if all("\t" in line for line in body) and len(widths) == 1 and width > 2:
         return Format("lines", columns=tuple(f"column{number + 1}" for number in range(width)), encoding=encoding)
     paired = all("\t" in line or re.match(r"\S+  ", line) for line in body)
@@ -47,18 +56,18 @@ def detect_format(path: PathLike, encoding: str | None = None) -> Format:
 
 
 def _table(format: Format, head: Sequence[str]) -> Format:
-    """With names for the columns, if every cell of the first row is like those below it."""
-    layout = find_layout(head[:200], format)
-    rows = split_rows(head[layout.line :], layout.delimiter, layout.quotes, strict=False)
-    body = [[cell.strip() for cell in row] for row in rows if len(row) == len(layout.header)]
-    columns = list(zip(*(row for row in body if row != layout.header), strict=True))
-    if not columns or not all(map(_is_like, layout.header, columns)):
+    """The format, with names for the columns if the file has no header: if its first row is like those below."""
+    dialect = find_dialect(head[:200], format)
+    rows = split_rows(head[dialect.line :], dialect.delimiter, dialect.quotes, strict=False)
+    body = [[cell.strip() for cell in row] for row in rows if len(row) == len(dialect.header)]
+    columns = list(zip(*(row for row in body if row != dialect.header), strict=True))
+    if not columns or not all(map(_is_like, dialect.header, columns)):
         return format
     texts = [_is_text(column) for column in columns]
     names = [f"column{number + 1}" for number in range(len(columns))]
     if sorted(texts) == [False, True]:
         names = ["text" if is_text else "label" for is_text in texts]
-    return replace(format, columns=tuple(names), delimiter=layout.delimiter)
+    return replace(format, columns=tuple(names), delimiter=dialect.delimiter)
 
 
 def _is_text(cells: Sequence[str]) -> bool:
@@ -66,6 +75,7 @@ def _is_text(cells: Sequence[str]) -> bool:
 
 
 def _is_like(cell: str, column: Sequence[str]) -> bool:
+    """Whether a cell could be one of a column's values, and so is no heading."""
     if _is_text(column):
         return len(cell.split()) > 1
     if as_number(cell) is not None:

@@ -1,4 +1,4 @@
-"""From rows of events, in any order, to nested samples. Only a block of them is in memory at a time."""
+"""Grouping rows of events, in any order, into nested samples. Only a block of them is in memory at a time."""
 
 from __future__ import annotations
 
@@ -16,31 +16,45 @@ from rgm.readers.batching import runs
 from rgm.readers.field import Field
 from rgm.readers.format import Format
 from rgm.readers.rows import CellError, bad_line, shown
-from rgm.readers.store import Columns, Store
+from rgm.readers.store import ColumnStore
 
 log = logging.getLogger("rgm")
 
 
 @dataclass(frozen=True)
-class Events:
-    """What places each row of some files among the others."""
+class RowGrouper:
+    """Sorts and nests the rows of some files by their group ids and order keys.
+
+    Args:
+        format: The format of the files.
+        files: The files' names, for messages.
+        day_first: For each file and order column, whether dates have the day first, where that is known.
+        usual_day_first: The same for the training data, which settles a file that is in doubt.
+        places: The file's index and the line of each row, [n_rows, 2].
+        groups: The number of each row's group, [n_rows, levels]. Samples are numbered as they first appear.
+        keys: Sort keys with the month first and with the day first, [n_rows, order columns, 2].
+    """
 
     format: Format
     files: Sequence[str]
-    day_first: Sequence[Sequence[bool | None]]  # for each file and order column, where it is known
+    day_first: Sequence[Sequence[bool | None]]
     usual_day_first: bool | None
-    places: Array  # [rows, (file, line)]
-    groups: Array  # [rows, levels]; samples are numbered as they first appear
-    keys: Array  # [rows, order columns, (month first, day first)]
+    places: Array
+    groups: Array
+    keys: Array
 
     def grouped(
-        self, fields: Sequence[Field], columns: Columns, words: Mapping[str, Sequence[str]], nesting: Mapping[str, int]
+        self,
+        fields: Sequence[Field],
+        columns: Mapping[str, Ragged],
+        words: Mapping[str, Sequence[str]],
+        nesting: Mapping[str, int],
     ) -> tuple[dict[str, Ragged], Ragged]:
         """The columns with one item for each sample, and the rows' places nested in the same way."""
         by_sample, starts = grouping.rows_by_sample(self.groups[:, 0])
         cells_in_row = 1 + sum(value.array.size for value in columns.values()) // len(by_sample)
-        shared = {field.name: _Shared(field, words[field.name]) for field in fields if field.per is not None}
-        store, all_lines = Store(), Store()
+        shared = {field.name: _PerGroupField(field, words[field.name]) for field in fields if field.per is not None}
+        store, all_lines = ColumnStore(), ColumnStore()
         for first, last in runs(np.diff(starts) * cells_in_row, 4 * grouping.BLOCK):
             rows, levels = self._arranged(by_sample[starts[first] : starts[last]])
             lines = Ragged.trusted(self.places[rows], levels)
@@ -58,7 +72,7 @@ class Events:
         return store.finish(), all_lines.finish()["lines"]
 
     def _arranged(self, rows: Array) -> tuple[Array, list[Array]]:
-        """Dates that read two ways matter only if they order the rows in two ways."""
+        """The rows in order, and their groups' offsets. Ambiguous dates are reported only if they change it."""
         usual = bool(self.usual_day_first)
         keys, other_keys = self._keys(rows, in_doubt=usual), self._keys(rows, in_doubt=not usual)
         order, levels = grouping.arrange(self.groups[rows], keys)
@@ -73,11 +87,11 @@ class Events:
         doubt = self._bad_row(row, f"{problem}, and the order of rows depends on it.")
         if self.usual_day_first is None:
             raise DataError(f"{doubt} Set day_first = true or false, or write dates as 2024-01-31.")
-        log.warning(
-            "%s The %s is read first, as in the training data.", doubt, "day" if self.usual_day_first else "month"
-        )
+        first = "day" if self.usual_day_first else "month"
+        log.warning("%s The %s is read first, as in the training data.", doubt, first)
 
     def _keys(self, rows: Array, in_doubt: bool) -> Array:
+        """The rows' sort keys. `in_doubt` says whether the day is first in files that do not show it."""
         settled = [[in_doubt if known is None else known for known in file] for file in self.day_first]
         day_first = np.array(settled, bool)
         return np.where(day_first[self.places[rows, 0]], self.keys[rows, :, 1], self.keys[rows, :, 0])
@@ -87,8 +101,8 @@ class Events:
         return bad_line(self.files[file], line, problem)
 
 
-class _Shared:
-    """A field with one value for each group of rows."""
+class _PerGroupField:
+    """A field with `per`, which has one value for each group of rows."""
 
     def __init__(self, field: Field, words: Sequence[str]) -> None:
         self.field, self.words = field, words
@@ -97,6 +111,7 @@ class _Shared:
         self.blank = np.array([not word for word in plain], bool)
 
     def once(self, value: Ragged, starts: Array) -> Ragged:
+        """The one value of each group, whose rows begin at `starts`. Spellings of the same word agree."""
         if self.field.kind == "numbers":
             blank = np.asarray(np.isnan(value.array).all(axis=1))
         else:

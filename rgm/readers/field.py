@@ -1,4 +1,4 @@
-"""What to make of a column."""
+"""`Field`: how a column of a file becomes an input of the model."""
 
 from __future__ import annotations
 
@@ -16,30 +16,59 @@ _COARSENESS = {"sentences": 2, "words": 1, "spaces": 1, "characters": 0}
 
 @dataclass(frozen=True)
 class Field(Description):
-    """One input of the model. Its depth is the format's groups, plus the lists in a cell, plus its splits.
+    """One input or target of the model, and how it is read from a file's columns.
 
-    A `category` is an id: a word, a character, a class. `categories` makes the innermost list one set, as for
-    several labels at once or a basket. `numbers` is a vector.
+    Its depth is the format's groups, plus the lists in a cell, plus its splits. Where a key takes a list, one string
+    stands for a list of one. A key that would have no effect is refused.
+
+    Args:
+        name: The input's name in the model.
+        kind: 'category' is an id: a word, a character, a class. 'categories' makes the innermost list one set, as for
+            several labels at once or a basket. 'numbers' is a vector.
+        column: The column to read, by default `name`. Numbers may take several, which make one vector. A dotted name
+            such as 'turns.text' reaches into JSON objects.
+        target: Whether this is what is predicted, and so is absent when predicting.
+        per: 'sample', or the name of a group, whose rows hold one value or one set between them.
+        separator: Splits a cell before `split` does, as the | in 'a|b'.
+        split: How text is tokenised, each adding a level: any of 'sentences', then 'words' (with punctuation split
+            off) or 'spaces', then 'characters'.
+        lower: Whether to lower-case words.
+        max_size: Keep only this many of the commonest words. Others become `<unk>`.
+        min_count: Keep only words that are seen at least this often.
+        rare_dropout: Word dropout. In training, an input word that was seen n times becomes `<unk>` with probability
+            rare_dropout / (rare_dropout + n). 0 turns it off.
+        vocabulary: The name of another field, whose ids this one shares.
+        marks: Adds `<s>` ('start'), `</s>` ('end') or 'both' around each innermost sequence.
+        next_step: Whether each step's target is the following step's value.
+        optional: Whether the value may be blank. A blank target has weight 0, and a blank number is the mean.
+        missing: Other spellings of blank, such as '_'.
+        class_weights: Weights of a target's classes in the cost: 'balanced', or a table by label whose default is 1.
+        size: Makes the innermost list one vector of this many numbers. Without it, a list of numbers is a sequence.
+        scale: How numbers are scaled. 'standard' gives mean 0 and standard deviation 1, 'log' does the same after
+            sign(x) log(1 + |x|), and 'none' leaves them.
+
+    Example:
+        Field("words", column="text", split="words", lower=True, max_size=20000)
     """
 
     name: str
     kind: Literal["category", "categories", "numbers"] = "category"
-    column: tuple[str, ...] = ()  # the name by default; several for numbers; 'turns.text' reaches into JSON objects
-    target: bool = False  # what is predicted, and so absent when predicting
-    per: str | None = None  # 'sample', or a group whose rows hold one value, or one set, between them
-    separator: str | None = None  # splits a cell before `split` does, as the | in 'a|b'
+    column: tuple[str, ...] = ()
+    target: bool = False
+    per: str | None = None
+    separator: str | None = None
     split: tuple[Split, ...] = ()
     lower: bool = False
-    max_size: int | None = None  # keep the commonest
+    max_size: int | None = None
     min_count: int = 1
-    rare_dropout: float = 0.25  # in training, a word seen n times is unknown with chance this / (this + n)
-    vocabulary: str | None = None  # another field, whose ids this one shares
-    marks: Literal["start", "end", "both"] | None = None  # around each innermost sequence
-    next_step: bool = False  # each step's target is the following step's value
-    optional: bool = False  # a blank target has weight 0, and a blank number is the mean
-    missing: tuple[str, ...] = ()  # other spellings of blank, such as '_'
+    rare_dropout: float = 0.25
+    vocabulary: str | None = None
+    marks: Literal["start", "end", "both"] | None = None
+    next_step: bool = False
+    optional: bool = False
+    missing: tuple[str, ...] = ()
     class_weights: Literal["balanced"] | Mapping[str, float] | None = None
-    size: int | None = None  # the innermost list is one vector of this many numbers
+    size: int | None = None
     scale: Literal["standard", "log", "none"] = "standard"
 
     def __post_init__(self) -> None:
@@ -69,6 +98,7 @@ class Field(Description):
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The columns that this field reads."""
         return self.column or (self.name,)
 
     @property
@@ -78,23 +108,33 @@ class Field(Description):
 
     @property
     def weight_name(self) -> str:
-        """For the cost: the class's weight, or 0 at a step with no label."""
+        """The name of the input that weights the cost: the class's weight, or 0 at a step with no label."""
         return f"{self.name}_weight"
 
     @property
     def known_name(self) -> str:
-        """For evaluators: 1, or 0 at a step with no label."""
+        """The name of the input that masks evaluators: 1, or 0 at a step with no label."""
         return f"{self.name}_known"
 
     def gathers_rows(self, nesting: int) -> bool:
-        """Whether the rows of a group bring one member each to a set, as the lines of an order do to its basket."""
+        """Whether the rows of a group bring one member each to a set, as the lines of an order do to its basket.
+
+        Args:
+            nesting: How many lists enclose a cell's values.
+        """
         return self.kind == "categories" and self.per is not None and not (nesting or self.separator or self.split)
 
     def spelling(self, word: str) -> str:
-        """The form of a word that vocabularies hold, or '' for a blank."""
+        """The normalised form of a word, which vocabularies hold, or '' for a blank.
+
+        Args:
+            word: The word as a file spells it.
+        """
         if "characters" not in self.split:
             word = word.strip()
         if not word.isascii():
             word = unicodedata.normalize("NFC", word)
             word = word if self.target else word.translate(_TYPED)
-        return "" if word in self.missing else word.lower() if self.lower else word
+        if word in self.missing:
+            return ""
+        return word.lower() if self.lower else word

@@ -1,4 +1,4 @@
-"""How a file is laid out."""
+"""`Format`: how a file is laid out, and how its rows make samples."""
 
 from __future__ import annotations
 
@@ -13,19 +13,40 @@ Kind = Literal["jsonl", "csv", "tsv", "conllu", "columns", "fasttext", "lines"]
 
 @dataclass(frozen=True)
 class Format(Description):
-    """What is left as None is found from each file, or refused where the file is ambiguous."""
+    """How a file is laid out, and how its rows make samples.
+
+    What is left as None is found from each file, or refused where the file is ambiguous. Where a key takes a list, one
+    string stands for a list of one. A key that would have no effect is refused.
+
+    Args:
+        kind: 'jsonl' (JSON objects), 'csv', 'tsv', 'conllu', 'columns' (a token on each line, and a blank line after
+            each sentence), 'fasttext' (text with `__label__` words) or 'lines' (cut at tabs, or else at spaces).
+        id: The column that names a sample, where a row is a sample. By default `id`, if there is one.
+        group_by: Id columns from the sample inwards, where a row is an event. Without it, each row is a sample.
+        order_by: Columns of numbers, dates or times that order a sample's rows. In ties, the file's order holds.
+        sample: Whether a sample of a 'conllu' or 'columns' file is a 'sentence' or a 'document'.
+        columns: The columns' names, for a file with no header.
+        delimiter: The character between cells.
+        quotes: Whether double quotes enclose a cell, in 'csv' and 'tsv' files.
+        decimal: The decimal mark, '.' or ','.
+        day_first: Whether 01/02/2024 is in February, in the columns of `order_by`.
+        encoding: The character encoding of files that are not Unicode, such as 'windows-1252'.
+
+    Example:
+        Format("csv", group_by=["patient", "visit"], order_by="date")
+    """
 
     kind: Kind
-    id: str | None = None  # the column that names a sample, where a row is a sample
-    group_by: tuple[str, ...] = ()  # id columns from the sample inwards, where a row is an event
-    order_by: tuple[str, ...] = ()  # numbers, dates or times that order a sample's rows
-    sample: Literal["sentence", "document"] = "sentence"  # in conllu and columns files
-    columns: tuple[str, ...] = ()  # names, for a file with no header
+    id: str | None = None
+    group_by: tuple[str, ...] = ()
+    order_by: tuple[str, ...] = ()
+    sample: Literal["sentence", "document"] = "sentence"
+    columns: tuple[str, ...] = ()
     delimiter: str | None = None
-    quotes: bool | None = None  # whether "..." encloses a cell
+    quotes: bool | None = None
     decimal: Literal[".", ","] | None = None
-    day_first: bool | None = None  # whether 01/02/2024 is in February
-    encoding: str | None = None  # of files that are not Unicode
+    day_first: bool | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,6 +74,7 @@ class Format(Description):
 
     @property
     def has_sentences(self) -> bool:
+        """Whether a row is a token, and the file itself marks its sentences."""
         return self.kind in ("conllu", "columns")
 
     @property
@@ -63,7 +85,11 @@ class Format(Description):
         return self.group_by
 
     def levels_above(self, per: str | None) -> int:
-        """How many levels of groups hold a value that is given once `per` group, or else in every row."""
+        """How many levels of groups enclose a field's values.
+
+        Args:
+            per: The field's `per`: the group that has one value, or None for a value in every row.
+        """
         if per is None:
             return len(self.groups)
         return self.groups.index(per) if per in self.groups else 0

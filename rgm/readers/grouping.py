@@ -10,19 +10,19 @@ import numpy as np
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers.rows import CellError
-from rgm.readers.store import Spool
+from rgm.readers.store import GrowingArray
 
-BLOCK = 2**18
+BLOCK = 2**18  # rows that are handled in memory at once
 
 
 def rows_by_sample(samples: Array) -> tuple[Array, Array]:
-    """A stable argsort of each row's sample, and where each sample starts. Counts, so as to work from disk to disk."""
-    counts, spool = np.zeros(int(samples.max()) + 1, np.int64), Spool()
+    """A stable argsort of the rows' samples, and each sample's offset. A counting sort, so it works from disk."""
+    counts, zeros = np.zeros(int(samples.max()) + 1, np.int64), GrowingArray()
     for start in range(0, len(samples), BLOCK):
         part = samples[start : start + BLOCK]
         np.add.at(counts, part, 1)
-        spool.append(np.zeros(len(part), np.int64))
-    rows, free = spool.finish(), offsets_of(counts)[:-1]
+        zeros.append(np.zeros(len(part), np.int64))
+    rows, free = zeros.finish(), offsets_of(counts)[:-1]
     for start in range(0, len(samples), BLOCK):
         part = samples[start : start + BLOCK]
         order = np.argsort(part, kind="stable")
@@ -55,7 +55,13 @@ def arrange(groups: Array, keys: Array) -> tuple[Array, list[Array]]:
 
 
 def one_per_group(value: Ragged, starts: Array, blank: Array) -> Ragged:
-    """The value that all rows of a group share. A spreadsheet may give it once, and leave the other rows blank."""
+    """The value that all rows of a group share. A spreadsheet may give it once, and leave the other rows blank.
+
+    Args:
+        value: One item for each row of the file.
+        starts: The groups' offsets among those items.
+        blank: Which of the value's innermost rows are blank.
+    """
     count = len(value)
     filled = np.diff(offsets_of(~blank)[value.row_offsets()]) > 0
     first = np.minimum.reduceat(np.where(filled, np.arange(count), count), starts[:-1])

@@ -17,7 +17,7 @@ from rgm.readers.parsers import read_records
 from rgm.readers.source import Batch, Batching
 from rgm.readers.text import label_of
 
-_BLOCK = 32  # lines converted at once where a batch has no size, and the size of a batch that has no limit at all
+_DEFAULT_SIZE = 32  # lines that are converted at once, where the batching has no size
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,18 @@ class IdLines:
     sample_count: int | None = None
 
     def batches(self, batching: Batching, pass_number: int = 0) -> Iterator[Batch]:
-        size = batching.size or _BLOCK
-        for block in cut_stream(self._blocks(size), batching if batching.tokens else Batching(size)):
+        blocks = self._blocks(batching.size or _DEFAULT_SIZE)
+        if batching.tokens:
+            blocks = cut_stream(blocks, batching)
+        for block in blocks:
             places, ids = zip(*block.notes.tolist(), strict=True)
             yield Batch(block.fields, places.__getitem__, list(ids))
 
     def _records(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
         for path in self.paths:
+            label = label_of(path)
             for line, record in read_records(path, Format("jsonl")):
-                place = f"{label_of(path)}, line {line}"
+                place = f"{label}, line {line}"
                 for name, kind in self.input_types.items():
                     if name not in record:
                         hint = suggest(name, record)
@@ -51,7 +54,7 @@ class IdLines:
                 yield place, record
 
     def _blocks(self, size: int) -> Iterator[SampleBlock]:
-        """Each sample's note is its place and its id."""
+        """Blocks of `size` samples, in which a sample's note is its place and its id."""
         numbered = enumerate(self._records())
         while some := list(islice(numbered, size)):
             records = [record for _, (_, record) in some]

@@ -1,4 +1,4 @@
-"""Numbers, with decimal points or decimal commas."""
+"""Parsing numbers as people write them: with decimal points or commas, thousands marks and currency signs."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from rgm.ragged.nested import LARGEST
 from rgm.ragged.value import Array
 from rgm.readers.rows import CellError, shown
 
-LARGEST = float(np.finfo(np.float32).max)
 _NUMBER_TYPES = frozenset({int, float, np.float32, np.float64, np.int32, np.int64})
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _PLAIN = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF0B, 0xFF1A)}  # minus, and full-width forms
@@ -30,6 +30,7 @@ _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 
 
 def _read(text: str, decimal: str) -> float | None:
+    """The number that some text spells with this decimal mark, or None if it spells none."""
     if len(text := text.strip()) > 400:
         return None
     text = _CURRENCY.sub(r"\1", text.translate(_PLAIN))
@@ -41,21 +42,25 @@ def _read(text: str, decimal: str) -> float | None:
 
 
 def as_number(cell: Any) -> float | None:
-    """A cell's value with either decimal mark, for telling numbers from text."""
+    """A cell's value with either decimal mark, or None if it is no number. For telling numbers from text."""
     if not isinstance(cell, str):
         return float(cell) if isinstance(cell, int | float) and abs(cell) <= LARGEST else None
     with_point = _read(cell, ".")
     return _read(cell, ",") if with_point is None else with_point
 
 
-class Numbers:
-    """Reads the numbers of one file. Its decimal mark is stated, or shown by a number that reads only one way."""
+class NumberParser:
+    """Parses the numbers of one file.
+
+    Args:
+        decimal: The decimal mark. By default, it is that of the first number that reads only one way.
+    """
 
     def __init__(self, decimal: str | None = None) -> None:
         self.decimal = decimal
 
     def settle(self, cells: Iterable[Any], delimiter: str) -> None:
-        """Look for the mark among some cells. Only a file with semicolons gives reason to doubt a plain point."""
+        """Look for the decimal mark in some cells. Only a file with semicolons gives reason to doubt a plain point."""
         if self.decimal:
             return
         texts = [cell for cell in cells if isinstance(cell, str)]
@@ -69,7 +74,7 @@ class Numbers:
                 return
 
     def read(self, cells: Sequence[Any], blanks: Sequence[str] = ()) -> Array:
-        """As float64, with NaN for a blank."""
+        """The cells as float64, with NaN for a blank. `blanks` are further spellings of blank."""
         kinds = set(map(type, cells))
         text = "".join(cells) if kinds == {str} else "_"  # float() would take 1_000
         plain = "_" not in text and (self.decimal == "." or "." not in text)
@@ -82,12 +87,12 @@ class Numbers:
         values = np.empty(len(cells))
         for position, cell in enumerate(cells):
             try:
-                values[position] = self.one(cell, blanks)
+                values[position] = self._one(cell, blanks)
             except ValueError as error:
                 raise CellError(position, f"{shown(cell)} {error}") from None
         return values
 
-    def one(self, cell: Any, blanks: Sequence[str] = ()) -> float:
+    def _one(self, cell: Any, blanks: Sequence[str]) -> float:
         if cell is None or (blanks and str(cell).strip() in blanks):
             return math.nan
         if isinstance(cell, str):

@@ -1,4 +1,4 @@
-"""The numbers, dates and times that order a sample's rows."""
+"""Parsing the numbers, dates and times that order a sample's rows."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rgm.ragged.value import Array
-from rgm.readers.numbers import Numbers, as_number
+from rgm.readers.numbers import NumberParser, as_number
 from rgm.readers.rows import CellError, shown
 
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})([./-])(\d{1,2})\2(\d{2,4})(?![\d/])")
@@ -26,7 +26,7 @@ def _zone(name: str | None, offset: int | None) -> int:
 
 
 def _seconds(cell: Any, day_first: bool = False) -> float | None:
-    """Since 1970. A time with no zone is taken as UTC."""
+    """A date or time in seconds since 1970, or None if the cell is neither. A time with no zone is taken as UTC."""
     text = str(cell).strip()
     if not isinstance(cell, str | date) or len(text) > 80 or not _LOOKS_LIKE_TIME.search(text):
         return None
@@ -42,23 +42,29 @@ def _seconds(cell: Any, day_first: bool = False) -> float | None:
 
 
 def is_time(cell: Any) -> bool:
+    """Whether a cell is a date or a time, and not a plain number."""
     return as_number(cell) is None and _seconds(cell) is not None
 
 
-class Order:
-    """Reads one column of one file.
+class OrderKeyParser:
+    """Parses one `order_by` column of one file into sort keys.
 
     01/02/2024 has two readings until another date shows which is meant, so each cell gives two keys: month first
     and day first.
+
+    Args:
+        numbers: The file's parser of numbers.
+        day_first: Whether the day is first. If None, it is set once a date shows it.
     """
 
-    def __init__(self, numbers: Numbers, day_first: bool | None) -> None:
+    def __init__(self, numbers: NumberParser, day_first: bool | None) -> None:
         self.numbers = numbers
         self.day_first = day_first
         self.holds_times: bool | None = None
         self._short_dates: dict[tuple[int, int, int], str] = {}  # those with a year of two digits, by their parts
 
     def keys(self, cells: Sequence[Any]) -> Array:
+        """Both keys of each cell, [n_cells, 2]. The column's first cell decides whether it holds numbers or times."""
         if self.holds_times is None:
             self.holds_times = is_time(cells[0])
         if not self.holds_times:
@@ -66,8 +72,8 @@ class Order:
                 values = self.numbers.read(cells)
             except CellError as error:
                 raise CellError(error.position, f"{error.problem}; rows are ordered by numbers or by dates") from None
-            for position in np.flatnonzero(np.isnan(values))[:1]:
-                raise CellError(int(position), "the cell is blank, so the row has no place in the order")
+            if (blank := np.isnan(values)).any():
+                raise CellError(int(blank.argmax()), "the cell is blank, so the row has no place in the order")
             return np.column_stack([values, values])
         known: dict[str, tuple[float, float]] = {}
         for position, cell in enumerate(cells):
@@ -76,7 +82,10 @@ class Order:
         return np.array([known[str(cell)] for cell in cells])
 
     def seems_year_first(self) -> str | None:
-        """An example, where dates like 24/03/15 span fewer years if the first part is the year, and sort otherwise."""
+        """One of the dates, if those like 24/03/15 seem to have the year first, or else None.
+
+        They do if they span fewer years when read that way, and sort in another order.
+        """
         dates = sorted(self._short_dates)
         if not dates or not all(1 <= month <= 12 and 1 <= day <= 31 for _, month, day in dates):
             return None
@@ -96,9 +105,8 @@ class Order:
         if parts and (int(parts[1]) > 12) != (int(parts[3]) > 12):
             if self.day_first not in (None, int(parts[1]) > 12):
                 first = "day" if self.day_first else "month"
-                raise CellError(
-                    position, f"{shown(cell)} cannot have the {first} first, as day_first or other rows say"
-                )
+                problem = f"{shown(cell)} cannot have the {first} first, as day_first or other rows say"
+                raise CellError(position, problem)
             self.day_first = int(parts[1]) > 12
         elif parts and parts[2] == "." and self.day_first is None:
             return day_first, day_first  # nobody writes month.day.year

@@ -11,7 +11,7 @@ from typing import Any
 
 from rgm.readers.delimited import read_delimited
 from rgm.readers.format import Format
-from rgm.readers.rows import Numbered, Rows, bad_line, chunked, shown
+from rgm.readers.rows import Chunk, bad_line, chunked, shown
 from rgm.readers.text import MAX_LINE, PathLike, label_of, read_lines, suffix_of
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -21,21 +21,31 @@ LABEL_PREFIX = "__label__"
 _COMMENT = re.compile(r"#\s*(newdoc|sent_id)\b(?:\s*(?:id)?\s*=\s*(.*))?")
 _BETWEEN_OBJECTS = re.compile(r"\s*,?\s*")
 
-Parsed = Iterator[tuple[int, Any, int]]
+Parsed = Iterator[tuple[int, Any, int]]  # each row's line, the row, and its size in characters
 
 
-def read_records(path: PathLike, format: Format) -> Numbered[dict[str, Any]]:
-    """Each row of a file as it stands, with its line: a JSON object, a row of a table, or a token."""
+def read_records(path: PathLike, format: Format) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Stream a file's rows as they stand, with no grouping or encoding.
+
+    Args:
+        path: The file, which may be gzipped, or `-` for standard input.
+        format: How the file is laid out.
+
+    Returns:
+        Pairs of a line number and a dict by column: a JSON object, a row of a table, or a token.
+    """
     for rows in read_rows(path, format):
         yield from rows.records()
 
 
-def read_rows(path: PathLike, format: Format, wanted: Sequence[str] = ()) -> Iterator[Rows]:
-    """`wanted` names the columns that will be read, which helps to find a header."""
+def read_rows(path: PathLike, format: Format, wanted: Sequence[str] = ()) -> Iterator[Chunk]:
+    """A file's rows, in chunks. `wanted` names the columns that will be read, which helps to find a header."""
     lines, label, kind = read_lines(path, format.encoding), label_of(path), format.kind
-    if kind in ("csv", "tsv", "jsonl") and suffix_of(path) in ("csv", "tsv", "jsonl"):
-        # These hold the same records, so a model that was trained on one reads the others.
-        kind = "jsonl" if suffix_of(path) == "jsonl" else "csv" if kind == "jsonl" else kind
+    # These kinds hold the same records, so a model that was trained on one reads the others.
+    if kind in ("csv", "tsv") and suffix_of(path) == "jsonl":
+        kind = "jsonl"
+    elif kind == "jsonl" and suffix_of(path) in ("csv", "tsv"):
+        kind = "csv"
     match kind:
         case "csv" | "tsv":
             return read_delimited(lines, label, replace(format, kind=kind), wanted)
@@ -68,13 +78,13 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def _json_object(text: str, start: int, label: str, line: int) -> tuple[dict[str, Any], int]:
+    """The object at `start`, which is on the file's `line`, and where in the text it ends."""
     try:
         record, end = _decode(text, start)
     except json.JSONDecodeError as error:
         line += text.count("\n", start, error.pos)
-        raise bad_line(
-            label, line, f"this is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-        ) from None
+        problem = f"this is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+        raise bad_line(label, line, problem) from None
     except (RecursionError, ValueError):
         raise bad_line(label, line, "this JSON is nested too deeply, or holds a number that is too long") from None
     if not isinstance(record, dict):
@@ -83,14 +93,13 @@ def _json_object(text: str, start: int, label: str, line: int) -> tuple[dict[str
 
 
 def _json_document(lines: Iterator[str], label: str, line: int) -> Parsed:
-    """An array of objects, or indented objects one after another. Neither streams, so the limit is a line's."""
+    """Parse an array of objects, or indented objects in turn. Neither streams, so the limit on a line holds."""
     kept, size = [], 0
     for part in lines:
         kept.append(part)
         if (size := size + len(part) + 1) > MAX_LINE:
-            raise bad_line(
-                label, line, f"a JSON array has at most {MAX_LINE:,} characters; put one object on each line"
-            )
+            problem = f"a JSON array has at most {MAX_LINE:,} characters; put one object on each line"
+            raise bad_line(label, line, problem)
     text = "\n".join(kept).strip()
     if text[0] == "[" and text[-1] != "]":
         raise bad_line(label, line + text.count("\n"), "the JSON array is never closed, so the file is cut off")
@@ -102,6 +111,7 @@ def _json_document(lines: Iterator[str], label: str, line: int) -> Parsed:
 
 
 def _labelled_text(lines: Iterator[str]) -> Parsed:
+    """Parse fastText's format, in which the words with a prefix are the line's labels."""
     for number, line in enumerate(lines, 1):
         if words := line.split():
             labels = [word.removeprefix(LABEL_PREFIX) for word in words if word.startswith(LABEL_PREFIX)]
@@ -111,7 +121,7 @@ def _labelled_text(lines: Iterator[str]) -> Parsed:
 
 
 def _plain_lines(lines: Iterator[str], format: Format) -> Parsed:
-    """Cells end at tabs where a line has any, or else at spaces. The last cell takes the rest of the line."""
+    """Cut lines at tabs where they have any, or else at spaces. The last cell takes the rest of the line."""
     splits = max(len(format.columns) - 1, 0)
     for number, line in enumerate(lines, 1):
         if line.strip():
@@ -119,7 +129,7 @@ def _plain_lines(lines: Iterator[str], format: Format) -> Parsed:
 
 
 def _tokens(lines: Iterator[str], label: str, format: Format) -> Parsed:
-    """A token on each line, and a blank line after each sentence."""
+    """Parse a token on each line, with a blank line after each sentence. Rows end with the `SENTENCE_COLUMNS`."""
     conllu = format.kind == "conllu"
     sentence, document, new_sentence, new_document = 0, 0, True, True
     word = 0
@@ -140,23 +150,21 @@ def _tokens(lines: Iterator[str], label: str, format: Format) -> Parsed:
                 if _is_no_word(cells, label, number):
                     continue
                 if cells[0] not in ("1", str(word + 1)):
-                    raise bad_line(
-                        label, number, f"expected word {word + 1} or a new sentence, found word {cells[0]:.20}"
-                    )
+                    problem = f"expected word {word + 1} or a new sentence, found word {cells[0]:.20}"
+                    raise bad_line(label, number, problem)
                 word = int(cells[0])
                 new_sentence = word == 1  # surer than blank lines, which editors add and drop
             if new_sentence:
-                sentence, document = sentence + 1, document + new_document
+                sentence, document = sentence + 1, document + 1 if new_document else document
                 place = [sentence, document, names.pop("sent_id", None), names.get("newdoc")]
                 new_sentence = new_document = False
             yield number, cells + place, len(line)
 
 
 def _is_comment(line: str, format: Format) -> bool:
-    """In a column file, # may also be a word."""
-    return bool(re.match(r"#\s*(newdoc|newpar|\w+ = )", line)) or (
-        line[:2] == "# " and len(line.split()) > len(format.columns)
-    )
+    """Whether a line of a column file that starts with # is a comment, since # may also be a word."""
+    is_prose = line[:2] == "# " and len(line.split()) > len(format.columns)
+    return is_prose or bool(re.match(r"#\s*(newdoc|newpar|\w+ = )", line))
 
 
 def _is_no_word(cells: list[str], label: str, line: int) -> bool:
@@ -168,8 +176,11 @@ def _is_no_word(cells: list[str], label: str, line: int) -> bool:
     return not cells[0].isdigit()
 
 
-def _with_header(rows: Parsed, columns: Sequence[str], added: Sequence[str], label: str) -> Iterator[Rows]:
-    """A file may lack its last columns throughout, as when it has no labels yet."""
+def _with_header(rows: Parsed, columns: Sequence[str], added: Sequence[str], label: str) -> Iterator[Chunk]:
+    """Chunk rows under the given `columns`, and the `added` ones that the parser put after them.
+
+    A file may lack its last columns throughout, as when it has no labels yet.
+    """
     if (first := next(rows, None)) is None:
         return
     count = min(len(first[1]) - len(added), len(columns))

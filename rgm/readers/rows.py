@@ -1,4 +1,4 @@
-"""What every parser gives: some rows of a file, column by column."""
+"""What every parser gives: chunks of a file's rows, whose columns are found by name."""
 
 from __future__ import annotations
 
@@ -8,19 +8,16 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from rgm.errors import DataError, suggest
-
-Item = TypeVar("Item")
-Numbered = Iterator[tuple[int, Item]]  # each with its line
 
 CHUNK_ROWS = 8192
 CHUNK_CHARACTERS = 2**21
 
 
 class CellError(Exception):
-    """A fault in one of many cells that are handled together. The caller knows where that cell came from."""
+    """A fault in the cell at `position` among many that are handled together. The caller knows its line."""
 
     def __init__(self, position: int, problem: str) -> None:
         super().__init__(problem)
@@ -30,14 +27,21 @@ class CellError(Exception):
 
 @dataclass(frozen=True)
 class Absent:
-    """Stands for a key that a record lacks."""
+    """A placeholder for a key that a record lacks, with the message to give if the field is not optional."""
 
     problem: str
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Lists of cells under a header, or, with no header, JSON objects."""
+class Chunk:
+    """Some consecutive rows of a file.
+
+    Args:
+        lines: The line on which each row starts.
+        rows: Lists of cells, or JSON objects if there is no header.
+        header: The columns' names.
+        delimiter: The character between cells, which hints at the decimal mark.
+    """
 
     lines: Sequence[int]
     rows: Sequence[Any]
@@ -45,11 +49,13 @@ class Rows:
     delimiter: str = ""
 
     def has(self, name: str) -> bool:
+        """Whether the header, or any of the objects, has a column."""
         if self.header is None:
             return not all(_is_absent(_reach(row, name)) for row in self.rows)
         return bool(matches(name, self.header))
 
     def column(self, name: str) -> list[Any]:
+        """A column's cell in each row, with `Absent` where an object lacks it."""
         if self.header is None:
             return [_reach(row, name) for row in self.rows]
         found = matches(name, self.header)
@@ -59,7 +65,8 @@ class Rows:
             raise CellError(0, f"columns {found[0] + 1} and {found[1] + 1} are both called '{name}'; rename one")
         return [row[found[0]] for row in self.rows]
 
-    def records(self) -> Numbered[Any]:
+    def records(self) -> Iterator[tuple[int, Any]]:
+        """Each row's line, and the row as a dict."""
         records = (dict(zip(self.header, row, strict=True)) for row in self.rows) if self.header else self.rows
         return zip(self.lines, records, strict=True)
 
@@ -72,6 +79,7 @@ def _is_absent(cell: Any) -> bool:
 
 @lru_cache(4096)
 def plain_name(name: str) -> str:
+    """A column's name without letter case, spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -101,21 +109,21 @@ def _reach(value: Any, path: str, depth: int = 0) -> Any:
 
 def shown(value: Any) -> str:
     """A value for a message: short, and with no control characters."""
-    return repr(value[:60] + "..." * (len(value) > 60)) if isinstance(value, str) else reprlib.repr(value)
+    return repr(value if len(value) <= 60 else value[:60] + "...") if isinstance(value, str) else reprlib.repr(value)
 
 
-def chunked(rows: Iterable[tuple[int, Any, int]], header: Sequence[str] | None, delimiter: str = "") -> Iterator[Rows]:
-    """Gather (line, row, size in characters), so that all later work is on whole columns."""
+def chunked(rows: Iterable[tuple[int, Any, int]], header: Sequence[str] | None, delimiter: str = "") -> Iterator[Chunk]:
+    """Gather (line, row, size in characters) into chunks, so that all later work is on whole columns."""
     lines, chunk, total = [], [], 0
     for line, row, size in rows:
         lines.append(line)
         chunk.append(row)
         total += size
         if total > CHUNK_CHARACTERS or len(chunk) >= CHUNK_ROWS:
-            yield Rows(lines, chunk, header, delimiter)
+            yield Chunk(lines, chunk, header, delimiter)
             lines, chunk, total = [], [], 0
     if chunk:
-        yield Rows(lines, chunk, header, delimiter)
+        yield Chunk(lines, chunk, header, delimiter)
 
 
 def bad_line(label: str, line: int, problem: str) -> DataError:

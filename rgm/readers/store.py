@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO
@@ -15,11 +16,10 @@ from rgm.ragged.value import Array
 
 IN_MEMORY = 2**24  # bytes, for each array
 
-Columns = Mapping[str, Ragged]
-
 
 @contextmanager
 def _on_disk() -> Iterator[None]:
+    """A context in which a failure to write the temporary file is a `DataError`."""
     try:
         yield
     except OSError as error:
@@ -27,8 +27,8 @@ def _on_disk() -> Iterator[None]:
         raise DataError(f"{problem}. Set TMPDIR to a folder with room.") from None
 
 
-class Spool:
-    """An array that is appended to. Its file has no name, so nothing is left behind however the process ends."""
+class GrowingArray:
+    """An array that is appended to, and spills to a nameless file, which vanishes however the process ends."""
 
     def __init__(self) -> None:
         self.parts: list[Array] = []
@@ -46,52 +46,51 @@ class Spool:
             self.parts = [part[:0].copy()]
 
     def finish(self) -> Array:
+        """All the parts as one array, memory-mapped if it has spilled."""
         if self.file is None:
             return np.concatenate(self.parts)
         with _on_disk(), self.file:
             return np.asarray(np.memmap(self.file, self.parts[0].dtype, "r+")).reshape(-1, *self.parts[0].shape[1:])
 
 
-class _RaggedSpool:
-    def __init__(self, like: Ragged) -> None:
-        self.sparse = isinstance(like.rows, Sparse)
-        self.rows = [Spool() for _ in range(1 + self.sparse)]
-        self.levels = [Spool() for _ in range(like.depth + self.sparse)]
-        self.ends = [0] * len(self.levels)
-        for level in self.levels:
-            level.append(np.zeros(1, np.int64))
+class _GrowingRagged:
+    """A `Ragged` that is appended to. The offsets of sparse rows are held as one more level."""
+
+    def __init__(self) -> None:
+        self.rows, self.sparse_values = GrowingArray(), GrowingArray()
+        self.levels: defaultdict[int, GrowingArray] = defaultdict(GrowingArray)
+        self.ends: Counter[int] = Counter()
 
     def append(self, value: Ragged) -> None:
         rows, levels = value.rows, value.offsets
         if isinstance(rows, Sparse):
-            levels = (*levels, rows.offsets)
-        for spool, part in zip(
-            self.rows, (rows.ids, rows.values) if isinstance(rows, Sparse) else (rows,), strict=True
-        ):
-            spool.append(part)
+            self.sparse_values.append(rows.values)
+            levels, rows = (*levels, rows.offsets), rows.ids
+        self.rows.append(rows)
         for number, level in enumerate(levels):
-            self.levels[number].append(level[1:] + self.ends[number])
+            offsets = level[1:] + self.ends[number] if number in self.levels else level
+            self.levels[number].append(offsets)
             self.ends[number] += int(level[-1])
 
     def finish(self) -> Ragged:
-        rows, levels = [spool.finish() for spool in self.rows], [spool.finish() for spool in self.levels]
-        return Ragged.trusted(Sparse(rows[0], rows[1], levels.pop()) if self.sparse else rows[0], levels)
+        rows, levels = self.rows.finish(), [level.finish() for level in self.levels.values()]
+        if self.sparse_values.parts:
+            return Ragged.trusted(Sparse(rows, self.sparse_values.finish(), levels[-1]), levels[:-1])
+        return Ragged.trusted(rows, levels)
 
 
-class Store:
-    """Named nested values, appended to together."""
+class ColumnStore:
+    """Named `Ragged` values that grow by appending samples, and spill to disk when they are large."""
 
     def __init__(self) -> None:
-        self.spools: dict[str, _RaggedSpool] = {}
+        self.columns: defaultdict[str, _GrowingRagged] = defaultdict(_GrowingRagged)
 
-    def append(self, columns: Columns) -> None:
+    def append(self, columns: Mapping[str, Ragged]) -> None:
         for name, value in columns.items():
-            if name not in self.spools:
-                self.spools[name] = _RaggedSpool(value)
-            self.spools[name].append(value)
+            self.columns[name].append(value)
 
     def finish(self) -> dict[str, Ragged]:
-        return {name: spool.finish() for name, spool in self.spools.items()}
+        return {name: column.finish() for name, column in self.columns.items()}
 
 
 def runs(sizes: Array, limit: int, most: int | None = None) -> Iterator[tuple[int, int]]:

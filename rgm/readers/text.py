@@ -1,4 +1,4 @@
-"""From a file, gzipped or not, to its lines."""
+"""Reading a file's lines, gzipped or not, in whichever character encoding it has."""
 
 from __future__ import annotations
 
@@ -30,10 +30,12 @@ log = logging.getLogger("rgm")
 
 
 def label_of(path: PathLike) -> str:
+    """What messages call a file."""
     return "standard input" if path == "-" else os.fspath(path)
 
 
 def suffix_of(path: PathLike) -> str:
+    """A file's extension in lower case, without its dot or any '.gz' after it."""
     return Path(os.fspath(path).lower().removesuffix(".gz")).suffix.removeprefix(".")
 
 
@@ -43,7 +45,10 @@ def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
 
 
 class _Rewound(io.RawIOBase):
-    """A stream whose head was already read, as a pipe cannot seek. Refuses to outgrow its `packed` form."""
+    """A stream with its `head` put back in front, since a pipe cannot seek.
+
+    Where it is the unzipped form of the stream `packed`, it refuses to expand beyond the limit.
+    """
 
     def __init__(self, head: bytes, rest: IO[bytes] | gzip.GzipFile, packed: _Rewound | None = None) -> None:
         self.head, self.rest, self.packed = io.BytesIO(head), rest, packed
@@ -80,6 +85,7 @@ def _open(path: PathLike, encoding: str | None, files: ExitStack) -> io.TextIOWr
 
 
 def _charset(head: bytes, encoding: str | None) -> str:
+    """The character encoding of a file that starts with `head`. Unicode wins over the stated `encoding`."""
     if head.isascii():
         return encoding or "utf-8"
     from charset_normalizer import from_bytes  # slow to import, and seldom needed
@@ -112,6 +118,7 @@ def _blocks(path: PathLike, encoding: str | None) -> Iterator[list[str]]:
 
 
 def _checked(block: str, label: str, done: int) -> str:
+    """A block without byte order marks, refused if it is not text. `done` lines come before it."""
     if fault := _NOT_TEXT.search(block):
         line = done + block.count("\n", 0, fault.start()) + 1
         raise DataError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from rgm.errors import DataError
 from rgm.ragged.value import Array
-from rgm.readers.numbers import Numbers, as_number
+from rgm.readers.numbers import NumberParser, as_number
 from rgm.readers.rows import CellError, bad_line
 from rgm.readers.text import PathLike, label_of, read_lines
 
@@ -17,8 +17,18 @@ log = logging.getLogger("rgm")
 
 
 def load_vectors(path: PathLike, names: Sequence[str], seed: int = 1) -> Array:
-    """A row for each name: its vector, or that of its first spelling in another letter case, or a random one."""
-    label, wanted, numbers = label_of(path), {name.lower() for name in names}, Numbers(".")
+    """Load pretrained word vectors as an embedding table.
+
+    Args:
+        path: A word2vec or GloVe text file, which may be gzipped.
+        names: The vocabulary, by id. A word that the file lacks takes the vector of its first spelling in another
+            letter case, or else a random one with the standard deviation of those that were found.
+        seed: The seed of the random vectors.
+
+    Returns:
+        The table, float32 [len(names), width].
+    """
+    label, wanted, numbers = label_of(path), {name.lower() for name in names}, NumberParser(".")
     exact: dict[str, Array] = {}
     other_case: dict[str, Array] = {}
     for line, word, cells in _entries(path, wanted):
@@ -42,7 +52,10 @@ def load_vectors(path: PathLike, names: Sequence[str], seed: int = 1) -> Array:
 
 
 def _entries(path: PathLike, wanted: set[str]) -> Iterator[tuple[int, str, list[str]]]:
-    """Only wanted lines are split, as a file has millions. A word may hold spaces, so numbers count from the end."""
+    """The line number, the word and the cells of each entry whose lower-case word is wanted.
+
+    Only those lines are split, as a file has millions. A word may hold spaces, so numbers count from the end.
+    """
     width, promised, count = 0, None, 0
     for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
@@ -58,9 +71,8 @@ def _entries(path: PathLike, wanted: set[str]) -> Iterator[tuple[int, str, list[
         if line.partition(" ")[0].lower() in wanted:
             word, *cells = line.rsplit(None, width)
             if len(cells) < width or (" " in word and as_number(word.split()[-1]) is not None):
-                raise bad_line(
-                    label_of(path), number, f"expected a word and {width} numbers, found {len(line.split()) - 1}"
-                )
+                problem = f"expected a word and {width} numbers, found {len(line.split()) - 1}"
+                raise bad_line(label_of(path), number, problem)
             yield number, word, cells
     if promised is not None and count < promised:
         raise DataError(f"{label_of(path)} promises {promised:,} vectors and holds {count:,}, so it is cut off")

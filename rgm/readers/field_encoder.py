@@ -1,4 +1,4 @@
-"""What is fitted for a field, and how that turns the field's own words and numbers into the model's input."""
+"""The encoder of one field: its fitted vocabulary or scaling, and how that is applied and undone."""
 
 from __future__ import annotations
 
@@ -11,12 +11,11 @@ import numpy as np
 
 from rgm.errors import DataError
 from rgm.ragged import InputType, Ragged, Sparse
-from rgm.ragged.nested import MAX_DEPTH
+from rgm.ragged.nested import LARGEST, MAX_DEPTH
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers.cells import levels_in_cell
 from rgm.readers.description import Description
 from rgm.readers.field import Field
-from rgm.readers.numbers import LARGEST
 
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
 BLANK, UNSEEN = -1, -2  # in place of a target's id
@@ -24,24 +23,42 @@ BLANK, UNSEEN = -1, -2  # in place of a target's id
 
 @dataclass(frozen=True)
 class Fit(Description):
-    nesting: int = 0  # of lists in a cell
-    names: tuple[str, ...] = ()  # by id
+    """What was fitted for a field on the training data.
+
+    Args:
+        nesting: How many lists enclose a cell's values.
+        names: The vocabulary or the labels, by id. Empty for numbers.
+        class_weights: The weight of each label, by id, where the field has class weights.
+        mean: The mean of each column of numbers, after any logarithm.
+        deviation: The standard deviation of each.
+    """
+
+    nesting: int = 0
+    names: tuple[str, ...] = ()
     class_weights: tuple[float, ...] = ()
     mean: tuple[float, ...] = ()
     deviation: tuple[float, ...] = ()
 
 
-def squashed(values: Array, field: Field) -> Array:
-    """Amounts and counts span magnitudes. This logarithm takes 0 and negative numbers too."""
+def log_scaled(values: Array, field: Field) -> Array:
+    """sign(x) log(1 + |x|), which takes 0 and negative numbers too, if the field's scale is 'log'. Otherwise x."""
     return np.asarray(np.sign(values) * np.log1p(np.abs(values))) if field.scale == "log" else values
 
 
-class Code:
-    """A field with its fit. `group_levels` of its levels are groups of a file's rows."""
+class FieldEncoder:
+    """Turns a field's words or numbers into the model's inputs, and the model's outputs back into them.
+
+    Args:
+        field: The field.
+        fit: What was fitted for it.
+        group_levels: How many of its levels, from the outermost, are groups of a file's rows.
+    """
 
     def __init__(self, field: Field, fit: Fit, group_levels: int) -> None:
         self.field, self.fit, self.group_levels = field, fit, group_levels
-        self.depth = group_levels + levels_in_cell(field, fit.nesting) - (field.kind == "categories")
+        self.depth = group_levels + levels_in_cell(field, fit.nesting)
+        if field.kind == "categories":
+            self.depth -= 1  # the innermost list is one sparse row
         if not self.depth and (field.marks or field.next_step):
             raise field.refusal("marks and next_step need a sequence, and this is one value a sample. Set split.")
 
@@ -51,6 +68,7 @@ class Code:
 
     @property
     def input_types(self) -> dict[str, InputType]:
+        """The types of the model's inputs that this field gives: its own, and any weights."""
         field = self.field
         if field.kind == "numbers":
             own = InputType("dense", len(self.fit.mean), self.depth)
@@ -60,13 +78,18 @@ class Code:
         return {field.name: own} | dict.fromkeys(weights, InputType("dense", 1, self.depth))
 
     def look_up(self, words: Sequence[str]) -> Array:
-        """The ids of some words as a file spells them."""
+        """The ids of some words as a file spells them, with `BLANK` or `UNSEEN` where there is no id to give."""
         ids, other = self.ids, self.ids.get(UNKNOWN, UNSEEN)
         blank = BLANK if self.field.target or self.field.kind == "categories" else ids.get("", other)
         return np.array([ids.get(word, other) if word else blank for word in map(self.field.spelling, words)], np.int32)
 
     def encode(self, value: Ragged, ids: Array | None) -> dict[str, Ragged]:
-        """From float64 numbers, or from places in the looked-up `ids`. A blank or unseen target has weight 0."""
+        """The model's inputs for this field. A blank or unseen target has weight 0.
+
+        Args:
+            value: Numbers as float64, or indices into `ids`.
+            ids: What `look_up` gave for the words, or None for numbers.
+        """
         field = self.field
         if ids is not None:
             value = Ragged.trusted(ids[value.array], value.offsets)
@@ -94,14 +117,15 @@ class Code:
         }
 
     def _scaled(self, value: Ragged) -> tuple[Ragged, Array]:
+        """Standardised rows with 0 for a blank, and which rows have no blank."""
         blank = np.isnan(value.array)
         with np.errstate(over="ignore"):
-            scaled = (squashed(value.array, self.field) - self.fit.mean) / self.fit.deviation
+            scaled = (log_scaled(value.array, self.field) - self.fit.mean) / self.fit.deviation
         rows = np.where(blank, 0, scaled).clip(-LARGEST, LARGEST).astype(np.float32)
         return Ragged.trusted(rows, value.offsets), np.asarray(~blank.any(axis=1))
 
     def _sets(self, value: Ragged) -> tuple[Ragged, Array]:
-        """An empty set is a target like any other, unless the field is optional."""
+        """The innermost lists as binary rows, and which are known. An empty set is, unless the field is optional."""
         counts, size = np.diff(value.offsets[-1]), len(self.fit.names)
         cells = np.repeat(np.arange(len(counts)) * size, counts) + value.array
         rows, ids = np.divmod(np.unique(cells[value.array >= 0]), size)
@@ -110,6 +134,7 @@ class Code:
         return Ragged.trusted(sets, value.offsets[:-1]), (counts > 0) | (not self.field.optional)
 
     def _marked(self, value: Ragged) -> Ragged:
+        """Ids with the start and end marks around each innermost sequence."""
         ids, offsets = value.array, value.offsets[-1]
         if self.field.marks != "end":
             ids, offsets = np.insert(ids, offsets[:-1], self.ids[START]), offsets + np.arange(len(offsets))
@@ -118,7 +143,7 @@ class Code:
         return Ragged.trusted(ids, (*value.offsets[:-1], offsets))
 
     def decode(self, value: Ragged) -> list[Any]:
-        """Ids and probabilities become names, and numbers return to the file's own scale."""
+        """Nested lists in which ids and probabilities are names, and numbers are on the file's own scale."""
         rows, names = value.rows, self.fit.names
         if isinstance(rows, Sparse):
             return value.nest([[names[column] for column, _ in row] for row in rows.tolist()])
@@ -136,8 +161,10 @@ class Code:
         return value.nest((numbers if width > 1 or self.field.size else numbers[:, 0]).tolist())
 
 
-def check_fit(field: Field, fit: Fit, fits: Mapping[str, Fit]) -> None:
-    """For a fit that was stored, and may have been damaged."""
+def check_fit(field: Field, fits: Mapping[str, Fit]) -> None:
+    """Refuse a stored fit that does not suit its field, as when the file was damaged."""
+    fit = fits[field.name]
+    weight_count = 0 if field.class_weights is None else len(fit.names)
     width = (field.size or len(field.columns)) if field.kind == "numbers" else 0
     rules = {
         "its nesting is out of range": 0 <= fit.nesting <= MAX_DEPTH,
@@ -146,8 +173,7 @@ def check_fit(field: Field, fit: Fit, fits: Mapping[str, Fit]) -> None:
         "it needs names, each once": len(set(fit.names)) == len(fit.names) and bool(fit.names) != bool(width),
         f"it needs the name {UNKNOWN}": field.target or bool(width) or UNKNOWN in fit.names,
         f"it needs the names {START} and {END}": not field.marks or {START, END} <= set(fit.names),
-        "it needs a weight for each class": len(fit.class_weights)
-        == len(fit.names) * (field.class_weights is not None),
+        "it needs a weight for each class": len(fit.class_weights) == weight_count,
         "a class weight is out of range": all(0 <= weight < 1e30 for weight in fit.class_weights),
         "its names are not those that it shares": fit.names == fits[field.vocabulary or field.name].names,
     }
