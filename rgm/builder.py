@@ -9,6 +9,7 @@ from rgm.errors import ConfigError, suggest
 from rgm.frames.groups import Group
 from rgm.graph import limits
 from rgm.graph.nodes import Graph, Node, Parameter
+from rgm.graph.op import require
 from rgm.ragged import InputType
 
 
@@ -90,9 +91,6 @@ class Builder:
             raise ConfigError(f"the memory holds {held}, but '{source.layer}' gives it {given}")
         self._memories[memory] = source
 
-    def source_of(self, memory: Node) -> Node | None:
-        return self._memories.get(memory)
-
     def memories_of(self, source: Node) -> list[Node]:
         return [memory for memory, remembered in self._memories.items() if remembered is source]
 
@@ -104,19 +102,17 @@ class Builder:
         return node
 
     def finish(self, costs: Sequence[str] = (), outputs: Sequence[str] = (), prints: Sequence[str] = ()) -> Graph:
+        memories = {memory: source for memory, source in self._memories.items() if source}
+        named = tuple(costs), tuple(outputs), tuple(prints)
+        graph = Graph(dict(self.layers), memories, dict(self.parameters), dict(self.inputs), *named)
         for name in (*costs, *outputs, *prints):
-            if name not in self.layers:
-                raise ConfigError(f"there is no layer '{name}'. {suggest(name, self.layers)}")
+            graph.layer(name)
         for name in costs:
-            if self.layers[name].type.kind != "dense":
-                raise ConfigError(f"'{name}' holds {self.layers[name].type}, so it cannot be a cost")
-        memories = {}
-        for memory, source in self._memories.items():
-            if source is None:
-                raise ConfigError(f"memory '{memory.layer}' has nothing to remember")
-            memories[memory] = source
-        layers, parameters = dict(self.layers), dict(self.parameters)
-        return Graph(layers, memories, parameters, dict(self.inputs), tuple(costs), tuple(outputs), tuple(prints))
+            kind = self.layers[name].type
+            require(kind.kind == "dense", f"'{name}' holds {kind}, so it cannot be a cost")
+        for memory in self._memories:
+            require(memory in memories, f"memory '{memory.layer}' has nothing to remember")
+        return graph
 
     def _check_source(self, op: ops.Op) -> None:
         if isinstance(op, ops.Input) and self.inputs.get(op.name) != InputType(op.kind, op.size, op.depth):

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from rgm.errors import SampleError
 from rgm.frames import kernels, spaces
+from rgm.frames.operands import Operand
 from rgm.frames.planner import FinishedPlan, Planner
 from rgm.frames.spaces import Index, IndexExpr, Space, Use
+from rgm.kernels.jit import Kernel
 
 
 def locate(plan: FinishedPlan, space: Space, row: int) -> tuple[int, str]:
@@ -20,7 +25,8 @@ def locate(plan: FinishedPlan, space: Space, row: int) -> tuple[int, str]:
         else:
             offsets = plan.offsets(space)
             owner = int(np.searchsorted(offsets, row, side="right")) - 1
-            path, row, space = f"[{plan.first_of(space) + row - offsets[owner]}]{path}", owner, space.levels[-2]
+            path = f"[{plan.first_of(space) + row - offsets[owner]}]{path}"
+            row, space = owner, space.levels[-2]
     return int(plan.samples[row]), path
 
 
@@ -37,7 +43,8 @@ def same_lengths(
             start, stop = plan.array(each, outer[0].count, extra=1)[row : row + 2]
             origin = f" (from '{space.field}')" if space.field not in ("", name) else ""
             found.append(f"'{name}'{origin} has length {stop - start}")
-        return SampleError(sample, f"{' but '.join(found)}{path and ' at '}{path}; {user} needs them equal")
+        where = f" at {path}" if path else ""
+        return SampleError(sample, f"{' but '.join(found)}{where}; {user} needs them equal")
 
     return IndexExpr(lambda plan: plan.check(describe, kernels.check_lengths, *offsets, outer[0].count))
 
@@ -51,11 +58,26 @@ def within(ids: Index, limit: int, name: str, reason: str) -> Index:
         found = plan.array(ids, ids.space.count)[row]
         return SampleError(sample, f"{name}{path} is {found}; expected an id from 0 to {limit - 1}{reason}")
 
-    def emit(plan: Planner) -> None:
-        plan.check(describe, kernels.check_ids, ids, ids.space.count, low, limit)
+    return checked(ids, describe, kernels.check_ids, low, limit)
 
-    return after(ids, IndexExpr(emit))
+
+def checked(ids: Index, describe: Callable[[FinishedPlan, int], Exception], kernel: Kernel, *operands: Any) -> Index:
+    """The same ids, available only once they have passed a check.
+
+    Args:
+        ids: What to check.
+        describe: Makes the error, as for `Planner.check`.
+        kernel: The check, called as `kernel(found, ids, count, *operands)`.
+        operands: Its other operands.
+    """
+    return after(ids, IndexExpr(lambda plan: plan.check(describe, kernel, ids, ids.space.count, *operands)))
 
 
 def after(index: Index, check: IndexExpr[None]) -> Index:
-    return Index(index.space, index.use, lambda plan: plan.get(check) or plan.get(index))
+    """The same `index`, computed only once `check` has passed."""
+
+    def emit(plan: Planner) -> Operand:
+        plan.get(check)
+        return plan.get(index)
+
+    return Index(index.space, index.use, emit)

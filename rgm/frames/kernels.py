@@ -83,7 +83,7 @@ def find_owners(out: Ints, offsets: Ints, count: int) -> None:
 
 
 @kernel
-def find_edges(out: Ints, offsets: Ints, count: int, last: bool) -> None:
+def find_first_or_last(out: Ints, offsets: Ints, count: int, last: bool) -> None:
     for row in range(count):
         out[row] = -1 if offsets[row] == offsets[row + 1] else offsets[row + 1] - 1 if last else offsets[row]
 

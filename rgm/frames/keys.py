@@ -44,7 +44,7 @@ def item_keys(out: Ints, keys: Ints, offsets: Ints, count: int, first: int) -> N
             out[item] = mix(keys[row], first + item - offsets[row])
 
 
-@spaces.once
+@spaces.memoised
 def row_keys(space: Space) -> Index:
     if space.frames:
         return spaces.compose(row_keys(space.frames.steps), space.frames.step)

@@ -28,8 +28,8 @@ class Frames:
         self.owner = spaces.compose(spaces.owners(steps, self.outer), self.step)
         earlier = spaces.compose(spaces.neighbours(steps, 1 if group.reverse else -1), self.step)
         self.previous = spaces.compose(self.unit_of_step, earlier)
-        # The owner again, but only at each sequence's first step, which is where a memory boots.
-        self.opening = spaces.compose(spaces.inverse(spaces.edges(steps, self.outer, group.reverse), steps), self.step)
+        first_step = spaces.first_or_last(steps, self.outer, group.reverse)
+        self.boot_owner = spaces.compose(spaces.inverse(first_step, steps), self.step)
 
     def _sort(self, plan: Planner) -> tuple[Operand, Operand, Operand]:
         if around := plan.sorted_within(self.group):
@@ -42,7 +42,7 @@ class Frames:
         plan.call(kernels.sort_into_frames, units, starts, found.address, *operands)
         return units, starts, found
 
-    @spaces.once
+    @spaces.memoised
     def bounds(self, space: Space) -> IndexExpr[Operand]:
         """Where each frame starts among the rows of a space in this group, or in one that is sorted within it."""
         if space is self.units:
@@ -51,34 +51,31 @@ class Frames:
         outer, inner = (space.frames.outer, space.frames.steps) if space.frames else (space.levels[-2], space)
         return spaces.through(inner.offsets, self.bounds(outer), self.frames)
 
-    @spaces.once
+    @spaces.memoised
     def widest(self, space: Space) -> IndexExpr[Operand]:
         return IndexExpr(lambda plan: plan.measure(kernels.find_widest, self.bounds(space), self.frames.count))
 
     def truncated(self, previous: Index, steps: int) -> Index:
         """The way back that a memory's gradient takes when it stops at every multiple of `steps`."""
-        operands = (kernels.find_positions, self.steps.offsets, self.outer.count)
-        of_steps = Index(
-            self.steps, Use.ANY, lambda plan: plan.compute(self.steps.count, *operands, plan.first_of(self.steps))
-        )
-        space = previous.space
-        positions = spaces.compose(spaces.compose(of_steps, self.step), spaces.owners(space, self.units))
-        return spaces.computed(
-            space, Use.SELECTION, kernels.cut_every, previous, positions, space.count, steps, self.group.reverse
-        )
+        first, space = IndexExpr(lambda plan: plan.first_of(self.steps)), previous.space
+        time = spaces.computed(self.steps, Use.ANY, kernels.find_positions, self.steps.offsets, self.outer.count, first)
+        positions = spaces.compose(spaces.compose(time, self.step), spaces.owners(space, self.units))
+        operands = (previous, positions, space.count, steps, self.group.reverse)
+        return spaces.computed(space, Use.SELECTION, kernels.cut_every, *operands)
 
-    def remembered(self, depth: int, boot: Space | None, source: Callable[[], Space]) -> list[Index]:
+    def memory_indexes(self, depth: int, boot: Space | None, source: Callable[[], Space]) -> list[Index]:
         """Where a memory's rows lie in its source, which is known only later, and in its boot value."""
-        indexes = [self.previous, self.opening] if boot else [self.previous]
+        indexes = [self.previous, self.boot_owner] if boot else [self.previous]
         for number in range(1, depth + 1):
-            indexes = self._remembered_level(indexes, number, boot, source)
+            indexes = self._memory_level(indexes, number, boot, source)
         return indexes
 
-    def _remembered_level(
+    def _memory_level(
         self, indexes: Sequence[Index], number: int, boot: Space | None, source: Callable[[], Space]
     ) -> list[Index]:
         offsets = [IndexExpr(lambda plan: plan.get(source().levels[number].offsets))]
-        offsets += [boot.levels[number].offsets] if boot else []
+        if boot:
+            offsets.append(boot.levels[number].offsets)
 
         def emit(plan: Planner) -> Operand:
             if boot and source().levels[number] is space:  # the lengths never change, so they are the boot value's
@@ -88,3 +85,8 @@ class Frames:
 
         space = spaces.level(indexes[0].space, IndexExpr(emit))
         return spaces.picked_items(space, indexes, offsets)
+
+
+def exit_index(space: Space) -> Index:
+    """For each row of a value as the scope around its group sees it, that row in `space`, inside the group."""
+    return spaces.descend(space.group_frames.unit_of_step, space.levels[1:])

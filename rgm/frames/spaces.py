@@ -53,6 +53,13 @@ class Space:
         return len(self.levels) - 1
 
     @property
+    def group_frames(self) -> Frames:
+        """The frames of the group that this space is in."""
+        frames = self.levels[0].frames
+        assert frames is not None, "the root scope has no frames"
+        return frames
+
+    @property
     def offsets(self) -> IndexExpr[Operand]:
         assert self._offsets is not None, "units have no offsets"
         return self._offsets
@@ -67,7 +74,9 @@ class Use(Enum):
     ANY = "picks"
 
     def after(self, other: Use) -> Use:
-        return other if self is Use.PERMUTATION else self if other in (self, Use.PERMUTATION) else Use.ANY
+        if self is Use.PERMUTATION:
+            return other
+        return self if other in (self, Use.PERMUTATION) else Use.ANY
 
     @property
     def is_one_to_one(self) -> bool:
@@ -82,17 +91,17 @@ class Index(IndexExpr[Operand]):
         self.space, self.use = space, use
 
 
-def once(function: Function) -> Function:
+def memoised(function: Function) -> Function:
     """Give the same recipe for the same arguments. It is kept on the first of them, and goes with it."""
 
     @wraps(function)
-    def remembering(first: Any, *others: Any) -> Any:
+    def lookup(first: Any, *others: Any) -> Any:
         known = vars(first).setdefault("_derived", {})
         if (function, others) not in known:
             known[function, others] = function(first, *others)
         return known[function, others]
 
-    return cast(Function, remembering)
+    return cast(Function, lookup)
 
 
 def computed(space: Space, use: Use, kernel: Kernel, *operands: Any) -> Index:
@@ -105,24 +114,24 @@ def level(parent: Space, offsets: IndexExpr[Operand], field: str = "") -> Space:
     return Space(parent.scope, count, parent, offsets, field)
 
 
-@once
+@memoised
 def identity(space: Space) -> Index:
     return computed(space, Use.PERMUTATION, kernels.count_up, space.count, 1)
 
 
-@once
+@memoised
 def compose(inner: Index, outer: Index) -> Index:
     """inner[outer[row]]."""
     return computed(outer.space, inner.use.after(outer.use), kernels.compose, inner, outer, outer.space.count)
 
 
-@once
+@memoised
 def inverse(index: Index, target: Space) -> Index:
     assert index.use.is_one_to_one
     return computed(target, index.use, kernels.invert, target.count, index, index.space.count)
 
 
-@once
+@memoised
 def offsets_from(space: Space, ancestor: Space) -> IndexExpr[Operand]:
     """Which rows of a space each row of one of its outer levels has."""
     if space is ancestor:
@@ -133,33 +142,39 @@ def offsets_from(space: Space, ancestor: Space) -> IndexExpr[Operand]:
     return through(space.offsets, offsets_from(space.parent, ancestor), ancestor)
 
 
+def unit_offsets(space: Space) -> IndexExpr[Operand]:
+    """Which rows of `space` each unit of its scope has."""
+    return offsets_from(space, space.levels[0])
+
+
 def through(inner: IndexExpr[Operand], outer: IndexExpr[Operand], space: Space) -> IndexExpr[Operand]:
     """Offsets from `space` across two levels."""
     return IndexExpr(lambda plan: plan.compute(space.count, kernels.compose, inner, outer, plan.get(space.count) + 1))
 
 
-@once
+@memoised
 def owners(space: Space, ancestor: Space) -> Index:
     return computed(space, Use.REPETITION, kernels.find_owners, offsets_from(space, ancestor), ancestor.count)
 
 
-@once
-def edges(space: Space, ancestor: Space, last: bool) -> Index:
-    return computed(ancestor, Use.SELECTION, kernels.find_edges, offsets_from(space, ancestor), ancestor.count, last)
+@memoised
+def first_or_last(space: Space, ancestor: Space, last: bool) -> Index:
+    offsets = offsets_from(space, ancestor)
+    return computed(ancestor, Use.SELECTION, kernels.find_first_or_last, offsets, ancestor.count, last)
 
 
-@once
+@memoised
 def empties(space: Space, ancestor: Space) -> Index:
     """Each row of the ancestor itself where it has no rows in the space, and a gap elsewhere."""
     return computed(ancestor, Use.SELECTION, kernels.find_empty, offsets_from(space, ancestor), ancestor.count)
 
 
-@once
+@memoised
 def neighbours(space: Space, distance: int) -> Index:
     return computed(space, Use.SELECTION, kernels.find_neighbours, space.offsets, space.levels[-2].count, distance)
 
 
-@once
+@memoised
 def distinct(ids: Index) -> tuple[Index, Index]:
     """The different ids of a batch, in a space of their own, and each id's place among them."""
 
@@ -206,9 +221,28 @@ def join_down(indexes: Sequence[Index], sources: Sequence[Space]) -> Sequence[In
     return indexes
 
 
-@once
+@memoised
 def descend(index: Index, levels: tuple[Space, ...]) -> Index:
     """Follow an index into some rows down through the levels below those rows."""
     if not levels:
         return index
     return pick([descend(index, levels[:-1])], [levels[-1].offsets], levels[-1].field)[0]
+
+
+def field_array(name: str, part: int | str) -> IndexExpr[Operand]:
+    """The array `part` of the input field `name`, as `Planner.field` gives it."""
+    return IndexExpr(lambda plan: plan.field(name, part))
+
+
+def descend_field(index: Index, name: str, depth: int, label: str) -> Index:
+    """Follow an index into the samples of an input field down to its rows.
+
+    Args:
+        index: For each unit, a sample of the field.
+        name: The field.
+        depth: Its levels of nesting.
+        label: The `Space.field` of the new levels.
+    """
+    for number in range(depth):
+        (index,) = pick([index], [field_array(name, number)], label)
+    return index

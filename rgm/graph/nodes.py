@@ -40,6 +40,7 @@ class Type:
     scope: Group = ROOT
     height: int = 0  # of weights
     field: str = ""  # the input that holds sparse rows
+    ranked: bool = False
 
     def __str__(self) -> str:
         if self.kind == "weights":

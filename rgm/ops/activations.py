@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -60,8 +59,8 @@ class Activate(RowOp, stored_as="Activate"):
         expect(x, "dense")
         return x
 
-    def rows(self, *inputs: Any) -> Array:
-        return PLAIN[self.function](inputs[0])
+    def rows(self, x: Array) -> Array:
+        return PLAIN[self.function](x)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         (x,) = node.inputs
@@ -71,10 +70,8 @@ class Activate(RowOp, stored_as="Activate"):
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x,) = node.inputs
-        seen = emitter.value(node if self.reads_output else x)
-        emitter.call(
-            activate_rows_backward, node.space, *emitter.gradient(x), d_out, seen, node.width, CODES[self.function]
-        )
+        seen, code = emitter.value(node if self.reads_output else x), CODES[self.function]
+        emitter.call(activate_rows_backward, node.space, *emitter.gradient(x), d_out, seen, node.width, code)
 
 
 @kernel
@@ -107,8 +104,8 @@ class Softmax(RowOp, stored_as="Softmax"):
         expect(x, "dense")
         return x
 
-    def rows(self, *inputs: Any) -> Array:
-        return plain_softmax(inputs[0])
+    def rows(self, x: Array) -> Array:
+        return plain_softmax(x)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out = emitter.overwriting(node.inputs[0])
@@ -116,9 +113,8 @@ class Softmax(RowOp, stored_as="Softmax"):
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        emitter.call(
-            softmax_backward, node.space, *emitter.gradient(node.inputs[0]), d_out, emitter.value(node), node.width
-        )
+        (x,) = node.inputs
+        emitter.call(softmax_backward, node.space, *emitter.gradient(x), d_out, emitter.value(node), node.width)
 
 
 @inline

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from rgm.kernels.rows import add_rows
 from rgm.kernels.simd import deposit, dot, load, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Matrix
-from rgm.ops.base import RowOp, expect, expect_rows
+from rgm.ops.base import RowOp, compute, expect, expect_rows
 from rgm.ragged.value import Array
 
 
@@ -28,8 +27,8 @@ class Add(RowOp, stored_as="Add"):
             expect_rows(other, first.width)
         return first
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(sum(inputs))
+    def rows(self, *terms: Array) -> Array:
+        return np.asarray(sum(terms))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         terms = list(node.inputs)
@@ -65,8 +64,8 @@ class Affine(RowOp, stored_as="Affine"):
         expect(x, "dense")
         return x
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(self.slope * inputs[0] + self.intercept)
+    def rows(self, x: Array) -> Array:
+        return self.slope * x + self.intercept
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, x = emitter.overwriting(node.inputs[0]), emitter.value(node.inputs[0])
@@ -84,20 +83,17 @@ class Multiply(RowOp, stored_as="Multiply"):
         expect_rows(b, a.width)
         return a
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(inputs[0] * inputs[1])
+    def rows(self, a: Array, b: Array) -> Array:
+        return a * b
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(multiply_rows, node.space, out, False, *map(emitter.value, node.inputs), node.width)
-        return out
+        return compute(emitter, multiply_rows, False, *map(emitter.value, node.inputs), node.width)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         for factor, other in (node.inputs, node.inputs[::-1]):
             if emitter.wants(factor):
-                emitter.call(
-                    multiply_rows, node.space, *emitter.gradient(factor), d_out, emitter.value(other), node.width
-                )
+                d_factor = emitter.gradient(factor)
+                emitter.call(multiply_rows, node.space, *d_factor, d_out, emitter.value(other), node.width)
 
 
 @kernel
@@ -116,13 +112,11 @@ class Scale(RowOp, stored_as="Scale"):
         expect_rows(factor, 1, "the weight")
         return x
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(inputs[0] * inputs[1])
+    def rows(self, x: Array, factor: Array) -> Array:
+        return x * factor
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(scale_rows, node.space, out, False, *map(emitter.value, node.inputs), node.width)
-        return out
+        return compute(emitter, scale_rows, False, *map(emitter.value, node.inputs), node.width)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, factor = node.inputs

@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from rgm.frames.spaces import Space
+from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Kind, Node, Type
 from rgm.graph.op import REGISTRY as REGISTRY
 from rgm.graph.op import Op as Op
 from rgm.graph.op import require as require
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
+from rgm.kernels.jit import Kernel
 from rgm.ragged.nested import leaves
 from rgm.ragged.value import Array
 
@@ -29,15 +32,38 @@ class RowOp(Op):
         raise AssertionError(f"{self} has no reference")
 
     def reference(self, node: Node, at: Place) -> Any:
-        inputs = [at(each) if each.is_weights else matrix_of(at(each), each.type) for each in node.inputs]
         lead = next(each for each in node.inputs if not each.is_weights)
-        return refill(at(lead), lead.type.depth, iter(self.rows(*inputs)))
+        return refill(at(lead), lead.type.depth, iter(self.rows(*input_matrices(node, at))))
 
     def vectorise(self, flat: Vectoriser, node: Node, *inputs: Any) -> Node:
         lead, *others = (each for each in inputs if not each.is_weights)
         for other in others:
             flat.align(lead, other)
         return flat.node(self, inputs, lead.space)
+
+
+def compute(emitter: Emitter, kernel: Kernel, *operands: Any) -> Rows:
+    """Emit a call that fills a new buffer with the current node's value, and return that buffer.
+
+    Args:
+        emitter: What takes the instruction.
+        kernel: Takes `start`, `stop` and the buffer first.
+        operands: Its other arguments, as for `Emitter.call`.
+    """
+    out = emitter.rows(emitter.node)
+    emitter.call(kernel, emitter.node.space, out, *operands)
+    return out
+
+
+def scratch(emitter: Emitter, space: Space, floats: int) -> Rows:
+    """A new buffer that is no node's value: one that `forward` works in, or saves for `backward`.
+
+    Args:
+        emitter: What allocates it.
+        space: Its rows, which have no gaps between them.
+        floats: The float32 in each row. An int64 or a float64 takes two.
+    """
+    return emitter.rows(replace(emitter.node, type=Type("dense", floats)), space)
 
 
 def expect(given: Type, kind: Kind, width: int | None = None, role: str = "its input") -> None:
@@ -82,6 +108,11 @@ def matrix_of(value: Any, kind: Type, depth: int | None = None) -> Array:
     return np.array(rows, np.int64) if kind.kind == "ids" else np.array(rows, np.float64).reshape(-1, kind.width)
 
 
+def input_matrices(node: Node, at: Place) -> list[Array]:
+    """The reference's value of each input of `node` at the place `at`: its rows, its ids, or its weights."""
+    return [at(each) if each.is_weights else matrix_of(at(each), each.type) for each in node.inputs]
+
+
 def blank(kind: Type) -> Any:
-    """What stands where there is no row."""
+    """The reference's row of type `kind` where there is none: the missing id -1, or zeros."""
     return -1 if kind.kind == "ids" else np.zeros(kind.width)

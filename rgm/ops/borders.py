@@ -28,14 +28,11 @@ class FinalState(Op):
     def infer(self, steps: Type, source: Type, boot: Type) -> Type:
         return boot
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        frames, sources = inputs[0].space.frames, inputs[1:]
-        assert frames is not None
-        last = spaces.compose(frames.unit_of_step, spaces.edges(frames.steps, frames.outer, not frames.group.reverse))
-        return flat.gather(
-            sources,
-            spaces.join_down([last, spaces.empties(frames.steps, frames.outer)], [each.space for each in sources]),
-        )
+    def vectorise(self, flat: Vectoriser, node: Node, steps: Node, *sources: Node) -> Node:
+        frames = steps.space.group_frames
+        last_step = spaces.first_or_last(frames.steps, frames.outer, not frames.group.reverse)
+        indexes = [spaces.compose(frames.unit_of_step, last_step), spaces.empties(frames.steps, frames.outer)]
+        return flat.gather(sources, spaces.join_down(indexes, [each.space for each in sources]))
 
 
 @dataclass(frozen=True)

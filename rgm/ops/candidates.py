@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +15,10 @@ from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import inline, kernel
-from rgm.kernels.rows import clear, sparse_row
-from rgm.kernels.simd import dot, fma, load, present, store
-from rgm.kernels.target import LANES
+from rgm.kernels.rows import add_multiple, clear, sparse_row
+from rgm.kernels.simd import dot, present
 from rgm.kernels.types import Floats, Ints, Matrix
-from rgm.ops.base import RowOp, dense, expect, expect_weights, require
-from rgm.ops.scratch import scratch
+from rgm.ops.base import RowOp, dense, expect, expect_weights, require, scratch
 from rgm.ragged.value import Array
 
 LIMIT = 40.0  # of a node's score, as in the original trainer
@@ -43,7 +40,7 @@ class CandidateCost(RowOp):
     def choose(self, emitter: Emitter, node: Node, candidates: Rows) -> None:
         raise NotImplementedError
 
-    def judge(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+    def cost(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
         raise NotImplementedError
 
     def _infer(self, x: Type, label: Type, tables: tuple[Type, ...], height: int) -> Type:
@@ -52,30 +49,25 @@ class CandidateCost(RowOp):
         require(self.classes >= 2, f"there must be at least 2 classes, not {self.classes}")
         for table in tables:
             expect_weights(table, height)
-        spans = sum(table.width for table in tables) == x.width + self.biased
+        spans = sum(table.width for table in tables) == (x.width + 1 if self.biased else x.width)
         require(spans and (not self.biased or tables[-1].width == 1), f"its weights do not fit a size of {x.width}")
         return dense(x, 1)
 
-    def _plain_scores(self, x: Array, tables: list[Array], candidates: Any) -> Array:
-        return np.asarray(np.hstack(tables)[candidates] @ np.append(x, [1.0] * self.biased))
+    def _plain_scores(self, x: Array, tables: tuple[Array, ...], candidates: Array) -> Array:
+        return np.asarray(np.hstack(tables)[candidates] @ (np.append(x, 1.0) if self.biased else x))
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        return super().vectorise(flat, node, inputs[0], flat.below(inputs[1], self.classes), *inputs[2:])
+    def vectorise(self, flat: Vectoriser, node: Node, x: Node, labels: Node, *others: Node) -> Node:
+        return super().vectorise(flat, node, x, flat.below(labels, self.classes), *others)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        count = self.count(node)
-        out, scores, candidates = (
-            emitter.rows(node),
-            scratch(emitter, node.space, count),
-            scratch(emitter, node.space, 2 * count),
-        )
+        count, out = self.count(node), emitter.rows(node)
+        scores, candidates = scratch(emitter, node.space, count), scratch(emitter, node.space, 2 * count)
         emitter.saved[node] = scores, candidates
         self.choose(emitter, node, candidates)
         for table, column, x in self._parts(emitter, node):
-            emitter.call(
-                score_rows, node.space, scores, column > 0, candidates, count, x, emitter.value(table), table.width
-            )
-        self.judge(emitter, node, out, scores, candidates)
+            weights = emitter.value(table)
+            emitter.call(score_rows, node.space, scores, column > 0, candidates, count, x, weights, table.width)
+        self.cost(emitter, node, out, scores, candidates)
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
@@ -116,12 +108,6 @@ def score_rows(
                 scores[row][place] += dot(x[row], table[candidates[row * count + place]], width)
 
 
-@inline
-def _add_scaled(out: Floats, x: Floats, factor: float, width: int) -> None:
-    for column in range(0, width, LANES):
-        store(out + column, fma(load(x + column), factor, load(out + column)), width - column)
-
-
 @kernel
 def add_table_rows(
     start: int,
@@ -137,7 +123,8 @@ def add_table_rows(
     for row in range(start, stop):
         for place in range(count):
             if candidates[row * count + place] >= 0:
-                _add_scaled(d_x[row], table[candidates[row * count + place]], d_out[row][0] * slopes[row][place], width)
+                table_row = table[candidates[row * count + place]]
+                add_multiple(d_x[row], table_row, d_out[row][0] * slopes[row][place], width)
 
 
 @kernel
@@ -158,7 +145,7 @@ def add_to_table(
         for place in range(count):
             if candidates[row * count + place] >= 0:
                 target = sparse_row(d_table, used, height, width, candidates[row * count + place])
-                _add_scaled(target, x[row], d_out[row][0] * slopes[row][place], width)
+                add_multiple(target, x[row], d_out[row][0] * slopes[row][place], width)
 
 
 @dataclass(frozen=True)
@@ -168,8 +155,7 @@ class TreeCost(CandidateCost, stored_as="TreeCost"):
     def infer(self, x: Type, label: Type, *tables: Type) -> Type:
         return self._infer(x, label, tables, self.classes - 1)
 
-    def rows(self, *inputs: Any) -> Array:
-        x, labels, *tables = inputs
+    def rows(self, x: Array, labels: Array, *tables: Array) -> Array:
         costs = np.zeros((len(x), 1))
         for row in np.flatnonzero(labels >= 0):
             leaf = int(labels[row]) + self.classes
@@ -184,8 +170,8 @@ class TreeCost(CandidateCost, stored_as="TreeCost"):
     def choose(self, emitter: Emitter, node: Node, candidates: Rows) -> None:
         emitter.call(find_paths, node.space, candidates, self.count(node), emitter.value(node.inputs[1]), self.classes)
 
-    def judge(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
-        emitter.call(judge_paths, node.space, out, scores, emitter.value(node.inputs[1]), self.classes)
+    def cost(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+        emitter.call(tree_cost, node.space, out, scores, emitter.value(node.inputs[1]), self.classes)
 
 
 @kernel
@@ -196,7 +182,7 @@ def find_paths(start: int, stop: int, candidates: Ints, count: int, labels: Ints
 
 
 @kernel
-def judge_paths(start: int, stop: int, out: Matrix, scores: Matrix, labels: Ints, classes: int) -> None:
+def tree_cost(start: int, stop: int, out: Matrix, scores: Matrix, labels: Ints, classes: int) -> None:
     for row in range(start, stop):
         below, place, cost = labels[row] + classes, 0, 0.0
         while labels[row] >= 0 and below > 1:
@@ -231,8 +217,7 @@ class NoiseContrast(CandidateCost, stored_as="NoiseContrast"):
         reached = np.cumsum(self.distribution)
         return np.asarray(reached / reached[-1], np.float32)
 
-    def rows(self, *inputs: Any) -> Array:
-        x, labels, chances, *tables = inputs
+    def rows(self, x: Array, labels: Array, chances: Array, *tables: Array) -> Array:
         drawn = np.searchsorted(self._bounds(), chances, "right") if self.distribution else chances * self.classes
         expected = chances.shape[1] * np.array(self.distribution or [1 / self.classes] * self.classes)
         costs = np.zeros((len(x), 1))
@@ -251,9 +236,11 @@ class NoiseContrast(CandidateCost, stored_as="NoiseContrast"):
         given = map(emitter.value, node.inputs[1:3])
         emitter.call(draw_noise, node.space, candidates, self.count(node), *given, bounds, self.classes)
 
-    def judge(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+    def cost(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
         distribution = emitter.constant(self.distribution) if self.distribution else None
-        emitter.call(judge_noise, node.space, out, scores, candidates, self.count(node), distribution, self.classes)
+        emitter.call(
+            noise_contrast_cost, node.space, out, scores, candidates, self.count(node), distribution, self.classes
+        )
 
 
 @inline
@@ -279,7 +266,7 @@ def draw_noise(
 
 
 @kernel
-def judge_noise(
+def noise_contrast_cost(
     start: int, stop: int, out: Matrix, scores: Matrix, candidates: Ints, count: int, distribution: Floats, classes: int
 ) -> None:
     for row in range(start, stop):

@@ -19,12 +19,12 @@ from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Matrix
 from rgm.ops.activations import PLAIN, expect_fusable
 from rgm.ops.arithmetic import multiply_rows
-from rgm.ops.base import Op, RowOp, dense, expect, expect_weights, matrix_of, refill, require
+from rgm.ops.base import Op, RowOp, dense, expect, expect_weights, input_matrices, refill, require
 from rgm.ops.linear import add_gradient, multiply
 from rgm.ops.taps import Observe
 from rgm.ragged.value import Array
 
-FEW_ROWS = 8
+FEW_ROWS = 8  # in a frame this small, backward prefetches the frame before
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,17 @@ class Lstm(RowOp, stored_as="Lstm"):
         state = PLAIN[self.activation](a) * gate(i + before * peep_i) + before * gate(f + before * peep_f)
         return gate(o + state * peep_o) * PLAIN[self.state_activation](state), state
 
-    def rows(self, *inputs: Any) -> Array:
-        return self.step(*inputs)[0]
+    def rows(self, gates: Array, before: Array, peepholes: Array) -> Array:
+        return self.step(gates, before, peepholes)[0]
 
-    def _shared(self, emitter: Emitter, node: Node) -> list[Any]:
+    def _operands(self, emitter: Emitter, node: Node) -> list[Any]:
         codes = [CODES[name] for name in (self.activation, self.gate_activation, self.state_activation)]
         return [node.space, emitter.saved[node][0], *map(emitter.value, node.inputs[1:]), node.width, *codes]
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         gates, out, state = emitter.claim(node.inputs[0]), emitter.rows(node), emitter.rows(node)
         emitter.saved[node] = gates, state
-        emitter.call(lstm, *self._shared(emitter, node), out, state)
+        emitter.call(lstm, *self._operands(emitter, node), out, state)
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
@@ -66,9 +66,8 @@ class Lstm(RowOp, stored_as="Lstm"):
         d_before = emitter.gradient(before) if emitter.wants(before) else (emitter.rows(node), False)
         d_peepholes = emitter.gradient(peepholes)[0] if emitter.wants(peepholes) else None
         d_state = emitter.holder.take(node, slot=1) or emitter.constant([0.0] * node.width)
-        emitter.call(
-            lstm_backward, *self._shared(emitter, node), d_out, d_state, *d_before, d_peepholes, emitter.rows(node)
-        )
+        spare = emitter.rows(node)
+        emitter.call(lstm_backward, *self._operands(emitter, node), d_out, d_state, *d_before, d_peepholes, spare)
         emitter.share(gates, emitter.saved[node][0])
 
 
@@ -87,11 +86,12 @@ class CellState(Op, stored_as="CellState"):
     def reference(self, node: Node, at: Place) -> Any:
         (cell,) = node.inputs
         assert isinstance(cell.op, Lstm)
-        gates, before = (matrix_of(at(each), each.type) for each in cell.inputs[:2])
-        return refill(at(cell), node.type.depth, iter(cell.op.step(gates, before, at(cell.inputs[2]))[1]))
+        _, state = cell.op.step(*input_matrices(cell, at))
+        return refill(at(cell), node.type.depth, iter(state))
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        cell = inputs[0].inputs[0] if isinstance(inputs[0].op, Observe) else inputs[0]
+    def vectorise(self, flat: Vectoriser, node: Node, cell: Node) -> Node:
+        if isinstance(cell.op, Observe):
+            cell = cell.inputs[0]
         require(isinstance(cell.op, Lstm), f"'{cell.layer}' is not an LSTM step, so it has no state")
         return flat.node(self, [cell], cell.space)
 
@@ -138,7 +138,7 @@ def lstm(
 def _lstm_row_backward(
     a: Floats,
     before: Floats,
-    shown: Floats,
+    activated: Floats,
     d_out: Floats,
     d_state: Floats,
     d_before: Floats,
@@ -152,23 +152,23 @@ def _lstm_row_backward(
 ) -> None:
     i, f, o = a + size, a + 2 * size, a + 3 * size
     for at in range(0, size, LANES):
-        left, old, squashed, d_h = size - at, load(before + at), load(shown + at), load(d_out + at)
-        fresh, admit, retain, emit = load(a + at), load(i + at), load(f + at), load(o + at)
-        d_o = d_h * squashed * slope(gate_activation, emit)
-        d_new = fma(d_h * emit, slope(state_activation, squashed), load(d_state + at))
+        left, old, squashed, d_h = size - at, load(before + at), load(activated + at), load(d_out + at)
+        candidate, in_gate, forget, out_gate = load(a + at), load(i + at), load(f + at), load(o + at)
+        d_o = d_h * squashed * slope(gate_activation, out_gate)
+        d_new = fma(d_h * out_gate, slope(state_activation, squashed), load(d_state + at))
         d_new = fma(d_o, load(peepholes + 2 * size + at), d_new)
-        d_i = d_new * fresh * slope(gate_activation, admit)
-        d_f = d_new * old * slope(gate_activation, retain)
-        store(a + at, d_new * admit * slope(activation, fresh), left)
+        d_i = d_new * candidate * slope(gate_activation, in_gate)
+        d_f = d_new * old * slope(gate_activation, forget)
+        store(a + at, d_new * in_gate * slope(activation, candidate), left)
         store(i + at, d_i, left)
         store(f + at, d_f, left)
         store(o + at, d_o, left)
-        d_old = fma(d_i, load(peepholes + at), fma(d_f, load(peepholes + size + at), d_new * retain))
+        d_old = fma(d_i, load(peepholes + at), fma(d_f, load(peepholes + size + at), d_new * forget))
         deposit(d_before + at, d_old, left, accumulate)
         if present(d_peepholes):
             deposit(d_peepholes + at, d_i * old, left, True)
             deposit(d_peepholes + size + at, d_f * old, left, True)
-            deposit(d_peepholes + 2 * size + at, d_o * fma(fresh, admit, old * retain), left, True)
+            deposit(d_peepholes + 2 * size + at, d_o * fma(candidate, in_gate, old * forget), left, True)
 
 
 @kernel
@@ -191,23 +191,23 @@ def lstm_backward(
 ) -> None:
     """The state is computed again from the gates, which costs less than keeping it for every token."""
     for row in range(start, stop):
-        a, i, f, shown = gates[row], gates[row] + size, gates[row] + 2 * size, spare[start]
+        a, i, f, activated = gates[row], gates[row] + size, gates[row] + 2 * size, spare[start]
         # These rows were written long ago. Fetch the next while this one's state is computed.
         ahead = row + 1 if row + 1 < stop else max(start - 1, 0)
         fetch(gates[ahead], 4 * size)
         fetch(before[ahead], size)
         for at in range(0, size, LANES):
-            store(shown + at, fma(load(a + at), load(i + at), load(before[row] + at) * load(f + at)), size - at)
-        activate(state_activation, shown, shown, size)
+            store(activated + at, fma(load(a + at), load(i + at), load(before[row] + at) * load(f + at)), size - at)
+        activate(state_activation, activated, activated, size)
         old, d_h, d_c, d_old = before[row], d_out[row], d_state[row], d_before[row]
         if activation == state_activation == TANH and gate_activation == SIGMOID:  # as constants, they cost no branches
             _lstm_row_backward(
-                a, old, shown, d_h, d_c, d_old, accumulate, peepholes, d_peepholes, size, TANH, SIGMOID, TANH
+                a, old, activated, d_h, d_c, d_old, accumulate, peepholes, d_peepholes, size, TANH, SIGMOID, TANH
             )
         else:
             first, gate, last = activation, gate_activation, state_activation
             _lstm_row_backward(
-                a, old, shown, d_h, d_c, d_old, accumulate, peepholes, d_peepholes, size, first, gate, last
+                a, old, activated, d_h, d_c, d_old, accumulate, peepholes, d_peepholes, size, first, gate, last
             )
 
 
@@ -228,8 +228,7 @@ class Gru(RowOp, stored_as="Gru"):
         expect_weights(candidate_weights, before.width, before.width)
         return dense(x, before.width)
 
-    def rows(self, *inputs: Any) -> Array:
-        x, before, gate_weights, candidate_weights = inputs
+    def rows(self, x: Array, before: Array, gate_weights: Array, candidate_weights: Array) -> Array:
         gates, candidate = np.split(x, [2 * before.shape[1]], axis=1)
         update, reset = np.split(PLAIN[self.gate_activation](gates + before @ gate_weights), 2, axis=1)
         candidate = PLAIN[self.activation](candidate + (reset * before) @ candidate_weights)
@@ -238,26 +237,26 @@ class Gru(RowOp, stored_as="Gru"):
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         (x, previous, gate_weights, candidate_weights), size = node.inputs, node.width
         given, before = emitter.value(x), emitter.value(previous)
-        gates, kept, out = emitter.overwriting(x), emitter.rows(node), emitter.rows(node)
-        emitter.saved[node] = gates, kept
+        gates, gated, out = emitter.overwriting(x), emitter.rows(node), emitter.rows(node)
+        emitter.saved[node] = gates, gated
         multiply(emitter, gates, given, before, gate_weights, False, self.gate_activation)
-        emitter.call(multiply_rows, node.space, kept, False, gates + size, before, size)
-        multiply(emitter, gates + 2 * size, given + 2 * size, kept, candidate_weights, False, self.activation)
+        emitter.call(multiply_rows, node.space, gated, False, gates + size, before, size)
+        multiply(emitter, gates + 2 * size, given + 2 * size, gated, candidate_weights, False, self.activation)
         emitter.call(gru_blend, node.space, out, gates, before, size)
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x, previous, gate_weights, candidate_weights), size = node.inputs, node.width
-        (gates, kept), before, d_kept = emitter.saved[node], emitter.value(previous), emitter.rows(node)
+        (gates, gated), before, d_gated = emitter.saved[node], emitter.value(previous), emitter.rows(node)
         d_before, accumulate = emitter.gradient(previous) if emitter.wants(previous) else (emitter.rows(node), False)
         shared = (node.space, gates, before, d_before, size, CODES[self.gate_activation])
         emitter.call(gru_blend_backward, *shared, CODES[self.activation], d_out, accumulate)
-        multiply(emitter, d_kept, None, gates + 2 * size, candidate_weights, True)
-        emitter.call(gru_reset_backward, *shared, d_kept)
+        multiply(emitter, d_gated, None, gates + 2 * size, candidate_weights, True)
+        emitter.call(gru_reset_backward, *shared, d_gated)
         if emitter.wants(previous):
             multiply(emitter, d_before, d_before, gates, gate_weights, True)
         add_gradient(emitter, gate_weights, before, gates)
-        add_gradient(emitter, candidate_weights, kept, gates + 2 * size)
+        add_gradient(emitter, candidate_weights, gated, gates + 2 * size)
         emitter.share(x, gates)
 
 
@@ -303,10 +302,10 @@ def gru_reset_backward(
     d_before: Matrix,
     size: int,
     gate_activation: int,
-    d_kept: Matrix,
+    d_gated: Matrix,
 ) -> None:
     for row in range(start, stop):
         for at in range(0, size, LANES):
-            reset, d_product = load(gates[row] + size + at), load(d_kept[row] + at)
+            reset, d_product = load(gates[row] + size + at), load(d_gated[row] + at)
             store(gates[row] + size + at, d_product * load(before[row] + at) * slope(gate_activation, reset), size - at)
             deposit(d_before[row] + at, d_product * reset, size - at, True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from rgm.kernels.simd import deposit, load
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Ints, Matrix
 from rgm.ops.activations import row_maximum
-from rgm.ops.base import RowOp, dense, expect
+from rgm.ops.base import RowOp, compute, dense, expect
 from rgm.ragged.value import Array
 
 
@@ -29,17 +28,14 @@ class CrossEntropy(RowOp, stored_as="CrossEntropy"):
         expect(label, "ids", role="the label")
         return dense(probabilities, 1)
 
-    def rows(self, *inputs: Any) -> Array:
-        probabilities, labels = inputs
-        return np.asarray(-np.log(np.where(labels >= 0, probabilities[np.arange(len(labels)), labels], 1))[:, None])
+    def rows(self, probabilities: Array, labels: Array) -> Array:
+        return -np.log(np.where(labels >= 0, probabilities[np.arange(len(labels)), labels], 1))[:, None]
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        return super().vectorise(flat, node, inputs[0], flat.below(inputs[1], inputs[0].width))
+    def vectorise(self, flat: Vectoriser, node: Node, probabilities: Node, labels: Node) -> Node:
+        return super().vectorise(flat, node, probabilities, flat.below(labels, probabilities.width))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(cross_entropy, node.space, out, *map(emitter.value, node.inputs[:2]))
-        return out
+        return compute(emitter, cross_entropy, *map(emitter.value, node.inputs[:2]))
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         d_probabilities = emitter.holder.zeroed(node.inputs[0])
@@ -93,13 +89,11 @@ class MaxId(RowOp, stored_as="MaxId"):
         expect(x, "dense")
         return replace(x, kind="ids")
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(inputs[0].argmax(axis=1))
+    def rows(self, x: Array) -> Array:
+        return np.asarray(x.argmax(axis=1))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(max_id, node.space, out, emitter.value(node.inputs[0]), node.width)
-        return out
+        return compute(emitter, max_id, emitter.value(node.inputs[0]), node.width)
 
 
 @kernel
@@ -120,13 +114,11 @@ class Mismatch(RowOp, stored_as="Mismatch"):
         expect(second, "ids", role="the label")
         return dense(first, 1)
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(inputs[0] != inputs[1], np.float64)[:, None]
+    def rows(self, first: Array, second: Array) -> Array:
+        return np.asarray(first != second, np.float64)[:, None]
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(mismatch, node.space, out, *map(emitter.value, node.inputs))
-        return out
+        return compute(emitter, mismatch, *map(emitter.value, node.inputs))
 
 
 @kernel

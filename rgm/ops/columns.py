@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from rgm.kernels.rows import add_rows, put
 from rgm.kernels.simd import deposit, keep, lane_sum, load, splat
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Matrix
-from rgm.ops.base import RowOp, dense, expect, require
+from rgm.ops.base import RowOp, compute, dense, expect, require
 from rgm.ragged.value import Array
 
 
@@ -32,8 +31,8 @@ class Columns(RowOp, stored_as="Columns"):
         require(self.offset >= 0 and last <= x.width, f"columns {self.offset} to {last} are not within size {x.width}")
         return dense(x, self.size)
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(inputs[0][:, self.offset : self.offset + self.size])
+    def rows(self, x: Array) -> Array:
+        return x[:, self.offset : self.offset + self.size]
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return emitter.value(node.inputs[0]) + self.offset
@@ -50,8 +49,8 @@ class Concat(RowOp, stored_as="Concat"):
             expect(part, "dense", role="each input")
         return dense(first, first.width + sum(other.width for other in others))
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.hstack(inputs)
+    def rows(self, *parts: Array) -> Array:
+        return np.hstack(parts)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out = at = emitter.rows(node)
@@ -77,17 +76,16 @@ class Repeat(RowOp, stored_as="Repeat"):
         expect(x, "dense")
         return dense(x, x.width * self.times)
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.repeat(inputs[0], self.times, axis=1) if self.each else np.tile(inputs[0], self.times)
+    def rows(self, x: Array) -> Array:
+        return np.repeat(x, self.times, axis=1) if self.each else np.tile(x, self.times)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, (x,) = emitter.rows(node), node.inputs
-        emitter.call(repeat_columns, node.space, out, False, emitter.value(x), x.width, self.times, self.each)
-        return out
+        (x,) = node.inputs
+        return compute(emitter, repeat_columns, False, emitter.value(x), x.width, self.times, self.each)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x,) = node.inputs
-        emitter.call(fold_columns, node.space, *emitter.gradient(x), d_out, x.width, self.times, self.each)
+        emitter.call(reduce_columns, node.space, *emitter.gradient(x), d_out, x.width, self.times, self.each)
 
 
 @dataclass(frozen=True)
@@ -102,21 +100,20 @@ class Reduce(RowOp, stored_as="Fold"):
         require(self.size > 0 and x.width % self.size == 0, f"size {x.width} is not a multiple of {self.size}")
         return dense(x, self.size)
 
-    def rows(self, *inputs: Any) -> Array:
-        (count, width), x = inputs[0].shape, inputs[0]
-        shape = (self.size, width // self.size)
-        return np.asarray(x.reshape(count, *shape).sum(2) if self.each else x.reshape(count, *shape[::-1]).sum(1))
+    def rows(self, x: Array) -> Array:
+        times = x.shape[1] // self.size
+        if self.each:
+            return np.asarray(x.reshape(-1, self.size, times).sum(axis=2))
+        return np.asarray(x.reshape(-1, times, self.size).sum(axis=1))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, (x,) = emitter.rows(node), node.inputs
-        emitter.call(fold_columns, node.space, out, False, emitter.value(x), self.size, x.width // self.size, self.each)
-        return out
+        (x,) = node.inputs
+        return compute(emitter, reduce_columns, False, emitter.value(x), self.size, x.width // self.size, self.each)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x,) = node.inputs
-        emitter.call(
-            repeat_columns, node.space, *emitter.gradient(x), d_out, self.size, x.width // self.size, self.each
-        )
+        times = x.width // self.size
+        emitter.call(repeat_columns, node.space, *emitter.gradient(x), d_out, self.size, times, self.each)
 
 
 @kernel
@@ -134,7 +131,7 @@ def repeat_columns(
 
 
 @kernel
-def fold_columns(
+def reduce_columns(
     start: int, stop: int, out: Matrix, accumulate: bool, x: Matrix, width: int, times: int, each: bool
 ) -> None:
     for row in range(start, stop):

@@ -24,7 +24,7 @@ from rgm.kernels.simd import deposit, fma, keep, lane_sum, load, maximum, minimu
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix, Vector
 from rgm.ops.activations import row_maximum
-from rgm.ops.base import Op, expect, expect_value, expect_weights, matrix_of, refill
+from rgm.ops.base import Op, expect, expect_value, expect_weights, input_matrices, matrix_of, refill
 
 START, END, TRANSITIONS = range(3)  # rows of the weights
 
@@ -46,21 +46,20 @@ class CrfCost(Op, stored_as="CrfCost"):
         return replace(scores, width=1, depth=0)
 
     def reference(self, node: Node, at: Place) -> Any:
-        (scores, labels), weights = (matrix_of(at(each), each.type) for each in node.inputs[:2]), at(node.inputs[2])
+        scores, labels, weights = input_matrices(node, at)
         if not len(labels) or labels.min() < 0:
             return np.zeros(1)
-        reach = weights[START] + scores[0]
+        alpha = weights[START] + scores[0]
         for row in scores[1:]:
-            reach = np.logaddexp.reduce(reach[:, None] + weights[TRANSITIONS:]) + row
+            alpha = np.logaddexp.reduce(alpha[:, None] + weights[TRANSITIONS:]) + row
         wanted = scores[np.arange(len(labels)), labels].sum() + weights[TRANSITIONS + labels[:-1], labels[1:]].sum()
         wanted += weights[START, labels[0]] + weights[END, labels[-1]]
-        return np.array([np.logaddexp.reduce(reach + weights[END]) - wanted])
+        return np.array([np.logaddexp.reduce(alpha + weights[END]) - wanted])
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        scores, labels, weights = inputs
+    def vectorise(self, flat: Vectoriser, node: Node, scores: Node, labels: Node, weights: Node) -> Node:
         flat.align(scores, labels)
-        units, checked = scores.space.levels[0], (scores, flat.below(labels, scores.width), weights)
-        return flat.node(self, checked, units, spaces.offsets_from(scores.space, units))
+        inputs = [scores, flat.below(labels, scores.width), weights]
+        return flat.node(self, inputs, scores.space.levels[0], spaces.unit_offsets(scores.space))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, scores = emitter.rows(node), node.inputs[0]
@@ -77,23 +76,23 @@ class CrfCost(Op, stored_as="CrfCost"):
 
 
 @inline
-def _chance(logarithm: Vector) -> Vector:
+def _probability(logarithm: Vector) -> Vector:
     return bounded_exp(minimum(maximum(logarithm, -87.0), 0.0))
 
 
 @inline
-def _best_arrival(reach: Floats, transitions: Matrix, size: int) -> Vector:
+def _best_arrival(alpha: Floats, transitions: Matrix, size: int) -> Vector:
     best = splat(-INFINITY)
     for source in range(size):
-        best = maximum(load(transitions[TRANSITIONS + source]) + reach[source], best)
+        best = maximum(load(transitions[TRANSITIONS + source]) + alpha[source], best)
     return best
 
 
 @inline
-def _total_arrival(reach: Floats, transitions: Matrix, size: int) -> Vector:
-    best, total = _best_arrival(reach, transitions, size), splat(0.0)
+def _total_arrival(alpha: Floats, transitions: Matrix, size: int) -> Vector:
+    best, total = _best_arrival(alpha, transitions, size), splat(0.0)
     for source in range(size):
-        total += _chance(load(transitions[TRANSITIONS + source]) + reach[source] - best)
+        total += _probability(load(transitions[TRANSITIONS + source]) + alpha[source] - best)
     return best + log(total)
 
 
@@ -117,13 +116,13 @@ def is_labelled(labels: Ints, first: int, last: int) -> bool:
 
 
 @inline
-def _to_chances(reach: Floats, size: int) -> float:
+def _normalise(alpha: Floats, size: int) -> float:
     """Turn shifted logarithms into probabilities, and return the sum that they were divided by."""
     total = splat(0.0)
     for column in range(0, size, LANES):
-        total += keep(_chance(load(reach + column)), size - column, 0.0)
+        total += keep(_probability(load(alpha + column)), size - column, 0.0)
     for column in range(0, size, LANES):
-        store(reach + column, _chance(load(reach + column)) / lane_sum(total), size - column)
+        store(alpha + column, _probability(load(alpha + column)) / lane_sum(total), size - column)
     return lane_sum(total)
 
 
@@ -134,13 +133,13 @@ def crf_cost(
     offsets: Ints,
     out: Matrix,
     arrival: Matrix,
-    reach: Matrix,
+    alpha: Matrix,
     scores: Matrix,
     labels: Ints,
     weights: Matrix,
     size: int,
 ) -> None:
-    """`arrival` sums the paths into each tag, and `reach` adds its score. The last `reach` becomes probabilities."""
+    """`arrival` sums the paths into each tag, and `alpha` adds its score. The last `alpha` becomes probabilities."""
     for sequence in range(start, stop):
         first, last, cost = offsets[sequence], offsets[sequence + 1], 0.0
         if first < last and is_labelled(labels, first, last):
@@ -148,42 +147,42 @@ def crf_cost(
             for row in range(first, last):
                 if row > first:
                     for column in range(0, size, LANES):
-                        paths = _total_arrival(reach[row - 1], weights + column, size)
+                        paths = _total_arrival(alpha[row - 1], weights + column, size)
                         store(arrival[row] + column, paths, size - column)
-                cost += _add_and_shift(reach[row], arrival[row], scores[row], size)
+                cost += _add_and_shift(alpha[row], arrival[row], scores[row], size)
                 cost -= scores[row][labels[row]]
                 cost -= weights[TRANSITIONS + labels[row - 1] if row > first else START][labels[row]]
-            cost += _add_and_shift(reach[last - 1], reach[last - 1], weights[END], size)
-            cost += math.log(_to_chances(reach[last - 1], size)) - weights[END][labels[last - 1]]
+            cost += _add_and_shift(alpha[last - 1], alpha[last - 1], weights[END], size)
+            cost += math.log(_normalise(alpha[last - 1], size)) - weights[END][labels[last - 1]]
         out[sequence][0] = cost
 
 
 @inline
-def _add_surprise(gradient: Floats, chances: Floats, label: int, factor: float, size: int) -> None:
+def _add_error(gradient: Floats, marginals: Floats, label: int, factor: float, size: int) -> None:
     for column in range(0, size, LANES):
-        deposit(gradient + column, load(chances + column) * factor, size - column, True)
+        deposit(gradient + column, load(marginals + column) * factor, size - column, True)
     gradient[label] -= factor
 
 
 @routine
 def _step_back(
-    reach: Floats, d_weights: Matrix, factor: float, chances: Floats, arrival: Floats, weights: Matrix, size: int
+    alpha: Floats, d_weights: Matrix, factor: float, marginals: Floats, arrival: Floats, weights: Matrix, size: int
 ) -> None:
     """From the probabilities of the tags at a token, find those of each transition, and of the tags before."""
     whole = 0.0
     for source in range(size):
         total, transitions = splat(0.0), weights[TRANSITIONS + source]
         for column in range(0, size, LANES):
-            share = _chance(load(transitions + column) + reach[source] - load(arrival + column))
-            taken = keep(share * load(chances + column), size - column, 0.0)
+            share = _probability(load(transitions + column) + alpha[source] - load(arrival + column))
+            taken = keep(share * load(marginals + column), size - column, 0.0)
             total += taken
             if present(d_weights):
                 at = d_weights[TRANSITIONS + source] + column
                 store(at, fma(taken, factor, load(at)), size - column)
-        reach[source] = lane_sum(total)
-        whole += reach[source]
+        alpha[source] = lane_sum(total)
+        whole += alpha[source]
     for column in range(0, size, LANES):  # or else rounding would add up along the sequence
-        store(reach + column, load(reach + column) / whole, size - column)
+        store(alpha + column, load(alpha + column) / whole, size - column)
 
 
 @kernel
@@ -195,26 +194,26 @@ def crf_cost_backward(
     d_weights: Matrix,
     d_out: Matrix,
     arrival: Matrix,
-    reach: Matrix,
+    alpha: Matrix,
     labels: Ints,
     weights: Matrix,
     size: int,
 ) -> None:
-    """Each row of `reach` in turn becomes the probabilities of the tags at its token."""
+    """Each row of `alpha` in turn becomes the probabilities of the tags at its token."""
     for sequence in range(start, stop):
         first, last, factor = offsets[sequence], offsets[sequence + 1], d_out[sequence][0]
         if first == last or not is_labelled(labels, first, last):
             continue
         for row in range(last - 1, first - 1, -1):
             if present(d_scores):
-                _add_surprise(d_scores[row], reach[row], labels[row], factor, size)
+                _add_error(d_scores[row], alpha[row], labels[row], factor, size)
             if row > first:
-                _step_back(reach[row - 1], d_weights, factor, reach[row], arrival[row], weights, size)
+                _step_back(alpha[row - 1], d_weights, factor, alpha[row], arrival[row], weights, size)
                 if present(d_weights):
                     d_weights[TRANSITIONS + labels[row - 1]][labels[row]] -= factor
         if present(d_weights):
-            _add_surprise(d_weights[START], reach[first], labels[first], factor, size)
-            _add_surprise(d_weights[END], reach[last - 1], labels[last - 1], factor, size)
+            _add_error(d_weights[START], alpha[first], labels[first], factor, size)
+            _add_error(d_weights[END], alpha[last - 1], labels[last - 1], factor, size)
 
 
 @dataclass(frozen=True)
@@ -227,29 +226,28 @@ class Viterbi(Op, stored_as="Viterbi"):
 
     def reference(self, node: Node, at: Place) -> Any:
         scores, weights = map(at, node.inputs)
-        reach: list[Any] = []
+        alpha: list[Any] = []
         for row in matrix_of(scores, node.inputs[0].type):
-            reach.append(row + ((reach[-1][:, None] + weights[TRANSITIONS:]).max(axis=0) if reach else weights[START]))
+            arrival = (alpha[-1][:, None] + weights[TRANSITIONS:]).max(axis=0) if alpha else weights[START]
+            alpha.append(row + arrival)
         path: list[int] = []
-        for row in reversed(reach):
+        for row in reversed(alpha):
             path.append(int(np.argmax(row + (weights[TRANSITIONS:, path[-1]] if path else weights[END]))))
         return refill(scores, node.type.depth, reversed(path))
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        space = inputs[0].space
-        return flat.node(self, inputs, space, spaces.offsets_from(space, space.levels[0]))
+    def vectorise(self, flat: Vectoriser, node: Node, scores: Node, weights: Node) -> Node:
+        return flat.node(self, [scores, weights], scores.space, spaces.unit_offsets(scores.space))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, reach = emitter.rows(node), emitter.rows(node.inputs[0])
-        emitter.call(
-            viterbi, node.space.levels[0], node.plans[0], out, reach, *map(emitter.value, node.inputs), node.width
-        )
+        out, alpha = emitter.rows(node), emitter.rows(node.inputs[0])
+        units = node.space.levels[0]
+        emitter.call(viterbi, units, node.plans[0], out, alpha, *map(emitter.value, node.inputs), node.width)
         return out
 
 
 @kernel
 def viterbi(
-    start: int, stop: int, offsets: Ints, out: Ints, reach: Matrix, scores: Matrix, weights: Matrix, size: int
+    start: int, stop: int, offsets: Ints, out: Ints, alpha: Matrix, scores: Matrix, weights: Matrix, size: int
 ) -> None:
     """The way back finds each best predecessor again, which is cheaper than noting those of all tags."""
     for sequence in range(start, stop):
@@ -257,11 +255,11 @@ def viterbi(
         for row in range(first, last):
             if row > first:
                 for column in range(0, size, LANES):
-                    store(reach[row] + column, _best_arrival(reach[row - 1], weights + column, size), size - column)
-            _add_and_shift(reach[row], reach[row] if row > first else weights[START], scores[row], size)
+                    store(alpha[row] + column, _best_arrival(alpha[row - 1], weights + column, size), size - column)
+            _add_and_shift(alpha[row], alpha[row] if row > first else weights[START], scores[row], size)
         for row in range(last - 1, first - 1, -1):
             out[row], best = 0, -INFINITY
             for tag in range(size):
                 onward = weights[TRANSITIONS + tag][out[row + 1]] if row < last - 1 else weights[END][tag]
-                if reach[row][tag] + onward > best:
-                    out[row], best = tag, reach[row][tag] + onward
+                if alpha[row][tag] + onward > best:
+                    out[row], best = tag, alpha[row][tag] + onward

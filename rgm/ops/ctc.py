@@ -15,7 +15,7 @@ import numpy as np
 from rgm.errors import SampleError
 from rgm.frames import checks, spaces
 from rgm.frames.planner import FinishedPlan
-from rgm.frames.spaces import Index, IndexExpr, Use
+from rgm.frames.spaces import Index, Use
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
@@ -23,10 +23,9 @@ from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.functions import INFINITY
 from rgm.kernels.jit import FAILED, inline, kernel, routine
 from rgm.kernels.types import Doubles, Floats, Ints, Matrix
-from rgm.ops.base import Op, expect, expect_value, matrix_of, require
+from rgm.ops.base import Op, expect, expect_value, input_matrices, require, scratch
 from rgm.ops.crf import is_labelled
 from rgm.ops.gather import Known
-from rgm.ops.scratch import scratch
 
 FLOOR = 1e-30  # the least that a probability counts for, so that the gradient stays finite
 
@@ -54,25 +53,25 @@ class CtcCost(Op, stored_as="CtcCost"):
         return replace(probabilities, width=1, depth=0)
 
     def reference(self, node: Node, at: Place) -> Any:
-        probabilities, labels = (matrix_of(at(each), each.type) for each in node.inputs)
+        probabilities, labels = input_matrices(node, at)
         if (labels < 0).any() or len(probabilities) < len(labels) + np.count_nonzero(labels[1:] == labels[:-1]):
             return np.zeros(1)
         states = np.full(2 * len(labels) + 1, self.blank)
         states[1::2] = labels
-        reach = np.where(np.arange(len(states)) == 0, 0.0, -np.inf)
+        alpha = np.where(np.arange(len(states)) == 0, 0.0, -np.inf)
         for row in np.log(np.maximum(probabilities, FLOOR)):
-            before = reach.copy()
-            reach[1:] = np.logaddexp(reach[1:], before[:-1])
-            reach[2:] = np.logaddexp(reach[2:], np.where(states[2:] != states[:-2], before[:-2], -np.inf))
-            reach += row[states]
-        return np.array([-np.logaddexp.reduce(reach[-2:])])
+            before = alpha.copy()
+            alpha[1:] = np.logaddexp(alpha[1:], before[:-1])
+            alpha[2:] = np.logaddexp(alpha[2:], np.where(states[2:] != states[:-2], before[:-2], -np.inf))
+            alpha += row[states]
+        return np.array([-np.logaddexp.reduce(alpha[-2:])])
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        probabilities, labels = inputs[0], flat.below(inputs[1], inputs[0].width)
+    def vectorise(self, flat: Vectoriser, node: Node, probabilities: Node, labels: Node) -> Node:
+        labels = flat.below(labels, probabilities.width)
         if isinstance(labels.op, Known) and labels.width > self.blank:
             labels = replace(labels, plans=(self._without_blanks(labels, node.layer),))
         units = probabilities.space.levels[0]
-        offsets = [spaces.offsets_from(each.space, each.space.levels[0]) for each in (probabilities, labels)]
+        offsets = [spaces.unit_offsets(each.space) for each in (probabilities, labels)]
         cells = spaces.level(units, spaces.computed(units, Use.ANY, lattice_offsets, units.count, *offsets))
         return flat.node(self, (probabilities, labels), units, *offsets, spaces.identity(cells))
 
@@ -83,9 +82,7 @@ class CtcCost(Op, stored_as="CtcCost"):
             sample, path = checks.locate(plan, ids.space, row)
             return SampleError(sample, f"'{labels.layer}'{path} is {self.blank}, which is the blank of '{user}'")
 
-        return checks.after(
-            ids, IndexExpr(lambda plan: plan.check(describe, find_id, ids, ids.space.count, self.blank))
-        )
+        return checks.checked(ids, describe, find_id, self.blank)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, lattice = emitter.rows(node), scratch(emitter, node.indexes[2].space, 2)
@@ -94,10 +91,8 @@ class CtcCost(Op, stored_as="CtcCost"):
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        d_probabilities = emitter.holder.zeroed(node.inputs[0])
-        emitter.call(
-            ctc_backward, node.space, d_probabilities, d_out, self.norm_by_times, *self._operands(emitter, node)
-        )
+        d_x = emitter.holder.zeroed(node.inputs[0])
+        emitter.call(ctc_backward, node.space, d_x, d_out, self.norm_by_times, *self._operands(emitter, node))
 
     def _operands(self, emitter: Emitter, node: Node) -> list[Any]:
         rows, labels, cells = node.indexes
@@ -151,7 +146,7 @@ def _log_sum(out: Doubles, terms: Doubles, first: int, last: int) -> None:
 
 
 @routine
-def _advance(line: Doubles, states: int, probabilities: Floats, labels: Ints, blank: int) -> None:
+def _step_forward(line: Doubles, states: int, probabilities: Floats, labels: Ints, blank: int) -> None:
     of_blank = math.log(FLOOR if probabilities[blank] < FLOOR else probabilities[blank])
     for state in range(states):
         _log_sum(line + state, line - states, _earliest_source(state, labels), state)
@@ -184,13 +179,13 @@ def ctc_cost(
                 line[state] = -INFINITY if state else 0.0
             for row in range(rows[sample], rows[sample + 1]):
                 line += states
-                _advance(line, states, probabilities[row], labels, blank)
+                _step_forward(line, states, probabilities[row], labels, blank)
             _log_sum(line + states, line, max(states - 2, 0), states - 1)
             out[sample][0] = -line[states]
 
 
 @inline
-def _share_out(chances: Doubles, terms: Doubles, first: int, last: int, chance: float) -> None:
+def _distribute(marginals: Doubles, terms: Doubles, first: int, last: int, chance: float) -> None:
     """Divide a probability among up to three states, in proportion to the exponentials of their terms."""
     middle = max(last - 1, first)
     top = max(terms[first], terms[middle], terms[last])
@@ -198,18 +193,18 @@ def _share_out(chances: Doubles, terms: Doubles, first: int, last: int, chance: 
     near = math.exp(terms[middle] - top) if middle < last else 0.0
     far = math.exp(terms[first] - top) if first < middle else 0.0
     share = chance / (own + near + far)
-    chances[last] += own * share
-    chances[middle] += near * share
-    chances[first] += far * share
+    marginals[last] += own * share
+    marginals[middle] += near * share
+    marginals[first] += far * share
 
 
 @routine
-def _retreat(chances: Doubles, before: Doubles, states: int, labels: Ints) -> None:
+def _step_back(marginals: Doubles, before: Doubles, states: int, labels: Ints) -> None:
     """Hand each state's probability back to its sources. They lie to its left, so this can be done in place."""
     for state in range(states):
-        chance, chances[state] = chances[state], 0.0
+        chance, marginals[state] = marginals[state], 0.0
         if chance != 0:
-            _share_out(chances, before, _earliest_source(state, labels), state, chance)
+            _distribute(marginals, before, _earliest_source(state, labels), state, chance)
 
 
 @kernel
@@ -234,14 +229,14 @@ def ctc_backward(
         if not length or not _fits(labels, count, length):
             continue
         factor = d_out[sample][0] / (length if by_times else 1)
-        chances = lattices + cells[sample + 1] - states
-        line = chances - states
+        marginals = lattices + cells[sample + 1] - states
+        line = marginals - states
         for state in range(states):
-            chances[state] = 0.0
-        _share_out(chances, line, max(states - 2, 0), states - 1, 1.0)
+            marginals[state] = 0.0
+        _distribute(marginals, line, max(states - 2, 0), states - 1, 1.0)
         for row in range(rows[sample + 1] - 1, rows[sample] - 1, -1):
             for state in range(states):
                 column = labels[state // 2] if state % 2 else blank
-                d_probabilities[row][column] -= factor * chances[state] / max(probabilities[row][column], FLOOR)
+                d_probabilities[row][column] -= factor * marginals[state] / max(probabilities[row][column], FLOOR)
             line = line - states
-            _retreat(chances, line, states, labels)
+            _step_back(marginals, line, states, labels)

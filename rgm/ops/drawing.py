@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from rgm.kernels.jit import inline, kernel, routine
 from rgm.kernels.simd import if_less, keep, lane_sum, load
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
-from rgm.ops.base import RowOp, expect
+from rgm.ops.base import RowOp, compute, expect
 from rgm.ragged.value import Array
 
 
@@ -26,13 +25,11 @@ class DrawId(RowOp, stored_as="DrawId"):
         expect(chance, "dense", 1, "the random number")
         return replace(weights, kind="ids")
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.array([plain_draw(weights, chance) for weights, (chance,) in zip(*inputs, strict=True)], np.int64)
+    def rows(self, weights: Array, chances: Array) -> Array:
+        return np.array(list(map(plain_draw, weights, chances[:, 0])), np.int64)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(draw_ids, node.space, out, *map(emitter.value, node.inputs), node.width)
-        return out
+        return compute(emitter, draw_ids, *map(emitter.value, node.inputs), node.width)
 
 
 def plain_draw(weights: Array, chance: float) -> int:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from rgm.frames import kernels as planning
 from rgm.frames import spaces
 from rgm.frames.groups import ROOT
-from rgm.frames.spaces import Index, IndexExpr, Use
+from rgm.frames.spaces import Index, Use
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
@@ -27,19 +26,16 @@ class ExternalInput(Op):
     by: str
 
     def infer(self) -> Type:
-        return replace(self.like, scope=ROOT, field=self.like.field and self.name)
+        return replace(self.like, scope=ROOT, field=self.name if self.like.field else "")
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node) -> Node:
         index = Index(flat.samples.space, Use.ANY, lambda plan: plan.field(self.by, ITEMS))
-        for level in range(self.like.depth):
-            (index,) = spaces.pick([index], [self._part(level)], "")
+        index = spaces.descend_field(index, self.name, self.like.depth, "")
         space = index.space
         if self.like.kind == "dense":
             return flat.node(self, (), space, index)
-        return flat.known(spaces.computed(space, Use.ANY, planning.compose, self._part(ITEMS), index, space.count))
-
-    def _part(self, part: int | str) -> IndexExpr[Any]:
-        return IndexExpr(lambda plan: plan.field(self.name, part))
+        items = spaces.field_array(self.name, ITEMS)
+        return flat.known(spaces.computed(space, Use.ANY, planning.compose, items, index, space.count))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, rows = emitter.rows(node), Rows(emitter.field(self.name, ITEMS), node.width)

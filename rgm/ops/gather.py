@@ -15,7 +15,7 @@ from rgm.kernels.quantized import gather_quantized
 from rgm.kernels.rows import gather_rows, scatter_rows
 from rgm.kernels.simd import present
 from rgm.kernels.types import Ints
-from rgm.ops.base import Op, RowOp, dense, expect
+from rgm.ops.base import Op, RowOp, compute, dense, expect
 from rgm.ragged.value import Array
 
 
@@ -35,18 +35,13 @@ class Gather(Op):
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         if node.inputs and (table := emitter.quantized(node.inputs[0])):
-            out = emitter.rows(node)
-            emitter.call(gather_quantized, node.space, out, node.indexes[0], *table.operands)
-            return out
+            return compute(emitter, gather_quantized, node.indexes[0], *table.operands)
         sources = zip(emitter.source_values(node), node.indexes, strict=True)
         operands: list[Any] = [each for pair in sources for each in pair]
         operands += [None] * (4 - len(operands))
-        out = emitter.rows(node)
         if node.type.kind == "dense":
-            emitter.call(gather_rows, node.space, out, False, node.width, *operands)
-        else:
-            emitter.call(gather_ids, node.space, out, *operands)
-        return out
+            return compute(emitter, gather_rows, False, node.width, *operands)
+        return compute(emitter, gather_ids, *operands)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         for source, index in zip(node.inputs, node.indexes, strict=True):
@@ -85,24 +80,20 @@ class Lookup(RowOp, stored_as="Lookup"):
         expect(table, "weights", role="the table")
         return dense(ids, table.width)
 
-    def rows(self, *inputs: Any) -> Array:
-        ids, table = inputs
+    def rows(self, ids: Array, table: Array) -> Array:
         return np.where(ids[:, None] >= 0, table[ids], 0.0)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        ids, table = flat.below(inputs[0], inputs[1].type.height), inputs[1]
+    def vectorise(self, flat: Vectoriser, node: Node, ids: Node, table: Node) -> Node:
+        ids = flat.below(ids, table.type.height)
         if isinstance(ids.op, Known):
-            return flat.gather([table], [ids.indexes[0]])
+            return flat.gather([table], ids.indexes)
         return flat.node(self, (ids, table), ids.space)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         ids, table = map(emitter.value, node.inputs)
-        out = emitter.rows(node)
         if held := emitter.quantized(node.inputs[1]):
-            emitter.call(gather_quantized, node.space, out, ids, *held.operands)
-        else:
-            emitter.call(gather_rows, node.space, out, False, node.width, table, ids, None, None)
-        return out
+            return compute(emitter, gather_quantized, ids, *held.operands)
+        return compute(emitter, gather_rows, False, node.width, table, ids, None, None)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         ids, table = node.inputs

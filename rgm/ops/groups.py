@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from rgm.frames import checks, spaces
 from rgm.frames.groups import Group
-from rgm.frames.sorting import Frames
-from rgm.frames.spaces import Index
+from rgm.frames.sorting import Frames, exit_index
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
@@ -28,8 +27,8 @@ class Steps(Op, stored_as="Steps"):
         require(sequence.scope is self.group.parent, "a group's inputs must come from the scope around it")
         return Type("steps", 1, scope=self.group)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        return flat.node(self, inputs, Frames(self.group, inputs[0].space.levels[1]).units)
+    def vectorise(self, flat: Vectoriser, node: Node, sequence: Node) -> Node:
+        return flat.node(self, [sequence], Frames(self.group, sequence.space.levels[1]).units)
 
 
 def _inside(steps: Type, outer: Type, role: str, depth: int = 0) -> Type:
@@ -37,11 +36,6 @@ def _inside(steps: Type, outer: Type, role: str, depth: int = 0) -> Type:
     expect_value(outer, depth, role)
     require(outer.scope is steps.scope.parent, f"{role} must come from the scope around its group")
     return replace(outer, scope=steps.scope, depth=outer.depth - depth)
-
-
-def _frames(steps: Node) -> Frames:
-    assert steps.space.frames is not None
-    return steps.space.frames
 
 
 @dataclass(frozen=True)
@@ -57,9 +51,8 @@ class Enter(Op, stored_as="Enter"):
     def reference(self, node: Node, at: Place) -> Any:
         return at.around(node.inputs[1])[at.position]
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        steps, sequence = inputs
-        step = _frames(steps).step
+    def vectorise(self, flat: Vectoriser, node: Node, steps: Node, sequence: Node) -> Node:
+        step = steps.space.group_frames.step
         for check in flat.align(steps.inputs[0], sequence, depth=1, user=f"group '{node.type.scope.name}'"):
             step = checks.after(step, check)
         return flat.gather([sequence], [spaces.descend(step, sequence.space.levels[2:])])
@@ -81,9 +74,8 @@ class Static(Op, stored_as="Static"):
     def reference(self, node: Node, at: Place) -> Any:
         return at.around(node.inputs[1])
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        steps, value = inputs
-        return flat.gather([value], [spaces.descend(_frames(steps).owner, value.space.levels[1:])])
+    def vectorise(self, flat: Vectoriser, node: Node, steps: Node, value: Node) -> Node:
+        return flat.gather([value], [spaces.descend(steps.space.group_frames.owner, value.space.levels[1:])])
 
 
 @dataclass(frozen=True)
@@ -113,11 +105,17 @@ class Memory(Op, stored_as="Memory"):
         before = at.position + (1 if node.type.scope.reverse else -1)
         if 0 <= before < len(steps):
             return steps[before](at.graph.memories[node])
-        return at.around(node.inputs[1]) if node.inputs[1:] else [] if self.depth else blank(node.type)
+        return self.initial_value(node, at.around)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        steps, *boot = inputs
-        indexes = _frames(steps).remembered(self.depth, boot[0].space if boot else None, flat.source_space(node))
+    def initial_value(self, node: Node, around: Place) -> Any:
+        """The reference's value of the memory `node` at the first step, given the place `around` its group."""
+        if node.inputs[1:]:
+            return around(node.inputs[1])
+        return [] if self.depth else blank(node.type)
+
+    def vectorise(self, flat: Vectoriser, node: Node, steps: Node, *boot: Node) -> Node:
+        boot_space = boot[0].space if boot else None
+        indexes = steps.space.group_frames.memory_indexes(self.depth, boot_space, flat.source_space(node))
         return flat.node(CarriedValue(), boot, indexes[0].space, *reversed(indexes))
 
 
@@ -141,12 +139,5 @@ class Exit(Op, stored_as="Exit"):
     def reference(self, node: Node, at: Place) -> Any:
         return at.gathered(node.inputs[1], node.inputs[:1])
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        return flat.gather([inputs[1]], [way_out(inputs[1].space)])
-
-
-def way_out(space: spaces.Space) -> Index:
-    """For each row of a value in the scope around its group, that row inside."""
-    frames = space.levels[0].frames
-    assert frames is not None
-    return spaces.descend(frames.unit_of_step, space.levels[1:])
+    def vectorise(self, flat: Vectoriser, node: Node, steps: Node, value: Node) -> Node:
+        return flat.gather([value], [exit_index(value.space)])

@@ -33,14 +33,13 @@ class Linear(RowOp, stored_as="Linear"):
     def infer(self, x: Type, weights: Type, initial: Type | None = None) -> Type:
         expect_fusable(self.activation)
         expect(weights, "weights", role="the weight")
-        depth, width = (weights.width, weights.height) if self.transposed else (weights.height, weights.width)
+        depth, width = _shape(weights, self.transposed)
         expect(x, "dense", depth)
         if initial:
             expect_rows(initial, width, "the bias")
         return dense(x, width)
 
-    def rows(self, *inputs: Any) -> Array:
-        x, weights, *initial = inputs
+    def rows(self, x: Array, weights: Array, *initial: Array) -> Array:
         return PLAIN[self.activation](x @ (weights.T if self.transposed else weights) + sum(initial))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
@@ -53,18 +52,22 @@ class Linear(RowOp, stored_as="Linear"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, weights, *added = node.inputs
         if self.activation != "linear":
-            d_sum, function = emitter.rows(node), CODES[self.activation]
-            emitter.call(
-                activate_rows_backward, node.space, d_sum, False, d_out, emitter.value(node), node.width, function
-            )
+            d_sum, out, function = emitter.rows(node), emitter.value(node), CODES[self.activation]
+            emitter.call(activate_rows_backward, node.space, d_sum, False, d_out, out, node.width, function)
             d_out = d_sum
         if emitter.wants(x):
             d_x, accumulate = emitter.gradient(x)
             multiply(emitter, d_x, d_x if accumulate else None, d_out, weights, not self.transposed)
-        sides = (emitter.value(x), d_out)
-        add_gradient(emitter, weights, *(sides[::-1] if self.transposed else sides))
-        for initial in added:
-            emitter.share(initial, d_out)
+        if self.transposed:
+            add_gradient(emitter, weights, d_out, emitter.value(x))
+        else:
+            add_gradient(emitter, weights, emitter.value(x), d_out)
+        if added:
+            emitter.share(added[0], d_out)
+
+
+def _shape(weights: Type, transposed: bool) -> tuple[int, int]:
+    return (weights.width, weights.height) if transposed else (weights.height, weights.width)
 
 
 def multiply(
@@ -77,14 +80,14 @@ def multiply(
     activation: str = "linear",
 ) -> None:
     """Emit out = activation(initial + x @ weights) for the rows of the current node."""
-    depth, width = (weights.width, weights.type.height) if transposed else (weights.type.height, weights.width)
+    depth, width = _shape(weights.type, transposed)
     held, function = emitter.quantized(weights), CODES[activation]
     if not held and width == 1 and function == LINEAR and initial is None:  # one score a row would leave lanes empty
         emitter.call(dot_rows, emitter.node.space, out, False, x, replace(emitter.value(weights), stride=0), depth)
         return
 
     def operands(first: int, count: int, workspace: Any) -> list[Any]:
-        rows = (out + first, initial and initial + first, x)
+        rows = (out + first, initial + first if initial else None, x)
         if held:
             return [*rows, *held.operands, transposed != held.by_row, first, count, function, workspace]
         return [*rows, emitter.packed(weights, transposed)[first * depth :], depth, count, function]

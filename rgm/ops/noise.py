@@ -16,7 +16,7 @@ from rgm.kernels.jit import Builder, kernel, primitive
 from rgm.kernels.simd import LANE_BITS, if_less, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import LANE, VECTOR, WORD, Ints, Matrix, Vector, repeat
-from rgm.ops.base import Op, dense, expect_value, require
+from rgm.ops.base import Op, compute, dense, expect_value, require
 from rgm.ops.sources import Constant
 from rgm.ragged.value import Array
 
@@ -69,13 +69,11 @@ class Uniform(Op, stored_as="Uniform"):
 
         return fill(at(node.inputs[0]), node.type.depth, at.key)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        return flat.node(self, (), inputs[0].space, row_keys(inputs[0].space))
+    def vectorise(self, flat: Vectoriser, node: Node, like: Node) -> Node:
+        return flat.node(self, (), like.space, row_keys(like.space))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(random_rows, node.space, out, node.plans[0], self.salt, self.size, False, 0.0)
-        return out
+        return compute(emitter, random_rows, node.plans[0], self.salt, self.size, False, 0.0)
 
 
 @dataclass(frozen=True)
@@ -89,21 +87,17 @@ class DropoutMask(Uniform, stored_as="Mask"):
         return super().infer(like)
 
     def draw(self, key: int, training: bool) -> Array:
-        return (
-            1.0 * (super().draw(key, training) >= np.float32(self.rate))
-            if training
-            else np.full(self.size, 1 - self.rate)
-        )
+        if training:
+            return np.where(super().draw(key, training) < np.float32(self.rate), 0.0, 1.0)
+        return np.full(self.size, 1 - self.rate)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, like: Node) -> Node:
         if flat.training:
-            return super().vectorise(flat, node, *inputs)
-        return Constant((1 - self.rate,) * self.size).vectorise(flat, node, *inputs)
+            return super().vectorise(flat, node, like)
+        return Constant((1 - self.rate,) * self.size).vectorise(flat, node, like)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(random_rows, node.space, out, node.plans[0], self.salt, self.size, True, self.rate)
-        return out
+        return compute(emitter, random_rows, node.plans[0], self.salt, self.size, True, self.rate)
 
 
 @kernel

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from rgm.kernels.jit import inline, kernel
 from rgm.kernels.simd import deposit, dot, keep, lane_sum, load, splat, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Matrix
-from rgm.ops.base import RowOp, expect, require
-from rgm.ops.scratch import scratch
+from rgm.ops.base import RowOp, expect, require, scratch
 from rgm.ragged.value import Array
 
 
@@ -32,8 +30,7 @@ class Standardise(RowOp, stored_as="Standardise"):
         require(1e-30 <= self.epsilon <= 1e30, f"epsilon must be from 1e-30 to 1e30, not {self.epsilon}")
         return x
 
-    def rows(self, *inputs: Any) -> Array:
-        (x,) = inputs
+    def rows(self, x: Array) -> Array:
         return np.asarray((x - x.mean(axis=1, keepdims=True)) / np.sqrt(x.var(axis=1, keepdims=True) + self.epsilon))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:

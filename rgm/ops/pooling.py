@@ -50,9 +50,9 @@ class Pool(Op, stored_as="Pool"):
 
         return map_level(pool, at(node.inputs[0]), node.type.depth)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        outer = inputs[0].space.levels[node.type.depth]
-        return flat.node(self, inputs, outer, spaces.offsets_from(inputs[0].space, outer))
+    def vectorise(self, flat: Vectoriser, node: Node, sequence: Node) -> Node:
+        outer = sequence.space.levels[node.type.depth]
+        return flat.node(self, [sequence], outer, spaces.offsets_from(sequence.space, outer))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, x = emitter.rows(node), emitter.value(node.inputs[0])
@@ -68,8 +68,10 @@ class Pool(Op, stored_as="Pool"):
 
 
 @inline
-def _share(method: int, length: int) -> float:
-    return 1 / max(length, 1) if method == AVERAGE else 1 / math.sqrt(max(length, 1)) if method == SQRT else 1
+def _row_weight(method: int, length: int) -> float:
+    if method == AVERAGE:
+        return 1 / max(length, 1)
+    return 1 / math.sqrt(max(length, 1)) if method == SQRT else 1
 
 
 @kernel
@@ -77,12 +79,12 @@ def pool(start: int, stop: int, offsets: Ints, out: Matrix, x: Matrix, width: in
     for sequence in range(start, stop):
         first, last = offsets[sequence], offsets[sequence + 1]
         clear(out[sequence], width)
-        share = _share(method, last - first)
+        weight = _row_weight(method, last - first)
         for row in range(first, last):
             for column in range(0, width, LANES):
                 value, held = load(x[row] + column), load(out[sequence] + column)
                 if method != MAXIMUM:
-                    value = fma(value, share, held)
+                    value = fma(value, weight, held)
                 elif row > first:
                     value = maximum(value, held) + 0.0 * minimum(maximum(held, -1.0), 1.0)  # a NaN that is held stays
                 store(out[sequence] + column, value, width - column)
@@ -93,10 +95,10 @@ def sum_pool_backward(
     start: int, stop: int, offsets: Ints, d_x: Matrix, accumulate: bool, d_out: Matrix, width: int, method: int
 ) -> None:
     for sequence in range(start, stop):
-        share = _share(method, offsets[sequence + 1] - offsets[sequence])
+        weight = _row_weight(method, offsets[sequence + 1] - offsets[sequence])
         for row in range(offsets[sequence], offsets[sequence + 1]):
             for column in range(0, width, LANES):
-                deposit(d_x[row] + column, load(d_out[sequence] + column) * share, width - column, accumulate)
+                deposit(d_x[row] + column, load(d_out[sequence] + column) * weight, width - column, accumulate)
 
 
 @kernel
@@ -142,9 +144,9 @@ class SequenceSoftmax(Op, stored_as="SequenceSoftmax"):
 
         return map_level(normalise, at(node.inputs[0]), node.type.depth - self.levels)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        space = inputs[0].space
-        return flat.node(self, inputs, space, spaces.offsets_from(space, space.levels[-1 - self.levels]))
+    def vectorise(self, flat: Vectoriser, node: Node, sequence: Node) -> Node:
+        space = sequence.space
+        return flat.node(self, [sequence], space, spaces.offsets_from(space, space.levels[-1 - self.levels]))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out = emitter.claim(node.inputs[0])  # a buffer of width 1 has its rows side by side

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import kernel
 from rgm.kernels.simd import present
 from rgm.kernels.types import Matrix
-from rgm.ops.base import RowOp, expect
+from rgm.ops.base import RowOp, compute, expect
 from rgm.ragged.value import Array
 
 
@@ -26,13 +23,11 @@ class Power(RowOp, stored_as="Power"):
         expect(exponent, "dense", 1, "the exponent")
         return x
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(inputs[0] ** inputs[1])
+    def rows(self, x: Array, exponent: Array) -> Array:
+        return x**exponent
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(power, node.space, out, *map(emitter.value, node.inputs), node.width)
-        return out
+        return compute(emitter, power, *map(emitter.value, node.inputs), node.width)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         gradients = (emitter.holder.zeroed(each) if emitter.wants(each) else None for each in node.inputs)

@@ -13,7 +13,7 @@ from rgm.frames.keys import plain_mix
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
-from rgm.ops.base import Op, blank, expect, expect_value, require
+from rgm.ops.base import Op, expect, expect_value, require
 from rgm.ops.drawing import plain_draw
 from rgm.ops.groups import Memory, Steps
 from rgm.ragged.value import Array
@@ -60,7 +60,7 @@ class Search(Steps, stored_as="Search"):
         require(0 <= self.length_penalty <= 10, f"length_penalty must be from 0 to 10, not {self.length_penalty}")
         usable = self.temperature == 0 or 1e-30 <= self.temperature <= 1e30
         require(usable, f"a temperature must be 0, or a finite number above it, not {self.temperature}")
-        return Type("steps", self.size, scope=self.group, height=self.results)  # which is all that its ops need to know
+        return Type("steps", self.size, scope=self.group, ranked=self.results > 0)
 
     def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         raise ConfigError(
@@ -103,9 +103,10 @@ class Generated(Op, stored_as="Generated"):
         require(probabilities.scope is steps.scope, "a step must return a layer of its own group")
         require(not probabilities.depth, f"a search's step must return one row, not {probabilities}")
         assert steps.scope.parent is not None
-        ranked = int(steps.height > 0)
-        score = Type("dense", 1, ranked, steps.scope.parent)
-        return score if self.scores else replace(score, kind="ids", width=steps.width, depth=ranked + 1)
+        depth = 1 if steps.ranked else 0
+        if self.scores:
+            return Type("dense", 1, depth, steps.scope.parent)
+        return Type("ids", steps.width, depth + 1, steps.scope.parent)
 
     def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         raise ConfigError(f"'{node.layer}' is the result of a group that is not a search")
@@ -113,8 +114,8 @@ class Generated(Op, stored_as="Generated"):
     def reference(self, node: Node, at: Place) -> Any:
         search = node.inputs[0].op
         assert isinstance(search, Search)
-        paths = [path._replace(score=path.score / len(path.ids) ** search.length_penalty) for path in _ends(node, at)]
-        found = [np.array([path.score]) if self.scores else path.ids for path in _best(paths, search.results or 1)]
+        best = _best(_finished_paths(search, node, at), search.results or 1)
+        found = [np.array([path.score]) if self.scores else path.ids for path in best]
         return found if search.results else found[0]
 
 
@@ -122,13 +123,11 @@ def _best(paths: list[_Path], count: int) -> list[_Path]:
     return sorted(paths, key=lambda path: -path.score)[:count]
 
 
-def _ends(node: Node, at: Place) -> list[_Path]:
+def _finished_paths(search: Search, node: Node, at: Place) -> list[_Path]:
     """Every path that ends. Unlike the machine, this gives up on none for being hopeless."""
     opening, probabilities = node.inputs
-    search = opening.op
-    assert isinstance(search, Search)
     inside = [each for each in at.graph.needed_by([probabilities]) if opening in each.inputs]
-    boots = {each: _boot(each, at) for each in inside if isinstance(each.op, Memory)}
+    boots = {each: each.op.initial_value(each, at) for each in inside if isinstance(each.op, Memory)}
     draws = range(search.beam_size if search.temperature else 1)
     live = [_Path(0.0, [], boots, plain_mix(plain_mix(at.key, search.salt), draw)) for draw in draws]
     ended: list[_Path] = []
@@ -141,13 +140,12 @@ def _ends(node: Node, at: Place) -> list[_Path]:
             row, memories = step(probabilities), {memory: step(at.graph.memories[memory]) for memory in boots}
             for word in _proposals(search, row, plain_mix(path.key, position)):
                 longer = _Path(path.score + math.log(row[word]), [*path.ids, word], memories, path.key)
-                (ended if word == search.eos_id or position + 1 == search.max_length else extended).append(longer)
+                if word == search.eos_id or position + 1 == search.max_length:
+                    ended.append(longer._replace(score=longer.score / len(longer.ids) ** search.length_penalty))
+                else:
+                    extended.append(longer)
         live = _best(extended, search.beam_size)
     return ended
-
-
-def _boot(memory: Node, at: Place) -> Any:
-    return at(memory.inputs[1]) if memory.inputs[1:] else [] if memory.type.depth else blank(memory.type)
 
 
 def _proposals(search: Search, row: Array, key: int) -> list[int]:

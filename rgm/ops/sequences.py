@@ -45,19 +45,20 @@ class FirstOrLast(Op, stored_as="Edge"):
         return expect_same_rows(result, fallback, "the value for empty sequences")
 
     def reference(self, node: Node, at: Place) -> Any:
-        def edge(sequence: Any, fallback: Any = blank(node.type)) -> Any:  # noqa: B008
-            rows = leaves(sequence, self.levels)
-            return rows[-1 if self.last else 0] if rows else fallback
+        def pick(sequence: Any, fallback: Any = None) -> Any:
+            if rows := leaves(sequence, self.levels):
+                return rows[-1 if self.last else 0]
+            return blank(node.type) if fallback is None else fallback
 
-        return map_level(edge, at(node.inputs[0]), node.type.depth, *map(at, node.inputs[1:]))
+        return map_level(pick, at(node.inputs[0]), node.type.depth, *map(at, node.inputs[1:]))
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        inner, outer = inputs[0].space, inputs[0].space.levels[node.type.depth]
-        indexes = [spaces.edges(inner, outer, self.last)]
-        if inputs[1:]:
-            flat.align(inputs[0], inputs[1], depth=outer.depth)
+    def vectorise(self, flat: Vectoriser, node: Node, sequence: Node, *fallback: Node) -> Node:
+        inner, outer = sequence.space, sequence.space.levels[node.type.depth]
+        indexes = [spaces.first_or_last(inner, outer, self.last)]
+        if fallback:
+            flat.align(sequence, fallback[0], depth=outer.depth)
             indexes.append(spaces.empties(inner, outer))
-        return flat.gather(inputs, indexes)
+        return flat.gather([sequence, *fallback], indexes)
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,13 @@ class Expand(Op, stored_as="Expand"):
     def reference(self, node: Node, at: Place) -> Any:
         value, like = node.inputs
         levels = like.type.depth - value.type.depth
-        return map_level(
-            lambda row, shape: map_level(lambda _: row, shape, levels), at(value), value.type.depth, at(like)
-        )
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        value, like = inputs
+        def repeat(row: Any, shape: Any) -> Any:
+            return map_level(lambda _: row, shape, levels)
+
+        return map_level(repeat, at(value), value.type.depth, at(like))
+
+    def vectorise(self, flat: Vectoriser, node: Node, value: Node, like: Node) -> Node:
         flat.align(value, like, depth=value.space.depth)
         return flat.gather([value], [spaces.owners(like.space, like.space.levels[value.space.depth])])
 
@@ -136,11 +138,13 @@ class Shift(Op, stored_as="Shift"):
 
         return map_level(shift, at(node.inputs[0]), node.type.depth - 1)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        space = inputs[0].space
-        operands = (space.offsets, space.levels[-2].count, self.distance, self.before)
-        padding = spaces.computed(space, Use.ANY, planning.find_padding, *operands)
-        return flat.gather(inputs, [spaces.neighbours(space, self.distance), padding][: len(inputs)])
+    def vectorise(self, flat: Vectoriser, node: Node, sequence: Node, *padding: Node) -> Node:
+        space = sequence.space
+        indexes = [spaces.neighbours(space, self.distance)]
+        if padding:
+            operands = (space.offsets, space.levels[-2].count, self.distance, self.before)
+            indexes.append(spaces.computed(space, Use.ANY, planning.find_padding, *operands))
+        return flat.gather([sequence, *padding], indexes)
 
 
 @dataclass(frozen=True)
@@ -157,11 +161,10 @@ class Flatten(Op, stored_as="Flatten"):
     def reference(self, node: Node, at: Place) -> Any:
         return leaves(at(node.inputs[0]), node.inputs[0].type.depth)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        space, units = inputs[0].space, inputs[0].space.levels[0]
-        return flat.gather(
-            inputs, [spaces.identity(spaces.level(units, spaces.offsets_from(space, units), space.field))]
-        )
+    def vectorise(self, flat: Vectoriser, node: Node, sequence: Node) -> Node:
+        space = sequence.space
+        tokens = spaces.level(space.levels[0], spaces.unit_offsets(space), space.field)
+        return flat.gather([sequence], [spaces.identity(tokens)])
 
 
 @dataclass(frozen=True)
@@ -180,6 +183,6 @@ class Regroup(Op, stored_as="Regroup"):
         value, like = node.inputs
         return refill(at(like), like.type.depth, iter(leaves(at(value), value.type.depth)))
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        flat.align(inputs[0], inputs[1])
-        return flat.gather(inputs[:1], [spaces.identity(inputs[1].space)])
+    def vectorise(self, flat: Vectoriser, node: Node, value: Node, like: Node) -> Node:
+        flat.align(value, like)
+        return flat.gather([value], [spaces.identity(like.space)])

@@ -9,14 +9,14 @@ import numpy as np
 
 from rgm.frames import checks, spaces
 from rgm.frames import kernels as planning
-from rgm.frames.spaces import IndexExpr, Use
+from rgm.frames.spaces import Use
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import kernel
 from rgm.kernels.types import Floats, Ints, Matrix
-from rgm.ops.base import Op, dense, expect_value, expect_weights, map_level, require
+from rgm.ops.base import Op, compute, dense, expect_value, expect_weights, map_level, require
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,9 @@ class Input(Op, stored_as="Input"):
 
         return map_level(row, at.sample[self.name], self.depth)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        index = flat.samples
-        for level in range(self.depth):
-            (index,) = spaces.pick([index], [self._part(level)], self.name)
-        space, rows = index.space, self._part("rows")
+    def vectorise(self, flat: Vectoriser, node: Node) -> Node:
+        index = spaces.descend_field(flat.samples, self.name, self.depth, self.name)
+        space, rows = index.space, spaces.field_array(self.name, "rows")
         if self.kind == "dense":
             return flat.node(self, (), space, index, rows)
         if self.kind == "ids":
@@ -61,13 +59,8 @@ class Input(Op, stored_as="Input"):
         # A sparse row travels as its number in the batch. Like every result, those must lie in the arena.
         return flat.known(index if self.depth else spaces.compose(index, spaces.identity(space)))
 
-    def _part(self, part: int | str) -> IndexExpr[Any]:
-        return IndexExpr(lambda plan: plan.field(self.name, part))
-
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out = emitter.rows(node)
-        emitter.call(read_rows, node.space, out, *node.plans, self.size)
-        return out
+        return compute(emitter, read_rows, *node.plans, self.size)
 
 
 @kernel
@@ -101,7 +94,7 @@ class Weights(Op, stored_as="Weights"):
         elements = at.parameters[self.name].ravel()[self.offset : self.offset + self.height * self.width]
         return elements.reshape(self.height, self.width)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node) -> Node:
         return node
 
 
@@ -116,9 +109,9 @@ class Broadcast(Op, stored_as="Tile"):
     def reference(self, node: Node, at: Place) -> Any:
         return at(node.inputs[0])[0]
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node, row: Node) -> Node:
         units = flat.samples.space
-        return flat.gather(inputs, [spaces.computed(units, Use.ANY, planning.count_up, units.count, 0)])
+        return flat.gather([row], [spaces.computed(units, Use.ANY, planning.count_up, units.count, 0)])
 
 
 @dataclass(frozen=True)
@@ -136,8 +129,8 @@ class Constant(Op, stored_as="Constant"):
     def reference(self, node: Node, at: Place) -> Any:
         return map_level(lambda _: np.array(self.values, np.float64), at(node.inputs[0]), node.type.depth)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        return flat.node(self, (), inputs[0].space)
+    def vectorise(self, flat: Vectoriser, node: Node, like: Node) -> Node:
+        return flat.node(self, (), like.space)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return emitter.constant(self.values)
@@ -157,7 +150,7 @@ class ConstantId(Op, stored_as="ConstantId"):
     def reference(self, node: Node, at: Place) -> Any:
         return self.id
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+    def vectorise(self, flat: Vectoriser, node: Node) -> Node:
         units = flat.samples.space
         return flat.known(spaces.computed(units, Use.REPETITION, fill_ids, units.count, self.id))
 

@@ -33,8 +33,8 @@ class SparseProduct(RowOp, stored_as="SparseProduct"):
         expect_weights(weights, x.width)
         return dense(x, weights.width)
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(inputs[0] @ inputs[1])
+    def rows(self, x: Array, weights: Array) -> Array:
+        return x @ weights
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, (x, weights) = emitter.rows(node), node.inputs
@@ -96,12 +96,11 @@ class Densify(RowOp, stored_as="Densify"):
             expect(x, "sparse", self.size)
         return dense(x, self.size)
 
-    def rows(self, *inputs: Any) -> Array:
-        (x,) = inputs
+    def rows(self, x: Array) -> Array:
         return np.asarray(x if x.ndim == 2 else x[:, None] == np.arange(self.size), np.float64)
 
-    def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
-        return super().vectorise(flat, node, flat.below(inputs[0], self.size))
+    def vectorise(self, flat: Vectoriser, node: Node, x: Node) -> Node:
+        return super().vectorise(flat, node, flat.below(x, self.size))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, (x,) = emitter.rows(node), node.inputs

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -34,8 +33,8 @@ class ClipGradient(RowOp, stored_as="ClipGradient"):
         require(self.limit > 0, f"a clipping threshold must be above 0, not {self.limit}")
         return x
 
-    def rows(self, *inputs: Any) -> Array:
-        return np.asarray(inputs[0])
+    def rows(self, x: Array) -> Array:
+        return x
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return emitter.value(node.inputs[0])
@@ -48,9 +47,8 @@ class ClipGradient(RowOp, stored_as="ClipGradient"):
 def clip_rows(start: int, stop: int, out: Matrix, accumulate: bool, x: Matrix, width: int, limit: float) -> None:
     for row in range(start, stop):
         for column in range(0, width, LANES):
-            deposit(
-                out[row] + column, minimum(maximum(load(x[row] + column), -limit), limit), width - column, accumulate
-            )
+            clipped = minimum(maximum(load(x[row] + column), -limit), limit)
+            deposit(out[row] + column, clipped, width - column, accumulate)
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,8 @@ class Observe(Op):
         with emitter.after_loops():
             ordered = emitter.rows(node, index.space)
             emitter.call(gather_rows, index.space, ordered, False, node.width, d_out, index, None, None)
-            emitter.results.gradients.update(dict.fromkeys(self.names, emitter.result(ordered, node.type, index.space)))
+            for name in self.names:
+                emitter.results.gradients[name] = emitter.result(ordered, node.type, index.space)
         emitter.share(node.inputs[0], d_out)
 
 

@@ -9,14 +9,14 @@ from rgm.frames.spaces import Index, Use
 from rgm.graph.nodes import Graph, Node
 from rgm.ops import Activate, Add, Linear
 from rgm.ops.gather import Gather
-from rgm.passes.rewrite import IsPrivate, beside, common_loops, rewrite, single_gather
+from rgm.passes.rewrite import HasOneUse, common_loops, rewrite, sibling, single_gather
 
 
 def project_distinct(graph: Graph) -> Graph:
     return rewrite(graph, _rule)
 
 
-def _rule(node: Node, private: IsPrivate) -> Node:
+def _rule(node: Node, one_use: HasOneUse) -> Node:
     if not node.op.runs_on_distinct_rows:
         return node
     values = [each for each in node.inputs if not each.is_weights]
@@ -27,10 +27,10 @@ def _rule(node: Node, private: IsPrivate) -> Node:
     if isinstance(node.op, Linear):
         if len(values) == 1:
             return _before_repeating(node, values[0], source, index)
-        product = beside(node, replace(node.op, activation="linear"), *node.inputs[:2])
-        total = beside(node, Add(), values[1], _before_repeating(product, values[0], source, index))
-        return total if node.op.activation == "linear" else beside(node, Activate(node.op.activation), total)
-    if len(values) == 1 and private(values[0]) and not source.is_weights:
+        product = sibling(node, replace(node.op, activation="linear"), *node.inputs[:2])
+        total = sibling(node, Add(), values[1], _before_repeating(product, values[0], source, index))
+        return total if node.op.activation == "linear" else sibling(node, Activate(node.op.activation), total)
+    if len(values) == 1 and one_use(values[0]) and not source.is_weights:
         return _before_repeating(node, values[0], source, index)
     return node
 

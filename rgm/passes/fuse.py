@@ -10,81 +10,84 @@ from rgm.ops import Activate, Add, CrossEntropy, Linear, Pool, Scale, Softmax
 from rgm.ops.base import RowOp
 from rgm.ops.classes import SoftmaxCrossEntropy
 from rgm.ops.indexed import AddGathered, WeightedSum
-from rgm.passes.rewrite import IsPrivate, beside, is_product, rewrite, single_gather
+from rgm.passes.rewrite import HasOneUse, is_product, rewrite, sibling, single_gather
 
 
 def fuse(graph: Graph) -> Graph:
     """Make products, bias and activation one kernel, and the gradients of softmax and cross-entropy another."""
 
-    def rule(node: Node, private: IsPrivate) -> Node:
+    def rule(node: Node, one_use: HasOneUse) -> Node:
         if isinstance(node.op, Add):
-            return _chain_products(node, private)
+            return _chain_products(node, one_use)
         if isinstance(node.op, Activate) and node.op.function in NAMES:
             (x,) = node.inputs
-            if isinstance(x.op, Linear) and x.op.activation == "linear" and private(x) and x.loops == node.loops:
-                return beside(node, replace(x.op, activation=node.op.function), *x.inputs)
+            if isinstance(x.op, Linear) and x.op.activation == "linear" and one_use(x) and x.loops == node.loops:
+                return sibling(node, replace(x.op, activation=node.op.function), *x.inputs)
         if isinstance(node.op, CrossEntropy) and isinstance(node.inputs[0].op, Softmax):
-            return beside(node, SoftmaxCrossEntropy(), *node.inputs, *node.inputs[0].inputs)
+            return sibling(node, SoftmaxCrossEntropy(), *node.inputs, *node.inputs[0].inputs)
         return node
 
     return rewrite(graph, rule)
 
 
-def _chain_products(node: Node, private: IsPrivate) -> Node:
+def _chain_products(node: Node, one_use: HasOneUse) -> Node:
     """Each product starts from the sum so far, in the same buffer."""
-    products = [term for term in node.inputs if is_product(term) and private(term) and term.loops == node.loops]
+    products = [term for term in node.inputs if is_product(term) and one_use(term) and term.loops == node.loops]
     if not products:
         return node
     others = [term for term in node.inputs if term not in products]
-    later = others[1:] if all(term.is_weights for term in others) else []
-    others = others[: len(others) - len(later)]
-    total = [beside(node, Add(), *others)] if len(others) > 1 else others
+    later: list[Node] = []
+    if all(term.is_weights for term in others):  # a sum of weights alone has no rows, so all but one wait
+        others, later = others[:1], others[1:]
+    total = [sibling(node, Add(), *others)] if len(others) > 1 else others
     for product in products:
-        total = [replace(beside(node, product.op, *product.inputs, *total), layer=product.layer)]
-    return beside(node, Add(), *total, *later) if later else total[0]
+        total = [replace(sibling(node, product.op, *product.inputs, *total), layer=product.layer)]
+    return sibling(node, Add(), *total, *later) if later else total[0]
 
 
 def localise(graph: Graph) -> Graph:
     """Put a gather into the loop of its only consumer, or into the consumer itself, so that its rows stay in cache."""
 
-    def rule(node: Node, private: IsPrivate) -> Node:
+    def rule(node: Node, one_use: HasOneUse) -> Node:
         def nearer(given: Node) -> Node:
             outside = len(given.loops) < len(node.loops) and given.loops == node.loops[: len(given.loops)]
-            return replace(given, loops=node.loops) if outside and single_gather(given) and private(given) else given
+            return replace(given, loops=node.loops) if outside and single_gather(given) and one_use(given) else given
 
         if isinstance(node.op, RowOp):
             node = replace(node, inputs=tuple(map(nearer, node.inputs)))
         if isinstance(node.op, Add):
-            return _add_through_index(node, private)
-        return _weigh_through_index(node, private) if isinstance(node.op, Pool) and node.op.method == "sum" else node
+            return _add_through_index(node, one_use)
+        if isinstance(node.op, Pool) and node.op.method == "sum":
+            return _weigh_through_index(node, one_use)
+        return node
 
     return rewrite(graph, rule)
 
 
-def _is_absorbable(gather: Node, consumer: Node, private: IsPrivate) -> bool:
+def _is_absorbable(gather: Node, consumer: Node, one_use: HasOneUse) -> bool:
     found = single_gather(gather)
-    return found is not None and not found[0].is_weights and private(gather) and gather.loops == consumer.loops
+    return found is not None and not found[0].is_weights and one_use(gather) and gather.loops == consumer.loops
 
 
-def _add_through_index(node: Node, private: IsPrivate) -> Node:
-    gathers = [term for term in node.inputs if _is_absorbable(term, node, private)]
+def _add_through_index(node: Node, one_use: HasOneUse) -> Node:
+    gathers = [term for term in node.inputs if _is_absorbable(term, node, one_use)]
     others = [term for term in node.inputs if term not in gathers]
     if gathers and all(term.is_weights for term in others):
         others.insert(0, gathers.pop(0))
     if not gathers:
         return node
-    total = beside(node, Add(), *others) if len(others) > 1 else others[0]
+    total = sibling(node, Add(), *others) if len(others) > 1 else others[0]
     for gather in gathers:
         total = replace(node, op=AddGathered(), inputs=(total, *gather.inputs), plans=gather.plans)
     return total
 
 
-def _weigh_through_index(node: Node, private: IsPrivate) -> Node:
+def _weigh_through_index(node: Node, one_use: HasOneUse) -> Node:
     (scaled,) = node.inputs
-    if not isinstance(scaled.op, Scale) or not private(scaled) or scaled.loops != node.loops:
+    if not isinstance(scaled.op, Scale) or not one_use(scaled) or scaled.loops != node.loops:
         return node
     x, weights = scaled.inputs
-    if not _is_absorbable(x, node, private):
+    if not _is_absorbable(x, node, one_use):
         return node
     return replace(node, op=WeightedSum(), inputs=(x.inputs[0], weights), plans=(*node.plans, *x.plans))
 

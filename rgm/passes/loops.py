@@ -14,7 +14,7 @@ from itertools import groupby
 from rgm.frames.groups import Group
 from rgm.graph.nodes import Graph, Loop, Node, reachable
 from rgm.ops import Add
-from rgm.passes.rewrite import IsPrivate, beside, common_loops, rewrite
+from rgm.passes.rewrite import HasOneUse, common_loops, rewrite, sibling
 
 Members = Callable[[Graph, Group], list[set[Node]]]
 
@@ -80,7 +80,7 @@ def _assign(graph: Graph, members: Members) -> Graph:
     return rewrite(graph, lambda node, _: replace(node, loops=tuple(loops[next(in_order)])))
 
 
-def _split_sum(node: Node, private: IsPrivate) -> Node:
+def _split_sum(node: Node, one_use: HasOneUse) -> Node:
     """Add first the terms that are ready before the loop, so that their sum is too."""
     if not isinstance(node.op, Add):
         return node
@@ -93,5 +93,5 @@ def _split_sum(node: Node, private: IsPrivate) -> Node:
     total: list[Node] = []
     for _, terms in groupby(sorted(node.inputs, key=depth), depth):
         total += terms
-        total = [beside(node, Add(), *total)] if len(total) > 1 else total
+        total = [sibling(node, Add(), *total)] if len(total) > 1 else total
     return total[0]

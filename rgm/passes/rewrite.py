@@ -12,7 +12,7 @@ from rgm.graph.nodes import Graph, Loop, Node, Type
 from rgm.ops import Linear, Op
 from rgm.ops.gather import Gather
 
-IsPrivate = Callable[[Node], bool]
+HasOneUse = Callable[[Node], bool]
 
 
 def flat_node(
@@ -22,15 +22,26 @@ def flat_node(
     return Node(op, tuple(inputs), kind, layer, space, tuple(plans), tuple(map(Loop, space.scope.chain)))
 
 
-def beside(node: Node, op: Op, *inputs: Node) -> Node:
+def derived_node(origin: Node, op: Op, *inputs: Node) -> Node:
+    """A new node of a model graph, for a rewrite that needs none of the builder's checks.
+
+    Args:
+        origin: The node whose layer it belongs to.
+        op: Its op, which infers its type.
+        inputs: Nodes in one scope.
+    """
+    return Node(op, inputs, op.infer(*(each.type for each in inputs)), origin.layer)
+
+
+def sibling(node: Node, op: Op, *inputs: Node) -> Node:
     """Another op on the same rows, in the same loops."""
     return replace(node, op=op, inputs=inputs, plans=())
 
 
-def rewrite(graph: Graph, rule: Callable[[Node, IsPrivate], Node]) -> Graph:
+def rewrite(graph: Graph, rule: Callable[[Node, HasOneUse], Node]) -> Graph:
     """Pass each node, with its inputs already rewritten, to a rule that returns it or what replaces it.
 
-    The rule is told which nodes are private, that is, have one consumer: only those can be absorbed for nothing.
+    The rule is told which nodes are one_use, that is, have one consumer: only those can be absorbed for nothing.
     """
     consumers = Counter(source for node in graph.nodes for source in graph.sources(node))
     uses: Counter[Node] = Counter()

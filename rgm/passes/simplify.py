@@ -10,30 +10,33 @@ from rgm.graph.nodes import Graph, Node
 from rgm.ops import Add, Concat, CrossEntropy, Linear, Softmax, Weights
 from rgm.ops.gather import CarriedValue, Gather, Known
 from rgm.ops.taps import SumAll
-from rgm.passes.rewrite import IsPrivate, beside, flat_node, is_product, rewrite, single_gather
+from rgm.passes.rewrite import HasOneUse, flat_node, is_product, rewrite, sibling, single_gather
+from rgm.quantization.graphs import forms_of
 
 
 def simplify(graph: Graph) -> Graph:
-    def is_quantized(node: Node) -> bool:
-        return isinstance(node.op, Weights) and graph.parameters[node.op.name].quantization is not None
+    quantized = forms_of(graph)
 
-    def rule(node: Node, private: IsPrivate) -> Node:
+    def is_quantized(node: Node) -> bool:
+        return node.op.parameter_name in quantized
+
+    def rule(node: Node, one_use: HasOneUse) -> Node:
         if is_product(node) and not is_quantized(node.inputs[1]):
-            return _split_concatenation(node, private)
+            return _split_concatenation(node, one_use)
         if type(node.op) is Gather and len(node.inputs) == 2:
             sources = (found[0] for each in node.inputs if (found := single_gather(each)))
             if any(map(is_quantized, sources)):  # a quantised table can only be a gather's single source
                 return node
-        return _simplify(node, private)
+        return _simplify(node, one_use)
 
     return rewrite(graph, rule)
 
 
-def _simplify(node: Node, private: IsPrivate) -> Node:
+def _simplify(node: Node, one_use: HasOneUse) -> Node:
     if type(node.op) is Gather:
-        return _multiply_after_sorting(_join_gathers(node), private)
+        return _multiply_after_sorting(_join_gathers(node), one_use)
     if isinstance(node.op, Add):
-        return _join_sums(node, private)
+        return _join_sums(node, one_use)
     if isinstance(node.op, CrossEntropy):
         return _cost_before_unsorting(node)
     if isinstance(node.op, SumAll) and (found := single_gather(node.inputs[0])) and found[1].use is Use.PERMUTATION:
@@ -41,8 +44,8 @@ def _simplify(node: Node, private: IsPrivate) -> Node:
     return node
 
 
-def _gather(source: Node, index: Index, private: IsPrivate) -> Node:
-    return _simplify(flat_node(Gather(), [source], source.type, source.layer, index.space, [index]), private)
+def _gather(source: Node, index: Index, one_use: HasOneUse) -> Node:
+    return _simplify(flat_node(Gather(), [source], source.type, source.layer, index.space, [index]), one_use)
 
 
 def _join_gathers(node: Node) -> Node:
@@ -56,44 +59,44 @@ def _join_gathers(node: Node) -> Node:
     return replace(node, inputs=tuple(sources), plans=tuple(indexes))
 
 
-def _multiply_after_sorting(node: Node, private: IsPrivate) -> Node:
+def _multiply_after_sorting(node: Node, one_use: HasOneUse) -> Node:
     """Sort a product's narrow input into frames rather than its wide result, which a cell can then overwrite."""
 
     def widens(product: Node) -> bool:
-        return is_product(product) and private(product) and product.inputs[0].width <= product.width
+        return is_product(product) and one_use(product) and product.inputs[0].width <= product.width
 
     found = single_gather(node)
     if not found or found[1].use is not Use.PERMUTATION or not found[0].space.scope.encloses(node.space.scope):
         return node
     source, index = found
-    if widens(source) or (isinstance(source.op, Add) and private(source) and any(map(widens, source.inputs))):
-        inputs = [each if each.is_weights else _gather(each, index, private) for each in source.inputs]
-        return _simplify(flat_node(source.op, inputs, node.type, source.layer, node.space), private)
+    if widens(source) or (isinstance(source.op, Add) and one_use(source) and any(map(widens, source.inputs))):
+        inputs = [each if each.is_weights else _gather(each, index, one_use) for each in source.inputs]
+        return _simplify(flat_node(source.op, inputs, node.type, source.layer, node.space), one_use)
     return node
 
 
-def _join_sums(node: Node, private: IsPrivate) -> Node:
-    parts = (term.inputs if isinstance(term.op, Add) and private(term) else (term,) for term in node.inputs)
+def _join_sums(node: Node, one_use: HasOneUse) -> Node:
+    parts = (term.inputs if isinstance(term.op, Add) and one_use(term) else (term,) for term in node.inputs)
     return replace(node, inputs=tuple(term for part in parts for term in part))
 
 
-def _split_concatenation(node: Node, private: IsPrivate) -> Node:
+def _split_concatenation(node: Node, one_use: HasOneUse) -> Node:
     """[a, b] @ W is a @ W[:n] + b @ W[n:], which pays when one part is a memory or repeats its rows."""
 
-    def stands_apart(part: Node) -> bool:
+    def pays_to_split(part: Node) -> bool:
         found = single_gather(part)
         return isinstance(part.op, CarriedValue) or (found is not None and found[1].use is Use.REPETITION)
 
     joined, weights = node.inputs
-    if node.op != Linear() or not isinstance(joined.op, Concat) or not any(map(stands_apart, joined.inputs)):
+    if node.op != Linear() or not isinstance(joined.op, Concat) or not any(map(pays_to_split, joined.inputs)):
         return node
     assert isinstance(weights.op, Weights)
     terms, offset = [], weights.op.offset
     for part in joined.inputs:
         rows = replace(weights.op, height=part.width, offset=offset)
-        terms.append(beside(node, Linear(), part, replace(weights, op=rows, type=rows.infer())))
+        terms.append(sibling(node, Linear(), part, replace(weights, op=rows, type=rows.infer())))
         offset += part.width * node.width
-    return _join_sums(beside(node, Add(), *(_split_concatenation(term, private) for term in terms)), private)
+    return _join_sums(sibling(node, Add(), *(_split_concatenation(term, one_use) for term in terms)), one_use)
 
 
 def _cost_before_unsorting(node: Node) -> Node:

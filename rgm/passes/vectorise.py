@@ -10,12 +10,12 @@ from typing import Any
 from rgm.errors import ConfigError
 from rgm.frames import checks, spaces
 from rgm.frames.groups import ROOT
+from rgm.frames.sorting import exit_index
 from rgm.frames.spaces import Index, IndexExpr, Space, Use
-from rgm.graph.nodes import Graph, Node, Type
+from rgm.graph.nodes import Graph, Node
 from rgm.ops import Op
 from rgm.ops.borders import Cotangent
 from rgm.ops.gather import Gather, Known
-from rgm.ops.groups import way_out
 from rgm.ops.taps import Observe, Output, SumAll
 from rgm.passes.rewrite import flat_node
 
@@ -57,7 +57,7 @@ class Vectoriser:
         self.samples = Index(units, Use.SELECTION, lambda plan: plan.samples)
         self._graph, self._request = graph, request
         self._flat: dict[Node, Node] = {}
-        self._recalls: dict[Node, Node] = {}
+        self._carried: dict[Node, Node] = {}
         self._checks: dict[tuple[Space, Space], IndexExpr[None]] = {}
         self._current: Node
 
@@ -70,20 +70,18 @@ class Vectoriser:
             self._current = node
             flat = node.op.vectorise(self, node, *(self._flat[each] for each in node.inputs))
             if node in self._graph.memories:
-                self._recalls[node] = flat
+                self._carried[node] = flat
             if node in observed and node.type.kind == "dense":
                 flat = self.node(Observe(tuple(observed[node])), [flat], flat.space, _caller_order(flat.space))
             self._flat[node] = flat
         sinks = {f"total of {name}": self._total(name) for name in (*request.costs, *request.totals)}
         sinks |= {f"value of {name}": self._output(name) for name in request.values}
         sinks |= {f"seed of {name}": self._seed(name) for name in request.seeds}
-        memories = {recall: self._flat[self._graph.memories[memory]] for memory, recall in self._recalls.items()}
+        memories = {flat: self._flat[self._graph.memories[memory]] for memory, flat in self._carried.items()}
         return replace(self._graph, layers=sinks, memories=memories, checks=tuple(self._checks.values()))
 
-    def node(
-        self, op: Op, inputs: Sequence[Node], space: Space, *plans: IndexExpr[Any], kind: Type | None = None
-    ) -> Node:
-        return flat_node(op, inputs, kind or self._current.type, self._current.layer, space, plans)
+    def node(self, op: Op, inputs: Sequence[Node], space: Space, *plans: IndexExpr[Any]) -> Node:
+        return flat_node(op, inputs, self._current.type, self._current.layer, space, plans)
 
     def known(self, ids: Index) -> Node:
         return self.node(Known(), (), ids.space, ids)
@@ -105,8 +103,7 @@ class Vectoriser:
         if depth is None and len(ours) != len(theirs):
             pairs = [((ours[0], theirs[0]), (ours[-1], theirs[-1]))]
         else:
-            levels = list(zip(ours, theirs, strict=False))[: None if depth is None else depth + 1]
-            pairs = list(pairwise(levels))
+            pairs = list(pairwise(zip(ours, theirs, strict=False)))[:depth]
         names, user = (first.layer, second.layer), user or f"'{self._current.layer}'"
         return [
             self._checks.setdefault(inner, checks.same_lengths(outer, inner, names, user))
@@ -124,21 +121,23 @@ class Vectoriser:
         (index,) = ids.indexes
         return replace(ids, plans=(checks.within(index, limit, f"'{ids.layer}'", f", as '{user}' needs"),))
 
-    def _total(self, name: str) -> Node:
+    def _visit(self, name: str) -> Node:
+        """Make a layer the current node, and return its flat node."""
         self._current = self._graph.layer(name)
-        value = self._flat[self._current]
+        return self._flat[self._current]
+
+    def _total(self, name: str) -> Node:
+        value = self._visit(name)
         if value.type.kind != "dense":
             raise ConfigError(f"'{name}' holds {value.type}, which cannot be summed")
         return self.node(SumAll(name, name in self._request.costs), [value], value.space)
 
     def _seed(self, name: str) -> Node:
-        self._current = self._graph.layer(name)
-        value = self._flat[self._current]
+        value = self._visit(name)
         return self.node(Cotangent(name), [value], value.space)
 
     def _output(self, name: str) -> Node:
-        self._current = self._graph.layer(name)
-        value = self._flat[self._current]
+        value = self._visit(name)
         if value.space.scope is not ROOT:
             value = self.gather([value], [_caller_order(value.space)])
         return self.node(Output(name), [value], value.space)
@@ -146,7 +145,7 @@ class Vectoriser:
 
 def _caller_order(space: Space) -> Index:
     """From the rows of a value as the caller sees them, with a level for each enclosing group, to its own."""
-    index = spaces.identity(space) if space.scope is ROOT else way_out(space)
+    index = spaces.identity(space) if space.scope is ROOT else exit_index(space)
     while index.space.scope is not ROOT:
-        index = spaces.compose(index, way_out(index.space))
+        index = spaces.compose(index, exit_index(index.space))
     return index

@@ -56,7 +56,8 @@ def check_uses(graph: Graph) -> None:
     used = {node.op.parameter_name for node in graph.nodes}
     for name, form in quantized.items():
         needed = possible.get(name)
-        if name in used and (not needed or needed.widths != form.widths or needed.by_row > form.by_row):
+        fits = needed and needed.widths == form.widths and (form.by_row or not needed.by_row)
+        if name in used and not fits:
             raise ConfigError(
                 f"parameter '{name}' is quantised, but this model uses it in a way that needs its floats:"
                 " only linear layers, cells and, where it is scaled by row, embeddings can read it"

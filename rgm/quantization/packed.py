@@ -113,10 +113,10 @@ class QuantizedParameter:
     def quantize(self, values: Array) -> None:
         form, parts = self._form, np.split(values.ravel(), list(self.matrices)[1:])
         matrices = [part.reshape(self._parameter.height, -1) for part in parts]
+        if form.by_row:
+            matrices = [each.T for each in matrices]
         with _named(self._parameter):
-            results = [
-                formulas.to_levels(each.T if form.by_row else each, form.bits, form.group_size) for each in matrices
-            ]
+            results = [formulas.to_levels(each, form.bits, form.group_size) for each in matrices]
         for matrix, result in zip(self.matrices.values(), results, strict=True):
             matrix.assign(*result)
 
@@ -138,9 +138,8 @@ class QuantizedParameter:
             for names, matrix in zip(self._names, self.matrices.values(), strict=True):
                 if missing := [name for name in names if name not in tensors]:
                     raise DataError(f"the tensor '{missing[0]}' is missing")
-                matrix.assign(
-                    *formulas.from_bytes(tensors[names[0]], tensors[names[1]], matrix.bits, matrix.group_size)
-                )
+                q, scale = (tensors[name] for name in names)
+                matrix.assign(*formulas.from_bytes(q, scale, matrix.bits, matrix.group_size))
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from rgm.errors import ConfigError
 from rgm.frames.groups import ROOT, Group
 from rgm.graph.nodes import Graph, Node, Type, in_order, reachable
 from rgm.ops.external import ExternalInput
+from rgm.passes.rewrite import derived_node
 from rgm.passes.vectorise import Request
 from rgm.ragged import InputType
 
@@ -52,7 +53,7 @@ def split(graph: Graph, request: Request) -> Split:
     step = cutter.cut(probabilities)
     before = replace(graph, layers=cutter.outside, costs=(), outputs=(), prints=())
     ids_field, scores_field = (f"#{part} {len(graph.inputs)}" for part in ("ids", "scores"))
-    after = _after(graph, wanted, result, (ids_field, scores_field))
+    after = _after(graph, wanted, result, ids_field, scores_field)
     return Split(opening.op, before, step, after, cutter.states, ids_field, scores_field)
 
 
@@ -111,15 +112,15 @@ class _StepCutter(_Copier):
         self._opening = opening
         self._groups = {opening.type.scope: ROOT}
         self._sources: dict[str, Node] = {}
-        self._steady: dict[Node, Node] = {}  # each node that is the same at all steps, and its like outside
+        self._invariant: dict[Node, Node] = {}  # each node that is the same at all steps, and its like outside
 
     def cut(self, probabilities: Node) -> Graph:
         needed = self.graph.needed_by([probabilities])
         for node in needed:
-            self._lift(node)
-        entrances = [node for node in needed if self._is_entrance(node)]
-        sources = [self.graph.memories[node] for node in entrances if node in self.graph.memories]
-        self.copy([probabilities, *sources], {node: [] for node in entrances}, self._rule)
+            self._hoist(node)
+        externals = [node for node in needed if self._is_external(node)]
+        sources = [self.graph.memories[node] for node in externals if node in self.graph.memories]
+        self.copy([probabilities, *sources], {node: [] for node in externals}, self._rule)
         self.builder.name(PROBABILITIES, self.copies[probabilities])
         for name, source in self._sources.items():
             state = self.copies[source]
@@ -127,21 +128,21 @@ class _StepCutter(_Copier):
             self.builder.name(name, self.builder.add(ops.Concat(), state) if state.type.kind == "dense" else state)
         return self.builder.finish()
 
-    def _lift(self, node: Node) -> None:
+    def _hoist(self, node: Node) -> None:
         """What depends on static inputs alone, as the keys of attention may, is computed once before the search."""
         if isinstance(node.op, ops.Static) and node.inputs[0] is self._opening:
-            self._steady[node] = node.inputs[1]
+            self._invariant[node] = node.inputs[1]
         elif node.type.scope is self._opening.type.scope and not (node.op.crosses_scopes or node.op.is_random):
-            inputs = tuple(self._steady.get(each, each) for each in node.inputs)
+            inputs = tuple(self._invariant.get(each, each) for each in node.inputs)
             if all(each.type.scope is not node.type.scope for each in inputs):
-                self._steady[node] = Node(node.op, inputs, node.op.check(*(each.type for each in inputs)), node.layer)
+                self._invariant[node] = derived_node(node, node.op, *inputs)
 
-    def _is_entrance(self, node: Node) -> bool:
-        return node in self._steady or self._opening in node.inputs
+    def _is_external(self, node: Node) -> bool:
+        return node in self._invariant or self._opening in node.inputs
 
     def _rule(self, node: Node) -> Node:
-        if self._is_entrance(node):
-            return self.builder.add(self._entrance(node))
+        if self._is_external(node):
+            return self.builder.add(self._external(node))
         if isinstance(node.op, ops.Steps):
             group = node.op.group
             assert group.parent is not None
@@ -149,12 +150,12 @@ class _StepCutter(_Copier):
             return self.same(node, replace(node.op, group=self._groups[group]))
         return self.same(node)
 
-    def _entrance(self, node: Node) -> ExternalInput:
+    def _external(self, node: Node) -> ExternalInput:
         name = f"#{len(self.copies)}"
         if isinstance(node.op, ops.PreviousId):
             return ExternalInput(WORD, node.type, ROW)
-        if node in self._steady:
-            self.outside[name] = self._steady[node]
+        if node in self._invariant:
+            self.outside[name] = self._invariant[node]
             return ExternalInput(name, node.type, OWNER)
         if not isinstance(node.op, ops.Memory):
             raise ConfigError(f"'{node.layer}' steps over a sequence, but a search takes only static inputs")
@@ -164,11 +165,11 @@ class _StepCutter(_Copier):
         return ExternalInput(name, node.type, PARENT)
 
 
-def _after(graph: Graph, wanted: Mapping[str, Node], result: Node, fields: tuple[str, str]) -> Graph:
+def _after(graph: Graph, wanted: Mapping[str, Node], result: Node, ids_field: str, scores_field: str) -> Graph:
     """What was found comes in as data, with a level for each group around the search, and is led into them."""
     (opening, _), around = result.inputs, result.type.scope.chain
-    depth = len(around) + (opening.type.height > 0)
-    found = {fields[0]: InputType("ids", opening.width, depth + 1), fields[1]: InputType("dense", 1, depth)}
+    depth = len(around) + 1 if opening.type.ranked else len(around)
+    found = {ids_field: InputType("ids", opening.width, depth + 1), scores_field: InputType("dense", 1, depth)}
     copier = _Copier(graph, {**graph.inputs, **found})
     openings = {node.type.scope: node for node in graph.nodes if node.type.kind == "steps"}
     steps = [openings[group] for group in around]
@@ -177,7 +178,7 @@ def _after(graph: Graph, wanted: Mapping[str, Node], result: Node, fields: tuple
     def rule(node: Node) -> Node:
         if node not in cuts:
             return copier.same(node)
-        value = copier.builder.input(fields[node.type.kind == "dense"])
+        value = copier.builder.input(scores_field if node.type.kind == "dense" else ids_field)
         for each in steps:
             value = copier.builder.add(ops.Enter(), copier.copies[each], value)
         return value

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial
 
 from rgm import ops
 from rgm.frames.groups import ROOT
 from rgm.graph.nodes import Graph, Node
 from rgm.ops.base import RowOp
-from rgm.passes.rewrite import IsPrivate, rewrite
+from rgm.passes.rewrite import HasOneUse, derived_node, rewrite
 
 
 class NeedsWholeSequence(Exception):
@@ -33,7 +33,7 @@ def find_axes(nodes: Sequence[Node]) -> list[frozenset[str]]:
         if is_sequence(node) or (node.type.kind == "steps" and node.type.scope.parent is ROOT):
             origins[node] = fields
         if fields:
-            joined = reduce(frozenset.union, (axis for axis in axes if axis & fields), fields)
+            joined = fields.union(*(axis for axis in axes if axis & fields))
             axes = [*(axis for axis in axes if not axis & fields), joined]
     return axes
 
@@ -84,20 +84,14 @@ def _is_local(node: Node) -> bool:
 def spell_out_softmax(graph: Graph) -> Graph:
     """A softmax over a whole sample, as two poolings and some arithmetic, each of which can be cut."""
 
-    def rule(node: Node, _: IsPrivate) -> Node:
+    def rule(node: Node, _: HasOneUse) -> Node:
         if not isinstance(node.op, ops.SequenceSoftmax) or not is_sequence(node) or node.op.levels < node.type.depth:
             return node
 
-        def add(op: ops.Op, *inputs: Node) -> Node:
-            return Node(op, inputs, op.infer(*(each.type for each in inputs)), node.layer)
-
-        (x,), levels = node.inputs, node.op.levels
-        top = add(ops.Expand(), add(ops.Affine(-1.0), add(ops.Pool("max", levels), x)), x)
-        grown = add(ops.Activate("exp"), add(ops.Add(), x, top))
-        return add(
-            ops.Multiply(),
-            grown,
-            add(ops.Activate("reciprocal"), add(ops.Expand(), add(ops.Pool("sum", levels), grown), x)),
-        )
+        (x,), levels, add = node.inputs, node.op.levels, partial(derived_node, node)
+        minus_top = add(ops.Expand(), add(ops.Affine(-1.0), add(ops.Pool("max", levels), x)), x)
+        grown = add(ops.Activate("exp"), add(ops.Add(), x, minus_top))
+        total = add(ops.Expand(), add(ops.Pool("sum", levels), grown), x)
+        return add(ops.Multiply(), grown, add(ops.Activate("reciprocal"), total))
 
     return rewrite(graph, rule)

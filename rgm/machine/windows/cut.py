@@ -10,12 +10,14 @@ Three kinds of value cross between runs:
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from rgm import ops
 from rgm.frames.groups import ROOT
 from rgm.graph.nodes import Graph, Node, Type
 from rgm.machine.windows.axes import find_streamed, is_reduction, spell_out_softmax
 from rgm.ops.borders import Border, FinalState
+from rgm.passes.rewrite import derived_node
 from rgm.passes.vectorise import Request
 
 
@@ -61,7 +63,7 @@ class Cut:
     def __init__(self, graph: Graph, request: Request, fields: frozenset[str]) -> None:
         """Raises `NeedsWholeSequence`."""
         graph = spell_out_softmax(graph)
-        nodes = graph.needed_by(graph.layers[name] for name in request.layers)
+        nodes = graph.needed_by(map(graph.layer, request.layers))
         self.fields = fields
         self.frontier: dict[str, Type] = {}
         self.carries: list[Carry] = []
@@ -78,13 +80,13 @@ class Cut:
         }
         for carry in self.carries:
             memory = self._window.pop(carry.after)
-            self._window[carry.after] = _node(
-                FinalState(), memory, memory.inputs[0], memories[memory], memory.inputs[1]
-            )
+            steps, boot = memory.inputs
+            self._window[carry.after] = derived_node(memory, FinalState(), steps, memories[memory], boot)
         named = {name: node for name, node in graph.layers.items() if node in self._new}
         self.streamed = {name for name, node in named.items() if node in self._streamed}
         for name, node in named.items():
-            (self._window if name in self.streamed else self._head)[name] = self._new[node]
+            side = self._window if name in self.streamed else self._head
+            side[name] = self._new[node]
         self.head = replace(graph, layers=self._head, memories=memories)
         self.window = replace(graph, layers=self._window, memories=memories)
         self.sweeps = self._order([name for name in request.layers if name in self.streamed])
@@ -93,14 +95,14 @@ class Cut:
         if is_reduction(node) and node.inputs[0] in self._streamed:
             return self._reduce(node)
         if node not in self._streamed:
-            return _node(node.op, node, *(self._new[each] for each in node.inputs))
+            return derived_node(node, node.op, *(self._new[each] for each in node.inputs))
         if isinstance(node.op, ops.Memory) and node.type.scope.parent is ROOT:
             return self._carry(node)
         inside = (
             self._new[each] if each.is_weights or each in self._streamed else self._window[self._cross(each)]
             for each in node.inputs
         )
-        return _node(node.op, node, *inside)
+        return derived_node(node, node.op, *inside)
 
     def _cross(self, node: Node) -> str:
         if node not in self._crossed:
@@ -113,8 +115,8 @@ class Cut:
         boot = self._cross(memory.inputs[1]) if memory.inputs[1:] else None
         carry = Carry(f"#carry {len(self.carries)}", memory.type, memory.type.scope.reverse, boot)
         self.carries.append(carry)
-        self._window[carry.name] = _border(carry.name, memory, memory.type.depth)
-        self._window[carry.after] = _node(memory.op, memory, self._new[memory.inputs[0]], self._window[carry.name])
+        before = self._window[carry.name] = _border(carry.name, memory, memory.type.depth)
+        self._window[carry.after] = derived_node(memory, memory.op, self._new[memory.inputs[0]], before)
         return self._window[carry.after]
 
     def _reduce(self, node: Node) -> Node:
@@ -123,15 +125,12 @@ class Cut:
         self.reductions.append(reduction)
         scaled = isinstance(node.op, ops.Pool) and node.op.method in ("average", "sqrt")
         op = ops.Pool("sum", node.op.levels) if scaled else node.op
-        self._window[reduction.name] = _node(op, node, x)
-        self._window[reduction.count] = _node(ops.Pool("sum", op.levels), node, _node(ops.Constant((1.0,)), node, x))
-        self._head[reduction.name] = _border(reduction.name, node, 1)
-        pooled = _node(
-            replace(op, levels=1), node, self._head[reduction.name], *(self._new[each] for each in node.inputs[1:])
-        )
-        return (
-            _node(ops.Scale(), node, pooled, _node(Border(reduction.share, "dense", 1, 0), node)) if scaled else pooled
-        )
+        add = partial(derived_node, node)
+        self._window[reduction.name] = add(op, x)
+        self._window[reduction.count] = add(ops.Pool("sum", op.levels), add(ops.Constant((1.0,)), x))
+        partials = self._head[reduction.name] = _border(reduction.name, node, 1)
+        pooled = add(replace(op, levels=1), partials, *(self._new[each] for each in node.inputs[1:]))
+        return add(ops.Scale(), pooled, add(Border(reduction.share, "dense", 1, 0))) if scaled else pooled
 
     def _needs(self, names: list[str], boot: str | None = None) -> tuple[set[str], set[str]]:
         """The carries that these layers read in the same window, and the reductions that must be complete first."""
@@ -165,10 +164,6 @@ class Cut:
         return sweeps
 
 
-def _node(op: ops.Op, origin: Node, *inputs: Node) -> Node:
-    return Node(op, inputs, op.infer(*(each.type for each in inputs)), origin.layer)
-
-
 def _border(name: str, like: Node, depth: int) -> Node:
     assert like.type.kind in ("dense", "ids", "sparse")
-    return _node(Border(name, like.type.kind, like.width, depth), like)  # type: ignore[arg-type,unused-ignore]
+    return derived_node(like, Border(name, like.type.kind, like.width, depth))  # type: ignore[arg-type,unused-ignore]
