@@ -14,7 +14,17 @@ from rgm.ragged import InputType
 
 
 class Builder:
-    """Collects nodes. Errors are `ConfigError`s that say what is wrong; the caller adds where."""
+    """Builds a model graph. A mistake raises a `ConfigError` that says what is wrong; the caller adds where.
+
+    Args:
+        inputs: The type of each field of the data.
+
+    Example:
+        builder = Builder({"x": InputType("dense", 4, 0)})
+        weights = builder.weights(Parameter("w", 4, 2))
+        builder.name("y", builder.add(ops.Linear(), builder.input("x"), weights))
+        graph = builder.finish(outputs=["y"])
+    """
 
     def __init__(self, inputs: Mapping[str, InputType]) -> None:
         self.inputs = dict(inputs)
@@ -26,7 +36,12 @@ class Builder:
         self._shared: dict[tuple[ops.Op, tuple[Node, ...]], Node] = {}
 
     def add(self, op: ops.Op, *inputs: Node) -> Node:
-        """A new node. Inputs from enclosing scopes are brought into the innermost one as static inputs."""
+        """Add a node, and check its type.
+
+        Args:
+            op: What it computes.
+            inputs: Its inputs. Those from enclosing scopes are brought into the innermost one as static inputs.
+        """
         if not op.crosses_scopes and inputs:
             scope = max((node.type.scope for node in inputs), key=lambda group: len(group.chain))
             inputs = tuple(self.bring(node, scope) for node in inputs)
@@ -45,13 +60,14 @@ class Builder:
         return node
 
     def input(self, name: str) -> Node:
+        """The node for the field `name` of the data."""
         if name not in self.inputs:
             raise ConfigError(f"the data has no field '{name}'. {suggest(name, self.inputs)}")
         given = self.inputs[name]
         return self.add(ops.Input(name, given.kind, given.size, given.depth))
 
     def weights(self, parameter: Parameter) -> Node:
-        """A whole parameter. Equal names share one, whose first use fixes its settings."""
+        """The node for the whole of `parameter`. Equal names share one, whose first use fixes its settings."""
         limits.check_parameter(parameter)
         known = self.parameters.setdefault(parameter.name, parameter)
         if known.size != parameter.size:
@@ -62,16 +78,28 @@ class Builder:
         return self.add(ops.Weights(parameter.name, parameter.height, parameter.width))
 
     def part(self, weights: Node, offset: int, height: int, width: int) -> Node:
-        """The matrix that starts `offset` elements into some weights."""
+        """The node for a row-major matrix within some weights.
+
+        Args:
+            weights: A node of weights.
+            offset: The element of those at which the matrix starts.
+            height: Its rows.
+            width: Its columns.
+        """
         assert isinstance(weights.op, ops.Weights)
         return self.add(ops.Weights(weights.op.name, height, width, weights.op.offset + offset))
 
     def steps(self, group: Group) -> Node:
-        """The node that opened a group."""
+        """The node that opened `group`."""
         return self._steps[group]
 
     def bring(self, node: Node, scope: Group) -> Node:
-        """The node's value at every step of a scope within its own."""
+        """A node's value as a static input of a group.
+
+        Args:
+            node: Any node. Weights are returned as they are.
+            scope: The node's own scope, or a group at any depth within that.
+        """
         if node.is_weights or node.type.scope is scope:
             return node
         if scope.parent is None or not node.type.scope.encloses(scope):
@@ -82,7 +110,12 @@ class Builder:
         return self.add(ops.Static(), self._steps[scope], self.bring(node, scope.parent))
 
     def remember(self, memory: Node, source: Node) -> None:
-        """Close the loop: from the second step on, `memory` is the previous value of `source`."""
+        """Close a recurrence.
+
+        Args:
+            memory: A `Memory` node.
+            source: The node of the same group whose previous value it holds, from the second step on.
+        """
         held, given = memory.type, source.type
         if not isinstance(memory.op, ops.Memory) or given.scope is not held.scope:
             raise ConfigError(f"'{memory.layer}' is not a memory in the group of '{source.layer}'")
@@ -92,16 +125,29 @@ class Builder:
         self._memories[memory] = source
 
     def memories_of(self, source: Node) -> list[Node]:
+        """The memories that remember `source`."""
         return [memory for memory, remembered in self._memories.items() if remembered is source]
 
     def name(self, name: str, node: Node) -> Node:
-        """Let the node be asked for by this name."""
+        """Make a node a layer, which can be asked for by name, and return it.
+
+        Args:
+            name: The layer's name.
+            node: A value, not weights or steps.
+        """
         if node.type.kind in ("weights", "steps"):
             raise ConfigError(f"'{name}' is not a value, so it cannot be a layer")
         self.layers[name] = node
         return node
 
     def finish(self, costs: Sequence[str] = (), outputs: Sequence[str] = (), prints: Sequence[str] = ()) -> Graph:
+        """The finished graph. Every memory must have been given its source.
+
+        Args:
+            costs: The layers whose sum is minimised, which must be dense.
+            outputs: The layers that are computed by default.
+            prints: The layers that are printed in training.
+        """
         memories = {memory: source for memory, source in self._memories.items() if source}
         named = tuple(costs), tuple(outputs), tuple(prints)
         graph = Graph(dict(self.layers), memories, dict(self.parameters), dict(self.inputs), *named)

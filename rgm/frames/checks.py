@@ -1,4 +1,4 @@
-"""What a batch must satisfy before any kernel may trust it, and the message when it does not."""
+"""The checks that a batch must pass before any kernel may trust it, and their messages."""
 
 from __future__ import annotations
 
@@ -16,7 +16,16 @@ from rgm.kernels.jit import Kernel
 
 
 def locate(plan: FinishedPlan, space: Space, row: int) -> tuple[int, str]:
-    """The sample of a row, and its position within it, as in '[2][0]'."""
+    """Find where in the user's data a row comes from.
+
+    Args:
+        plan: The batch's plan.
+        space: The space that the row is in.
+        row: Its number there.
+
+    Returns:
+        Its sample's position in the batch, and its path within the sample, as in '[2][0]'.
+    """
     path = ""
     while space.parent or space.frames:
         if space.frames:
@@ -33,7 +42,14 @@ def locate(plan: FinishedPlan, space: Space, row: int) -> tuple[int, str]:
 def same_lengths(
     outer: tuple[Space, Space], inner: tuple[Space, Space], names: tuple[str, str], user: str
 ) -> IndexExpr[None]:
-    """Two values must have as many `inner` rows for each `outer` row."""
+    """The check that two values have equal lengths.
+
+    Args:
+        outer: A level of each value. They are known to have equally many rows.
+        inner: A deeper level of each, which must have equally many rows for each outer row.
+        names: The two layers, for the message.
+        user: What needs them equal, for the message.
+    """
     offsets = [spaces.offsets_from(*pair) for pair in zip(inner, outer, strict=True)]
 
     def describe(plan: FinishedPlan, row: int) -> SampleError:
@@ -50,7 +66,14 @@ def same_lengths(
 
 
 def within(ids: Index, limit: int, name: str, reason: str) -> Index:
-    """The same ids, once they are known to be below `limit`, and not negative except for gaps."""
+    """The same ids, available only once they are known to be in range.
+
+    Args:
+        ids: What to check. They may be -1, unless their use is a repetition, which has no gaps.
+        limit: The number that they must be below.
+        name: What the message calls them.
+        reason: The end of the message.
+    """
     low = 0 if ids.use is Use.REPETITION else -1
 
     def describe(plan: FinishedPlan, row: int) -> SampleError:

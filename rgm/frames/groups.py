@@ -8,7 +8,13 @@ from functools import cached_property
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """A scope whose nodes are evaluated once for each step of a sequence in its parent."""
+    """A recurrent group: a scope whose nodes are evaluated once for each step of a sequence in its parent.
+
+    Args:
+        name: Its name, for messages. Groups compare by identity.
+        parent: The scope around it. Only `ROOT`, whose nodes are evaluated once for each sample, has none.
+        reverse: Whether it steps from the last item to the first.
+    """
 
     name: str
     parent: Group | None
@@ -20,6 +26,7 @@ class Group:
         return (*self.parent.chain, self) if self.parent else ()
 
     def encloses(self, other: Group) -> bool:
+        """Whether `other` is this scope, or lies within it at any depth."""
         return self.parent is None or self in other.chain
 
 

@@ -11,6 +11,7 @@ MOST_ROWS = 2**44  # more than any memory holds, so that a memory that doubles a
 
 @kernel
 def count_up(out: Ints, count: int, step: int) -> None:
+    """out[row] = row * step."""
     for row in range(count):
         out[row] = row * step
 
@@ -22,12 +23,14 @@ def read_entry(out: Ints, array: Ints, position: int) -> None:
 
 @kernel
 def compose(out: Ints, inner: Ints, outer: Ints, count: int) -> None:
+    """out = inner[outer], with the gaps of `outer` kept."""
     for row in range(count):
         out[row] = inner[outer[row]] if outer[row] >= 0 else -1
 
 
 @kernel
 def invert(out: Ints, size: int, index: Ints, count: int) -> None:
+    """The inverse of a one-to-one index into `size` rows, with a gap for each row that it does not pick."""
     for row in range(size):
         out[row] = -1
     for row in range(count):
@@ -68,6 +71,7 @@ def pick_items(out: Ints, picked: Ints, count: int, index: Ints, offsets: Ints, 
 
 @kernel
 def repeat_until_steady(last: Ints, offsets: Ints, count: int, target: int) -> int:
+    """Jump back to `target` if the total of the offsets differs from `last`, which is then updated."""
     changed = last[0] != offsets[count]
     last[0] = offsets[count]
     return target if changed else 0
@@ -84,18 +88,21 @@ def find_owners(out: Ints, offsets: Ints, count: int) -> None:
 
 @kernel
 def find_first_or_last(out: Ints, offsets: Ints, count: int, last: bool) -> None:
+    """The first or last item of each sequence, or a gap for an empty one."""
     for row in range(count):
         out[row] = -1 if offsets[row] == offsets[row + 1] else offsets[row + 1] - 1 if last else offsets[row]
 
 
 @kernel
 def find_empty(out: Ints, offsets: Ints, count: int) -> None:
+    """Each empty sequence's own number, and a gap for every other."""
     for row in range(count):
         out[row] = row if offsets[row] == offsets[row + 1] else -1
 
 
 @kernel
 def find_neighbours(out: Ints, offsets: Ints, count: int, distance: int) -> None:
+    """For each item, the one `distance` further on in its sequence, or a gap beyond its ends."""
     for row in range(count):
         for item in range(offsets[row], offsets[row + 1]):
             out[item] = item + distance if offsets[row] <= item + distance < offsets[row + 1] else -1
@@ -103,7 +110,7 @@ def find_neighbours(out: Ints, offsets: Ints, count: int, distance: int) -> None
 
 @kernel
 def find_padding(out: Ints, offsets: Ints, count: int, distance: int, before: int) -> None:
-    """For neighbours outside the sequence, a row of padding that has `before` rows for what precedes it."""
+    """For each neighbour beyond a sequence's ends, its row of the padding, whose first `before` rows precede it."""
     for row in range(count):
         for item in range(offsets[row], offsets[row + 1]):
             early, late = item + distance - offsets[row], item + distance - offsets[row + 1]
@@ -112,6 +119,7 @@ def find_padding(out: Ints, offsets: Ints, count: int, distance: int, before: in
 
 @kernel
 def find_positions(out: Ints, offsets: Ints, count: int, first: int) -> None:
+    """Each item's position in its sequence, counted from `first`."""
     for row in range(count):
         for item in range(offsets[row], offsets[row + 1]):
             out[item] = first + item - offsets[row]
@@ -126,6 +134,7 @@ def cut_every(out: Ints, index: Ints, positions: Ints, count: int, steps: int, r
 
 @kernel
 def find_widest(out: Ints, offsets: Ints, count: int) -> None:
+    """The length of the longest sequence."""
     out[0] = 0
     for row in range(count):
         out[0] = max(out[0], offsets[row + 1] - offsets[row])
@@ -194,6 +203,7 @@ def sort_into_frames(
 
 @kernel
 def check_lengths(found: Ints, offsets: Ints, other: Ints, count: int) -> int:
+    """Fail at the first sequence whose length differs between two arrays of offsets."""
     for row in range(count):
         if offsets[row + 1] != other[row + 1]:
             found[0] = row
@@ -203,6 +213,7 @@ def check_lengths(found: Ints, offsets: Ints, other: Ints, count: int) -> int:
 
 @kernel
 def check_ids(found: Ints, ids: Ints, count: int, low: int, limit: int) -> int:
+    """Fail at the first id that is not in [low, limit)."""
     for row in range(count):
         if not low <= ids[row] < limit:
             found[0] = row

@@ -1,4 +1,4 @@
-"""A key for each row, from the seed, the sample's number and the row's position alone.
+"""Random keys: a hash for each row of the seed, its sample's number and its position, and of nothing else.
 
 Random numbers are functions of these keys, so sorting, threads and recomputation cannot change them.
 """
@@ -16,7 +16,7 @@ GOLDEN, FIRST, SECOND = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECC
 
 
 def plain_mix(key: int, position: int) -> int:
-    """The key of an item, from that of its sequence. Python's twin of `mix`."""
+    """The reference for `mix`, in plain Python."""
     key = (key + (position + 1) * GOLDEN) % 2**64
     key = (key ^ key >> 30) * FIRST % 2**64
     key = (key ^ key >> 27) * SECOND % 2**64
@@ -25,6 +25,7 @@ def plain_mix(key: int, position: int) -> int:
 
 @inline
 def mix(key: int, position: int) -> int:
+    """The key of the item at `position` in a sequence whose key is `key`, by SplitMix64."""
     key += (position + 1) * GOLDEN
     key = (key ^ (key >> 30 & (1 << 34) - 1)) * FIRST
     key = (key ^ (key >> 27 & (1 << 37) - 1)) * SECOND
@@ -46,6 +47,7 @@ def item_keys(out: Ints, keys: Ints, offsets: Ints, count: int, first: int) -> N
 
 @spaces.memoised
 def row_keys(space: Space) -> Index:
+    """The key of each row of `space`."""
     if space.frames:
         return spaces.compose(row_keys(space.frames.steps), space.frames.step)
     if space.parent:

@@ -1,4 +1,4 @@
-"""The operand of an instruction: the content of a register plus a constant."""
+"""The operands of instructions."""
 
 from __future__ import annotations
 
@@ -7,6 +7,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Operand:
+    """A 64-bit operand: the content of a register plus a constant. `operand + n` adds to the constant.
+
+    Args:
+        register: The register's number.
+        offset: The constant.
+    """
+
     register: int
     offset: int = 0
 

@@ -12,7 +12,27 @@ from rgm.frames.spaces import Index, IndexExpr, Space, Use
 
 
 class Frames:
-    """The units of a group, which are its steps in the order of execution, and the indexes that lead in and out."""
+    """The order in which a group runs its steps, and the indexes that lead in and out of that order.
+
+    The sequences are sorted by falling length. Frame t holds step t of all that have one, and the group's units are its
+    steps, frame after frame.
+
+    Args:
+        group: The group.
+        steps: The level that it steps over, in the scope around it.
+
+    Attributes:
+        outer: The units of the scope around it, with one row for each sequence.
+        units: The group's own units.
+        frames: A space with one row for each frame.
+        starts: The first unit of each frame, as offsets.
+        frame_of_unit: Each unit's frame.
+        unit_of_step: Each step's unit.
+        step: Each unit's step, the inverse of that.
+        owner: Each unit's sequence.
+        previous: The unit of the step before each unit, with a gap at a sequence's first step.
+        boot_owner: Each unit's sequence, but only at its first step, where a memory boots.
+    """
 
     def __init__(self, group: Group, steps: Space) -> None:
         self.group, self.steps, self.outer = group, steps, steps.levels[0]
@@ -44,7 +64,7 @@ class Frames:
 
     @spaces.memoised
     def bounds(self, space: Space) -> IndexExpr[Operand]:
-        """Where each frame starts among the rows of a space in this group, or in one that is sorted within it."""
+        """Where each frame starts among the rows of `space`, which is in this group or in one sorted within it."""
         if space is self.units:
             return self.starts
         # An inner group has as many units as steps, and sorts them only within our frames.
@@ -53,10 +73,16 @@ class Frames:
 
     @spaces.memoised
     def widest(self, space: Space) -> IndexExpr[Operand]:
+        """The most rows of `space` in any one frame."""
         return IndexExpr(lambda plan: plan.measure(kernels.find_widest, self.bounds(space), self.frames.count))
 
     def truncated(self, previous: Index, steps: int) -> Index:
-        """The way back that a memory's gradient takes when it stops at every multiple of `steps`."""
+        """The index that a memory's gradient follows in truncated backpropagation through time.
+
+        Args:
+            previous: The memory's index into the node that it remembers.
+            steps: The result has a gap wherever that reads across a multiple of this many steps.
+        """
         first, space = IndexExpr(lambda plan: plan.first_of(self.steps)), previous.space
         time = spaces.computed(self.steps, Use.ANY, kernels.find_positions, self.steps.offsets, self.outer.count, first)
         positions = spaces.compose(spaces.compose(time, self.step), spaces.owners(space, self.units))
@@ -64,7 +90,16 @@ class Frames:
         return spaces.computed(space, Use.SELECTION, kernels.cut_every, *operands)
 
     def memory_indexes(self, depth: int, boot: Space | None, source: Callable[[], Space]) -> list[Index]:
-        """Where a memory's rows lie in its source, which is known only later, and in its boot value."""
+        """The indexes that a memory gathers its rows with.
+
+        Args:
+            depth: The memory's levels of nesting within one step.
+            boot: The rows of its boot value, if it has one.
+            source: Gives the rows of the node that it remembers, which are known only later.
+
+        Returns:
+            The index into that node, then any into the boot value.
+        """
         indexes = [self.previous, self.boot_owner] if boot else [self.previous]
         for number in range(1, depth + 1):
             indexes = self._memory_level(indexes, number, boot, source)

@@ -1,8 +1,8 @@
-"""Row spaces, and indexes between them, as recipes that every batch follows before any arithmetic.
+"""Row spaces, and the index expressions between them, which every batch evaluates before any arithmetic.
 
 A space is the set of rows of a value, over a whole batch and all steps. The outermost space of a scope is its units:
 the samples, or a group's steps in the order of execution. Each further level is a space with offsets from its parent.
-A recipe becomes instructions only if something asks for it, and only once.
+An expression becomes instructions only if something asks for it, and only once. A gap in an index is -1.
 """
 
 from __future__ import annotations
@@ -26,14 +26,30 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class IndexExpr(Generic[Result]):
-    """Something that the plan of each batch computes. `emit` writes the instructions, and says where the result is."""
+    """An index expression: a count, an integer array or a check that the plan computes for each batch.
+
+    Args:
+        emit: Emits the instructions, and returns where the result is. `Planner.get` calls it once.
+    """
 
     def __init__(self, emit: Callable[[Planner], Result]) -> None:
         self.emit = emit
 
 
 class Space:
-    """`offsets` say which rows each row of `parent` has. A scope's units have neither, but a group's have `frames`."""
+    """The rows of a value at one level of nesting, over a whole batch.
+
+    Args:
+        scope: The group that the value is in.
+        count: The number of rows.
+        parent: The level above. A scope's units have none.
+        offsets: Which rows each row of the parent has.
+        field: The input that gives it its lengths, if one does.
+
+    Attributes:
+        frames: For a group's units, the group's frames.
+        levels: The spaces from the units down to this one.
+    """
 
     def __init__(
         self,
@@ -74,6 +90,7 @@ class Use(Enum):
     ANY = "picks"
 
     def after(self, other: Use) -> Use:
+        """The use of the composition of an index of this use with one of the use `other`."""
         if self is Use.PERMUTATION:
             return other
         return self if other in (self, Use.PERMUTATION) else Use.ANY
@@ -84,7 +101,13 @@ class Use(Enum):
 
 
 class Index(IndexExpr[Operand]):
-    """An integer for each row of a space."""
+    """An integer for each row of a space: usually the number of a row elsewhere, or -1 for a gap.
+
+    Args:
+        space: The rows that it has an integer for.
+        use: How it uses the rows that it points at.
+        emit: As for `IndexExpr`.
+    """
 
     def __init__(self, space: Space, use: Use, emit: Callable[[Planner], Operand]) -> None:
         super().__init__(emit)
@@ -92,7 +115,7 @@ class Index(IndexExpr[Operand]):
 
 
 def memoised(function: Function) -> Function:
-    """Give the same recipe for the same arguments. It is kept on the first of them, and goes with it."""
+    """Make `function` return the same expression for the same arguments. The cache lives on the first of them."""
 
     @wraps(function)
     def lookup(first: Any, *others: Any) -> Any:
@@ -105,35 +128,45 @@ def memoised(function: Function) -> Function:
 
 
 def computed(space: Space, use: Use, kernel: Kernel, *operands: Any) -> Index:
-    """The index that a kernel writes to its first operand."""
+    """An index that a kernel computes.
+
+    Args:
+        space: The rows that it has an integer for.
+        use: How it uses the rows that it points at.
+        kernel: Called as `kernel(out, *operands)`.
+        operands: The kernel's other operands.
+    """
     return Index(space, use, lambda plan: plan.compute(space.count, kernel, *operands))
 
 
 def level(parent: Space, offsets: IndexExpr[Operand], field: str = "") -> Space:
+    """A new space one level below `parent`, with these `offsets`, whose lengths come from the input `field`."""
     count = IndexExpr(lambda plan: plan.measure(kernels.read_entry, offsets, parent.count))
     return Space(parent.scope, count, parent, offsets, field)
 
 
 @memoised
 def identity(space: Space) -> Index:
+    """Each row's own number in `space`."""
     return computed(space, Use.PERMUTATION, kernels.count_up, space.count, 1)
 
 
 @memoised
 def compose(inner: Index, outer: Index) -> Index:
-    """inner[outer[row]]."""
+    """The index `inner[outer[row]]`, which has a gap where either has."""
     return computed(outer.space, inner.use.after(outer.use), kernels.compose, inner, outer, outer.space.count)
 
 
 @memoised
 def inverse(index: Index, target: Space) -> Index:
+    """For each row of `target`, the row at which the one-to-one `index` points to it, or a gap."""
     assert index.use.is_one_to_one
     return computed(target, index.use, kernels.invert, target.count, index, index.space.count)
 
 
 @memoised
 def offsets_from(space: Space, ancestor: Space) -> IndexExpr[Operand]:
-    """Which rows of a space each row of one of its outer levels has."""
+    """Which rows of `space` each row of `ancestor` has, which is one of its levels."""
     if space is ancestor:
         return IndexExpr(lambda plan: plan.compute(space.count, kernels.count_up, plan.get(space.count) + 1, 1))
     assert space.parent is not None
@@ -148,35 +181,38 @@ def unit_offsets(space: Space) -> IndexExpr[Operand]:
 
 
 def through(inner: IndexExpr[Operand], outer: IndexExpr[Operand], space: Space) -> IndexExpr[Operand]:
-    """Offsets from `space` across two levels."""
+    """The offsets across two levels, `inner[outer]`, for the rows of `space`."""
     return IndexExpr(lambda plan: plan.compute(space.count, kernels.compose, inner, outer, plan.get(space.count) + 1))
 
 
 @memoised
 def owners(space: Space, ancestor: Space) -> Index:
+    """For each row of `space`, the row of its level `ancestor` that holds it."""
     return computed(space, Use.REPETITION, kernels.find_owners, offsets_from(space, ancestor), ancestor.count)
 
 
 @memoised
 def first_or_last(space: Space, ancestor: Space, last: bool) -> Index:
+    """For each row of `ancestor`, its first or `last` row in `space`, or a gap if it has none."""
     offsets = offsets_from(space, ancestor)
     return computed(ancestor, Use.SELECTION, kernels.find_first_or_last, offsets, ancestor.count, last)
 
 
 @memoised
 def empties(space: Space, ancestor: Space) -> Index:
-    """Each row of the ancestor itself where it has no rows in the space, and a gap elsewhere."""
+    """For each row of `ancestor`, its own number if it has no rows in `space`, and else a gap."""
     return computed(ancestor, Use.SELECTION, kernels.find_empty, offsets_from(space, ancestor), ancestor.count)
 
 
 @memoised
 def neighbours(space: Space, distance: int) -> Index:
+    """For each row of `space`, the row `distance` further on in its innermost sequence, or a gap."""
     return computed(space, Use.SELECTION, kernels.find_neighbours, space.offsets, space.levels[-2].count, distance)
 
 
 @memoised
 def distinct(ids: Index) -> tuple[Index, Index]:
-    """The different ids of a batch, in a space of their own, and each id's place among them."""
+    """The different `ids` of a batch, in a space of their own, and each id's place among them."""
 
     def emit(plan: Planner) -> tuple[Operand, Operand, Operand]:
         count = ids.space.count
@@ -193,13 +229,13 @@ def distinct(ids: Index) -> tuple[Index, Index]:
 
 
 def joined_offsets(indexes: Sequence[Index], offsets: Sequence[IndexExpr[Operand]]) -> list[Any]:
-    """The operands of `pick_offsets` after the first."""
+    """The operands of `kernels.pick_offsets` after the first, for `indexes` and `offsets` as in `pick`."""
     second = (indexes[1], offsets[1]) if len(indexes) > 1 else (None, None)
     return [indexes[0].space.count, indexes[0], offsets[0], *second]
 
 
 def picked_items(space: Space, indexes: Sequence[Index], offsets: Sequence[IndexExpr[Operand]]) -> list[Index]:
-    """For a level that joins picked sequences, where its rows lie in each source."""
+    """For each source, where the rows of `space` lie in it. `space` joins what `indexes` pick, as in `pick`."""
     uses = [index.use if len(indexes) == 1 else index.use.after(Use.SELECTION) for index in indexes]
     return [
         computed(space, use, kernels.pick_items, space.offsets, index.space.count, index, source, position > 0)
@@ -208,14 +244,23 @@ def picked_items(space: Space, indexes: Sequence[Index], offsets: Sequence[Index
 
 
 def pick(indexes: Sequence[Index], offsets: Sequence[IndexExpr[Operand]], field: str) -> list[Index]:
-    """Follow one or two indexes a level down: a new level that joins the picked sequences, and indexes for its rows."""
+    """Follow one or two indexes a level down, to a new level whose sequences join those that they pick.
+
+    Args:
+        indexes: For each source, the sequence that each row picks, or a gap.
+        offsets: For each source, the offsets of its sequences.
+        field: The `Space.field` of the new level.
+
+    Returns:
+        For each source, an index from the new level into its items.
+    """
     parent, operands = indexes[0].space, joined_offsets(indexes, offsets)
     joined = IndexExpr(lambda plan: plan.compute(parent.count, kernels.pick_offsets, *operands))
     return picked_items(level(parent, joined, field), indexes, offsets)
 
 
 def join_down(indexes: Sequence[Index], sources: Sequence[Space]) -> Sequence[Index]:
-    """Follow indexes into the units of two values down to their rows, joining the sequences that they pick."""
+    """Follow `indexes` into the units of two `sources` down to their rows, joining the sequences that they pick."""
     for levels in zip(*(source.levels[1:] for source in sources), strict=True):
         indexes = pick(indexes, [level.offsets for level in levels], "")
     return indexes
@@ -223,7 +268,7 @@ def join_down(indexes: Sequence[Index], sources: Sequence[Space]) -> Sequence[In
 
 @memoised
 def descend(index: Index, levels: tuple[Space, ...]) -> Index:
-    """Follow an index into some rows down through the levels below those rows."""
+    """Follow `index` down through `levels`, which are those below the rows that it points at."""
     if not levels:
         return index
     return pick([descend(index, levels[:-1])], [levels[-1].offsets], levels[-1].field)[0]

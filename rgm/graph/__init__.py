@@ -1,1 +1,1 @@
-"""Models as values: typed nodes, how to build and store them, and the float64 reference that says what they mean."""
+"""The intermediate representation: typed nodes, the interfaces of ops, and the float64 reference evaluator."""

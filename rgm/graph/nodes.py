@@ -1,6 +1,6 @@
 """The parts of a graph.
 
-A model graph says what happens to one sample. Vectorising it (`rgm.passes.unroll`) gives a flat graph of the same
+A model graph says what happens to one sample. Vectorising it (`rgm.passes.vectorise`) gives a flat graph of the same
 classes, in which a node is one matrix for a whole batch and all its steps, and groups have become gathers.
 """
 
@@ -24,7 +24,12 @@ Kind = Literal["dense", "ids", "sparse", "weights", "steps"]
 
 
 class Loop(NamedTuple):
-    """One run through a group's frames. A group has several when its recurrences can run one after another."""
+    """One loop over a group's frames. A group has several when its recurrences can run one after another.
+
+    Args:
+        group: The group.
+        number: Which of its loops this is.
+    """
 
     group: Group
     number: int = 0
@@ -32,14 +37,24 @@ class Loop(NamedTuple):
 
 @dataclass(frozen=True)
 class Type:
-    """`width` counts columns, or for ids the values that they can take. `depth` counts levels within one step."""
+    """The static type of a node.
+
+    Args:
+        kind: Dense rows, ids or sparse rows, which are values; or weights; or the steps of a group.
+        width: The number of columns, or for ids and a search's steps the number of different ids.
+        depth: The levels of nesting within one sample or step.
+        scope: The group at each step of which it has a value.
+        height: For weights, the number of rows.
+        field: For sparse rows, the input that holds them.
+        ranked: For a search's steps, whether it returns a list of its best paths, and not one path.
+    """
 
     kind: Kind
     width: int
     depth: int = 0
     scope: Group = ROOT
-    height: int = 0  # of weights
-    field: str = ""  # the input that holds sparse rows
+    height: int = 0
+    field: str = ""
     ranked: bool = False
 
     def __str__(self) -> str:
@@ -51,57 +66,96 @@ class Type:
 
 @dataclass(frozen=True)
 class Quantization:
-    """How a frozen parameter is held as small integers and scales (see `rgm.quantization`)."""
+    """The form in which a frozen parameter is held as small integers and scales (see `rgm.quantization`).
+
+    Args:
+        bits: 8 or 4.
+        group_size: The rows that share a scale in each column, or -1 for all.
+        by_row: Exchange rows and columns in that, as for an embedding table.
+        widths: If the parameter is several matrices one after another, as a GRU's is, their widths.
+    """
 
     bits: int
-    group_size: int = -1  # rows that share a scale in each column, or -1 for all
-    by_row: bool = False  # for a table: the same, with rows and columns exchanged
-    widths: tuple[int, ...] = ()  # where it is several matrices one after another, as a GRU's is
+    group_size: int = -1
+    by_row: bool = False
+    widths: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """A matrix that is learnt: its shape, how it starts, and where its update differs from the optimiser's."""
+    """The specification of a learnt matrix: its shape, its initialisation, and its own optimiser settings.
+
+    Args:
+        name: Layers that use one name share the parameter.
+        height: Its rows.
+        width: Its columns.
+        initial_mean: The mean of its normal initial values.
+        initial_std: Their standard deviation. None means 1 / sqrt(height).
+        initial_range: The bounds of uniform initial values, in place of normal ones.
+        is_static: Whether it is frozen.
+        learning_rate: A factor on the optimiser's learning rate.
+        momentum: In place of the optimiser's, unless None.
+        l1_rate: Its L1 regularisation. None means none.
+        l2_rate: Its L2 regularisation, in place of the settings', unless None.
+        sparse_update: Whether the optimiser updates only the rows that a batch used.
+        quantization: Its quantised form, which only a static parameter can have.
+    """
 
     name: str
     height: int
     width: int
     initial_mean: float = 0.0
-    initial_std: float | None = None  # 1 / sqrt(height) when None
-    initial_range: tuple[float, float] | None = None  # uniform, in place of the normal
+    initial_std: float | None = None
+    initial_range: tuple[float, float] | None = None
     is_static: bool = False
     learning_rate: float = 1.0
     momentum: float | None = None
     l1_rate: float | None = None
     l2_rate: float | None = None
     sparse_update: bool = False
-    quantization: Quantization | None = None  # only with is_static
+    quantization: Quantization | None = None
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self.height * self.width
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
+    """An op applied to inputs. Nodes are immutable, and compare by identity.
+
+    Only the nodes of a flat graph have the last four arguments.
+
+    Args:
+        op: What it computes.
+        inputs: The nodes that it computes that from.
+        type: The type of the result.
+        layer: The layer that it is part of, for messages and profiles.
+        rows: The rows of its result. Weights have none.
+        plans: The indexes and offsets that its kernels read.
+        loops: The loops that it runs in, outermost first.
+        deferred: Whether the gradient of its weights is taken over many frames at once.
+    """
+
     op: Op
     inputs: tuple[Node, ...]
     type: Type
-    layer: str = ""  # the layer that it is part of, for messages and profiles
-    # In flat graphs only:
+    layer: str = ""
     rows: Space | None = None
-    plans: tuple[IndexExpr[Any], ...] = ()  # indexes and offsets that its kernels read
-    loops: tuple[Loop, ...] = ()  # outermost first
-    deferred: bool = False  # its weights' gradient is taken over many frames at once
+    plans: tuple[IndexExpr[Any], ...] = ()
+    loops: tuple[Loop, ...] = ()
+    deferred: bool = False
 
     @property
     def space(self) -> Space:
+        """`rows`, of a node that is known to have them."""
         assert self.rows is not None, f"{self} has no rows"
         return self.rows
 
     @property
     def indexes(self) -> tuple[Index, ...]:
-        """The plans of an op that has only indexes, as a gather does."""
+        """`plans`, of a node that has only indexes among them, as a gather does."""
         return cast("tuple[Index, ...]", self.plans)
 
     @property
@@ -118,21 +172,37 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A model. Layers are the nodes that can be asked for by name; `costs`, `outputs` and `prints` name some."""
+    """A model: the nodes that its named layers depend on. `rgm.builder.Builder` makes one.
+
+    Args:
+        layers: The nodes that can be asked for, by name. Names that start with '#' are for internal use.
+        memories: Each memory, and the node whose value at the previous step it holds.
+        parameters: The parameters' specifications, by name.
+        inputs: The type of each field of a batch.
+        costs: The layers whose sum is minimised.
+        outputs: The layers that are computed by default.
+        prints: The layers that are printed in training.
+        checks: In a flat graph, what each batch must satisfy.
+    """
 
     layers: Mapping[str, Node]
-    memories: Mapping[Node, Node]  # each memory, and the node whose previous step it holds
+    memories: Mapping[Node, Node]
     parameters: Mapping[str, Parameter]
     inputs: Mapping[str, InputType]
     costs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     prints: tuple[str, ...] = ()
-    checks: tuple[IndexExpr[None], ...] = field(default=(), repr=False)  # flat graphs: what a batch must satisfy
+    checks: tuple[IndexExpr[None], ...] = field(default=(), repr=False)
 
     @cached_property
     def nodes(self) -> list[Node]:
         """All nodes, each after its inputs."""
         return self.needed_by(self.layers.values())
+
+    @cached_property
+    def openings(self) -> dict[Group, Node]:
+        """The node that opens each group."""
+        return {node.type.scope: node for node in self.nodes if node.type.kind == "steps"}
 
     def layer(self, name: str) -> Node:
         """The node of the layer `name`. If there is none, raises a `ConfigError` that suggests the nearest name."""
@@ -156,16 +226,24 @@ class Graph:
         return read
 
     def needed_by(self, roots: Iterable[Node]) -> list[Node]:
-        """The nodes that these depend on, through memories too, each after its inputs."""
+        """The nodes `roots` and all that they depend on, through memories too, each after its inputs."""
         return in_order(reachable(roots, self.sources), lambda node: node.inputs)
 
     def sources(self, node: Node) -> tuple[Node, ...]:
-        """The inputs of a node, and last, for a memory, the node that it remembers."""
+        """The inputs of `node`, and last, for a memory, the node that it remembers."""
         return (*node.inputs, self.memories[node]) if node in self.memories else node.inputs
 
 
 def in_order(roots: Iterable[Item], before: Callable[[Item], Iterable[Item]]) -> list[Item]:
-    """Depth first, each item after those that must come before it. A cycle is cut where it is met again."""
+    """A topological order, found depth first. A cycle is cut where it is met again.
+
+    Args:
+        roots: The items to start from.
+        before: Gives the items that must come before an item.
+
+    Returns:
+        The roots, and all that `before` reaches from them.
+    """
     order: list[Item] = []
     seen: set[Item] = set()
     stack: list[tuple[Any, Any]] = [(None, iter(roots))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 from rgm.errors import ConfigError
 from rgm.graph.emitter import Emitter, Rows
@@ -17,9 +17,12 @@ MAX_WIDTH = 2**31 - 1
 REGISTRY: dict[str, type[Op]] = {}  # the ops that a checkpoint can hold, by stored name
 
 
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
 class Op:
-    """An operation: a frozen dataclass of its attributes, with a type rule, a reference, instructions and traits.
+    """An operation: its attributes, with a type rule, a reference, instructions and traits.
+
+    Every subclass is made a frozen dataclass, so it only annotates its attributes, and needs no decorator.
 
     An op of a model defines `infer`, `reference` and `vectorise`; `rgm.ops.base.RowOp` supplies the last two for an op
     that treats each row alone. An op of a flat graph defines `forward`, and `backward` if it has a gradient.
@@ -75,6 +78,7 @@ class Op:
     """The positions of inputs that receive no gradient."""
 
     def __init_subclass__(cls, stored_as: str | None = None) -> None:
+        dataclass(frozen=True)(cls)
         cls.stored_as = stored_as
         if stored_as is not None:
             assert stored_as not in REGISTRY, f"two ops are stored as {stored_as!r}"

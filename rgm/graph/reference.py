@@ -1,6 +1,6 @@
-"""What a graph means: one sample at a time, in float64, with no sorting and no passes.
+"""The reference evaluator, which defines what a graph means: one sample at a time, in float64, with no passes.
 
-This is the oracle for the machine. A value is nested lists, whose leaves are vectors or ids. Gradients come from
+It is the oracle for the machine. A value is nested lists, whose leaves are vectors or ids. Gradients are finite
 differences of the cost, so they share no code with any backward rule.
 """
 
@@ -23,13 +23,23 @@ from rgm.ragged.value import Array
 
 @dataclass
 class Place:
-    """A sample, or one step of a group within it. Calling it gives a node's value there."""
+    """The context of an evaluation: one sample, or one step of a group within it. `at(node)` is a node's value there.
+
+    Args:
+        graph: The model.
+        parameters: The values of its parameters, in float64.
+        sample: The sample's fields, as nested lists.
+        training: Whether dropout is on.
+        key: The key of its random numbers (see `rgm.frames.keys`).
+        outer: For a step, the place that its group was opened in.
+        position: For a step, its position in the sequence.
+    """
 
     graph: Graph
     parameters: Mapping[str, Array]
     sample: Mapping[str, Any]
     training: bool
-    key: int  # of random numbers
+    key: int
     outer: Place | None = None
     position: int = 0
     _values: dict[Node, Any] = field(default_factory=dict)
@@ -43,18 +53,24 @@ class Place:
 
     @property
     def around(self) -> Place:
+        """`outer`, of a place that is known to be a step."""
         assert self.outer is not None
         return self.outer
 
     def steps(self, opening: Node) -> list[Place]:
-        """The places of a group that is opened here, by position."""
+        """The places of the steps of the group that the node `opening` opens here, by position."""
         if opening not in self._values:
             count, shared = len(self(opening.inputs[0])), (self.graph, self.parameters, self.sample, self.training)
             self._values[opening] = [Place(*shared, plain_mix(self.key, at), self, at) for at in range(count)]
         return list(self._values[opening])
 
     def gathered(self, node: Node, within: tuple[Node, ...]) -> Any:
-        """The values of a node at all steps of some nested groups, evaluated in the order of time."""
+        """The values of a node at all steps of some nested groups, by position. They are evaluated in order of time.
+
+        Args:
+            node: A node in the innermost of the groups.
+            within: The nodes that open the groups, outermost first.
+        """
         if not within:
             return self(node)
         direction = -1 if within[0].type.scope.reverse else 1
@@ -70,21 +86,39 @@ def evaluate(
     training: bool = False,
     seed: int = 0,
 ) -> dict[str, list[Any]]:
-    """The values of some layers, by sample. A layer inside a group has one more level for each group around it."""
+    """Compute some layers with the reference.
+
+    Args:
+        graph: A model graph.
+        parameters: The values of its parameters, by name.
+        batch: Its input fields, by name.
+        layers: The names of the layers.
+        training: Whether dropout is on.
+        seed: The seed of random ops.
+
+    Returns:
+        By layer, a list of each sample's value. A layer inside a group has one more level for each group around it.
+    """
     exact = {name: np.asarray(values, np.float64) for name, values in parameters.items()}
-    openings = {node.type.scope: node for node in graph.nodes if node.type.kind == "steps"}
     results: dict[str, list[Any]] = {name: [] for name in layers}
     with _recursion_for(graph):
         for number, fields in enumerate(zip(*(value.tolist() for value in batch.values()), strict=True)):
             place = Place(graph, exact, dict(zip(batch, fields, strict=True)), training, plain_mix(seed, number))
             for name, values in results.items():
                 node = graph.layers[name]
-                values.append(place.gathered(node, tuple(openings[group] for group in node.type.scope.chain)))
+                values.append(place.gathered(node, tuple(graph.openings[group] for group in node.type.scope.chain)))
     return results
 
 
 def cost(graph: Graph, parameters: Mapping[str, Array], batch: Mapping[str, Ragged], *, seed: int = 0) -> float:
-    """The sum of all rows of the graph's costs, as in training."""
+    """The sum of all rows of the graph's costs, with dropout on.
+
+    Args:
+        graph: A model graph.
+        parameters: The values of its parameters, by name.
+        batch: Its input fields, by name.
+        seed: The seed of random ops.
+    """
     total = 0.0
     for name, values in evaluate(graph, parameters, batch, graph.costs, training=True, seed=seed).items():
         kind = graph.layers[name].type
@@ -101,7 +135,16 @@ def slope(
     seed: int = 0,
     step: float = 1e-6,
 ) -> float:
-    """The derivative of the cost along a direction in some parameters, by central differences."""
+    """The directional derivative of `cost`, by central differences.
+
+    Args:
+        graph: A model graph.
+        parameters: The values of its parameters, by name.
+        batch: Its input fields, by name.
+        direction: The direction in some of the parameters, by name.
+        seed: The seed of random ops.
+        step: The multiple of the direction by which to move each way.
+    """
 
     def moved(by: float) -> float:
         changed = {name: parameters[name].astype(np.float64) + by * way for name, way in direction.items()}

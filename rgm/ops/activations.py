@@ -1,9 +1,8 @@
-"""Activations."""
+"""Activation functions: those of each element, and softmax."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from rgm.ragged.value import Array
 
 SOFTMAX_FLOOR = -64.0  # as in the original trainer: no probability is ever 0, so its logarithm is finite
 
+# The reference implementations, in plain numpy.
 PLAIN: dict[str, Callable[[Array], Array]] = {
     "linear": lambda x: x,
     "tanh": np.tanh,
@@ -39,13 +39,17 @@ PLAIN: dict[str, Callable[[Array], Array]] = {
 
 
 def expect_fusable(*names: str) -> None:
+    """Raise a `ConfigError` unless all `names` are activations whose slope follows from their output alone."""
     for name in names:
         require(name in NAMES, f"the activation here must be one of {', '.join(NAMES)}, not '{name}'")
 
 
-@dataclass(frozen=True)
 class Activate(RowOp, stored_as="Activate"):
-    """A function of each element, named as in `PLAIN`."""
+    """An activation function of each element of dense rows.
+
+    Args:
+        function: Its name, a key of `PLAIN`.
+    """
 
     function: str
     runs_on_distinct_rows = True
@@ -87,17 +91,20 @@ def activate_rows(start: int, stop: int, out: Matrix, x: Matrix, width: int, fun
 def activate_rows_backward(
     start: int, stop: int, d_x: Matrix, accumulate: bool, d_out: Matrix, seen: Matrix, width: int, function: int
 ) -> None:
+    """The gradient of `activate_rows`. `seen` is the output for a function in `NAMES`, and else the input."""
     for row in range(start, stop):
         activate_backward(function, d_x[row], accumulate, d_out[row], seen[row], width)
 
 
 def plain_softmax(x: Array) -> Array:
+    """The reference softmax of each row of the matrix `x`."""
     grown = np.exp(np.maximum(x - x.max(axis=1, keepdims=True), SOFTMAX_FLOOR))
     return np.asarray(grown / grown.sum(axis=1, keepdims=True))
 
 
-@dataclass(frozen=True)
 class Softmax(RowOp, stored_as="Softmax"):
+    """Softmax over the columns of each dense row. A score counts as at most 64 below its row's largest."""
+
     reads_output = True
 
     def infer(self, x: Type) -> Type:
@@ -119,6 +126,7 @@ class Softmax(RowOp, stored_as="Softmax"):
 
 @inline
 def row_maximum(x: Floats, width: int) -> float:
+    """The largest of the `width` elements at `x`."""
     top = splat(-INFINITY)
     for column in range(0, width, LANES):
         top = maximum(top, keep(load(x + column), width - column, -INFINITY))
@@ -127,6 +135,7 @@ def row_maximum(x: Floats, width: int) -> float:
 
 @routine
 def softmax_row(out: Floats, x: Floats, width: int) -> None:
+    """Softmax of the `width` elements at `x`, into `out`, which may be `x`."""
     top, total = row_maximum(x, width), splat(0.0)
     for column in range(0, width, LANES):
         grown = bounded_exp(maximum(load(x + column) - top, SOFTMAX_FLOOR))

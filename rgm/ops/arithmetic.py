@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from rgm.graph.emitter import Emitter, Rows
@@ -17,8 +15,9 @@ from rgm.ops.base import RowOp, compute, expect, expect_rows
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class Add(RowOp, stored_as="Add"):
+    """The element-wise sum of one or more inputs of equal width."""
+
     runs_on_distinct_rows = True
 
     def infer(self, first: Type, *others: Type) -> Type:
@@ -54,8 +53,14 @@ def add_pair(start: int, stop: int, out: Matrix, a: Matrix, b: Matrix, width: in
             store(out[row] + column, load(a[row] + column) + load(b[row] + column), width - column)
 
 
-@dataclass(frozen=True)
 class Affine(RowOp, stored_as="Affine"):
+    """`slope * x + intercept`, element by element.
+
+    Args:
+        slope: A fixed factor.
+        intercept: A fixed term.
+    """
+
     slope: float = 1.0
     intercept: float = 0.0
     runs_on_distinct_rows = True
@@ -76,8 +81,9 @@ class Affine(RowOp, stored_as="Affine"):
         emitter.call(add_rows, node.space, *emitter.gradient(node.inputs[0]), d_out, node.width, self.slope, 0.0)
 
 
-@dataclass(frozen=True)
 class Multiply(RowOp, stored_as="Multiply"):
+    """The element-wise product of two inputs of equal width."""
+
     def infer(self, a: Type, b: Type) -> Type:
         expect(a, "dense", role="each input")
         expect_rows(b, a.width)
@@ -103,9 +109,8 @@ def multiply_rows(start: int, stop: int, out: Matrix, accumulate: bool, a: Matri
             deposit(out[row] + column, load(a[row] + column) * load(b[row] + column), width - column, accumulate)
 
 
-@dataclass(frozen=True)
 class Scale(RowOp, stored_as="Scale"):
-    """Each row times a single number."""
+    """Each row of the first input times a scalar, which is that row of the second input, of width 1."""
 
     def infer(self, x: Type, factor: Type) -> Type:
         expect(x, "dense")

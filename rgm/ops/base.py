@@ -1,9 +1,9 @@
-"""What an op is: a frozen dataclass of its attributes, with a type rule, a reference and its instructions."""
+"""What ops are written with: `RowOp`, type checks for `infer`, and helpers for references and instructions."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,24 @@ from rgm.ragged.nested import leaves
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class RowOp(Op):
-    """An op that treats each row alone. Its inputs have the same rows, and the first lends the result its nesting."""
+    """An op that computes each row of its result from that row of its inputs, and from weights.
+
+    A subclass defines `rows` in place of `reference` and `vectorise`. Its inputs other than weights must have the same
+    rows, and the result is nested as the first of them is.
+    """
 
     is_stepwise = True
 
     def rows(self, *inputs: Any) -> Array:
-        """The float64 reference, on a matrix, a vector of ids or the weights for each input."""
+        """The reference implementation, in float64, on all rows of one sample or step.
+
+        Args:
+            inputs: For each input, a [rows, width] matrix, a vector of ids, or the weights. An override names them.
+
+        Returns:
+            A [rows, width] matrix, or a vector of ids.
+        """
         raise AssertionError(f"{self} has no reference")
 
     def reference(self, node: Node, at: Place) -> Any:
@@ -67,43 +77,87 @@ def scratch(emitter: Emitter, space: Space, floats: int) -> Rows:
 
 
 def expect(given: Type, kind: Kind, width: int | None = None, role: str = "its input") -> None:
+    """Raise a `ConfigError` unless an input is of this kind and width.
+
+    Args:
+        given: The input's type.
+        kind: The kind that it must be.
+        width: The width that it must have, or None for any.
+        role: What the message calls the input.
+    """
     wanted = {"dense": "dense rows", "sparse": "sparse rows"}.get(kind, kind)
     require(given.kind == kind, f"{role} must be {wanted}, but is {given}")
     require(width in (None, given.width), f"{role} must have size {width}, but has size {given.width}")
 
 
 def expect_rows(given: Type, width: int, role: str = "each input") -> None:
-    """Dense rows, or one row of weights that stands for every row."""
+    """Raise a `ConfigError` unless an input is dense rows, or one row of weights that stands for every row.
+
+    Args:
+        given: The input's type.
+        width: The width that it must have.
+        role: What the message calls the input.
+    """
     expect(given, "weights" if given.height == 1 else "dense", width, role)
 
 
 def expect_weights(given: Type, height: int, width: int | None = None) -> None:
+    """Raise a `ConfigError` unless an input is weights of this shape.
+
+    Args:
+        given: The input's type.
+        height: The rows that it must have.
+        width: The columns that it must have, or None for any.
+    """
     expect(given, "weights", width, "the weight")
     require(given.height == height, f"the weight must have {height} rows, but is {given}")
 
 
 def expect_value(given: Type, depth: int = 0, role: str = "its input") -> None:
+    """Raise a `ConfigError` unless an input is a value (dense rows, ids or sparse rows) that is nested deeply enough.
+
+    Args:
+        given: The input's type.
+        depth: The least depth that it must have.
+        role: What the message calls the input.
+    """
     require(given.kind in ("dense", "ids", "sparse"), f"{role} must be a layer, but is {given}")
     wanted = "a sequence" if depth == 1 else f"nested {depth} deep"
     require(given.depth >= depth, f"{role} must be {wanted}, but is {given}")
 
 
 def dense(like: Type, width: int) -> Type:
+    """The type of dense rows of size `width`, with the depth and scope of `like`."""
     return replace(like, kind="dense", width=width, field="")
 
 
 def map_level(function: Callable[..., Any], value: Any, depth: int, *others: Any) -> Any:
-    """Apply a function to the items `depth` levels down, in step with those of other values."""
+    """Apply a function to the items at one level of nested lists, and keep the levels above.
+
+    Args:
+        function: Takes an item of `value`, and that of each of `others`.
+        value: Nested lists.
+        depth: How many levels down the items are.
+        others: More nested lists, with the same lengths down to there.
+    """
     if not depth:
         return function(value, *others)
     return [map_level(function, item, depth - 1, *rest) for item, *rest in zip(value, *others, strict=True)]
 
 
 def refill(like: Any, depth: int, items: Iterator[Any]) -> Any:
+    """Nested lists with the outer `depth` levels of `like`, whose items are taken in turn from `items`."""
     return map_level(lambda _: next(items), like, depth)
 
 
 def matrix_of(value: Any, kind: Type, depth: int | None = None) -> Array:
+    """The rows of a reference value as a float64 matrix, or its ids as an int64 vector.
+
+    Args:
+        value: Nested lists.
+        kind: Its type.
+        depth: Its levels, where they are not those of `kind`.
+    """
     rows = leaves(value, kind.depth if depth is None else depth)
     return np.array(rows, np.int64) if kind.kind == "ids" else np.array(rows, np.float64).reshape(-1, kind.width)
 

@@ -1,8 +1,6 @@
-"""The ops at the border of a window (`rgm.machine.windows`). They are never part of a stored model."""
+"""Ops at the border of a window of a long sample (`rgm.machine.windows`). They are never part of a stored model."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 from rgm.frames import spaces
 from rgm.graph.emitter import Emitter, Rows
@@ -12,16 +10,17 @@ from rgm.ops.base import Op
 from rgm.ops.sources import Input
 
 
-@dataclass(frozen=True)
 class Border(Input):
-    """A value that another run computed. Unlike a user's ids, its ids may be missing."""
+    """An input that another run computed. Unlike a user's ids, its ids may be missing (-1)."""
 
     has_gaps = True
 
 
-@dataclass(frozen=True)
 class FinalState(Op):
-    """What a memory would hold after a group's last step: its source there, or with no steps its boot value."""
+    """What a memory would hold after its group's last step, as a value around the group.
+
+    Inputs: the group's steps, the node that the memory remembers, and its boot value, which an empty sequence gives.
+    """
 
     crosses_scopes = True
 
@@ -35,9 +34,12 @@ class FinalState(Op):
         return flat.gather(sources, spaces.join_down(indexes, [each.space for each in sources]))
 
 
-@dataclass(frozen=True)
 class Cotangent(Op):
-    """Starts backward at a value, with a gradient that the caller has written row for row."""
+    """A start of the backward pass, which gives its input a gradient that the caller has written, row for row.
+
+    Args:
+        name: The layer, under which the caller supplies the gradient.
+    """
 
     name: str
 

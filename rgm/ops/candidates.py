@@ -7,7 +7,6 @@ last table is one column of biases. A row with a missing label costs nothing.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,22 +24,30 @@ LIMIT = 40.0  # of a node's score, as in the original trainer
 MAX_NOISE_CLASSES = 2**24  # a random number has 24 bits
 
 
-@dataclass(frozen=True)
 class CandidateCost(RowOp):
-    """Choose candidates, score them, and judge the scores, each of which is then replaced by the cost's slope in it."""
+    """A cost that scores only a few candidate rows of its tables for each input row.
+
+    Inputs: dense rows, their labels, any that a subclass adds, and the tables. The result has width 1.
+
+    Args:
+        classes: The number of classes, from 2.
+        biased: Whether the last table is a column of biases.
+    """
 
     classes: int
     biased: bool
     reads_rows_by_id = True
 
     def count(self, node: Node) -> int:
-        """The most candidates that a row has. Unused places hold -1."""
+        """The most candidates that a row of `node` has. Unused places hold -1."""
         raise NotImplementedError
 
     def choose(self, emitter: Emitter, node: Node, candidates: Rows) -> None:
+        """Emit the instructions that fill `candidates` with `count(node)` rows of the tables for each input row."""
         raise NotImplementedError
 
     def cost(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
+        """Emit the instructions that write the cost to `out`, and replace each score by the cost's slope in it."""
         raise NotImplementedError
 
     def _infer(self, x: Type, label: Type, tables: tuple[Type, ...], height: int) -> Type:
@@ -148,9 +155,11 @@ def add_to_table(
                 add_multiple(target, x[row], d_out[row][0] * slopes[row][place], width)
 
 
-@dataclass(frozen=True)
 class TreeCost(CandidateCost, stored_as="TreeCost"):
-    """Hierarchical softmax: a logistic cost at each node above the leaf `label + classes` of a binary heap."""
+    """Hierarchical softmax: a logistic cost at each node above the leaf `label + classes` of a binary heap.
+
+    The tables have `classes - 1` rows, one for each inner node. The arguments are those of `CandidateCost`.
+    """
 
     def infer(self, x: Type, label: Type, *tables: Type) -> Type:
         return self._infer(x, label, tables, self.classes - 1)
@@ -194,11 +203,16 @@ def tree_cost(start: int, stop: int, out: Matrix, scores: Matrix, labels: Ints, 
         out[row][0] = cost
 
 
-@dataclass(frozen=True)
 class NoiseContrast(CandidateCost, stored_as="NoiseContrast"):
-    """Tell the label from k classes drawn from `distribution` (or evenly), by k numbers in [0, 1) for each row.
+    """Noise-contrastive estimation: the cost of telling the label from k classes that are drawn as noise.
 
-    With o = sigmoid(score) and q = k P(class), the label costs -log(o / (o + q)) and each other -log(q / (o + q)).
+    The third input holds k numbers in [0, 1) for each row, which draw them. With o = sigmoid(score) and q = k P(class),
+    the label costs -log(o / (o + q)), and each drawn class -log(q / (o + q)).
+
+    Args:
+        classes: The number of classes, which is that of the tables' rows.
+        biased: Whether the last table is a column of biases.
+        distribution: P(class) for each class. Empty means uniform.
     """
 
     distribution: tuple[float, ...] = ()
@@ -213,7 +227,7 @@ class NoiseContrast(CandidateCost, stored_as="NoiseContrast"):
         return self._infer(x, label, tables, self.classes)
 
     def _bounds(self) -> Array:
-        """A class is drawn by the numbers from the bound of the one before it up to its own."""
+        """The cumulative distribution. A number draws the first class whose bound is above it."""
         reached = np.cumsum(self.distribution)
         return np.asarray(reached / reached[-1], np.float32)
 

@@ -1,8 +1,7 @@
-"""One step of an LSTM and of a GRU. Both overwrite their gates: with the activations, and then with the gradient."""
+"""One step of an LSTM and of a GRU. Both overwrite their gates, with activations and then with gradients."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,9 +26,17 @@ from rgm.ragged.value import Array
 FEW_ROWS = 8  # in a frame this small, backward prefetches the frame before
 
 
-@dataclass(frozen=True)
 class Lstm(RowOp, stored_as="Lstm"):
-    """From summed gates [a, i, f, o], the state before and peepholes [i, f, o], the output. See `CellState`."""
+    """One step of an LSTM with peepholes, which gives the output [n]. `CellState` gives the new state.
+
+    Inputs: the gates before activation [4n], in the order candidate, input, forget, output; the previous state [n];
+    and one row of peephole weights [3n], in the order input, forget, output.
+
+    Args:
+        activation: That of the candidate.
+        gate_activation: That of the three gates.
+        state_activation: That of the new state, on its way to the output.
+    """
 
     activation: str = "tanh"
     gate_activation: str = "sigmoid"
@@ -43,6 +50,7 @@ class Lstm(RowOp, stored_as="Lstm"):
         return dense(gates, state.width)
 
     def step(self, gates: Array, before: Array, peepholes: Array) -> tuple[Array, Array]:
+        """The reference's output and new state, from the `gates`, the state `before` and the `peepholes`."""
         gate = PLAIN[self.gate_activation]
         (a, i, f, o), (peep_i, peep_f, peep_o) = np.split(gates, 4, axis=1), np.split(peepholes, 3, axis=1)
         state = PLAIN[self.activation](a) * gate(i + before * peep_i) + before * gate(f + before * peep_f)
@@ -71,9 +79,8 @@ class Lstm(RowOp, stored_as="Lstm"):
         emitter.share(gates, emitter.saved[node][0])
 
 
-@dataclass(frozen=True)
 class CellState(Op, stored_as="CellState"):
-    """The second result of an `Lstm` node: its new state."""
+    """The new cell state of its input, which must be an `Lstm` node."""
 
     is_view = True
     unread_inputs = (0,)
@@ -189,7 +196,7 @@ def lstm_backward(
     d_peepholes: Floats,
     spare: Matrix,
 ) -> None:
-    """The state is computed again from the gates, which costs less than keeping it for every token."""
+    """The gradient of `lstm`. It recomputes the state from the gates, which costs less than keeping it."""
     for row in range(start, stop):
         a, i, f, activated = gates[row], gates[row] + size, gates[row] + 2 * size, spare[start]
         # These rows were written long ago. Fetch the next while this one's state is computed.
@@ -211,9 +218,16 @@ def lstm_backward(
             )
 
 
-@dataclass(frozen=True)
 class Gru(RowOp, stored_as="Gru"):
-    """From the inputs [update, reset, candidate], the output before, and the two recurrent matrices, the output."""
+    """One step of a GRU, which gives the output [n]: `(1 - update) * before + update * candidate`.
+
+    Inputs: the projected input [3n], in the order update, reset, candidate; the previous output [n]; the gates'
+    recurrent weights [n, 2n]; and the candidate's [n, n], which multiply `reset * before`.
+
+    Args:
+        activation: That of the candidate.
+        gate_activation: That of the two gates.
+    """
 
     activation: str = "tanh"
     gate_activation: str = "sigmoid"

@@ -1,9 +1,9 @@
-"""Classification: the cost of a label, the best class, and whether they agree."""
+"""Classification: cross-entropy, argmax and the error of a prediction."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,9 +19,8 @@ from rgm.ops.base import RowOp, compute, dense, expect
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class CrossEntropy(RowOp, stored_as="CrossEntropy"):
-    """-log p[label]. The missing label of an empty sequence costs nothing."""
+    """`-log p[label]`, from probabilities and labels. A missing label, as of an empty sequence, costs nothing."""
 
     def infer(self, probabilities: Type, label: Type) -> Type:
         expect(probabilities, "dense")
@@ -42,9 +41,11 @@ class CrossEntropy(RowOp, stored_as="CrossEntropy"):
         emitter.call(cross_entropy_backward, node.space, d_probabilities, d_out, *map(emitter.value, node.inputs))
 
 
-@dataclass(frozen=True)
 class SoftmaxCrossEntropy(CrossEntropy):
-    """With the softmax's own input as a third: the gradient p - onehot goes straight there, and divides by nothing."""
+    """`CrossEntropy` fused with the softmax before it, whose own input is the third. The `fuse` pass makes it.
+
+    The gradient `p - onehot` goes straight to that input, with no division.
+    """
 
     constant_inputs = (0,)
     unread_inputs = (2,)
@@ -81,9 +82,8 @@ def softmax_cross_entropy_backward(
         d_x[row][max(labels[row], 0)] -= weight
 
 
-@dataclass(frozen=True)
 class MaxId(RowOp, stored_as="MaxId"):
-    """The column of each row's first maximum."""
+    """Argmax: the column of each row's first maximum, as an id."""
 
     def infer(self, x: Type) -> Type:
         expect(x, "dense")
@@ -105,9 +105,8 @@ def max_id(start: int, stop: int, out: Ints, x: Matrix, width: int) -> None:
         out[row] = column
 
 
-@dataclass(frozen=True)
 class Mismatch(RowOp, stored_as="Mismatch"):
-    """1 where two ids differ, and 0 where they agree."""
+    """The 0-1 error of two inputs of ids: a row with 1 where they differ, and 0 where they agree."""
 
     def infer(self, first: Type, second: Type) -> Type:
         expect(first, "ids")

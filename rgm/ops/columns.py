@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from rgm.graph.emitter import Emitter, Rows
@@ -17,9 +15,13 @@ from rgm.ops.base import RowOp, compute, dense, expect, require
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class Columns(RowOp, stored_as="Columns"):
-    """`size` columns from `offset` on."""
+    """A slice of the columns of dense rows, taken without a copy.
+
+    Args:
+        offset: The first column.
+        size: The number of columns.
+    """
 
     offset: int
     size: int
@@ -42,8 +44,9 @@ class Columns(RowOp, stored_as="Columns"):
         emitter.call(add_rows, node.space, d_x, True, d_out, self.size, 1.0, 0.0)
 
 
-@dataclass(frozen=True)
 class Concat(RowOp, stored_as="Concat"):
+    """The concatenation of the columns of one or more dense inputs."""
+
     def infer(self, first: Type, *others: Type) -> Type:
         for part in (first, *others):
             expect(part, "dense", role="each input")
@@ -65,9 +68,13 @@ class Concat(RowOp, stored_as="Concat"):
             d_out += part.width
 
 
-@dataclass(frozen=True)
 class Repeat(RowOp, stored_as="Repeat"):
-    """[a, b] twice is [a, b, a, b], or with `each` [a, a, b, b]."""
+    """The columns of each row, repeated: [a, b] twice is [a, b, a, b].
+
+    Args:
+        times: The number of copies.
+        each: Repeat each column in place instead, to [a, a, b, b].
+    """
 
     times: int
     each: bool = False
@@ -88,9 +95,13 @@ class Repeat(RowOp, stored_as="Repeat"):
         emitter.call(reduce_columns, node.space, *emitter.gradient(x), d_out, x.width, self.times, self.each)
 
 
-@dataclass(frozen=True)
 class Reduce(RowOp, stored_as="Fold"):
-    """Sum down to `size` columns: [a, b, c, d] to two is [a + c, b + d], or with `each` [a + b, c + d]."""
+    """Sums of the columns of each row, the transpose of `Repeat`: [a, b, c, d] to size 2 is [a + c, b + d].
+
+    Args:
+        size: The width of the result, which must divide that of the input.
+        each: Sum adjacent columns instead, to [a + b, c + d].
+    """
 
     size: int
     each: bool = False

@@ -7,7 +7,7 @@ shifted at each token so that the largest is 0; so neither a long sequence nor a
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,11 @@ def _expect_chain(scores: Type, weights: Type) -> None:
     expect_weights(weights, TRANSITIONS + scores.width, scores.width)
 
 
-@dataclass(frozen=True)
 class CrfCost(Op, stored_as="CrfCost"):
-    """log Z - score(labels). A sequence that is empty, or has a missing label, costs nothing."""
+    """The negative log-likelihood of a sequence's labels, `log Z - score(labels)`: one row for each sample or step.
+
+    Inputs: scores [n], their labels, and the weights. A sequence that is empty, or has a missing label, costs nothing.
+    """
 
     def infer(self, scores: Type, labels: Type, weights: Type) -> Type:
         _expect_chain(scores, weights)
@@ -82,6 +84,7 @@ def _probability(logarithm: Vector) -> Vector:
 
 @inline
 def _best_arrival(alpha: Floats, transitions: Matrix, size: int) -> Vector:
+    """For a vector of tags, the score of the best path into each, from the token before."""
     best = splat(-INFINITY)
     for source in range(size):
         best = maximum(load(transitions[TRANSITIONS + source]) + alpha[source], best)
@@ -90,6 +93,7 @@ def _best_arrival(alpha: Floats, transitions: Matrix, size: int) -> Vector:
 
 @inline
 def _total_arrival(alpha: Floats, transitions: Matrix, size: int) -> Vector:
+    """For a vector of tags, the log-sum-exp of all paths into each, from the token before."""
     best, total = _best_arrival(alpha, transitions, size), splat(0.0)
     for source in range(size):
         total += _probability(load(transitions[TRANSITIONS + source]) + alpha[source] - best)
@@ -109,6 +113,7 @@ def _add_and_shift(out: Floats, first: Floats, second: Floats, size: int) -> flo
 
 @inline
 def is_labelled(labels: Ints, first: int, last: int) -> bool:
+    """Whether none of `labels[first:last]` is missing."""
     missing = 0
     for row in range(first, last):
         missing += labels[row] < 0
@@ -139,7 +144,10 @@ def crf_cost(
     weights: Matrix,
     size: int,
 ) -> None:
-    """`arrival` sums the paths into each tag, and `alpha` adds its score. The last `alpha` becomes probabilities."""
+    """The forward algorithm. `arrival` is the log-sum of the paths into each tag, and `alpha` adds the tag's score.
+
+    The last row of `alpha` is left as the marginal probabilities of the tags.
+    """
     for sequence in range(start, stop):
         first, last, cost = offsets[sequence], offsets[sequence + 1], 0.0
         if first < last and is_labelled(labels, first, last):
@@ -159,6 +167,7 @@ def crf_cost(
 
 @inline
 def _add_error(gradient: Floats, marginals: Floats, label: int, factor: float, size: int) -> None:
+    """gradient += factor * (marginals - onehot(label))."""
     for column in range(0, size, LANES):
         deposit(gradient + column, load(marginals + column) * factor, size - column, True)
     gradient[label] -= factor
@@ -199,7 +208,7 @@ def crf_cost_backward(
     weights: Matrix,
     size: int,
 ) -> None:
-    """Each row of `alpha` in turn becomes the probabilities of the tags at its token."""
+    """The gradient of `crf_cost`. From the last, each row of `alpha` becomes the marginals of its token's tags."""
     for sequence in range(start, stop):
         first, last, factor = offsets[sequence], offsets[sequence + 1], d_out[sequence][0]
         if first == last or not is_labelled(labels, first, last):
@@ -216,9 +225,8 @@ def crf_cost_backward(
             _add_error(d_weights[END], alpha[last - 1], labels[last - 1], factor, size)
 
 
-@dataclass(frozen=True)
 class Viterbi(Op, stored_as="Viterbi"):
-    """The tags of the path with the highest score."""
+    """Viterbi decoding: each row's tag on the path with the highest score. Inputs: scores [n] and the weights."""
 
     def infer(self, scores: Type, weights: Type) -> Type:
         _expect_chain(scores, weights)
@@ -249,7 +257,7 @@ class Viterbi(Op, stored_as="Viterbi"):
 def viterbi(
     start: int, stop: int, offsets: Ints, out: Ints, alpha: Matrix, scores: Matrix, weights: Matrix, size: int
 ) -> None:
-    """The way back finds each best predecessor again, which is cheaper than noting those of all tags."""
+    """The best paths. Backtracking recomputes each predecessor, which is cheaper than storing those of all tags."""
     for sequence in range(start, stop):
         first, last = offsets[sequence], offsets[sequence + 1]
         for row in range(first, last):

@@ -7,7 +7,7 @@ logarithm of the probability of getting there. It is float64, since these grow w
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,11 +30,15 @@ from rgm.ops.gather import Known
 FLOOR = 1e-30  # the least that a probability counts for, so that the gradient stays finite
 
 
-@dataclass(frozen=True)
 class CtcCost(Op, stored_as="CtcCost"):
-    """-log P(labels), from all rows of a sample. `norm_by_times` divides the gradient alone by the number of rows.
+    """The CTC cost `-log P(labels)` over all rows of a sample or step, which gives one row.
 
-    Labels that need more rows than there are, or of which one is missing, cost nothing and teach nothing.
+    Inputs: a sequence of probabilities, and one of labels. Labels that need more rows than there are, or of which one
+    is missing, give a cost and a gradient of zero.
+
+    Args:
+        blank: The class that stands for no label. The labels must not hold it.
+        norm_by_times: Divide the gradient, but not the cost, by the number of rows.
     """
 
     blank: int
@@ -110,7 +114,7 @@ def find_id(found: Ints, ids: Ints, count: int, unwanted: int) -> int:
 
 @kernel
 def lattice_offsets(out: Ints, count: int, rows: Ints, labels: Ints) -> None:
-    """A lattice has a line before the first token and one for each, then a spare one for backward."""
+    """Where each sample's lattice starts. It has a line before the first token, one for each, and a spare one."""
     out[0] = 0
     for sample in range(count):
         lines, states = rows[sample + 1] - rows[sample] + 2, 2 * (labels[sample + 1] - labels[sample]) + 1
@@ -119,7 +123,7 @@ def lattice_offsets(out: Ints, count: int, rows: Ints, labels: Ints) -> None:
 
 @inline
 def _fits(labels: Ints, count: int, length: int) -> bool:
-    """A label that repeats needs a blank in between."""
+    """Whether `count` labels are all present and fit in `length` rows. A label that repeats needs a blank between."""
     needed = count
     for position in range(1, count):
         needed += labels[position] == labels[position - 1]
@@ -128,13 +132,14 @@ def _fits(labels: Ints, count: int, length: int) -> bool:
 
 @inline
 def _earliest_source(state: int, labels: Ints) -> int:
-    """A state is reached from itself and from the one before, and a label also from a different label before it."""
+    """The first state that leads to this one: the one before, or for a label a different label before that."""
     skips = state % 2 == 1 and state > 1 and labels[state // 2] != labels[state // 2 - 1]
     return max(state - 1 - skips, 0)
 
 
 @inline
 def _log_sum(out: Doubles, terms: Doubles, first: int, last: int) -> None:
+    """out[0] = the log-sum-exp of the terms from `first` to `last`, inclusive."""
     best, rest = last, 0.0
     for at in range(first, last):
         if terms[at] > terms[best]:
@@ -222,7 +227,7 @@ def ctc_backward(
     all_labels: Ints,
     blank: int,
 ) -> None:
-    """The spare line holds the probability of each state at the current token, given the labels."""
+    """The gradient of `ctc_cost`. The spare line holds each state's probability at a token, given the labels."""
     for sample in range(start, stop):
         labels, count = all_labels + label_offsets[sample], label_offsets[sample + 1] - label_offsets[sample]
         length, states = rows[sample + 1] - rows[sample], 2 * count + 1

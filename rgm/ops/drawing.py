@@ -1,8 +1,8 @@
-"""Drawing an id from a row of probabilities."""
+"""Sampling an id from a row of probabilities."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from rgm.ops.base import RowOp, compute, expect
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class DrawId(RowOp, stored_as="DrawId"):
-    """A column, with a chance in proportion to its value, by a number in [0, 1). With none above 0, the missing id."""
+    """Categorical sampling: a column of each row, as an id, with a probability in proportion to its value.
+
+    Inputs: the rows, and a number in [0, 1) for each. A row with no value above 0 gives the missing id.
+    """
 
     def infer(self, weights: Type, chance: Type) -> Type:
         expect(weights, "dense")
@@ -33,6 +35,7 @@ class DrawId(RowOp, stored_as="DrawId"):
 
 
 def plain_draw(weights: Array, chance: float) -> int:
+    """The reference for `draw`: the column of `weights` that `chance`, in [0, 1), picks, or -1 if none is above 0."""
     (possible,) = np.nonzero(weights > 0)
     if not len(possible):
         return -1
@@ -48,7 +51,10 @@ def _positive_sum(weights: Floats, remaining: int) -> float:
 
 @routine
 def draw(weights: Floats, width: int, chance: float) -> int:
-    """Find the vector in which the running sum passes its target, and then the column."""
+    """The column of `weights` that `chance`, in [0, 1), picks, or -1 if none is above 0.
+
+    It finds the SIMD vector in which the running sum passes its target, and then the column.
+    """
     total = 0.0
     for first in range(0, width, LANES):
         total += _positive_sum(weights + first, width - first)

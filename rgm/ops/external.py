@@ -1,8 +1,8 @@
-"""How a step reads what lies outside its program: static inputs, and the states that the step before left."""
+"""The inputs of one step of a search: static inputs, and the states that the step before left."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rgm.frames import kernels as planning
 from rgm.frames import spaces
@@ -17,9 +17,14 @@ from rgm.ops.base import Op
 ITEMS = "items"  # the part of a field that holds dense rows, or else int64: ids, or the numbers of sparse rows
 
 
-@dataclass(frozen=True)
 class ExternalInput(Op):
-    """For each live path, the sample of a field that another field, `by`, names. Neither is checked."""
+    """A value that another program computed, gathered for each live path of a search. Nothing in it is checked.
+
+    Args:
+        name: The field that holds the value.
+        like: The value's type.
+        by: The field that says, for each path, which sample of `name` it reads.
+    """
 
     name: str
     like: Type

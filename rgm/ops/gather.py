@@ -1,8 +1,7 @@
-"""Taking rows by index. Once a graph is vectorised, this is all that is left of groups, memories and embeddings."""
+"""Gathers, which take rows by index. In a flat graph they are all that is left of groups, memories and embeddings."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,9 +18,8 @@ from rgm.ops.base import Op, RowOp, compute, dense, expect
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class Known(Op):
-    """Ids that the plan of a batch already holds."""
+    """Ids that the plan computes, so that they need no instruction. They are the node's only index."""
 
     is_view = True
 
@@ -29,9 +27,11 @@ class Known(Op):
         return emitter.planned_ids(node.indexes[0])
 
 
-@dataclass(frozen=True)
 class Gather(Op):
-    """Each row from the first source whose index has no gap there, or else blank. There are one or two sources."""
+    """Rows by index, from one or two sources with an index each.
+
+    A row comes from the first source whose index has no gap there. With none, it is zeros, or the missing id.
+    """
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         if node.inputs and (table := emitter.quantized(node.inputs[0])):
@@ -49,9 +49,8 @@ class Gather(Op):
                 emitter.holder.add_rows(source, d_out, index)
 
 
-@dataclass(frozen=True)
 class CarriedValue(Gather):
-    """A memory: a gather whose last source is the node that it remembers."""
+    """A memory in a flat graph: a gather from its boot value, if any, and last from the node that it remembers."""
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         if node.inputs and emitter.wants(node.inputs[0]):
@@ -68,9 +67,8 @@ def gather_ids(start: int, stop: int, out: Ints, ids: Ints, index: Ints, other: 
             out[row] = other[second[row]] if present(second) and second[row] >= 0 else -1
 
 
-@dataclass(frozen=True)
 class Lookup(RowOp, stored_as="Lookup"):
-    """The row of a table for each id. The missing id of an empty sequence gives zeros."""
+    """An embedding: a table's row for each id. A missing id (an empty sequence's) gives zeros."""
 
     reads_rows_by_id = True
     quantized_inputs = (1,)

@@ -1,8 +1,11 @@
-"""Groups: the ops that open one, lead values in and out of it, and carry them from step to step."""
+"""The ops of recurrent groups, which open one, lead values in and out, and carry them from step to step.
+
+All but `Steps` take the group's `Steps` node as their first input.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from rgm.frames import checks, spaces
@@ -15,9 +18,12 @@ from rgm.ops.base import Op, blank, expect, expect_value, require
 from rgm.ops.gather import CarriedValue
 
 
-@dataclass(frozen=True)
 class Steps(Op, stored_as="Steps"):
-    """Open a group that steps over the outermost level of its input. The other ops here take this node first."""
+    """The opening of a group, which takes one step for each item of the outermost level of its input.
+
+    Args:
+        group: The scope that it opens, whose parent is the input's scope.
+    """
 
     group: Group
     crosses_scopes = True
@@ -32,15 +38,15 @@ class Steps(Op, stored_as="Steps"):
 
 
 def _inside(steps: Type, outer: Type, role: str, depth: int = 0) -> Type:
+    """The type that a value from around a group has inside it, where it loses `depth` levels."""
     expect(steps, "steps")
     expect_value(outer, depth, role)
     require(outer.scope is steps.scope.parent, f"{role} must come from the scope around its group")
     return replace(outer, scope=steps.scope, depth=outer.depth - depth)
 
 
-@dataclass(frozen=True)
 class Enter(Op, stored_as="Enter"):
-    """One item of a sequence at each step."""
+    """A stepped input: at each step, that item of a sequence from around the group."""
 
     crosses_scopes = True
     moves_rows = True
@@ -58,9 +64,8 @@ class Enter(Op, stored_as="Enter"):
         return flat.gather([sequence], [spaces.descend(step, sequence.space.levels[2:])])
 
 
-@dataclass(frozen=True)
 class Static(Op, stored_as="Static"):
-    """The same value at every step."""
+    """A static input: the same value from around the group at every step."""
 
     crosses_scopes = True
     is_shared = True
@@ -78,9 +83,17 @@ class Static(Op, stored_as="Static"):
         return flat.gather([value], [spaces.descend(steps.space.group_frames.owner, value.space.levels[1:])])
 
 
-@dataclass(frozen=True)
 class Memory(Op, stored_as="Memory"):
-    """Another node's value at the step before. It starts as its boot value, or else as zeros or an empty sequence."""
+    """The value of another node at the previous step. `Builder.remember` says which node.
+
+    At the first step it is its boot value, the optional second input; or else zeros, the missing id or an empty
+    sequence.
+
+    Args:
+        kind: Whether it holds dense rows or ids.
+        size: The width of the rows, or the range of the ids.
+        depth: Its levels of nesting within one step.
+    """
 
     kind: Literal["dense", "ids"]
     size: int
@@ -119,9 +132,8 @@ class Memory(Op, stored_as="Memory"):
         return flat.node(CarriedValue(), boot, indexes[0].space, *reversed(indexes))
 
 
-@dataclass(frozen=True)
 class Exit(Op, stored_as="Exit"):
-    """The values of all steps, as a sequence outside the group."""
+    """A group's output: the values of a node at all steps, as a sequence around the group."""
 
     crosses_scopes = True
     is_shared = True

@@ -1,8 +1,6 @@
-"""Ops that read their input through an index, so that its gathered rows are never written out. Passes make them."""
+"""Ops fused with a gather, whose rows are then never written out. The `localise` pass makes them."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node
@@ -13,9 +11,8 @@ from rgm.kernels.types import Ints, Matrix
 from rgm.ops.base import Op
 
 
-@dataclass(frozen=True)
 class AddGathered(Op):
-    """first + second[index]."""
+    """A sum fused with the gather of its second term: `first + second[index]`."""
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, source = emitter.claim(node.inputs[0]), emitter.value(node.inputs[1])
@@ -29,9 +26,8 @@ class AddGathered(Op):
             emitter.holder.add_rows(second, d_out, node.indexes[0])
 
 
-@dataclass(frozen=True)
 class WeightedSum(Op):
-    """For each sequence, the sum of x[index] * weights: the last step of attention. Its plans are offsets and index."""
+    """The last step of attention: each sequence's sum of `x[index] * weights`. Its plans are offsets and index."""
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out = emitter.rows(node)

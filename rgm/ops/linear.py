@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from rgm.graph.emitter import Emitter, Rows
@@ -16,9 +16,15 @@ from rgm.ops.base import RowOp, dense, expect, expect_rows
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class Linear(RowOp, stored_as="Linear"):
-    """activation(x @ weights + initial). Layers need only the product: the `fuse` pass finds the rest."""
+    """`activation(x @ weights + initial)`, where the optional `initial` is a bias or dense rows.
+
+    Layers need to give only the product, since the `fuse` pass finds the rest.
+
+    Args:
+        transposed: Multiply by the transpose of the weights.
+        activation: One that `expect_fusable` accepts.
+    """
 
     transposed: bool = False
     activation: str = "linear"
@@ -79,7 +85,17 @@ def multiply(
     transposed: bool,
     activation: str = "linear",
 ) -> None:
-    """Emit out = activation(initial + x @ weights) for the rows of the current node."""
+    """Emit `out = activation(initial + x @ weights)` for the rows of the current node.
+
+    Args:
+        emitter: What takes the instructions.
+        out: The result, which may be `initial`.
+        initial: What the sum starts from, or None for zeros.
+        x: The left factor.
+        weights: The right factor, which may be quantised.
+        transposed: Multiply by its transpose.
+        activation: The function to apply.
+    """
     depth, width = _shape(weights.type, transposed)
     held, function = emitter.quantized(weights), CODES[activation]
     if not held and width == 1 and function == LINEAR and initial is None:  # one score a row would leave lanes empty
@@ -96,7 +112,14 @@ def multiply(
 
 
 def add_gradient(emitter: Emitter, weights: Node, x: Rows, d_out: Rows) -> None:
-    """Emit d_weights += x.T @ d_out, unless the weights are frozen."""
+    """Emit `d_weights += x.T @ d_out` for the rows of the current node, unless the weights are frozen.
+
+    Args:
+        emitter: What takes the instructions.
+        weights: The right factor of a product.
+        x: Its left factor.
+        d_out: The gradient of its result.
+    """
     if not emitter.wants(weights):
         return
     (d_weights, _), height, width = emitter.gradient(weights), weights.type.height, weights.width

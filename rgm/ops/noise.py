@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ STEP, FIRST, SECOND = 0x9E3779B9, 0x85EBCA6B, 0xC2B2AE35  # the golden ratio, an
 
 
 def plain_uniform(key: int, width: int) -> Array:
+    """The reference for `uniform`: `width` numbers in [0, 1), of 24 bits each, hashed from `key`."""
     bits = (np.arange(width, dtype=np.uint32) * np.uint32(STEP) + np.uint32(key % 2**32)) ^ np.uint32(key % 2**64 >> 32)
     bits = (bits ^ bits >> 16) * np.uint32(FIRST)
     bits = (bits ^ bits >> 13) * np.uint32(SECOND)
@@ -44,9 +44,13 @@ def uniform(builder: Builder, key: int, first: int) -> Vector:
     return builder.fmul(builder.sitofp(builder.lshr(bits, LANE_BITS(8)), VECTOR), VECTOR(2.0**-24))
 
 
-@dataclass(frozen=True)
 class Uniform(Op, stored_as="Uniform"):
-    """`size` numbers in [0, 1) for each row of its input, whose values it does not read."""
+    """Uniform random numbers in [0, 1): a row of them for each row of its input, whose values it does not read.
+
+    Args:
+        size: The numbers in a row.
+        salt: Tells this use from others on the same rows. From 0, and below 2**62.
+    """
 
     size: int
     salt: int
@@ -59,6 +63,7 @@ class Uniform(Op, stored_as="Uniform"):
         return dense(like, self.size)
 
     def draw(self, key: int, training: bool) -> Array:
+        """The reference's row for a `key`, in `training` or in testing."""
         return plain_uniform(plain_mix(key, self.salt), self.size)
 
     def reference(self, node: Node, at: Place) -> Any:
@@ -76,9 +81,14 @@ class Uniform(Op, stored_as="Uniform"):
         return compute(emitter, random_rows, node.plans[0], self.salt, self.size, False, 0.0)
 
 
-@dataclass(frozen=True)
 class DropoutMask(Uniform, stored_as="Mask"):
-    """Dropout's factors: in training 0 with probability `rate` and else 1, and in testing 1 - rate."""
+    """The factors of dropout: in training 0 with probability `rate` and else 1, and in testing `1 - rate`.
+
+    Args:
+        size: The factors in a row.
+        salt: As for `Uniform`.
+        rate: From 0, and below 1.
+    """
 
     rate: float
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,9 +16,12 @@ from rgm.ops.base import RowOp, expect, require, scratch
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class Standardise(RowOp, stored_as="Standardise"):
-    """(x - mean) / sqrt(variance + epsilon), over the columns of each row."""
+    """`(x - mean) / sqrt(variance + epsilon)`, over the columns of each row.
+
+    Args:
+        epsilon: From 1e-30 to 1e30.
+    """
 
     epsilon: float = 1e-5
 

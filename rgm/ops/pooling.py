@@ -1,9 +1,8 @@
-"""Arithmetic across the rows of a sequence."""
+"""Pooling and softmax across the rows of a sequence."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from rgm.frames import spaces
@@ -24,9 +23,13 @@ POOLINGS = ("max", "sum", "average", "sqrt")
 MAXIMUM, SUM, AVERAGE, SQRT = range(len(POOLINGS))
 
 
-@dataclass(frozen=True)
 class Pool(Op, stored_as="Pool"):
-    """One row for the innermost `levels`; `sqrt` is the sum over the root of the length. Nothing pools to zeros."""
+    """Sequence pooling: one row from all rows of each sequence. An empty sequence gives zeros.
+
+    Args:
+        method: "max", "sum", "average", or "sqrt" for the sum over the square root of the length.
+        levels: How many of the innermost levels are pooled away.
+    """
 
     method: Literal["max", "sum", "average", "sqrt"]
     levels: int
@@ -113,7 +116,7 @@ def max_pool_backward(
     x: Matrix,
     out: Matrix,
 ) -> None:
-    """The first row that reaches the maximum takes the gradient, and leaves none for the rest."""
+    """The gradient of max pooling, all of which goes to the first row that reaches the maximum."""
     for sequence in range(start, stop):
         for column in range(0, width, LANES):
             left, top = load(d_out[sequence] + column), load(out[sequence] + column)
@@ -123,9 +126,12 @@ def max_pool_backward(
                 left = if_less(value, top, left, 0.0)
 
 
-@dataclass(frozen=True)
 class SequenceSoftmax(Op, stored_as="SequenceSoftmax"):
-    """Softmax of single numbers across the innermost `levels`."""
+    """Softmax across the rows of each sequence, which have width 1, as for attention weights.
+
+    Args:
+        levels: How many of the innermost levels make up one sequence.
+    """
 
     levels: int
 

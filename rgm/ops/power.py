@@ -1,9 +1,8 @@
-"""Powers, element by element, since unlike exp(w log x) they exist for zero and for negative bases."""
+"""Powers. They are a primitive since, unlike exp(w log x), they exist for zero and for negative bases."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
@@ -14,9 +13,11 @@ from rgm.ops.base import RowOp, compute, expect
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class Power(RowOp, stored_as="Power"):
-    """Each row to the power of a single number. Where x is not above 0, the exponent gets no gradient."""
+    """Each element of the first input to the power of that row of the second, of width 1.
+
+    Where the base is not above 0, the exponent gets no gradient.
+    """
 
     def infer(self, x: Type, exponent: Type) -> Type:
         expect(x, "dense")

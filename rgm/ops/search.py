@@ -1,9 +1,9 @@
-"""Generation: a group whose steps come from its own choices, and what it finds. `rgm.generation` runs these."""
+"""Generation: a group whose steps come from its own choices, and what it finds. `rgm.machine.search` runs these."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,13 +22,23 @@ MAX_BEAM = 2**16
 CHANCE_BITS = 24
 
 
-@dataclass(frozen=True)
 class Search(Steps, stored_as="Search"):
-    """Open a group that chooses one of `size` ids at each step, for each sample of its input, whose values it ignores.
+    """The opening of a group that generates ids, by beam search or by sampling.
 
-    A path scores the sum of its log-probabilities, over its length to the power `length_penalty`. The search keeps
-    the best `beam_size` paths, or with a `temperature` draws that many. `results` of them are returned, best first;
-    with 0, the best alone, which is then not in a list.
+    There is one search for each sample or step of its input, whose values it does not read. A path scores the sum of
+    its log-probabilities, over its length to the power `length_penalty`.
+
+    Args:
+        group: The scope that it opens, which cannot be reversed.
+        size: The number of ids to choose from.
+        bos_id: The previous id at the first step.
+        eos_id: The id that ends a path.
+        beam_size: How many of the best paths are kept at each step, or with a temperature how many are drawn.
+        max_length: The most ids in a path.
+        results: How many paths are returned, best first. With 0, the best alone, which is then not in a list.
+        length_penalty: From 0 to 10.
+        temperature: Above 0 to sample; 0 for beam search.
+        salt: Tells this search's random numbers from those of others.
     """
 
     size: int
@@ -69,9 +79,8 @@ class Search(Steps, stored_as="Search"):
         )
 
 
-@dataclass(frozen=True)
 class PreviousId(Op, stored_as="PreviousId"):
-    """The id that a search chose at the step before, or at first its `bos_id`."""
+    """The id that a search chose at the previous step, or at the first its `bos_id`. Its input is the `Search`."""
 
     crosses_scopes = True
 
@@ -84,15 +93,20 @@ class PreviousId(Op, stored_as="PreviousId"):
 
 
 class _Path(NamedTuple):
+    """A hypothesis of the reference's search, with the values of its memories and the key of its random numbers."""
+
     score: float
     ids: list[int]
     memories: dict[Node, Any]
     key: int
 
 
-@dataclass(frozen=True)
 class Generated(Op, stored_as="Generated"):
-    """The ids that a search finds by its step's probabilities, or else their scores."""
+    """The result of a search: the ids of its best paths. Inputs: the `Search`, and its step's probabilities.
+
+    Args:
+        scores: Give the paths' scores instead.
+    """
 
     scores: bool = False
     crosses_scopes = True
@@ -124,7 +138,7 @@ def _best(paths: list[_Path], count: int) -> list[_Path]:
 
 
 def _finished_paths(search: Search, node: Node, at: Place) -> list[_Path]:
-    """Every path that ends. Unlike the machine, this gives up on none for being hopeless."""
+    """Every path that ends, with its final score. Unlike the machine, this prunes none for being hopeless."""
     opening, probabilities = node.inputs
     inside = [each for each in at.graph.needed_by([probabilities]) if opening in each.inputs]
     boots = {each: each.op.initial_value(each, at) for each in inside if isinstance(each.op, Memory)}

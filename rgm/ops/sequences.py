@@ -1,8 +1,8 @@
-"""Ops that only rearrange the rows of sequences. Each unrolls to a gather."""
+"""Ops that only rearrange the rows of sequences. Each becomes a gather when it is vectorised."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from rgm.frames import kernels as planning
@@ -16,21 +16,28 @@ from rgm.ragged.nested import leaves
 
 
 def expect_same_rows(value: Type, other: Type, role: str) -> Type:
-    """The type that holds the rows of both."""
+    """The type that holds the rows of both `value` and `other`, or a `ConfigError` that calls `other` by `role`."""
     expect(other, value.kind, None if value.kind == "ids" else value.width, role)
     require(value.field == other.field, f"{role} has sparse rows of another input")
     return replace(value, width=max(value.width, other.width))
 
 
 def without_levels(sequence: Type, levels: int) -> Type:
+    """The type of `sequence` without its innermost `levels`, or a `ConfigError` if it has too few."""
     require(levels > 0, f"levels must be at least 1, not {levels}")
     expect_value(sequence, levels)
     return replace(sequence, depth=sequence.depth - levels)
 
 
-@dataclass(frozen=True)
 class FirstOrLast(Op, stored_as="Edge"):
-    """The first or last row across the innermost `levels`. Where there is none, the second input's row, or zeros."""
+    """The first or last row of each sequence.
+
+    An empty sequence gives the row of the optional second input, or else zeros or the missing id.
+
+    Args:
+        last: Take the last row.
+        levels: How many of the innermost levels make up one sequence.
+    """
 
     last: bool
     levels: int
@@ -61,9 +68,8 @@ class FirstOrLast(Op, stored_as="Edge"):
         return flat.gather([sequence, *fallback], indexes)
 
 
-@dataclass(frozen=True)
 class Expand(Op, stored_as="Expand"):
-    """Repeat each row through the deeper levels of the second input."""
+    """Each row of the first input, repeated through the deeper levels of the second, whose values it does not read."""
 
     moves_rows = True
     is_stepwise = True
@@ -87,9 +93,8 @@ class Expand(Op, stored_as="Expand"):
         return flat.gather([value], [spaces.owners(like.space, like.space.levels[value.space.depth])])
 
 
-@dataclass(frozen=True)
 class Join(Op, stored_as="Join"):
-    """The items of the first sequence, then those of the second."""
+    """The concatenation of two sequences of equal depth: the items of the first, then those of the second."""
 
     aligned_inputs = slice(0)
 
@@ -106,11 +111,14 @@ class Join(Op, stored_as="Join"):
         return flat.gather(inputs, spaces.join_down([units, units], [each.space for each in inputs]))
 
 
-@dataclass(frozen=True)
 class Shift(Op, stored_as="Shift"):
-    """The row `distance` further on in each innermost sequence.
+    """For each row, the row at a fixed distance from it in its innermost sequence.
 
-    Beyond its ends there are zeros, or the rows of some weights, whose first `before` rows precede the sequence.
+    Beyond the sequence's ends there are zeros, or the rows of the optional second input, which is weights.
+
+    Args:
+        distance: How many rows further on. Negative looks back.
+        before: How many of the weights' rows precede the sequence. The others follow it.
     """
 
     distance: int
@@ -147,9 +155,8 @@ class Shift(Op, stored_as="Shift"):
         return flat.gather([sequence, *padding], indexes)
 
 
-@dataclass(frozen=True)
 class Flatten(Op, stored_as="Flatten"):
-    """All rows as one flat sequence."""
+    """All rows of a nested sequence as one sequence of depth 1."""
 
     moves_rows = True
     is_stepwise = True
@@ -167,9 +174,8 @@ class Flatten(Op, stored_as="Flatten"):
         return flat.gather([sequence], [spaces.identity(tokens)])
 
 
-@dataclass(frozen=True)
 class Regroup(Op, stored_as="Regroup"):
-    """The rows of the first input, nested as those of the second."""
+    """The rows of the first input, nested as those of the second are. It undoes `Flatten`."""
 
     moves_rows = True
     aligned_inputs = slice(1, None)

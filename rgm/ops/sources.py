@@ -1,8 +1,7 @@
-"""Where values start: the batch, the parameters, and constants."""
+"""The ops that values start from: fields of the batch, parameters and constants."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -19,9 +18,15 @@ from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import Op, compute, dense, expect_value, expect_weights, map_level, require
 
 
-@dataclass(frozen=True)
 class Input(Op, stored_as="Input"):
-    """A field of the batch."""
+    """A field of the batch. Its ids are checked against `size` in each batch.
+
+    Args:
+        name: The field.
+        kind: What a row is, as in `rgm.ragged.InputType`.
+        size: The width of a row, or the range of the ids.
+        depth: Its levels of nesting.
+    """
 
     name: str
     kind: Literal["ids", "dense", "binary", "sparse"]
@@ -65,16 +70,22 @@ class Input(Op, stored_as="Input"):
 
 @kernel
 def read_rows(start: int, stop: int, out: Matrix, index: Ints, stored: Floats, width: int) -> None:
-    """Element by element, since the caller's array has no slack after it."""
+    """Gather rows of the caller's array. It goes element by element, since that array has no slack after it."""
     for row in range(start, stop):
         target, source = out[row], stored + index[row] * width
         for column in range(width):
             target[column] = source[column]
 
 
-@dataclass(frozen=True)
 class Weights(Op, stored_as="Weights"):
-    """A matrix that starts `offset` elements into a parameter. It is the same in every scope."""
+    """A parameter, or a part of one, as a row-major matrix. It is the same in every scope.
+
+    Args:
+        name: The parameter.
+        height: The matrix's rows.
+        width: Its columns.
+        offset: The element of the parameter at which it starts.
+    """
 
     name: str
     height: int
@@ -98,9 +109,8 @@ class Weights(Op, stored_as="Weights"):
         return node
 
 
-@dataclass(frozen=True)
 class Broadcast(Op, stored_as="Tile"):
-    """One row of weights as a value: a row for each sample."""
+    """One row of weights as a dense value, which has that row for each sample."""
 
     def infer(self, row: Type) -> Type:
         expect_weights(row, 1)
@@ -114,9 +124,12 @@ class Broadcast(Op, stored_as="Tile"):
         return flat.gather([row], [spaces.computed(units, Use.ANY, planning.count_up, units.count, 0)])
 
 
-@dataclass(frozen=True)
 class Constant(Op, stored_as="Constant"):
-    """A fixed row for each row of its input, whose values it does not read."""
+    """A fixed row for each row of its input, whose values it does not read.
+
+    Args:
+        values: The row.
+    """
 
     values: tuple[float, ...]
     is_view = True
@@ -136,9 +149,13 @@ class Constant(Op, stored_as="Constant"):
         return emitter.constant(self.values)
 
 
-@dataclass(frozen=True)
 class ConstantId(Op, stored_as="ConstantId"):
-    """The same id, one of `size`, for each sample."""
+    """The same id for each sample.
+
+    Args:
+        id: The id.
+        size: The range of ids that its type has.
+    """
 
     id: int
     size: int

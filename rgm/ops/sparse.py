@@ -1,8 +1,7 @@
-"""Sparse rows. They stay in the batch's own arrays, and only their numbers move through the graph."""
+"""Ops on sparse rows, which stay in the batch's own arrays: only their row numbers move through the graph."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,12 @@ from rgm.ragged.value import Array
 
 
 def _stored(emitter: Emitter, rows: Node) -> list[Any]:
+    """The row numbers of a sparse node, then its field's CSR arrays: starts, column ids and values."""
     return [emitter.value(rows), *(emitter.field(rows.type.field, part) for part in ("starts", "rows", "values"))]
 
 
-@dataclass(frozen=True)
 class SparseProduct(RowOp, stored_as="SparseProduct"):
-    """Sparse rows times weights."""
+    """The product of sparse rows of size n and weights [n, width]."""
 
     reads_rows_by_id = True
 
@@ -85,9 +84,12 @@ def sparse_product_backward(
                 add_multiple(sparse_row(d_weights, used, height, width, ids[entry]), d_out[row], values[entry], width)
 
 
-@dataclass(frozen=True)
 class Densify(RowOp, stored_as="Densify"):
-    """Sparse rows written out, or ids as one-hot rows, in `size` columns."""
+    """Sparse rows as dense ones, or ids as one-hot rows. A missing id gives zeros.
+
+    Args:
+        size: The width of the result.
+    """
 
     size: int
 

@@ -1,8 +1,6 @@
-"""Ops that leave values as they are, and watch or change what passes through."""
+"""Ops that leave values unchanged: they hand them to the caller, or observe or clip their gradients."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,9 +15,12 @@ from rgm.ops.base import Op, RowOp, expect, require
 from rgm.ragged.value import Array
 
 
-@dataclass(frozen=True)
 class ClipGradient(RowOp, stored_as="ClipGradient"):
-    """Error clipping: the whole gradient that reaches this node is held to [-limit, limit]."""
+    """Error clipping: the identity, whose whole gradient is clipped, element by element.
+
+    Args:
+        limit: The gradient is held to [-limit, limit].
+    """
 
     limit: float
     is_view = True
@@ -51,9 +52,12 @@ def clip_rows(start: int, stop: int, out: Matrix, accumulate: bool, x: Matrix, w
             deposit(out[row] + column, clipped, width - column, accumulate)
 
 
-@dataclass(frozen=True)
 class Output(Op):
-    """Keeps a value for the caller."""
+    """A sink that keeps its input's value for the caller.
+
+    Args:
+        name: The layer.
+    """
 
     name: str
 
@@ -61,9 +65,12 @@ class Output(Op):
         emitter.results.values[self.name] = emitter.result(emitter.value(node.inputs[0]), node.type, node.space)
 
 
-@dataclass(frozen=True)
 class Observe(Op):
-    """Keeps the gradient of a value for the caller. Its index leads from the caller's order to the value's rows."""
+    """The identity, whose gradient is kept for the caller. Its index leads from the caller's order to its own rows.
+
+    Args:
+        names: The layers under which the gradient is kept.
+    """
 
     names: tuple[str, ...]
     is_view = True
@@ -81,9 +88,13 @@ class Observe(Op):
         emitter.share(node.inputs[0], d_out)
 
 
-@dataclass(frozen=True)
 class SumAll(Op):
-    """The sum of all of a value, in float64. Backward starts at those that are costs."""
+    """A sink that gives the caller the sum of all elements of its input, in float64, and the number of rows.
+
+    Args:
+        name: The layer.
+        is_cost: Whether the backward pass starts here.
+    """
 
     name: str
     is_cost: bool

@@ -22,7 +22,11 @@ ALIASES = {"flatten": "fission"}  # accepted wherever a pass is left out
 
 
 def choose(without: Iterable[str] = ()) -> tuple[str, ...]:
-    """The names of the passes to run, in order."""
+    """The names of the passes to run, in order.
+
+    Args:
+        without: The passes to leave out. An unknown name raises a `ConfigError`.
+    """
     left_out = [ALIASES.get(name, name) for name in without]
     for name in left_out:
         if name not in PASSES:
@@ -31,7 +35,12 @@ def choose(without: Iterable[str] = ()) -> tuple[str, ...]:
 
 
 def stages(graph: Graph, names: Iterable[str]) -> Iterator[tuple[str, Graph]]:
-    """A freshly vectorised graph, and then the graph after each pass."""
+    """Run passes, and yield the name and the result of each stage, from "vectorise" on.
+
+    Args:
+        graph: A freshly vectorised graph.
+        names: The passes to run, in order.
+    """
     yield "vectorise", graph
     for name in names:
         graph = PASSES[name](graph)

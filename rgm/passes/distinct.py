@@ -1,4 +1,4 @@
-"""Work once on each distinct row: project an embedding once for each id, and a static input once for each sample."""
+"""The `distinct` pass, which moves work ahead of a gather that repeats rows."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from rgm.passes.rewrite import HasOneUse, common_loops, rewrite, sibling, single
 
 
 def project_distinct(graph: Graph) -> Graph:
+    """Project an embedding once for each distinct id, and a static input once for each sample, in a flat `graph`."""
     return rewrite(graph, _rule)
 
 

@@ -1,4 +1,4 @@
-"""Passes that keep rows in cache and products large."""
+"""The `fuse`, `localise` and `defer` passes, which keep rows in cache and products large."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rgm.passes.rewrite import HasOneUse, is_product, rewrite, sibling, single_g
 
 
 def fuse(graph: Graph) -> Graph:
-    """Make products, bias and activation one kernel, and the gradients of softmax and cross-entropy another."""
+    """Fuse products with their bias and activation, and the gradients of softmax and cross-entropy, in `graph`."""
 
     def rule(node: Node, one_use: HasOneUse) -> Node:
         if isinstance(node.op, Add):
@@ -31,7 +31,7 @@ def fuse(graph: Graph) -> Graph:
 
 
 def _chain_products(node: Node, one_use: HasOneUse) -> Node:
-    """Each product starts from the sum so far, in the same buffer."""
+    """Turn a sum of products into a chain, in which each product starts from the sum so far, in the same buffer."""
     products = [term for term in node.inputs if is_product(term) and one_use(term) and term.loops == node.loops]
     if not products:
         return node
@@ -46,7 +46,7 @@ def _chain_products(node: Node, one_use: HasOneUse) -> Node:
 
 
 def localise(graph: Graph) -> Graph:
-    """Put a gather into the loop of its only consumer, or into the consumer itself, so that its rows stay in cache."""
+    """Sink each gather of `graph` into the loop of its only consumer, or fuse the two, so its rows stay in cache."""
 
     def rule(node: Node, one_use: HasOneUse) -> Node:
         def nearer(given: Node) -> Node:
@@ -70,6 +70,7 @@ def _is_absorbable(gather: Node, consumer: Node, one_use: HasOneUse) -> bool:
 
 
 def _add_through_index(node: Node, one_use: HasOneUse) -> Node:
+    """Fuse a sum with the gathers among its terms."""
     gathers = [term for term in node.inputs if _is_absorbable(term, node, one_use)]
     others = [term for term in node.inputs if term not in gathers]
     if gathers and all(term.is_weights for term in others):
@@ -83,6 +84,7 @@ def _add_through_index(node: Node, one_use: HasOneUse) -> Node:
 
 
 def _weigh_through_index(node: Node, one_use: HasOneUse) -> Node:
+    """Fuse a gather, the scaling of its rows and their sum pooling, as at the end of attention."""
     (scaled,) = node.inputs
     if not isinstance(scaled.op, Scale) or not one_use(scaled) or scaled.loops != node.loops:
         return node
@@ -93,5 +95,5 @@ def _weigh_through_index(node: Node, one_use: HasOneUse) -> Node:
 
 
 def defer(graph: Graph) -> Graph:
-    """Take the gradients of weights inside a loop with one product for many frames."""
+    """Mark the nodes in the loops of `graph` whose weights' gradients can be one product for many frames."""
     return rewrite(graph, lambda node, _: replace(node, deferred=True) if node.loops and node.op.defers else node)

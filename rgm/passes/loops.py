@@ -1,4 +1,4 @@
-"""Which nodes must run frame by frame.
+"""The `hoist` and `fission` passes, which decide which nodes run frame by frame, and in which loops.
 
 A node's rows lie frame after frame in one matrix, so to take it out of a loop is only to run it once on all of them.
 Only a node on a cycle through a group's memory has to stay in that group's loop.
@@ -20,15 +20,22 @@ Members = Callable[[Graph, Group], list[set[Node]]]
 
 
 def hoist(graph: Graph) -> Graph:
-    """Run before a loop what no memory feeds, and after it what feeds no memory. Sums are split to that end."""
+    """Loop-invariant code motion: run before a loop what no memory feeds, and after it what feeds no memory.
+
+    Args:
+        graph: A flat graph. Its sums are split, so that the terms that are ready early are added early.
+    """
     return _assign(rewrite(_assign(graph, _recurrences), _split_sum), _one_loop)
 
 
 def fission(graph: Graph) -> Graph:
-    """Give each recurrence a loop of its own, within only those outer loops that it shares a cycle with.
+    """Loop fission: give each recurrence a loop of its own, within only the outer loops that it shares a cycle with.
 
     So an inner group that ignores the outer memory runs on all subsequences as one sorted batch, and the layers of a
     stack run one after another, with one large product between them. What feeds such a loop moves out with it.
+
+    Args:
+        graph: A flat graph.
     """
     return _assign(graph, _recurrences)
 
@@ -55,11 +62,13 @@ class _Body:
 
 
 def _one_loop(graph: Graph, group: Group) -> list[set[Node]]:
+    """The members of a single loop that holds all recurrences in a group."""
     body = _Body(graph, group)
     return [body.between(body.cyclic_memories)]
 
 
 def _recurrences(graph: Graph, group: Group) -> list[set[Node]]:
+    """The members of each of a group's recurrences: the strongly connected components of its memories."""
     body = _Body(graph, group)
     cycles: list[set[Node]] = []
     for memory in body.cyclic_memories:
@@ -69,6 +78,7 @@ def _recurrences(graph: Graph, group: Group) -> list[set[Node]]:
 
 
 def _assign(graph: Graph, members: Members) -> Graph:
+    """Put each node into the loops that `members` gives for the groups around it."""
     values = [node for node in graph.nodes if not node.is_weights]
     groups = dict.fromkeys(group for node in values for group in node.space.scope.chain)
     loops: dict[Node, list[Loop]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""What all passes share: making flat nodes, and rebuilding a graph one node at a time."""
+"""What passes are written with: making nodes, matching common patterns, and rebuilding a graph node by node."""
 
 from __future__ import annotations
 
@@ -18,7 +18,16 @@ HasOneUse = Callable[[Node], bool]
 def flat_node(
     op: Op, inputs: Sequence[Node], kind: Type, layer: str, space: Space, plans: Sequence[IndexExpr[Any]] = ()
 ) -> Node:
-    """Until a pass decides better, a node runs once in each frame of every group around it."""
+    """A new node of a flat graph. Until a pass decides better, it runs in a loop of every group around it.
+
+    Args:
+        op: What it computes.
+        inputs: Flat nodes.
+        kind: The type of the result.
+        layer: The layer that it is part of.
+        space: The rows of the result.
+        plans: The indexes and offsets that its kernels read.
+    """
     return Node(op, tuple(inputs), kind, layer, space, tuple(plans), tuple(map(Loop, space.scope.chain)))
 
 
@@ -34,14 +43,17 @@ def derived_node(origin: Node, op: Op, *inputs: Node) -> Node:
 
 
 def sibling(node: Node, op: Op, *inputs: Node) -> Node:
-    """Another op on the same rows, in the same loops."""
+    """A node with the type, layer, rows and loops of `node`, that applies `op` to `inputs`."""
     return replace(node, op=op, inputs=inputs, plans=())
 
 
 def rewrite(graph: Graph, rule: Callable[[Node, HasOneUse], Node]) -> Graph:
-    """Pass each node, with its inputs already rewritten, to a rule that returns it or what replaces it.
+    """Rebuild a graph, one node at a time in the order of `Graph.nodes`.
 
-    The rule is told which nodes are one_use, that is, have one consumer: only those can be absorbed for nothing.
+    Args:
+        graph: A model graph or a flat one.
+        rule: Takes a node whose inputs are already rewritten, and returns it or what replaces it. It also takes a test
+            of whether a node has only one consumer, since only such a node can be absorbed at no cost.
     """
     consumers = Counter(source for node in graph.nodes for source in graph.sources(node))
     uses: Counter[Node] = Counter()
@@ -56,17 +68,19 @@ def rewrite(graph: Graph, rule: Callable[[Node, HasOneUse], Node]) -> Graph:
 
 
 def single_gather(node: Node) -> tuple[Node, Index] | None:
-    """The source and index of a plain gather."""
+    """The source and index of `node` if it is a gather with one source and no memory, or else None."""
     if type(node.op) is Gather and len(node.inputs) == 1:
         return node.inputs[0], node.indexes[0]
     return None
 
 
 def is_product(node: Node) -> bool:
+    """Whether `node` is a bare matrix product, with no bias or activation."""
     return isinstance(node.op, Linear) and len(node.inputs) == 2 and node.op.activation == "linear"
 
 
 def common_loops(first: Sequence[Loop], second: Sequence[Loop]) -> tuple[Loop, ...]:
+    """The outer loops that the nests `first` and `second` share."""
     depth = 0
     while depth < min(len(first), len(second)) and first[depth] == second[depth]:
         depth += 1

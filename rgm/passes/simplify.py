@@ -1,4 +1,4 @@
-"""Move fewer rows: join gathers, and turn layers into the flat sums of products that the later passes work on."""
+"""The `simplify` pass: algebraic rewrites that move fewer rows, and leave sums of products for the later passes."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from rgm.quantization.graphs import forms_of
 
 
 def simplify(graph: Graph) -> Graph:
+    """Compose the gathers of `graph`, merge its nested sums, and split its products of concatenations."""
     quantized = forms_of(graph)
 
     def is_quantized(node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""From a model graph to a flat one, in which each node is one matrix and groups are only gathers and loops."""
+"""Vectorising: from a model graph to a flat one, where a node is one matrix and groups are only gathers and loops."""
 
 from __future__ import annotations
 
@@ -22,34 +22,56 @@ from rgm.passes.rewrite import flat_node
 
 @dataclass(frozen=True)
 class Request:
-    """What a run must give, by layer name. Everything that it does not need is left out, inputs included."""
+    """What a run must compute, by layer name. Everything that it does not need is left out, inputs included.
+
+    Args:
+        values: The layers whose values the caller gets.
+        totals: The layers of which it gets only the sum and the number of rows.
+        costs: The same, and the backward pass starts from these.
+        gradients: The layers whose gradients it gets.
+        training: Whether dropout is on.
+        backward: Whether there is a backward pass.
+        truncate: Gradients stop at multiples of this many outermost steps.
+        seeds: The layers whose gradient (cotangent) the caller supplies.
+        frozen: Whether the backward pass leaves the parameters' gradients alone.
+    """
 
     values: tuple[str, ...] = ()
     totals: tuple[str, ...] = ()
     costs: tuple[str, ...] = ()
     gradients: tuple[str, ...] = ()
-    training: bool = False  # dropout is on
+    training: bool = False
     backward: bool = False
-    truncate: int | None = None  # gradients stop at multiples of this many outermost steps
-    seeds: tuple[str, ...] = ()  # layers whose gradient the caller supplies
-    frozen: bool = False  # backward leaves the parameters' gradients alone
+    truncate: int | None = None
+    seeds: tuple[str, ...] = ()
+    frozen: bool = False
 
     @property
     def layers(self) -> tuple[str, ...]:
-        """All that must be computed."""
+        """All layers that must be computed."""
         return (*self.costs, *self.totals, *self.values, *self.seeds)
 
     @property
     def learns(self) -> bool:
+        """Whether the run gives the parameters gradients."""
         return self.backward and not self.frozen
 
 
 def vectorise(graph: Graph, request: Request) -> Graph:
+    """The flat graph that computes a request for a whole batch.
+
+    Args:
+        graph: A model graph.
+        request: What to compute.
+
+    Returns:
+        A graph whose layers are its sinks: "total of ...", "value of ..." and "seed of ...".
+    """
     return Vectoriser(graph, request).run()
 
 
 class Vectoriser:
-    """What `Op.vectorise` builds with. New nodes take their type and layer from the model node being vectorised."""
+    """One run of `vectorise`. It implements `rgm.graph.vectoriser.Vectoriser`, which documents its methods."""
 
     def __init__(self, graph: Graph, request: Request) -> None:
         self.training = request.training
@@ -62,6 +84,7 @@ class Vectoriser:
         self._current: Node
 
     def run(self) -> Graph:
+        """Build the flat graph."""
         request = self._request
         observed: dict[Node, list[str]] = {}
         for name in request.gradients:
@@ -95,10 +118,6 @@ class Vectoriser:
         return lambda: self._flat[self._graph.memories[memory]].space
 
     def align(self, first: Node, second: Node, depth: int | None = None, user: str = "") -> list[IndexExpr[None]]:
-        """Have every batch checked for equal lengths down to `depth`, or else in all.
-
-        As in the original trainer, values of different depths only need equally many rows in each sample.
-        """
         ours, theirs = first.space.levels, second.space.levels
         if depth is None and len(ours) != len(theirs):
             pairs = [((ours[0], theirs[0]), (ours[-1], theirs[-1]))]
@@ -112,7 +131,6 @@ class Vectoriser:
         ]
 
     def below(self, ids: Node, limit: int) -> Node:
-        """The ids, made safe for a kernel that has only `limit` rows or columns."""
         if ids.width <= limit:
             return ids
         user = self._current.layer

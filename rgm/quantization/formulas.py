@@ -16,12 +16,14 @@ DEFAULT_GROUP_SIZES = {8: -1, 4: 64}
 
 
 def bits_of(weight_dtype: str) -> int:
+    """The bits of `weight_dtype`, which is 'int8' or 'int4', with or without 'weight_only_' before it."""
     if not isinstance(weight_dtype, str) or weight_dtype not in WIDTHS:
         raise ConfigError(f"weights can be 'int8' or 'int4', not {weight_dtype!r}")
     return WIDTHS[weight_dtype]
 
 
 def check_format(bits: int, group_size: int) -> None:
+    """Raise a `ConfigError` unless the kernels support `bits` and `group_size`."""
     if bits not in (8, 4):
         raise ConfigError(f"weights can have 8 or 4 bits, not {bits!r}")
     if not isinstance(group_size, int | np.integer) or group_size not in GROUP_SIZES:
@@ -29,22 +31,33 @@ def check_format(bits: int, group_size: int) -> None:
 
 
 def chosen_form(bits: int, group_size: int | None) -> Quantization:
-    """Checked, and with the default groups for None."""
+    """The checked form for a user's `bits` and `group_size`. With None, it has the default groups for those bits."""
     size = DEFAULT_GROUP_SIZES.get(bits, -1) if group_size is None else group_size
     check_format(bits, size)
     return Quantization(int(bits), int(size))
 
 
 def described(form: Quantization) -> str:
+    """A `form` in words, as in 'int4, groups of 64 in a column'."""
     line = "row" if form.by_row else "column"
     return f"int{form.bits}, " + (f"by {line}" if form.group_size == -1 else f"groups of {form.group_size} in a {line}")
 
 
 def weight_quantize(weight: ArrayLike, algo: str = "int8", group_size: int = -1) -> tuple[Array, Array]:
-    """Quantise [K, N] weights to `(q, scale)`, where a weight is about `q * scale`.
+    """Quantise a matrix symmetrically to `(q, scale)`, where a weight is about `q * scale`.
 
-    `q` is int8 [K, N], or for 'int4' uint8 [K, ceil(N / 2)] with even columns in the low half of a byte, in two's
-    complement. `scale` is float32 [N], or [ceil(K / group_size), N] with groups.
+    Args:
+        weight: Finite numbers, [K, N].
+        algo: 'int8' or 'int4'; or 'weight_only_int8' or 'weight_only_int4', which mean the same.
+        group_size: The rows that share a scale in each column: 32, 64, 128, or -1 for all.
+
+    Returns:
+        `q` is int8 [K, N], or for 'int4' uint8 [K, ceil(N / 2)] with even columns in the low half of a byte, in two's
+        complement. `scale` is float32 [N], or [ceil(K / group_size), N] with groups.
+
+    Example:
+        q, scale = weight_quantize(weight, "int4", group_size=64)
+        approximate = weight_dequantize(q, scale, "int4", group_size=64)
     """
     bits = bits_of(algo)
     levels, scale = to_levels(weight, bits, group_size)
@@ -52,12 +65,19 @@ def weight_quantize(weight: ArrayLike, algo: str = "int8", group_size: int = -1)
 
 
 def weight_dequantize(q: ArrayLike, scale: ArrayLike, algo: str = "int8", group_size: int = -1) -> Array:
-    """The float32 [K, N] weights that `weight_quantize`'s result stands for."""
+    """The float32 [K, N] weights that a result of `weight_quantize` stands for.
+
+    Args:
+        q: The quantised weights.
+        scale: Their scales.
+        algo: As it was given to `weight_quantize`.
+        group_size: As it was given to `weight_quantize`.
+    """
     return to_floats(*from_bytes(q, scale, bits_of(algo), group_size), group_size)
 
 
 def to_levels(weight: ArrayLike, bits: int, group_size: int) -> tuple[Array, Array]:
-    """int8 [K, N] levels, and [groups, N] scales."""
+    """Quantise the [K, N] matrix `weight` to levels of `bits` bits, as int8 [K, N], and scales [groups, N]."""
     check_format(bits, group_size)
     given = np.asarray(weight)
     if given.ndim != 2 or not given.size or given.dtype.kind not in "iuf":
@@ -75,10 +95,12 @@ def to_levels(weight: ArrayLike, bits: int, group_size: int) -> tuple[Array, Arr
 
 
 def to_floats(levels: Array, scale: Array, group_size: int) -> Array:
+    """The float32 matrix that `levels` and `scale`, from `to_levels`, stand for."""
     return np.asarray(levels * _for_each_row(scale, len(levels), group_size), np.float32)
 
 
 def to_bytes(levels: Array, bits: int) -> Array:
+    """`levels` of `bits` bits in the layout of `weight_quantize`'s `q`."""
     if bits == 8:
         return np.ascontiguousarray(levels)
     halves = np.pad(levels, ((0, 0), (0, levels.shape[1] % 2))).view(np.uint8) & 15
@@ -86,7 +108,7 @@ def to_bytes(levels: Array, bits: int) -> Array:
 
 
 def from_bytes(q: ArrayLike, scale: ArrayLike, bits: int, group_size: int) -> tuple[Array, Array]:
-    """Checked levels and [groups, N] scales."""
+    """The levels and [groups, N] scales in a result of `weight_quantize`. Raises `DataError` if it is malformed."""
     check_format(bits, group_size)
     stored, scales, wanted = np.asarray(q), np.asarray(scale), np.dtype(np.int8 if bits == 8 else np.uint8)
     if stored.ndim != 2 or not stored.size or stored.dtype != wanted:

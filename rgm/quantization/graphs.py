@@ -13,7 +13,15 @@ from rgm.graph.nodes import Graph, Quantization
 
 
 def possible_forms(graph: Graph, bits: int, group_size: int) -> dict[str, Quantization]:
-    """By name, for each parameter that only products and lookups read, as whole matrices."""
+    """The form that each parameter could be quantised to, by name.
+
+    A parameter has one if its ops read it as whole matrices, and only through their `Op.quantized_inputs`.
+
+    Args:
+        graph: A model graph.
+        bits: The bits of each form.
+        group_size: The group size of each form.
+    """
     views: dict[str, set[ops.Weights]] = defaultdict(set)
     tables, others = set[str](), set[str]()
     for node in graph.nodes:
@@ -38,11 +46,17 @@ def possible_forms(graph: Graph, bits: int, group_size: int) -> dict[str, Quanti
 
 
 def forms_of(graph: Graph) -> dict[str, Quantization]:
+    """The form of each quantised parameter of `graph`, by name."""
     return {name: each.quantization for name, each in graph.parameters.items() if each.quantization}
 
 
 def with_forms(graph: Graph, forms: Mapping[str, Quantization]) -> Graph:
-    """The graph with these parameters quantised, and so frozen."""
+    """The graph with some parameters quantised, and so frozen.
+
+    Args:
+        graph: A model graph.
+        forms: The form of each such parameter, by name.
+    """
     changed = {name: replace(graph.parameters[name], quantization=form, is_static=True) for name, form in forms.items()}
     result = replace(graph, parameters={**graph.parameters, **changed})
     check_uses(result)
@@ -50,7 +64,7 @@ def with_forms(graph: Graph, forms: Mapping[str, Quantization]) -> Graph:
 
 
 def check_uses(graph: Graph) -> None:
-    """No kernel may look for floats where there are none."""
+    """Raise a `ConfigError` if an op of `graph` needs the floats of a parameter that is quantised."""
     quantized = forms_of(graph)
     possible = possible_forms(graph, 8, -1) if quantized else {}
     used = {node.op.parameter_name for node in graph.nodes}

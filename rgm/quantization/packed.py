@@ -20,6 +20,7 @@ BLOCK_WORDS = 1 << 16
 
 
 def check_form(parameter: Parameter) -> None:
+    """Raise a `ConfigError` if `parameter` is quantised in a form that is unsupported, or does not fit it."""
     if form := parameter.quantization:
         widths = form.widths or (parameter.width,)
         with _named(parameter):
@@ -29,12 +30,12 @@ def check_form(parameter: Parameter) -> None:
 
 
 def tensor_names(name: str, form: Quantization) -> list[tuple[str, str]]:
-    """For each matrix, the names under which a checkpoint holds `weight_quantize`'s two results."""
+    """The names in a checkpoint of `q` and `scale`, for each matrix of the parameter `name` in this `form`."""
     return [(f"{name}/q{number}", f"{name}/scale{number}") for number in range(len(form.widths) or 1)]
 
 
 def stored_bytes(parameter: Parameter) -> int:
-    """Of those tensors, or of the floats."""
+    """The bytes that `parameter` takes in a checkpoint, quantised or not."""
     if not (form := parameter.quantization):
         return 4 * parameter.size
     total = 0
@@ -46,7 +47,13 @@ def stored_bytes(parameter: Parameter) -> int:
 
 
 class QuantizedMatrix:
-    """[depth, width] levels in the layout of `rgm.kernels.quantized`. A table is held transposed."""
+    """A quantised matrix [depth, width], in the layout of `rgm.kernels.quantized`. It starts as zeros.
+
+    Args:
+        height: The rows of the float matrix.
+        width: Its columns.
+        form: How it is quantised. With `by_row` it is held transposed.
+    """
 
     def __init__(self, height: int, width: int, form: Quantization) -> None:
         self.bits, self.group_size, self.by_row = form.bits, form.group_size, form.by_row
@@ -63,6 +70,7 @@ class QuantizedMatrix:
         return self._words.nbytes + self._scales.nbytes
 
     def assign(self, levels: Array, scales: Array) -> None:
+        """Replace its contents with `levels` and `scales`, as `formulas.to_levels` gives them."""
         if levels.shape != (self.depth, self.width):
             raise DataError(f"there must be {self.depth} x {self.width} quantised weights, not {list(levels.shape)}")
         for words, columns in self._blocks():
@@ -76,6 +84,7 @@ class QuantizedMatrix:
         self._scales[:, : self.width] = scales
 
     def levels(self) -> tuple[Array, Array]:
+        """Its levels and scales, as `assign` takes them."""
         panels, rows, _ = self._words.shape
         levels = np.empty((rows * self._per_word, panels * PANEL), np.int8)
         for block, columns in self._blocks():
@@ -93,7 +102,14 @@ class QuantizedMatrix:
 
 
 class QuantizedParameter:
-    """One matrix, or several one after another, by their offset in the parameter."""
+    """The values of a quantised parameter, which start as zeros.
+
+    Args:
+        parameter: Its specification, which must have a `quantization`.
+
+    Attributes:
+        matrices: Its one matrix, or several one after another, by their offset in the parameter.
+    """
 
     def __init__(self, parameter: Parameter) -> None:
         form = parameter.quantization
@@ -111,6 +127,7 @@ class QuantizedParameter:
         return sum(matrix.nbytes for matrix in self.matrices.values())
 
     def quantize(self, values: Array) -> None:
+        """Replace its contents by quantising the floats `values`."""
         form, parts = self._form, np.split(values.ravel(), list(self.matrices)[1:])
         matrices = [part.reshape(self._parameter.height, -1) for part in parts]
         if form.by_row:
@@ -121,11 +138,13 @@ class QuantizedParameter:
             matrix.assign(*result)
 
     def dequantize(self) -> Array:
+        """The float32 [height, width] values that it stands for."""
         parts = (formulas.to_floats(*matrix.levels(), matrix.group_size) for matrix in self.matrices.values())
         flat = np.concatenate([(part.T if self._form.by_row else part).ravel() for part in parts])
         return flat.reshape(self._parameter.height, self._parameter.width)
 
     def tensors(self) -> dict[str, Array]:
+        """Its contents as a checkpoint holds them, by their `tensor_names`."""
         tensors = {}
         for (q_name, scale_name), matrix in zip(self._names, self.matrices.values(), strict=True):
             levels, scales = matrix.levels()
@@ -134,6 +153,7 @@ class QuantizedParameter:
         return tensors
 
     def load(self, tensors: Mapping[str, Array]) -> None:
+        """Replace its contents with those in a checkpoint's `tensors`. Raises `DataError` if they do not fit."""
         with _named(self._parameter):
             for names, matrix in zip(self._names, self.matrices.values(), strict=True):
                 if missing := [name for name in names if name not in tensors]:
@@ -144,6 +164,7 @@ class QuantizedParameter:
 
 @contextmanager
 def _named(parameter: Parameter) -> Iterator[None]:
+    """Put the parameter's name before the message of any error."""
     try:
         yield
     except (ConfigError, DataError) as problem:

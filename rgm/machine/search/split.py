@@ -22,24 +22,43 @@ LIKE, PROBABILITIES = "#like", "#probabilities"
 
 @dataclass(frozen=True)
 class Split:
-    """Each layer of `before` but `LIKE` is a field of `step`: a static input, or what a state starts as."""
+    """A graph cut at a search.
+
+    Args:
+        search: The search.
+        before: What the search reads. Each of its layers but `LIKE`, which is the search's input, is a field of `step`:
+            a static input, or what a state starts as.
+        step: One step. Its samples are the live paths, and its layers `PROBABILITIES` and each state's next value.
+        after: What the request needs, with the search's results as two more inputs.
+        states: The type of each memory of the step, by its name as a field and as a layer.
+        ids_field: The input of `after` for the ids that were found.
+        scores_field: The input of `after` for their scores.
+    """
 
     search: ops.Search
     before: Graph
-    step: Graph  # its samples are the live paths; its layers are `PROBABILITIES`, and each state's next value
-    after: Graph  # reads what was found from two more inputs
+    step: Graph
+    after: Graph
     states: Mapping[str, Type]
     ids_field: str
     scores_field: str
 
 
 def generates(graph: Graph, request: Request) -> bool:
-    """Whether the request needs the result of a search."""
+    """Whether `request` needs the result of a search in `graph`."""
     return bool(_results(graph, _wanted(graph, request).values()))
 
 
 def split(graph: Graph, request: Request) -> Split:
-    """Cut at a search that needs no other. Any others are left in `after`."""
+    """Cut a graph at a search that needs no other. Any others are left in `after`.
+
+    Args:
+        graph: A model graph.
+        request: What must be computed, for which `generates` must hold.
+
+    Raises:
+        ConfigError: If the request has a backward pass, or the search cannot be run.
+    """
     wanted = _wanted(graph, request)
     result = _first_result(graph, wanted.values())
     opening, probabilities = result.inputs
@@ -58,7 +77,7 @@ def split(graph: Graph, request: Request) -> Split:
 
 
 def _wanted(graph: Graph, request: Request) -> dict[str, Node]:
-    """Unknown names are left for the vectoriser to report."""
+    """The nodes of the requested layers. Unknown names are left for the vectoriser to report."""
     names = (*request.costs, *request.totals, *request.values)
     return {name: graph.layers[name] for name in names if name in graph.layers}
 
@@ -105,6 +124,8 @@ class _Copier:
 
 
 class _StepCutter(_Copier):
+    """Builds the graph of a search's step, and collects in `outside` the nodes from before it that the step reads."""
+
     def __init__(self, graph: Graph, opening: Node) -> None:
         super().__init__(graph, {})
         self.outside = {LIKE: opening.inputs[0]}
@@ -112,7 +133,9 @@ class _StepCutter(_Copier):
         self._opening = opening
         self._groups = {opening.type.scope: ROOT}
         self._sources: dict[str, Node] = {}
-        self._invariant: dict[Node, Node] = {}  # each node that is the same at all steps, and its like outside
+        self._invariant: dict[
+            Node, Node
+        ] = {}  # each node that is the same at all steps, and its copy outside the search
 
     def cut(self, probabilities: Node) -> Graph:
         needed = self.graph.needed_by([probabilities])
@@ -129,7 +152,7 @@ class _StepCutter(_Copier):
         return self.builder.finish()
 
     def _hoist(self, node: Node) -> None:
-        """What depends on static inputs alone, as the keys of attention may, is computed once before the search."""
+        """Move a node that depends on static inputs alone, as the keys of attention may, to before the search."""
         if isinstance(node.op, ops.Static) and node.inputs[0] is self._opening:
             self._invariant[node] = node.inputs[1]
         elif node.type.scope is self._opening.type.scope and not (node.op.crosses_scopes or node.op.is_random):
@@ -166,13 +189,12 @@ class _StepCutter(_Copier):
 
 
 def _after(graph: Graph, wanted: Mapping[str, Node], result: Node, ids_field: str, scores_field: str) -> Graph:
-    """What was found comes in as data, with a level for each group around the search, and is led into them."""
+    """The graph after a search. Its results are inputs, with a level for each group around it, that enter those."""
     (opening, _), around = result.inputs, result.type.scope.chain
     depth = len(around) + 1 if opening.type.ranked else len(around)
     found = {ids_field: InputType("ids", opening.width, depth + 1), scores_field: InputType("dense", 1, depth)}
     copier = _Copier(graph, {**graph.inputs, **found})
-    openings = {node.type.scope: node for node in graph.nodes if node.type.kind == "steps"}
-    steps = [openings[group] for group in around]
+    steps = [graph.openings[group] for group in around]
     cuts = {node: steps for node in _results(graph, wanted.values()) if node.inputs == result.inputs}
 
     def rule(node: Node) -> Node:

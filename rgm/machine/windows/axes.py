@@ -1,4 +1,4 @@
-"""Which values run along the sequence that is to be cut, and whether every op on them can work on a piece of it."""
+"""The analysis behind windows: which values run along a sequence, and whether their ops can work on a piece of it."""
 
 from __future__ import annotations
 
@@ -13,17 +13,27 @@ from rgm.passes.rewrite import HasOneUse, derived_node, rewrite
 
 
 class NeedsWholeSequence(Exception):
+    """Raised when a sequence cannot be cut into windows.
+
+    Args:
+        node: The node that needs all of it at once. Its layer is kept as `layer`.
+    """
+
     def __init__(self, node: Node) -> None:
         self.layer = node.layer
 
 
 def is_sequence(node: Node) -> bool:
-    """Whether it is a sequence outside all groups."""
+    """Whether `node` is a sequence outside all groups."""
     return node.type.scope is ROOT and node.type.depth > 0
 
 
 def find_axes(nodes: Sequence[Node]) -> list[frozenset[str]]:
-    """The input fields, in sets whose outermost lengths the model requires to be equal."""
+    """The time axes of a model: its input fields, in sets whose outermost lengths it requires to be equal.
+
+    Args:
+        nodes: The model's nodes, each after its inputs.
+    """
     origins: dict[Node, frozenset[str]] = {}
     axes: list[frozenset[str]] = []
     for node in nodes:
@@ -43,11 +53,21 @@ def _changes_axis(node: Node) -> bool:
 
 
 def is_reduction(node: Node) -> bool:
+    """Whether `node` reduces a sequence outside all groups to one row, in a way that `Cut` can split over windows."""
     return isinstance(node.op, ops.Pool | ops.FirstOrLast) and node.type.scope is ROOT and node.type.depth == 0
 
 
 def find_streamed(nodes: Sequence[Node], fields: frozenset[str], truncated: bool) -> set[Node]:
-    """The nodes that exist window by window, when these fields are cut."""
+    """The nodes that are computed window by window when an axis is cut.
+
+    Args:
+        nodes: The model's nodes, each after its inputs.
+        fields: The inputs that are cut.
+        truncated: Whether gradients are truncated, for which a memory must know its position.
+
+    Raises:
+        NeedsWholeSequence: If one of those nodes cannot work on a window.
+    """
     streamed: set[Node] = set()
     flattened: set[Node] = set()  # their outermost level is tokens, whose positions a window does not know
     for node in nodes:
@@ -82,7 +102,7 @@ def _is_local(node: Node) -> bool:
 
 
 def spell_out_softmax(graph: Graph) -> Graph:
-    """A softmax over a whole sample, as two poolings and some arithmetic, each of which can be cut."""
+    """Rewrite each softmax over a whole sample in `graph` as two poolings and arithmetic, which can all be cut."""
 
     def rule(node: Node, _: HasOneUse) -> Node:
         if not isinstance(node.op, ops.SequenceSoftmax) or not is_sequence(node) or node.op.levels < node.type.depth:

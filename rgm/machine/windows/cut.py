@@ -23,19 +23,37 @@ from rgm.passes.vectorise import Request
 
 @dataclass(frozen=True)
 class Carry:
-    name: str  # of the window's input; `after` names its output
+    """A memory that crosses from one window to the next.
+
+    Args:
+        name: The window's input that holds it before the window's first step.
+        type: Its type.
+        reverse: Whether its group runs backwards.
+        boot: The frontier value that it starts as, if any.
+    """
+
+    name: str
     type: Type
     reverse: bool
-    boot: str | None  # a frontier value
+    boot: str | None
 
     @property
     def after(self) -> str:
+        """The window's output that holds it after the window's last step."""
         return f"{self.name} after"
 
 
 @dataclass(frozen=True)
 class Reduction:
-    name: str  # of the window's output, and of the head's input
+    """A pooling of the sequence that is cut, to which each window gives one partial row.
+
+    Args:
+        name: The window's output for that row, and the head's input for all of them.
+        type: The type of the result.
+        op: The pooling.
+    """
+
+    name: str
     type: Type
     op: ops.Pool | ops.FirstOrLast
 
@@ -52,7 +70,13 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Sweep:
-    """One run through the windows. What it needs from the other direction or from the head, earlier sweeps gave."""
+    """One run through all windows. What it needs from the other direction or from the head, earlier sweeps gave.
+
+    Args:
+        reverse: Whether it goes from the last window to the first.
+        carries: The carries that it computes.
+        reductions: The reductions that it completes.
+    """
 
     reverse: bool
     carries: tuple[Carry, ...]
@@ -60,8 +84,27 @@ class Sweep:
 
 
 class Cut:
+    """A graph cut in two along one axis, and the order in which to run the parts.
+
+    Args:
+        graph: A model graph.
+        request: What must be computed.
+        fields: The inputs that are cut, which are one of `find_axes`.
+
+    Attributes:
+        window: The graph that runs on each window.
+        head: The graph of all the rest.
+        streamed: The names of the model's layers that are in `window`.
+        frontier: The type of each frontier value, by its name in both graphs.
+        carries: All carries.
+        reductions: All reductions.
+        sweeps: The runs through the windows, in order.
+
+    Raises:
+        NeedsWholeSequence: If the axis cannot be cut.
+    """
+
     def __init__(self, graph: Graph, request: Request, fields: frozenset[str]) -> None:
-        """Raises `NeedsWholeSequence`."""
         graph = spell_out_softmax(graph)
         nodes = graph.needed_by(map(graph.layer, request.layers))
         self.fields = fields
@@ -105,6 +148,7 @@ class Cut:
         return derived_node(node, node.op, *inside)
 
     def _cross(self, node: Node) -> str:
+        """Make a node of the head a frontier value, and return its name."""
         if node not in self._crossed:
             name = self._crossed[node] = f"#frontier {len(self.frontier)}"
             self.frontier[name], self._head[name] = node.type, self._new[node]
