@@ -23,7 +23,10 @@ def move(function):
 
 
 class Maker:
-    """Every value has a shape: a tuple that names its levels. Values of equal shape have equal lengths."""
+    """Grows a random graph from a seed, by random moves, and makes batches for it.
+
+    Every value has a shape: a tuple that names its levels. Values of equal shape have equal lengths.
+    """
 
     def __init__(self, seed, moves=None):
         self.random = np.random.default_rng(seed)
@@ -69,7 +72,7 @@ class Maker:
         return [node for node in here if shape in (None, self.shapes[node])]
 
     def pick(self, kind="dense", shape=None):
-        """Recent values are likelier, which makes graphs deep."""
+        """A random value of the current scope, or None. Recent ones are likelier, which makes graphs deep."""
         found = self.values(kind, shape)
         return (self.choice(found[-3:]) if self.chance(0.6) else self.choice(found)) if found else None
 
@@ -123,10 +126,8 @@ class Maker:
 @move
 def linear(make, x):
     width = make.width()
-    terms = [
-        make.project(each, width)
-        for each in [x, *(make.pick(shape=make.shapes[x]) for _ in range(make.choice([0, 1, 2])))]
-    ]
+    inputs = [x, *(make.pick(shape=make.shapes[x]) for _ in range(make.choice([0, 1, 2])))]
+    terms = [make.project(each, width) for each in inputs]
     biases = [make.weights(1, width) for _ in range(make.choice([0, 1, 1, 2]))]
     return make.add(ops.Activate(make.choice(SMOOTH)), make.add(ops.Add(), *terms, *biases))
 
@@ -166,9 +167,8 @@ def positive_function(make, x):
     positive = make.add(ops.Affine(1.0, 1.5), make.squash(x))
     if x.width % 2:
         positive = make.add(ops.Power(), positive, make.squash(make.add(ops.Columns(0, 1), x)))
-    return make.add(
-        ops.Activate(make.choice(["exp", "sqrt", "reciprocal", "log", "square", "abs", "relu", "brelu"])), positive
-    )
+    function = make.choice(["exp", "sqrt", "reciprocal", "log", "square", "abs", "relu", "brelu"])
+    return make.add(ops.Activate(function), positive)
 
 
 @move
@@ -180,7 +180,7 @@ def columns(make, x):
 
 
 @move
-def repeat_and_fold(make, x):
+def repeat_and_reduce(make, x):
     repeated = make.add(ops.Repeat(3, make.chance()), x)
     return make.squash(make.add(ops.Reduce(make.choice([1, 3, x.width]), make.chance()), repeated))
 
@@ -197,17 +197,14 @@ def classify(make, x):
 @move
 def noise(make, x):
     salt = len(make.shapes)
-    factors = make.choice(
-        [ops.DropoutMask(x.width, salt, 0.3), ops.Uniform(x.width, salt), ops.Constant((0.5,) * x.width)]
-    )
-    return make.add(ops.Multiply(), x, make.add(factors, x))
+    factors = [ops.DropoutMask(x.width, salt, 0.3), ops.Uniform(x.width, salt), ops.Constant((0.5,) * x.width)]
+    return make.add(ops.Multiply(), x, make.add(make.choice(factors), x))
 
 
 @move
 def clip_gradient(make, x):
-    return make.add(
-        ops.ClipGradient(1e6), x
-    )  # a limit that acts has no finite difference; the conformance cases do that
+    # A limit that acts has no finite difference; the conformance cases test one.
+    return make.add(ops.ClipGradient(1e6), x)
 
 
 @move
@@ -216,9 +213,8 @@ def cell(make, x):
     if make.chance():
         weights = make.weights(size, 2 * size), make.weights(size, size)
         return make.add(ops.Gru(*functions), make.partner(x, 3 * size), x, *weights)
-    out = make.add(
-        ops.Lstm(*functions, make.choice(["tanh", "linear"])), make.partner(x, 4 * size), x, make.weights(1, 3 * size)
-    )
+    lstm = ops.Lstm(*functions, make.choice(["tanh", "linear"]))
+    out = make.add(lstm, make.partner(x, 4 * size), x, make.weights(1, 3 * size))
     return make.add(ops.CellState(), out) if make.chance(0.7) else out
 
 
@@ -231,9 +227,9 @@ def pool(make, x):
     if make.chance():
         return make.add(ops.Pool(make.choice(["max", "sum", "average", "sqrt"]), levels), x, shape=shape)
     fallback = make.pick(shape=shape) if make.chance() else None
-    return make.add(
-        ops.FirstOrLast(make.chance(), levels), x, *([make.project(fallback, x.width)] if fallback else []), shape=shape
-    )
+    op = ops.FirstOrLast(make.chance(), levels)
+    inputs = [x, make.project(fallback, x.width)] if fallback else [x]
+    return make.add(op, *inputs, shape=shape)
 
 
 @move
@@ -277,7 +273,7 @@ def draw_id(make, x):
 
 
 def _small(make, cost, shape):
-    """Only a shrunk cost is drawn from: a large value saturates a tanh, whose float32 slope then has few digits."""
+    """A cost, scaled down for later moves: a large value saturates a tanh, whose float32 slope then has few digits."""
     return make.add(ops.Affine(0.05), cost, shape=shape)
 
 
@@ -363,7 +359,8 @@ def group(make, x):
         elif make.chance(0.15):
             make.add(ops.Static(), steps, node, shape=make.shapes[node])
     closers = [_memory(make, steps, outer) for _ in range(make.choice([0, 1, 1, 2]))]
-    closers += [_id_memory(make, steps)] if make.chance(0.1) else []
+    if make.chance(0.1):
+        closers.append(_id_memory(make, steps))
     make.grow(make.choice([1, 3, 5]))
     if make.chance(0.6):
         group(make, make.pick())
@@ -380,6 +377,7 @@ def group(make, x):
 
 
 def random_case(seed, moves=None):
+    """A random graph, its parameters and a batch. `moves` limits it to those."""
     make = Maker(seed, moves)
     make.grow(3)
     group(make, make.pick())
@@ -405,7 +403,8 @@ def search(make, like):
             make.add(ops.Static(), steps, node, shape=make.shapes[node])
     word = make.add(ops.Lookup(), make.add(ops.PreviousId(), steps, shape=()), make.weights(7, make.width()))
     closers = [_memory(make, steps, outer) for _ in range(make.choice([0, 1, 2]))]
-    closers += [_id_memory(make, steps)] if make.chance(0.3) else []
+    if make.chance(0.3):
+        closers.append(_id_memory(make, steps))
     make.grow(5)
     for close in closers:
         close()
@@ -465,6 +464,7 @@ class Oracle:
         }
 
     def check(self, **options):
+        """Assert that a machine with these options gives the reference's values and gradients, and return it."""
         machine = RecurrentGradientMachine(self.graph, self.parameters, **options)
         for name, value in machine.forward(self.batch, seed=self.seed).values.items():
             assert_same(value.tolist(), self.test_values[name], name)
