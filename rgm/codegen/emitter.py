@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from rgm.codegen import abi, control
 from rgm.codegen.bindings import Bindings
 from rgm.codegen.holder import ProgramGradientHolder
 from rgm.codegen.instructions import Instruction, InstructionBlock, Label
-from rgm.codegen.outputs import OutputBuffer, ProgramOutputs
 from rgm.codegen.planner import PlanEmitter
 from rgm.frames.operands import Operand
 from rgm.frames.spaces import IndexExpr, Space
@@ -30,6 +30,23 @@ from rgm.ragged.value import Array
 # A product is split between threads only if it has this many weights, and this many multiply-adds.
 SMALLEST_WEIGHTS = 2**14
 SMALLEST_PRODUCT = 2**19  # handing it over costs about a twentieth of this
+
+
+class OutputBuffer(NamedTuple):
+    """Rows that stay in the arena after a run, with the type and the nesting needed to read them."""
+
+    rows: Rows
+    type: Type
+    space: Space
+
+
+@dataclass
+class ProgramOutputs:
+    """The `ResultTable` of one program."""
+
+    values: dict[str, OutputBuffer] = field(default_factory=dict)
+    gradients: dict[str, OutputBuffer] = field(default_factory=dict)
+    totals: dict[str, tuple[Operand, Operand]] = field(default_factory=dict)
 
 
 class ProgramEmitter:
@@ -72,7 +89,10 @@ class ProgramEmitter:
         return list(map(self.value, self.graph.sources(node)))
 
     def is_carried(self, node: Node) -> bool:
-        return is_carried(self.graph, node)
+        """Whether the node is a memory in one loop with its source. Any other memory is an ordinary gather."""
+        if node not in self.graph.memories or not node.loops:
+            return False
+        return node.loops[-1].group is node.space.scope and self.graph.memories[node].loops == node.loops
 
     def rows(self, like: Node, space: Space | None = None) -> Rows:
         # If one frame at a time is all that is ever needed, linking makes the buffer hold just that.
@@ -143,7 +163,7 @@ class ProgramEmitter:
 
     def call(self, kernel: Kernel, *operands: Any) -> None:
         words = [word for each in operands for word in (self.bounds(each) if isinstance(each, Space) else [each])]
-        self.block.items.append(Instruction(kernel, self.plan.resolve(tuple(words)), self.node.layer))
+        self.block.items.append(Instruction(kernel, self.plan.resolve(words), self.node.layer))
 
     def split(self, product: Product, rows: tuple[Operand, Operand] | None = None) -> None:
         start, stop = rows or self.bounds(self.node.space)
@@ -196,16 +216,12 @@ class ProgramEmitter:
             self.block.bounds[space] = self.number(), self.number()
         return self.block.bounds[space]
 
-    @contextmanager
-    def around(self, node: Node) -> Iterator[None]:
+    def around(self, node: Node) -> AbstractContextManager[None]:
         """Write to the innermost open block that also holds this node, ahead of the loops that are open in it."""
-        with self._writing_to(self._enclosing(len(common_loops(node.loops, self.block.loops)))):
-            yield
+        return self._writing_to(self._enclosing(len(common_loops(node.loops, self.block.loops))))
 
-    @contextmanager
-    def after_loops(self) -> Iterator[None]:
-        with self._writing_to(InstructionBlock(items=self._enclosing(1).after) if self.block.loops else self.block):
-            yield
+    def after_loops(self) -> AbstractContextManager[None]:
+        return self._writing_to(InstructionBlock(items=self._enclosing(1).after) if self.block.loops else self.block)
 
     def _enclosing(self, depth: int) -> InstructionBlock:
         block = self.block
@@ -218,10 +234,3 @@ class ProgramEmitter:
         current, self.block = self.block, block
         yield
         self.block = current
-
-
-def is_carried(graph: Graph, node: Node) -> bool:
-    """Whether the node is a memory in one loop with its source. Any other memory is an ordinary gather."""
-    if node not in graph.memories or not node.loops:
-        return False
-    return node.loops[-1].group is node.space.scope and graph.memories[node].loops == node.loops

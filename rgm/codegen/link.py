@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rgm.codegen import abi, control
 from rgm.codegen.buffers import Lifetime, find_lifetimes, share_slots
-from rgm.codegen.emitter import ProgramEmitter
+from rgm.codegen.emitter import ProgramEmitter, ProgramOutputs
 from rgm.codegen.instructions import Instruction, InstructionBlock, Label, encode
-from rgm.codegen.outputs import ProgramOutputs
 from rgm.codegen.planner import PlanEmitter
 from rgm.frames.operands import SELF, Operand
 from rgm.graph.emitter import Storage
@@ -39,14 +37,6 @@ class Program:
     buffers: Array  # the table of `control.place_buffers`
     buffer_layers: list[str]  # the layer of each entry
     constants: list[Array]
-
-    @cached_property
-    def inputs(self) -> dict[str, list[tuple[int | str, int]]]:
-        """For each field that it reads, the parts (see `Planner.field`) and the registers for their addresses."""
-        inputs: dict[str, list[tuple[int | str, int]]] = {}
-        for (name, part), operand in self.plan.fields.items():
-            inputs.setdefault(name, []).append((part, operand.register))
-        return inputs
 
 
 def link(emitter: ProgramEmitter, *, reuse_buffers: bool) -> Program:
@@ -85,7 +75,7 @@ class _Linker:
     def __init__(self, emitter: ProgramEmitter, lifetimes: dict[Storage, Lifetime]) -> None:
         self.items: list[Instruction | Label] = []
         self.finals: dict[str, Label] = {}
-        self._plan, self._lifetimes = emitter.plan, lifetimes
+        self._plan = emitter.plan
         self._bases = {life.storage: emitter.number() for life in lifetimes.values() if life.framed}
         self._written: set[str] = set()
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rgm.codegen.bindings import Bindings
-from rgm.codegen.emitter import ProgramEmitter, is_carried
+from rgm.codegen.emitter import ProgramEmitter
 from rgm.codegen.instructions import InstructionBlock
 from rgm.codegen.link import Program, link
 from rgm.codegen.planner import PlanEmitter
@@ -33,7 +33,7 @@ def lower(graph: Graph, bindings: Bindings, request: Request, windowed: frozense
         plan.get(check)
     flowing = _flowing(graph, request.learns) if request.backward else set()
     emitter = ProgramEmitter(graph, bindings, plan, flowing, request.truncate)
-    schedule = _schedule(graph, [node for node in graph.nodes if not node.is_weights], ())
+    schedule = _schedule(emitter, [node for node in graph.nodes if not node.is_weights], ())
     _forward(emitter, schedule)
     if request.learns:
         emitter.block.items += bindings.gradient_resets()
@@ -42,20 +42,20 @@ def lower(graph: Graph, bindings: Bindings, request: Request, windowed: frozense
     return link(emitter, reuse_buffers=reuse_buffers)
 
 
-def _schedule(graph: Graph, nodes: list[Node], loops: tuple[Loop, ...]) -> _LoopNest:
+def _schedule(emitter: ProgramEmitter, nodes: list[Node], loops: tuple[Loop, ...]) -> _LoopNest:
     """Order the nodes of one loop, with each loop inside it as a single item."""
     item_of = {node: node.loops[len(loops)] if len(node.loops) > len(loops) else node for node in nodes}
     members: dict[Node | Loop, list[Node]] = defaultdict(list)
     # Memories go first, so that they read the frame before while its buffer still holds it.
-    for node in sorted(nodes, key=lambda node: not (node.loops == loops and is_carried(graph, node))):
+    for node in sorted(nodes, key=lambda node: not (node.loops == loops and emitter.is_carried(node))):
         members[item_of[node]].append(node)
 
     def before(item: Node | Loop) -> list[Node | Loop]:
-        sources = (node.inputs if is_carried(graph, node) else graph.sources(node) for node in members[item])
+        sources = (node.inputs if emitter.is_carried(node) else emitter.graph.sources(node) for node in members[item])
         return [item_of[source] for each in sources for source in each if source in item_of]
 
     order = in_order(members, before)
-    items = [each if isinstance(each, Node) else _schedule(graph, members[each], (*loops, each)) for each in order]
+    items = [each if isinstance(each, Node) else _schedule(emitter, members[each], (*loops, each)) for each in order]
     return _LoopNest(loops, items)
 
 

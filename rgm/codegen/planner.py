@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from rgm.codegen import abi, control
@@ -31,7 +31,7 @@ class PlanEmitter:
     def __init__(self, graph: Graph, windowed: frozenset[str] = frozenset()) -> None:
         self.items: list[Instruction | Label] = []
         self.results: dict[IndexExpr[Any], Any] = {}  # where each expression's value is
-        self.fields: dict[tuple[str, int | str], Operand] = {}
+        self.fields: dict[str, dict[int | str, Operand]] = {}  # the registers for the inputs, by field and part
         self.arrays: list[tuple[Operand, Operand, int]] = []  # the address, `count` and `times` of each `array`
         self.register_count = abi.FIXED_COUNT
         self._windowed = windowed
@@ -65,7 +65,7 @@ class PlanEmitter:
             self.results[planned] = planned.emit(self)
         return cast(Value, self.results[planned])
 
-    def resolve(self, operands: tuple[Any, ...]) -> list[Any]:
+    def resolve(self, operands: Iterable[Any]) -> list[Any]:
         """Replace each index expression by its operand."""
         return [self.get(operand) if isinstance(operand, IndexExpr) else operand for operand in operands]
 
@@ -77,9 +77,10 @@ class PlanEmitter:
         return abi.ZERO + number
 
     def field(self, name: str, part: int | str) -> Operand:
-        if (name, part) not in self.fields:
-            self.fields[name, part] = self.number()
-        return self.fields[name, part]
+        parts = self.fields.setdefault(name, {})
+        if part not in parts:
+            parts[part] = self.number()
+        return parts[part]
 
     def sample_operands(self) -> tuple[Operand, ...]:
         return abi.SAMPLES, abi.SAMPLE_COUNT, abi.NUMBERS, abi.SEED

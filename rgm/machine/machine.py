@@ -28,8 +28,9 @@ from rgm.runtime.parameters import Parameters
 from rgm.runtime.profile import Profiler
 from rgm.runtime.resources import default_budget, parse_size, usable_cores
 from rgm.runtime.results import Result
+from rgm.runtime.shard import Randomness
 from rgm.runtime.single_sample import SingleSamplePath
-from rgm.runtime.work import Executable, Randomness
+from rgm.runtime.work import Executable
 
 MAX_THREADS = 1024
 

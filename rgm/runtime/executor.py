@@ -110,8 +110,8 @@ class Executor:
 
     def _load(self, thread: int, item: WorkItem, share: bool) -> None:
         shard, program = self.shards[thread], item.executable.program
-        shard.load(program, item.samples, item.limit, **vars(item.randomness))
-        for name in program.inputs:
+        shard.load(program, item.samples, item.limit, item.randomness)
+        for name in program.plan.fields:
             shard.bind(name, item.batch[name])
         if share:
             shard.set(program.own_job, address_of(self._jobs.words[thread]))

@@ -59,6 +59,11 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
     Each is a matrix of shape [height, width], a `RowSparse` for an embedding table, or None where no gradient arrived.
     They are views, which the next `backward` overwrites; `dense` gives a copy.
 
+    Args:
+        graph: The model, which says which parameters are embedding tables.
+        parameters: The parameters whose gradients these are.
+        threads: The number of threads, each of which has a buffer of its own.
+
     Attributes:
         trainable: The names of the parameters that are not static.
         flat: All gradients, laid out as `Parameters.flat` is. The regions of absent gradients are zeros. A table keeps

@@ -32,6 +32,9 @@ class Profiler:
     """Times every instruction that a machine runs until `stop`, at a cost of some 20 ns each.
 
     `RecurrentGradientMachine.profile` starts one.
+
+    Args:
+        executor: The machine's executor.
     """
 
     def __init__(self, executor: Executor) -> None:

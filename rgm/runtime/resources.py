@@ -43,6 +43,11 @@ def default_budget(parameter_bytes: int, threads: int) -> int:
     return max((usable_memory() - RESERVED - (6 + threads) * parameter_bytes) // 2, SMALLEST_DEFAULT)
 
 
+def planning_limit() -> int:
+    """The memory that a plan may take only to learn what a run would need. A plan is a few integers a row."""
+    return min(usable_memory() // 4, 1 << 30)
+
+
 def parse_size(size: int | str) -> int:
     """Bytes from a number, or from text such as '256MB' or '1.5 GiB'. A kilobyte is 1024 bytes either way."""
     found = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([KMGT])i?)?B?\s*", str(size), re.IGNORECASE)

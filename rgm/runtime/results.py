@@ -13,7 +13,12 @@ from rgm.ragged.value import Array
 
 
 class LayerTotal(NamedTuple):
-    """The `sum` of all elements of a layer over a batch, and the number of `rows` that the layer had."""
+    """The total of a layer over a batch.
+
+    Args:
+        sum: The sum of all its elements.
+        rows: Its number of rows.
+    """
 
     sum: float
     rows: int

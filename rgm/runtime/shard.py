@@ -6,14 +6,15 @@ import struct
 from array import array
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
 
 from rgm.codegen import abi
+from rgm.codegen.emitter import OutputBuffer
 from rgm.codegen.link import Program
-from rgm.codegen.outputs import OutputBuffer
 from rgm.frames.operands import SELF, Operand
 from rgm.frames.spaces import IndexExpr, Space
 from rgm.kernels.jit import address_of
@@ -26,6 +27,23 @@ from rgm.runtime.results import LayerTotal
 
 GUARD_BYTES = 2 * ALIGNMENT
 POISON = 0xFF  # a NaN as a float
+
+
+@dataclass
+class Randomness:
+    """What a row's random draws depend on, beside its position in its sample."""
+
+    seed: int = 0
+    numbers: Array | None = None  # of each sample of the batch, if that is not its position
+    first_step: int = 0  # where the window starts, if the batch is a window of a long sample
+
+
+@dataclass(order=True)
+class NeedsMemory(Exception):
+    """The bytes that a run needs, and the layer that takes most. It is raised if the run cannot be made to fit."""
+
+    needed: int
+    layer: str = field(compare=False)
 
 
 class Shard:
@@ -54,27 +72,17 @@ class Shard:
 
     # Before a run
 
-    def load(
-        self,
-        program: Program,
-        samples: Array,
-        limit: int,
-        *,
-        seed: int = 0,
-        numbers: Array | None = None,
-        first_step: int = 0,
-    ) -> None:
+    def load(self, program: Program, samples: Array, limit: int, randomness: Randomness) -> None:
         """Reset the registers for a run of a program. Its input fields are still to be bound.
 
         Args:
             program: What will run.
             samples: The positions in the batch of the samples to run.
             limit: The most bytes of the arena that the run may take.
-            seed: The seed of random draws.
-            numbers: The number of each sample of the batch for random draws, if that is not its position.
-            first_step: Where the window starts, if the batch is a window of a long sample.
+            randomness: The seed and the like.
         """
         self.program, self.samples, self.limit = program, samples, limit
+        self._planned, self._inputs = program.plan.results, program.plan.fields
         if len(self.registers) < program.plan.register_count:
             self.registers = allocate(program.plan.register_count, np.int64)
             self._words = self.registers.data  # a memoryview is quicker than numpy for single items
@@ -87,20 +95,20 @@ class Shard:
         self.set(abi.KEEP_GRADIENTS, self.has_gradients)
         self.set(abi.SAMPLES, address_of(samples))
         self.set(abi.SAMPLE_COUNT, len(samples))
-        self.set(abi.NUMBERS, 0 if numbers is None else address_of(numbers))
-        self.set(abi.SEED, seed)
-        self.set(abi.FIRST_STEP, first_step)
+        self.set(abi.NUMBERS, 0 if randomness.numbers is None else address_of(randomness.numbers))
+        self.set(abi.SEED, randomness.seed)
+        self.set(abi.FIRST_STEP, randomness.first_step)
         if self._guarded:
             self.set(abi.GUARD, GUARD_BYTES)
             self._arena[:] = POISON
 
-    def set(self, register: Operand, value: int) -> None:
-        self._words[register.register] = value
+    def set(self, operand: Operand, value: int) -> None:
+        self._words[operand.register] = value
 
     def bind(self, name: str, value: Ragged) -> None:
         """Point the program at an input field, which the caller must keep alive."""
-        for part, register in self.program.inputs.get(name, ()):
-            self._words[register] = address_of(feed.part_of(value, part))
+        for part, operand in self._inputs.get(name, {}).items():
+            self._words[operand.register] = address_of(feed.part_of(value, part))
 
     def bind_ids(self, name: str, items: Any, depth: int) -> int | None:
         """`bind` for ids in plain nested lists, without numpy. The plan checks their range.
@@ -119,8 +127,8 @@ class Shard:
         except (TypeError, OverflowError):
             return None
         self._bound_ids[name] = parts
-        for part, register in self.program.inputs.get(name, ()):
-            self._words[register] = parts[part].buffer_info()[0]
+        for part, operand in self._inputs.get(name, {}).items():
+            self._words[operand.register] = parts[part].buffer_info()[0]
         return len(items)
 
     # The arena
@@ -162,27 +170,27 @@ class Shard:
     def first_of(self, space: Space) -> int:
         return self.number(self.program.plan.first_of(space))
 
-    def bytes_by_layer(self) -> Counter[str]:
-        """The size of each layer's buffers in the last plan, as if none shared its memory."""
+    def memory_need(self) -> NeedsMemory:
+        """What the last plan needs. Layers are compared as if no buffers shared their memory."""
         sizes: Counter[str] = Counter()
         for layer, (_, _, count, row_bytes) in zip(self.program.buffer_layers, self.program.buffers, strict=True):
             sizes[layer] += int(self.registers[count] * row_bytes)
-        return sizes
+        return NeedsMemory(self.needed, max(sizes, key=sizes.__getitem__, default=""))
 
     def total(self, total: Operand, rows: Operand) -> LayerTotal:
         """A sum that a register holds as a float64, and its number of rows."""
         return LayerTotal(struct.unpack_from("d", self._words, 8 * total.register)[0], self.number(rows))
 
     def array(self, planned: IndexExpr[Operand], count: IndexExpr[Operand], extra: int = 0) -> Array:
-        start = self.number(self.program.plan.results[planned]) - self._base
-        return np.frombuffer(self._arena, np.int64, self.number(self.program.plan.results[count]) + extra, start)
+        start = self.number(self._planned[planned]) - self._base
+        return np.frombuffer(self._arena, np.int64, self.number(self._planned[count]) + extra, start)
 
     def offsets(self, space: Space) -> Array:
         return self.array(space.offsets, space.levels[-2].count, extra=1)
 
     def read(self, output: OutputBuffer, batch: Mapping[str, Ragged]) -> Ragged:
         """A copy of a result. Sparse rows are held as positions in their field, which is read from `batch`."""
-        count, start = self.number(self.program.plan.results[output.space.count]), self.number(output.rows.start)
+        count, start = self.number(self._planned[output.space.count]), self.number(output.rows.start)
         levels = [self.offsets(level).copy() for level in output.space.levels[1:]]
         if output.type.kind == "dense":
             return Ragged.trusted(self._view(start, (count, output.type.width), output.rows.stride).copy(), levels)

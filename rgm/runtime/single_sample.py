@@ -10,7 +10,7 @@ from rgm.runtime.executor import Executor
 from rgm.runtime.feed import Batch
 from rgm.runtime.interpreter import FAILED_AT, ThreadJobs
 from rgm.runtime.results import Result
-from rgm.runtime.shard import Shard
+from rgm.runtime.shard import Randomness, Shard
 from rgm.runtime.work import ONLY_SAMPLE, Executable
 from rgm.runtime.work_sharing import SMALLEST_RUN
 
@@ -27,7 +27,7 @@ class SingleSamplePath:
         self._outputs = program.results.values
         self.shard, self._jobs = Shard(), ThreadJobs(1)
         self.shard.grow(min(ARENA, budget))
-        self.shard.load(program, ONLY_SAMPLE, budget)
+        self.shard.load(program, ONLY_SAMPLE, budget, Randomness())
         self._jobs.set(0, program.table, self.shard.registers)
         self._registers = self.shard.registers.data.cast("B")
         self._snapshot = self._registers.tobytes()

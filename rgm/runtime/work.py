@@ -13,7 +13,7 @@ from rgm.passes.vectorise import Request
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.runtime.results import Result
-from rgm.runtime.shard import Shard
+from rgm.runtime.shard import Randomness, Shard
 from rgm.runtime.threads import TaskList
 
 ONLY_SAMPLE = np.zeros(1, np.int64)  # the samples of a batch of one
@@ -39,15 +39,6 @@ class Executable:
         for name in self.request.gradients:
             result.gradients[name] = shard.read(outputs.gradients[name], batch) if name in outputs.gradients else None
         return result
-
-
-@dataclass
-class Randomness:
-    """What a row's random draws depend on, beside its position in its sample. See `Shard.load`."""
-
-    seed: int = 0
-    numbers: Array | None = None
-    first_step: int = 0
 
 
 @dataclass(slots=True)

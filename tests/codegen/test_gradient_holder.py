@@ -7,11 +7,10 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.frames.groups import ROOT, Group
 from rgm.graph.nodes import Parameter
-from rgm.machine import RecurrentGradientMachine
+from rgm.machine import RecurrentGradientMachine, RowSparse
 from rgm.passes import PASSES
 from rgm.passes.vectorise import Request
 from rgm.ragged import InputType
-from rgm.runtime.gradients import RowSparse
 
 
 @pytest.fixture(params=[(), tuple(PASSES)], ids=["all passes", "no passes"])

@@ -203,7 +203,7 @@ def test_idle_threads_take_columns_and_change_no_bit(bits):
     assert not kernels & {"fused_linear", "quantized_linear"}
 
 
-def test_a_lone_sample_takes_the_short_way_to_the_same_result():
+def test_the_single_sample_path_gives_the_same_result():
     machine, batch = Tagger([[False, True]]).machine(threads=1), words(6, 0, 50_000)
     for sample, wanted in zip(batch["word"], pooled(machine, batch), strict=True):
         for given in (sample.tolist(), sample, tuple(sample)):

@@ -12,8 +12,7 @@ from rgm.errors import ConfigError, DataError, SampleError
 from rgm.frames.groups import ROOT, Group
 from rgm.graph import reference
 from rgm.graph.nodes import Parameter
-from rgm.machine import Parameters, RecurrentGradientMachine
-from rgm.machine.windows.budget import BudgetError
+from rgm.machine import BudgetError, Parameters, RecurrentGradientMachine
 from rgm.ragged import InputType, from_nested
 from rgm.runtime.resources import format_size, parse_size
 
@@ -170,7 +169,7 @@ def attention(builder, x):
 def test_a_long_sample_beside_a_short_one(directions, last, sweeps, threads):
     model, batch = Tagger(directions, last), words(10000, 7)
     bounded = model.machine(memory_budget="200KB", threads=threads)
-    (long,) = (piece for piece in bounded.memory_plan(batch) if piece.windows)
+    (long,) = (each for each in bounded.memory_plan(batch) if each.windows)
     assert (long.samples.tolist(), long.sweeps, long.windows[-1][1]) == ([0], sweeps, 10000)
     assert len(long.windows) > 10
     assert_equal_runs(model.machine(), bounded, batch)
@@ -181,7 +180,7 @@ def test_a_large_batch_runs_in_parts_and_repeats_to_the_bit():
     first, second = (model.machine(memory_budget="100KB", threads=2) for _ in range(2))
     plan = first.memory_plan(batch)
     assert len(plan) > 4
-    assert sorted(np.concatenate([piece.samples for piece in plan])) == list(range(60))
+    assert sorted(np.concatenate([each.samples for each in plan])) == list(range(60))
     second.backward(words(500, 3))  # what ran before must not matter
     for machine in (first, second):
         machine.backward(batch)

@@ -10,7 +10,7 @@ from rgm.errors import SampleError
 from rgm.frames.keys import sample_keys
 from rgm.graph.nodes import Graph
 from rgm.kernels.memory import allocate
-from rgm.machine.search.searcher import Searcher, SearchInputs, StepTooLarge, keys_below
+from rgm.machine.search.searcher import Searcher, SearchInputs, keys_below
 from rgm.machine.search.split import LIKE, generates, split
 from rgm.machine.windows.borders import blank
 from rgm.machine.windows.budget import BudgetedRun, BudgetError
@@ -22,8 +22,9 @@ from rgm.ragged.value import Array
 from rgm.runtime import feed
 from rgm.runtime.executor import Executor
 from rgm.runtime.results import Result, in_sample_order
+from rgm.runtime.shard import NeedsMemory, Randomness
 from rgm.runtime.threads import TaskList
-from rgm.runtime.work import Executable, Randomness
+from rgm.runtime.work import Executable
 
 
 class Generation:
@@ -92,7 +93,7 @@ class Generation:
             try:
                 found += self._search_together(SearchInputs(arrays, keys), shares, budget)
                 parts += shares
-            except StepTooLarge as problem:
+            except NeedsMemory as problem:
                 if len(samples) <= 1:
                     reason = f"one step of search '{self._split.search.group.name}' takes more"
                     raise BudgetError(int(samples.sum()), budget, 2 * problem.needed, reason, exact=False) from None

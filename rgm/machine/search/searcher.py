@@ -23,7 +23,7 @@ from rgm.ops.external import ITEMS
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.runtime.interpreter import FAILED_AT, LINE, ThreadJobs
-from rgm.runtime.shard import Shard
+from rgm.runtime.shard import Randomness, Shard
 
 FIRST_STEPS = 32  # that the lattice has room for, until it is doubled
 _COLUMN_OF = {OWNER: kernels.OWNERS, PARENT: kernels.PARENTS, WORD: kernels.WORDS}
@@ -36,13 +36,6 @@ class SearchInputs:
 
     arrays: Mapping[tuple[str, int | str], Array]  # of the step's inputs, by field and part
     keys: Array  # each sample's random key
-
-
-@dataclass
-class StepTooLarge(Exception):
-    """One step of a search needs at least this many bytes, which is more than its arena may take."""
-
-    needed: int
 
 
 def keys_below(keys: Array, offsets: Array, first: int = 0) -> Array:
@@ -110,7 +103,7 @@ class Searcher:
         ]
 
     def recover(self) -> None:
-        """Grow the lattice or the arena that the search stopped for, or else raise `SampleError` or `StepTooLarge`."""
+        """Grow the lattice or the arena that the search stopped for, or else raise `SampleError` or `NeedsMemory`."""
         step, status = int(self._progress[STEP]), self._progress[STATUS]
         if status == kernels.NO_PROBABILITIES:
             problem = f"step {step + 1} of search '{self._search.group.name}' gave no finite probability above 0"
@@ -123,7 +116,7 @@ class Searcher:
             shard = self._shards[side]
             shard.samples = self._lattice[kernels.OWNERS, self._progress[FIRST] :]  # a step's rows are the live paths
             if not shard.recover(int(self._jobs.words[side, FAILED_AT])):
-                raise StepTooLarge(shard.needed)
+                raise shard.memory_need()
             self._load(side)
 
     def found(self) -> tuple[Ragged, Ragged]:
@@ -143,16 +136,17 @@ class Searcher:
     def _load(self, side: int) -> None:
         """Load the step's program into one of the two shards. `kernels.run_step` binds its inputs at each step."""
         shard = self._shards[side]
-        shard.load(self._program, self._samples, self._limit, numbers=self._start.keys)
+        shard.load(self._program, self._samples, self._limit, Randomness(numbers=self._start.keys))
         self._jobs.set(side, self._program.table, shard.registers)
         self._jobs.words[side, kernels.ARENA] = shard.number(abi.ARENA_NEXT)
 
     def _wiring(self, first: bool) -> Array:
         """The wires (see `kernels.WIRE`) of the first step, or of all later ones."""
         wires = [(abi.SAMPLES.register, 0, 0, kernels.OWNERS)]
-        for (name, part), field in self._program.plan.fields.items():
-            source = abi.ZERO if name in _COLUMN_OF else self._source(name, part, first)
-            wires.append((field.register, source.register, source.offset, _COLUMN_OF.get(name, _NO_COLUMN)))
+        for name, parts in self._program.plan.fields.items():
+            for part, field in parts.items():
+                source = abi.ZERO if name in _COLUMN_OF else self._source(name, part, first)
+                wires.append((field.register, source.register, source.offset, _COLUMN_OF.get(name, _NO_COLUMN)))
         return np.array(wires, np.int64)
 
     def _source(self, name: str, part: int | str, first: bool) -> Operand:

@@ -11,16 +11,16 @@ import numpy as np
 from rgm.errors import SampleError
 from rgm.machine.windows.axes import NeedsWholeSequence
 from rgm.machine.windows.programs import WindowCompiler
-from rgm.machine.windows.sample import OverBudget, WindowedSample, measured
+from rgm.machine.windows.sample import WindowedSample
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.runtime import feed
 from rgm.runtime.executor import Executor
 from rgm.runtime.gradients import Listener
-from rgm.runtime.resources import format_size, usable_memory
+from rgm.runtime.resources import format_size, planning_limit
 from rgm.runtime.results import Result, combine, in_sample_order
-from rgm.runtime.shard import Shard
-from rgm.runtime.work import Executable, Randomness, WorkCoroutine, WorkItem
+from rgm.runtime.shard import NeedsMemory, Randomness, Shard
+from rgm.runtime.work import Executable, WorkCoroutine, WorkItem
 
 IDLE_SHARE = 32  # threads without work keep at most this fraction of the budget between them
 
@@ -152,7 +152,7 @@ class BudgetedRun:
         shard, microbatches, parts = self.executor.shards[thread], [], [samples]
         while parts:
             part = parts.pop()
-            room = limit if len(part) else _planning_limit(0)
+            room = limit if len(part) else planning_limit()
             if (yield WorkItem(self.executable, self.batch, part, self.randomness, room, plan_only=self.plan_only)):
                 result = Result() if self.plan_only else self.executable.result(shard, self.batch)
                 microbatches.append(Microbatch(thread, part, shard.needed, result=result))
@@ -190,12 +190,11 @@ class BudgetedRun:
         numbers = np.array([number]) if self.randomness.numbers is None else self.randomness.numbers[number:]
         try:
             programs = self.window_compiler.programs(request, longest)
-            randomness = replace(self.randomness, numbers=numbers)
-            windowed = WindowedSample(programs, sample, randomness, shard, limit, _planning_limit(limit))
+            windowed = WindowedSample(programs, sample, replace(self.randomness, numbers=numbers), shard, limit)
             result = yield from (windowed.plan() if self.plan_only else windowed.run())
         except NeedsWholeSequence as problem:
             raise (yield from self._refusal(shard, number, uncut=problem.layer)) from None
-        except OverBudget as problem:
+        except NeedsMemory as problem:
             raise (yield from self._refusal(shard, number, step=problem)) from None
         except SampleError as problem:
             raise SampleError(number, problem.problem) from None
@@ -203,12 +202,12 @@ class BudgetedRun:
         return Microbatch(thread, np.array([number]), windowed.needed, windowed.windows, sweeps, result)
 
     def _refusal(
-        self, shard: Shard, number: int, *, uncut: str = "", step: OverBudget | None = None
+        self, shard: Shard, number: int, *, uncut: str = "", step: NeedsMemory | None = None
     ) -> WorkCoroutine[BudgetError]:
         """The error for a sample. `uncut` is a layer that rules windows out, and `step` what the least window needs."""
         samples = np.array([number])
-        yield WorkItem(self.executable, self.batch, samples, self.randomness, _planning_limit(0), plan_only=True)
-        whole = measured(shard)
+        yield WorkItem(self.executable, self.batch, samples, self.randomness, planning_limit(), plan_only=True)
+        whole = shard.memory_need()
         if step and (step.needed < whole.needed or not shard.was_placed):
             reason = f"even one step at a time takes more, most of it for layer '{step.layer}'"
             return BudgetError(number, self.budget, step.needed, reason, exact=True)
@@ -217,8 +216,3 @@ class BudgetedRun:
         else:
             reason = f"most memory goes to layer '{whole.layer}'" if shard.was_placed else "its sequences are too long"
         return BudgetError(number, self.budget, whole.needed, reason, exact=shard.was_placed)
-
-
-def _planning_limit(limit: int) -> int:
-    """The memory that a plan may take only to learn what a run would need. A plan is a few integers a row."""
-    return max(limit, min(usable_memory() // 4, 1 << 30))

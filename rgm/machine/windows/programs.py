@@ -49,7 +49,7 @@ class WindowPrograms:
         crossing = [carry.after for carry in sweep.carries]
         crossing += [name for reduction in sweep.reductions for name in (reduction.name, reduction.count)]
         window = self._window(replace(wanted, values=(*wanted.values, *crossing)))
-        needed = {*window.program.inputs, *(carry.boot for carry in sweep.carries)}
+        needed = {*window.program.plan.fields, *(carry.boot for carry in sweep.carries)}
         frontier = tuple(name for name in self.cut.frontier if name in needed)
         return Stage(sweep, self._head(replace(self._plain, values=frontier)), window)
 
@@ -82,7 +82,7 @@ class WindowCompiler:
 
     def axes(self, request: Request) -> list[frozenset[str]]:
         """The axes along which a request could be cut. Each is a set of fields with equal outermost lengths."""
-        return find_axes(self._graph.needed_by(self._graph.layers[name] for name in request.layers))
+        return find_axes(self._graph.needed_by(map(self._graph.layer, request.layers)))
 
     def programs(self, request: Request, axis: frozenset[str]) -> WindowPrograms:
         """The programs for windows along one axis. Raises `NeedsWholeSequence` if a layer cannot be cut."""

@@ -16,7 +16,8 @@ from rgm.ragged import Ragged
 from rgm.runtime import feed
 from rgm.runtime.feed import Batch
 from rgm.runtime.results import Result
-from rgm.runtime.work import Executable, Randomness, WorkCoroutine, WorkItem
+from rgm.runtime.shard import Randomness
+from rgm.runtime.work import Executable, WorkCoroutine, WorkItem
 
 if TYPE_CHECKING:
     from rgm.machine.machine import RecurrentGradientMachine
