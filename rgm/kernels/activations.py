@@ -1,4 +1,4 @@
-"""Activations of a run of floats, and their slopes."""
+"""Activation functions over contiguous floats, and their derivatives. Kernels name one by its number in `CODES`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ GELU_SCALE, GELU_CUBE = 0.7978845608028654, 0.044715
 
 @inline
 def _rare(code: int, x: Vector) -> Vector:
+    """The activations that have no loop of their own in `activate`."""
     if code == RELU:
         return maximum(x, 0.0)
     if code == BRELU:
@@ -47,6 +48,7 @@ def _rare(code: int, x: Vector) -> Vector:
 
 @routine
 def activate(code: int, out: Floats, x: Floats, count: int) -> None:
+    """out[:count] = activation(x[:count]). `out` may be `x`."""
     if code == TANH:
         for at in range(0, count, LANES):
             store(out + at, tanh(load(x + at)), count - at)
@@ -87,7 +89,7 @@ def _rare_slope(code: int, seen: Vector) -> Vector:
 
 @inline
 def slope(code: int, seen: Vector) -> Vector:
-    """The derivative, where `seen` is the output, or the input for the activations that need it."""
+    """The derivative of an activation. `seen` is its output, or its input for `NAMES_NEEDING_INPUT`."""
     if code == SIGMOID:
         return seen * (1.0 - seen)
     if code == TANH:
@@ -99,5 +101,6 @@ def slope(code: int, seen: Vector) -> Vector:
 
 @routine
 def activate_backward(code: int, d_x: Floats, accumulate: bool, d_out: Floats, seen: Floats, count: int) -> None:
+    """d_x[:count] (+)= d_out * slope(seen)."""
     for at in range(0, count, LANES):
         deposit(d_x + at, load(d_out + at) * slope(code, load(seen + at)), count - at, accumulate)

@@ -37,7 +37,7 @@ _addresses: dict[str, int] = {}
 
 
 def folders() -> list[Path]:
-    """Where compiled kernels are kept, best first."""
+    """The folders in which compiled kernels are kept, in order of preference."""
     if chosen := os.environ.get("RGM_CACHE_DIR"):
         return [Path(chosen)]
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -45,7 +45,7 @@ def folders() -> list[Path]:
 
 
 def load(kernel: Kernel) -> int:
-    """The kernel's address. The first miss compiles all kernels, so that no later config has to wait."""
+    """Load a kernel, and give its address. The first miss compiles all kernels, so that no later config waits."""
     module = kernel.function.__module__
     with _lock:
         if kernel.symbol not in _addresses:
@@ -58,7 +58,7 @@ def load(kernel: Kernel) -> int:
 
 
 def all_kernels() -> dict[str, list[Kernel]]:
-    """Every kernel, by module."""
+    """Import every module that defines kernels, and give those kernels by module."""
     root = Path(__file__).parents[1]
     for file in sorted(root.rglob("*.py")):
         if b"\n@kernel" in file.read_bytes():
@@ -73,7 +73,8 @@ def _kernels(module: str) -> list[Kernel]:
 def _compile_missing() -> dict[str, bytes]:
     logging.getLogger("rgm").info("Compiling kernels for this processor. This happens once, and takes under a minute.")
     missing = [module for module in all_kernels() if module not in _built and not _read(module)]
-    with _second_compiler() if len(missing) > 2 and (os.cpu_count() or 1) > 1 else contextlib.nullcontext():
+    is_worth_sharing = len(missing) > 2 and (os.cpu_count() or 1) > 1
+    with _second_compiler() if is_worth_sharing else contextlib.nullcontext():
         _compile(missing)
     return _built
 
@@ -88,12 +89,13 @@ def _compile(modules: Iterable[str]) -> None:
 
 
 def compile_from_the_end() -> None:
+    """Compile the modules that the cache lacks, last first. This is the work of the second compiling process."""
     _compile(reversed(all_kernels()))
 
 
 @contextlib.contextmanager
 def _second_compiler() -> Iterator[None]:
-    """numba compiles on one core. Another process starts at the other end, and the two meet in the cache."""
+    """Run a second compiling process, as numba uses one core. It starts at the other end, and shares the cache."""
     script = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as cache; cache.compile_from_the_end()"
     quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     with contextlib.ExitStack() as stack:
@@ -105,6 +107,7 @@ def _second_compiler() -> Iterator[None]:
 
 @cache
 def _engine() -> Any:
+    """The one LLVM execution engine, which holds all loaded object files."""
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.target_machine())
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # never freed: a worker may spin in it while Python exits
     return engine
@@ -123,6 +126,7 @@ def _reached(module: str) -> set[str]:
 
 @cache
 def _file_name(module: str) -> str:
+    """The name of a module's object file, which holds a hash of all that its code depends on."""
     key = hashlib.sha256(repr((numba.__version__, llvmlite.__version__, target.TRIPLE, target.CPU)).encode())
     key.update(target.FEATURES.encode())
     for name in sorted(_reached(module).union(_COMPILER)):
@@ -138,11 +142,12 @@ def _user() -> int:
 
 
 def _is_ours(folder: Path) -> bool:
-    """These files are code, so a folder that another user made in a shared place is not used."""
+    """Whether this user or root owns a folder. Its files are code, so another user's folder is not used."""
     return folder.stat().st_uid in (_user(), 0)
 
 
 def _read(module: str) -> bytes | None:
+    """A module's cached object code, or None if no folder has an undamaged copy."""
     for folder in folders():
         with contextlib.suppress(OSError):
             stored = (folder / _file_name(module)).read_bytes()

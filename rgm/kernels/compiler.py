@@ -1,4 +1,4 @@
-"""From kernels to one object file that needs neither numba nor Python to run."""
+"""Compiling kernels into one object file, which needs neither numba nor Python to run."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from rgm.kernels.types import MATRIX, NUMBA_TYPES, WORD
 
 
 def target_machine(triple: str = target.TRIPLE, cpu: str = target.CPU, features: str = target.FEATURES) -> Any:
+    """LLVM's code generator for a processor, by default the one in `target`."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=3, jit=True)
@@ -34,6 +35,7 @@ def translate(kernels: Sequence[Kernel]) -> Any:
 
 
 def compile_object(kernels: Sequence[Kernel]) -> bytes:
+    """The object file of some kernels."""
     return bytes(target_machine().emit_object(translate(kernels)))
 
 

@@ -16,6 +16,7 @@ ROUNDER = 12582912.0 + 127.0
 
 @primitive
 def _power_of_two(builder: Builder, rounded: Vector) -> Vector:
+    """2**k, where `rounded` is k + ROUNDER."""
     return builder.bitcast(builder.shl(builder.bitcast(rounded, LANE_BITS), LANE_BITS(23)), VECTOR)
 
 
@@ -37,13 +38,17 @@ def bounded_exp(x: Vector) -> Vector:
 
 @inline
 def exp(x: Vector) -> Vector:
+    """exp(x), which overflows to infinity and underflows to 0."""
     half = bounded_exp(minimum(maximum(x * 0.5, -87.0), 88.0))
     return half * half  # so that overflow and underflow come out by themselves
 
 
 @inline
 def sigmoid(x: Vector) -> Vector:
-    """The input is held to [-40, 13], as in the original trainer, so that log(p) and log(1 - p) stay finite."""
+    """1 / (1 + exp(-x)).
+
+    As in the original trainer, x is clipped to [-40, 13], so that log(p) and log(1 - p) stay finite.
+    """
     return 1.0 / (1.0 + bounded_exp(minimum(maximum(0.0 - x, -13.0), 40.0)))
 
 
@@ -76,6 +81,7 @@ def _without_exponent(builder: Builder, x: Vector, k: Vector) -> Vector:
 
 @inline
 def log(x: Vector) -> Vector:
+    """The natural logarithm: minus infinity at 0, and NaN below it."""
     k = _nearest_exponent(x)
     mantissa = _without_exponent(x, k)
     s = (mantissa - 1.0) / (mantissa + 1.0)  # log(m) = 2 atanh(s)

@@ -35,10 +35,8 @@ KERNELS: list[Kernel] = []
 
 def _annotations(function: Callable[..., Any]) -> tuple[list[str], str]:
     """Type names of the parameters and of the result. `Vector | float` is a vector."""
-    *parameters, result = (
-        getattr(note, "__name__", str(note)).split(" | ")[0] for note in function.__annotations__.values()
-    )
-    return parameters, result
+    names = [getattr(note, "__name__", str(note)).split(" | ")[0] for note in function.__annotations__.values()]
+    return names[:-1], names[-1]
 
 
 def float_bits(number: float) -> int:
@@ -47,6 +45,7 @@ def float_bits(number: float) -> int:
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
+    """The address of an array's first element."""
     try:  # much quicker than asking numpy, but only for what is writable, contiguous and not empty
         return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     except (TypeError, ValueError):
@@ -54,7 +53,13 @@ def address_of(array: np.ndarray[Any, Any]) -> int:
 
 
 class Kernel:
-    """A compiled function behind the one signature that the instruction loop calls: `int64 f(int64 *words)`."""
+    """A compiled function behind the one signature that the interpreter calls: `int64 f(int64 *words)`.
+
+    Each argument is one 64-bit word, except a `Matrix`, which is an address and a stride.
+
+    Args:
+        function: The Python source of the kernel, with annotations for its types.
+    """
 
     def __init__(self, function: Callable[..., int | None]) -> None:
         self.function = function
@@ -64,6 +69,7 @@ class Kernel:
 
     @cached_property
     def address(self) -> int:
+        """The address of the native code, which is loaded or compiled on first use."""
         from rgm.kernels.cache import load  # the cache needs this module
 
         return load(self)
@@ -87,6 +93,7 @@ class Kernel:
 
 
 def kernel(function: Callable[..., int | None]) -> Kernel:
+    """Decorator for an entry point: a function that an instruction, or Python, can call."""
     KERNELS.append(Kernel(function))
     return KERNELS[-1]
 
@@ -99,7 +106,7 @@ def native_context() -> Any:
 
 @cache
 def lower_function(function: Callable[..., Any], forceinline: bool = False) -> Any:
-    """numba's result for a function at the types of its annotations."""
+    """Compile a function at the types of its annotations, and give numba's `CompileResult`."""
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.error_model, flags.nrt, flags.boundscheck, flags.forceinline = "numpy", False, False, forceinline
@@ -116,9 +123,8 @@ def _jit(function: Function, *, forceinline: bool) -> Function:
         def lower(context: Any, builder: Builder, _: Any, values: Any) -> Any:
             callee = lower_function(function, forceinline)
             context.add_linking_libs([callee.library])
-            converted = [
-                convert(context, builder, *each) for each in zip(values, given, callee.signature.args, strict=True)
-            ]
+            arguments = zip(values, given, callee.signature.args, strict=True)
+            converted = [convert(context, builder, *each) for each in arguments]
             # Native code raises nothing, so the status is dropped, and with it every path back into Python.
             return context.call_internal_no_propagate(builder, callee.fndesc, callee.signature, converted)[1]
 
@@ -128,15 +134,20 @@ def _jit(function: Function, *, forceinline: bool) -> Function:
 
 
 def routine(function: Function) -> Function:
+    """Decorator for a native function that kernels call. LLVM decides whether to inline it."""
     return _jit(function, forceinline=False)
 
 
 def inline(function: Function) -> Function:
+    """Decorator for a native function that is always inlined into its caller."""
     return _jit(function, forceinline=True)
 
 
 def primitive(function: Callable[Concatenate[Builder, Arguments], Result]) -> Callable[Arguments, Result]:
-    """The function takes a builder and IR values, and returns IR. `Any` lets an argument keep its own type."""
+    """Decorator for a function that writes LLVM IR. It takes a builder and IR values, and returns IR.
+
+    Kernels call it without the builder. An argument annotated `Any` keeps its own type.
+    """
     (_, *parameters), result = _annotations(function)
 
     def define(_: Any, *given: Any) -> Any:

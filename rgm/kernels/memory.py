@@ -10,7 +10,7 @@ SLACK = 1024  # the widest tile of the product reads this far past its last colu
 
 
 def allocate(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Zeros, aligned to a cache line and followed by slack. Pages take no memory until they are touched."""
+    """An array of `count` zeros, aligned to a cache line and followed by `SLACK`. Untouched pages take no memory."""
     size = count * np.dtype(dtype).itemsize
     raw = np.zeros(size + ALIGNMENT + SLACK, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
@@ -18,4 +18,5 @@ def allocate(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
 
 
 def round_up(count: int, multiple: int) -> int:
+    """The least multiple of `multiple` that is at least `count`."""
     return -(-count // multiple) * multiple

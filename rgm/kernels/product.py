@@ -22,7 +22,15 @@ WORKSPACE = GRADIENT_ROWS * GRADIENT_WIDTH + GRADIENT_HEIGHT // TILE_ROWS * STRI
 
 
 class Product(NamedTuple):
-    """A call that can be divided by columns. `operands(first, count, workspace)` are those that follow the rows."""
+    """A call of a matrix product's kernel, which threads can divide by columns of the result.
+
+    Args:
+        kernel: The kernel to call.
+        depth: The inner dimension of the product.
+        width: The number of columns of the result.
+        operands: Given the first column, the count of columns and a workspace, gives the operands that follow the
+            range of rows.
+    """
 
     kernel: Kernel
     depth: int
@@ -32,13 +40,13 @@ class Product(NamedTuple):
 
 @inline
 def rows_from(rows: Matrix, first: int, column: int) -> Matrix:
-    """The block whose corner is [first, column]. A null matrix stays null."""
+    """The submatrix whose corner is [first, column]. A null matrix stays null."""
     return matrix(rows[first] + column, stride(rows)) if present(rows) else rows
 
 
 @routine
 def pack_rows(packed: Floats, weights: Matrix, depth: int, width: int) -> None:
-    """Lay [depth, width] out in panels, with zeros to fill the last."""
+    """Pack weights of [depth, width] into panels, with zeros to fill the last."""
     for step in range(depth):
         for column in range(0, width, PANEL):
             source, out = weights[step] + column, packed + column * depth + step * PANEL
@@ -72,6 +80,7 @@ def pack(packed: Floats, weights: Matrix, depth: int, width: int, transposed: bo
 def multiply(
     rows: int, out: Matrix, initial: Matrix, x: Matrix, packed: Floats, depth: int, width: int, code: int
 ) -> None:
+    """out[rows, width] = activation(initial + x[rows, depth] @ weights), blocked for the caches."""
     part = min(depth, DEPTH_BLOCK)
     span = width if rows <= TILE_ROWS else max(WEIGHT_BLOCK // part // (4 * PANEL), 1) * 4 * PANEL
     for top in range(0, rows, ROW_BLOCK):
@@ -111,7 +120,7 @@ def _add_strip(strip: Floats, rows: int, packed: Floats, out: Matrix, width: int
 def add_weight_gradient(
     start: int, stop: int, d_weights: Matrix, x: Matrix, d_out: Matrix, height: int, width: int, workspace: Floats
 ) -> None:
-    """d_weights[height, width] += x.T @ d_out, in its own memory."""
+    """d_weights[height, width] += x.T @ d_out, in place, over some rows. `workspace` holds `WORKSPACE` floats."""
     spare = workspace + GRADIENT_ROWS * GRADIENT_WIDTH
     strips = spare + TILE_ROWS * GRADIENT_WIDTH
     for first in range(start, stop, GRADIENT_ROWS):

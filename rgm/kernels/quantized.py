@@ -34,6 +34,7 @@ def _load_words(builder: Builder, at: Any) -> Any:
 
 @primitive
 def _masked(builder: Builder, at: StoredIds, mask: int) -> Vector:
+    """Successive words under a mask, as floats."""
     return builder.sitofp(builder.and_(_load_words(builder, at), repeat(builder, builder.trunc(mask, LANE))), VECTOR)
 
 
@@ -43,7 +44,7 @@ def _signed_fields(builder: Builder, words: Any, flips: Any, left: Any, right: A
 
 @primitive
 def _row_levels(builder: Builder, at: StoredIds, place: int, bits: int) -> Vector:
-    """One field of the words of successive columns."""
+    """The quantised levels of one row in successive columns: field `place` of each word."""
     flips = builder.select(builder.icmp_signed("==", bits, WORD(8)), WORD(FLIPS[8]), WORD(FLIPS[4]))
     right = builder.sub(WORD(32), bits)
     left = builder.sub(right, builder.mul(place, bits))
@@ -53,16 +54,15 @@ def _row_levels(builder: Builder, at: StoredIds, place: int, bits: int) -> Vecto
 
 @primitive
 def _column_levels(builder: Builder, first: StoredIds, row: int, bits: int) -> Vector:
-    """Successive rows of one column, whose first word is given. `row` is a multiple of LANES."""
+    """The levels of successive rows in one column, whose first word is given. `row` is a multiple of LANES."""
 
     def widen(size: int) -> Any:
         per_word = 32 // size
         at = builder.gep(first, [builder.mul(builder.udiv(row, WORD(per_word)), WORD(PANEL))])
         words = repeat(builder, builder.load(at))
         for number in range(1, LANES // per_word):
-            later = ir.Constant(
-                ir.VectorType(ir.IntType(1), LANES), [lane >= number * per_word for lane in range(LANES)]
-            )
+            is_later = [lane >= number * per_word for lane in range(LANES)]
+            later = ir.Constant(ir.VectorType(ir.IntType(1), LANES), is_later)
             words = builder.select(later, repeat(builder, builder.load(builder.gep(at, [WORD(number * PANEL)]))), words)
         left = LANE_BITS([32 - size - lane % per_word * size for lane in range(LANES)])
         if per_word > LANES:  # a word fills more than one vector
@@ -83,6 +83,7 @@ def _column_levels(builder: Builder, first: StoredIds, row: int, bits: int) -> V
 
 @inline
 def _panel_size(depth: int, bits: int) -> int:
+    """The number of words in a panel."""
     return (depth * bits + 31 >> 5) * PANEL
 
 
@@ -146,7 +147,7 @@ def _widen(
     rows: int,
     columns: int,
 ) -> None:
-    """Rows from `top` on of some whole panels, packed as the float product reads them."""
+    """Dequantise the rows from `top` on of some whole panels, packed as the float product reads them."""
     per_word = 32 // bits
     for column in range(0, columns, PANEL):
         source, out = words + column // PANEL * panel_size + top // per_word * PANEL, packed + column * rows
@@ -173,7 +174,7 @@ def _widen_transposed(
     rows: int,
     columns: int,
 ) -> None:
-    """The same block for the product with the transpose, whose panels run along our rows."""
+    """Dequantise the same block as `_widen` for the product with the transpose, whose panels run along our rows."""
     for row in range(0, rows, PANEL):
         scale, out = scales[(top + row) // group], packed + row * columns
         for column in range(columns):
@@ -248,7 +249,7 @@ def gather_quantized(
     group: int,
     bits: int,
 ) -> None:
-    """Rows of a table, which is held transposed."""
+    """Embedding lookup: out = table[ids], from a quantised table that is held transposed. Id -1 gives zeros."""
     for row in range(start, stop):
         column = ids[row]
         if column < 0:

@@ -1,4 +1,4 @@
-"""Moving and adding whole rows."""
+"""Kernels that clear, copy, add, gather and scatter whole rows. `(+)=` adds if `accumulate` is set, or else stores."""
 
 from __future__ import annotations
 
@@ -11,25 +11,28 @@ from rgm.kernels.types import Floats, Ints, Matrix
 
 @inline
 def clear(out: Floats, width: int) -> None:
+    """out[:width] = 0."""
     for column in range(0, width, LANES):
         store(out + column, 0.0, width - column)
 
 
 @inline
 def fetch(row: Floats, width: int) -> None:
-    """Ask for a row that will soon be read. Any address is safe."""
+    """Prefetch a row that will soon be read. Any address is safe."""
     for column in range(0, width, ALIGNMENT // 4):
         prefetch(row + column)
 
 
 @inline
 def put(out: Floats, accumulate: bool, x: Floats, width: int) -> None:
+    """out[:width] (+)= x[:width]."""
     for column in range(0, width, LANES):
         deposit(out + column, load(x + column), width - column, accumulate)
 
 
 @inline
 def add_multiple(out: Floats, x: Floats, factor: float, width: int) -> None:
+    """out[:width] += factor * x[:width]."""
     for column in range(0, width, LANES):
         store(out + column, fma(load(x + column), factor, load(out + column)), width - column)
 
@@ -62,7 +65,7 @@ def gather_rows(
     other: Matrix,
     second: Ints,
 ) -> None:
-    """out (+)= x[index], or where the index has a gap other[second], or else zeros."""
+    """out (+)= x[index]. A negative index takes other[second] instead, or zeros if that is null or negative too."""
     for row in range(start, stop):
         if index[row] >= 0:
             put(out[row], accumulate, x[index[row]], width)
@@ -74,7 +77,7 @@ def gather_rows(
 
 @inline
 def sparse_row(gradient: Matrix, used: Ints, height: int, width: int, row: int) -> Floats:
-    """Where a table's gradient has a row, which starts as zeros.
+    """The address of a row in an embedding table's gradient. A row-sparse gradient adds it, as zeros, on first use.
 
     `used` is null for a dense gradient. For a row-sparse one it is [count, each row's slot + 1 or 0, each slot's row].
     """
@@ -92,7 +95,7 @@ def sparse_row(gradient: Matrix, used: Ints, height: int, width: int, row: int) 
 def scatter_rows(
     start: int, stop: int, out: Matrix, used: Ints, height: int, width: int, x: Matrix, index: Ints
 ) -> None:
-    """out[index] += x."""
+    """out[index] += x, skipping negative indices. `used` is as for `sparse_row`."""
     for row in range(start, stop):
         if index[row] >= 0:
             put(sparse_row(out, used, height, width, index[row]), True, x[row], width)

@@ -39,6 +39,7 @@ def _live_lanes(builder: Builder, remaining: Any) -> Any:
 
 
 def emit_store(builder: Builder, at: Any, value: Any, remaining: Any = None) -> None:
+    """IR that stores the first `remaining` lanes of a vector, or with None all of them."""
     pointer = builder.bitcast(at, VECTOR.as_pointer())
     if remaining is None:
         builder.store(value, pointer, align=4)
@@ -58,11 +59,13 @@ def emit_present(builder: Builder, pointer: Any) -> Any:
 
 @primitive
 def load(builder: Builder, at: Floats) -> Vector:
+    """A whole vector from any address, aligned or not."""
     return emit_load(builder, at)
 
 
 @primitive
 def store(builder: Builder, at: Floats, value: Vector | float, remaining: int) -> None:
+    """Store the first `remaining` lanes, or all if there are no more than that."""
     emit_store(builder, at, value, remaining)
 
 
@@ -74,6 +77,7 @@ def deposit(at: Floats, value: Vector, remaining: int, accumulate: bool) -> None
 
 @primitive
 def splat(builder: Builder, number: float) -> Vector:
+    """A vector with the number in every lane."""
     return repeat(builder, number)
 
 
@@ -90,7 +94,10 @@ def sqrt(builder: Builder, x: Vector) -> Vector:
 
 @primitive
 def quick_sqrt(builder: Builder, x: Vector) -> Vector:
-    """Within 3e-7 for finite x from 0 up: on x86 an estimate and one Newton step, which leave the divider free."""
+    """An approximate square root, within 3e-7 for finite x from 0 up.
+
+    On x86 it is an estimate and one Newton step, which leave the divider free.
+    """
     if not IS_X86 or LANES not in (8, 16) or (LANES == 16) != HAS_AVX512:
         return call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, x)
     normal = builder.fadd(x, VECTOR(2.0**-126))
@@ -117,12 +124,13 @@ def if_less(
 
 @inline
 def maximum(x: Vector, floor: Vector | float) -> Vector:
-    """A NaN in `x` is kept, here and in `minimum`."""
+    """The greater in each lane. A NaN in `x` is kept."""
     return if_less(x, floor, floor, x)
 
 
 @inline
 def minimum(x: Vector, ceiling: Vector | float) -> Vector:
+    """The lesser in each lane. A NaN in `x` is kept."""
     return if_less(ceiling, x, ceiling, x)
 
 
@@ -133,6 +141,7 @@ def keep(builder: Builder, value: Vector, remaining: int, filler: Vector | float
 
 
 def _reduce(builder: Builder, value: Any, combine: Any) -> Any:
+    """IR that combines all lanes into one number, by halves."""
     half = LANES // 2
     while half:
         order = ir.Constant(LANE_BITS, [lane ^ half for lane in range(LANES)])
@@ -158,11 +167,13 @@ def present(builder: Builder, pointer: Any) -> bool:
 
 @primitive
 def matrix(builder: Builder, first: Floats, stride: int) -> Matrix:
+    """The matrix whose rows start at `first`, `stride` floats apart."""
     return builder.insert_value(builder.insert_value(MATRIX(ir.Undefined), first, 0), stride, 1)
 
 
 @primitive
 def stride(builder: Builder, rows: Matrix) -> int:
+    """The distance between a matrix's rows, in floats."""
     return builder.extract_value(rows, 1)
 
 
@@ -177,6 +188,7 @@ def emit_prefetch(builder: Builder, at: Any) -> None:
 
 @inline
 def dot(a: Floats, b: Floats, count: int) -> float:
+    """The dot product of a[:count] and b[:count]."""
     total = splat(0.0)
     for column in range(0, count, LANES):
         total += keep(load(a + column) * load(b + column), count - column, 0.0)

@@ -23,13 +23,13 @@ UNROLL = 4
 
 
 def panels_for(height: int) -> int:
-    """As many panels as fit in three quarters of the registers, rounded down to a power of two."""
+    """The panels in a tile of `height` rows: 4, 2 or 1, the most whose sums fit in three quarters of the registers."""
     return next(panels for panels in (4, 2, 1) if 2 * panels * height <= VECTOR_REGISTERS * 3 // 4)
 
 
 @dataclass
 class _Strip:
-    """IR values that describe `out = start + x @ weights` for a few rows."""
+    """Writes the IR of `out = start + x @ weights` for a few rows. Apart from the builder, its fields are IR values."""
 
     builder: Builder
     x: Any
@@ -42,6 +42,7 @@ class _Strip:
     width: Any
 
     def emit(self, height: int) -> None:
+        """Cover the width with tiles of `height` rows: the widest that fit, then single panels."""
         builder, done = self.builder, WORD(0)
         padded = builder.and_(builder.add(self.width, WORD(PANEL - 1)), WORD(-PANEL))
         for panels in sorted({panels_for(height), 1}, reverse=True):
@@ -77,6 +78,7 @@ class _Strip:
                 emit_store(builder, place(self.out, row, at), builder.load(sums[row, at]), left)
 
     def _step(self, sums: dict[tuple[int, int], Any], height: int, panels: int, first: Any, step: Any) -> None:
+        """Add one step of the depth to each of a tile's sums."""
         builder = self.builder
         weights: dict[int, Any] = {}
         inputs: dict[int, Any] = {}
@@ -127,7 +129,7 @@ def add_transposed_strip(
 
 @primitive
 def transpose_square(builder: Builder, out: Matrix, source: Matrix) -> None:
-    """LANES by LANES elements. Interleaving the halves of the rows log2(LANES) times transposes them."""
+    """Transpose LANES by LANES elements, by interleaving the halves of the rows log2(LANES) times."""
     rows, half = [emit_load(builder, row_of(builder, source, WORD(row))) for row in range(LANES)], LANES // 2
     orders = [LANE_BITS([first + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for first in (0, half)]
     for _ in range(half.bit_length()):

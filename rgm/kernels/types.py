@@ -17,6 +17,8 @@ from rgm.kernels.target import LANES
 
 
 class _Pointer(Protocol):
+    """A pointer, which moves by whole elements."""
+
     def __add__(self, count: int) -> Self: ...
     def __sub__(self, count: int) -> Self: ...
 
@@ -41,10 +43,6 @@ class Ints(_Pointer, Protocol):
 
 class StoredIds(Ints, Protocol):
     """A pointer to int32, the type of ids in a batch."""
-
-
-class Bytes(Ints, Protocol):
-    """A pointer to int8."""
 
 
 class Matrix(Protocol):
@@ -74,6 +72,7 @@ MATRIX = ir.LiteralStructType([ir.FloatType().as_pointer(), WORD])
 
 
 def _declare(name: str, layout: Any) -> Any:
+    """A new numba type that is held as the LLVM type `layout`."""
     kind = type(name, (types.Type,), {})
     register_model(kind)(lambda manager, declared: models.PrimitiveModel(manager, declared, layout))
     return kind(name)
@@ -90,7 +89,6 @@ NUMBA_TYPES: dict[str, Any] = {
     "Doubles": types.CPointer(types.float64),
     "Ints": types.CPointer(types.int64),
     "StoredIds": types.CPointer(types.int32),
-    "Bytes": types.CPointer(types.int8),
     "Matrix": matrix_type,
     "Vector": vector_type,
 }
