@@ -97,7 +97,12 @@ def checked(ids: Index, describe: Callable[[FinishedPlan, int], Exception], kern
 
 
 def after(index: Index, check: IndexExpr[None]) -> Index:
-    """The same `index`, computed only once `check` has passed."""
+    """The same index, computed only once a check has passed.
+
+    Args:
+        index: An index that is safe to compute, or to use, only then.
+        check: The check.
+    """
 
     def emit(plan: Planner) -> Operand:
         plan.get(check)

@@ -16,7 +16,12 @@ GOLDEN, FIRST, SECOND = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECC
 
 
 def plain_mix(key: int, position: int) -> int:
-    """The reference for `mix`, in plain Python."""
+    """The key of an item of a sequence. This is the reference for `mix`, in plain Python.
+
+    Args:
+        key: The sequence's key.
+        position: The item's position in it.
+    """
     key = (key + (position + 1) * GOLDEN) % 2**64
     key = (key ^ key >> 30) * FIRST % 2**64
     key = (key ^ key >> 27) * SECOND % 2**64

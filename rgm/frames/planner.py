@@ -57,16 +57,37 @@ class Planner(Protocol):
         """The outer frames within each of which `group` sorts its sequences, or None if it sorts the whole batch."""
 
     def call(self, kernel: Kernel, *operands: Any) -> None:
-        """Emit a call of `kernel` on `operands`."""
+        """Emit a call.
+
+        Args:
+            kernel: What to call.
+            operands: Its arguments.
+        """
 
     def array(self, count: IndexExpr[Operand] | int, times: int = 1) -> Operand:
-        """A new array of `times * (count + 1)` integers."""
+        """A new array of `times * (count + 1)` integers.
+
+        Args:
+            count: The number of rows. One more entry leaves room for offsets.
+            times: The entries for each.
+        """
 
     def compute(self, count: IndexExpr[Operand] | int, kernel: Kernel, *operands: Any) -> Operand:
-        """A new array of `count + 1` integers, filled by `kernel(array, *operands)`."""
+        """A new array, filled by a kernel.
+
+        Args:
+            count: Its size, as for `array`.
+            kernel: Called as `kernel(array, *operands)`.
+            operands: The kernel's other operands.
+        """
 
     def measure(self, kernel: Kernel, *operands: Any) -> Operand:
-        """A new register, filled by `kernel(its address, *operands)`."""
+        """A new register, filled by a kernel.
+
+        Args:
+            kernel: Called with the register's address first.
+            operands: The kernel's other operands.
+        """
 
     def check(self, describe: Callable[[FinishedPlan, int], Exception], kernel: Kernel, *operands: Any) -> None:
         """Emit a check of the batch, which stops the program if it fails.
@@ -100,7 +121,13 @@ class FinishedPlan(Protocol):
     samples: Array
 
     def array(self, planned: IndexExpr[Operand], count: IndexExpr[Operand], extra: int = 0) -> Array:
-        """The first `count + extra` integers of the array `planned`."""
+        """A view of an array that the plan computed.
+
+        Args:
+            planned: The array's expression.
+            count: The expression for its number of rows.
+            extra: The entries beyond those, which is 1 for offsets.
+        """
 
     def offsets(self, space: Space) -> Array:
         """The offsets of `space` from its parent."""

@@ -140,7 +140,13 @@ def computed(space: Space, use: Use, kernel: Kernel, *operands: Any) -> Index:
 
 
 def level(parent: Space, offsets: IndexExpr[Operand], field: str = "") -> Space:
-    """A new space one level below `parent`, with these `offsets`, whose lengths come from the input `field`."""
+    """A new space, one level below another.
+
+    Args:
+        parent: The level above.
+        offsets: Which rows each row of the parent has.
+        field: The input that gives it its lengths, if one does.
+    """
     count = IndexExpr(lambda plan: plan.measure(kernels.read_entry, offsets, parent.count))
     return Space(parent.scope, count, parent, offsets, field)
 
@@ -153,20 +159,35 @@ def identity(space: Space) -> Index:
 
 @memoised
 def compose(inner: Index, outer: Index) -> Index:
-    """The index `inner[outer[row]]`, which has a gap where either has."""
+    """The index `inner[outer[row]]`, which has a gap where either has.
+
+    Args:
+        inner: An index over the rows that `outer` points at.
+        outer: An index over the rows of the result.
+    """
     return computed(outer.space, inner.use.after(outer.use), kernels.compose, inner, outer, outer.space.count)
 
 
 @memoised
 def inverse(index: Index, target: Space) -> Index:
-    """For each row of `target`, the row at which the one-to-one `index` points to it, or a gap."""
+    """The inverse of an index, with a gap for each row that it does not point at.
+
+    Args:
+        index: A one-to-one index.
+        target: The rows that it points at.
+    """
     assert index.use.is_one_to_one
     return computed(target, index.use, kernels.invert, target.count, index, index.space.count)
 
 
 @memoised
 def offsets_from(space: Space, ancestor: Space) -> IndexExpr[Operand]:
-    """Which rows of `space` each row of `ancestor` has, which is one of its levels."""
+    """Which rows of a space each row of one of its outer levels has.
+
+    Args:
+        space: Some rows.
+        ancestor: One of its `levels`.
+    """
     if space is ancestor:
         return IndexExpr(lambda plan: plan.compute(space.count, kernels.count_up, plan.get(space.count) + 1, 1))
     assert space.parent is not None
@@ -181,32 +202,59 @@ def unit_offsets(space: Space) -> IndexExpr[Operand]:
 
 
 def through(inner: IndexExpr[Operand], outer: IndexExpr[Operand], space: Space) -> IndexExpr[Operand]:
-    """The offsets across two levels, `inner[outer]`, for the rows of `space`."""
+    """The offsets across two levels, `inner[outer]`.
+
+    Args:
+        inner: The offsets of the lower level.
+        outer: Those of the upper level.
+        space: The rows that `outer` has a sequence for.
+    """
     return IndexExpr(lambda plan: plan.compute(space.count, kernels.compose, inner, outer, plan.get(space.count) + 1))
 
 
 @memoised
 def owners(space: Space, ancestor: Space) -> Index:
-    """For each row of `space`, the row of its level `ancestor` that holds it."""
+    """For each row of a space, the row of an outer level that holds it.
+
+    Args:
+        space: Some rows.
+        ancestor: One of its `levels`.
+    """
     return computed(space, Use.REPETITION, kernels.find_owners, offsets_from(space, ancestor), ancestor.count)
 
 
 @memoised
 def first_or_last(space: Space, ancestor: Space, last: bool) -> Index:
-    """For each row of `ancestor`, its first or `last` row in `space`, or a gap if it has none."""
+    """For each row of an outer level, its first or last row in a space, or a gap if it has none.
+
+    Args:
+        space: Some rows.
+        ancestor: One of its `levels`.
+        last: Take the last.
+    """
     offsets = offsets_from(space, ancestor)
     return computed(ancestor, Use.SELECTION, kernels.find_first_or_last, offsets, ancestor.count, last)
 
 
 @memoised
 def empties(space: Space, ancestor: Space) -> Index:
-    """For each row of `ancestor`, its own number if it has no rows in `space`, and else a gap."""
+    """For each row of an outer level, its own number if it has no rows in a space, and else a gap.
+
+    Args:
+        space: Some rows.
+        ancestor: One of its `levels`.
+    """
     return computed(ancestor, Use.SELECTION, kernels.find_empty, offsets_from(space, ancestor), ancestor.count)
 
 
 @memoised
 def neighbours(space: Space, distance: int) -> Index:
-    """For each row of `space`, the row `distance` further on in its innermost sequence, or a gap."""
+    """For each row, the row at a fixed distance in its innermost sequence, or a gap beyond the ends.
+
+    Args:
+        space: The rows.
+        distance: How many rows further on. Negative looks back.
+    """
     return computed(space, Use.SELECTION, kernels.find_neighbours, space.offsets, space.levels[-2].count, distance)
 
 
@@ -229,13 +277,24 @@ def distinct(ids: Index) -> tuple[Index, Index]:
 
 
 def joined_offsets(indexes: Sequence[Index], offsets: Sequence[IndexExpr[Operand]]) -> list[Any]:
-    """The operands of `kernels.pick_offsets` after the first, for `indexes` and `offsets` as in `pick`."""
+    """The operands of `kernels.pick_offsets` after the first.
+
+    Args:
+        indexes: As for `pick`.
+        offsets: As for `pick`.
+    """
     second = (indexes[1], offsets[1]) if len(indexes) > 1 else (None, None)
     return [indexes[0].space.count, indexes[0], offsets[0], *second]
 
 
 def picked_items(space: Space, indexes: Sequence[Index], offsets: Sequence[IndexExpr[Operand]]) -> list[Index]:
-    """For each source, where the rows of `space` lie in it. `space` joins what `indexes` pick, as in `pick`."""
+    """For each source, where the rows of a level that joins picked sequences lie in it.
+
+    Args:
+        space: That level.
+        indexes: As for `pick`.
+        offsets: As for `pick`.
+    """
     uses = [index.use if len(indexes) == 1 else index.use.after(Use.SELECTION) for index in indexes]
     return [
         computed(space, use, kernels.pick_items, space.offsets, index.space.count, index, source, position > 0)
@@ -260,7 +319,12 @@ def pick(indexes: Sequence[Index], offsets: Sequence[IndexExpr[Operand]], field:
 
 
 def join_down(indexes: Sequence[Index], sources: Sequence[Space]) -> Sequence[Index]:
-    """Follow `indexes` into the units of two `sources` down to their rows, joining the sequences that they pick."""
+    """Follow indexes down from the units of two values to their rows, joining the sequences that they pick.
+
+    Args:
+        indexes: For each value, an index into its units.
+        sources: The rows of each value, of equal depth.
+    """
     for levels in zip(*(source.levels[1:] for source in sources), strict=True):
         indexes = pick(indexes, [level.offsets for level in levels], "")
     return indexes
@@ -268,14 +332,24 @@ def join_down(indexes: Sequence[Index], sources: Sequence[Space]) -> Sequence[In
 
 @memoised
 def descend(index: Index, levels: tuple[Space, ...]) -> Index:
-    """Follow `index` down through `levels`, which are those below the rows that it points at."""
+    """Follow an index down through the levels below the rows that it points at.
+
+    Args:
+        index: The index.
+        levels: Those levels, outermost first.
+    """
     if not levels:
         return index
     return pick([descend(index, levels[:-1])], [levels[-1].offsets], levels[-1].field)[0]
 
 
 def field_array(name: str, part: int | str) -> IndexExpr[Operand]:
-    """The array `part` of the input field `name`, as `Planner.field` gives it."""
+    """One array of an input field.
+
+    Args:
+        name: The field.
+        part: The array, as for `Planner.field`.
+    """
     return IndexExpr(lambda plan: plan.field(name, part))
 
 

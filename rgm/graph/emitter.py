@@ -130,13 +130,23 @@ class Emitter(Protocol):
         """The fixed `row`, standing for all rows."""
 
     def seed(self, name: str, width: int) -> Rows:
-        """The cotangent, `width` columns wide, that the caller supplies for the layer `name`."""
+        """The cotangent that the caller supplies for a layer.
+
+        Args:
+            name: The layer.
+            width: Its width.
+        """
 
     def planned_ids(self, ids: IndexExpr[Operand]) -> Rows:
         """The plan's array `ids`, as a node's value."""
 
     def packed(self, weights: Node, transposed: bool) -> Array:
-        """`weights`, `transposed` or not, in the panels that a product reads. They are repacked when they change."""
+        """Weights in the panels that a product reads. They are packed again whenever they have changed.
+
+        Args:
+            weights: A node of weights that are not quantised.
+            transposed: Pack their transpose.
+        """
 
     def quantized(self, node: Node) -> QuantizedWeights | None:
         """The quantised form of `node`, or None unless it is quantised weights. See `Op.quantized_inputs`."""
@@ -145,10 +155,21 @@ class Emitter(Protocol):
         """A new register, which starts as 0."""
 
     def field(self, name: str, part: str) -> Operand:
-        """The address of the array `part` of the input field `name`, as `Planner.field` gives it."""
+        """The address of one array of an input field.
+
+        Args:
+            name: The field.
+            part: The array, as for `Planner.field`.
+        """
 
     def result(self, rows: Rows, kind: Type, space: Space) -> Any:
-        """Keep `rows`, of type `kind` and in `space`, until the caller has read them. Returns an entry of `results`."""
+        """Keep a buffer until the caller has read it, and return an entry for `results`.
+
+        Args:
+            rows: The buffer.
+            kind: The type of its value.
+            space: Its rows.
+        """
 
     # Gradients
 
@@ -159,7 +180,12 @@ class Emitter(Protocol):
         """Where a kernel puts a gradient for every row of `node`, and whether it must add to what is there."""
 
     def share(self, node: Node, gradient: Rows) -> None:
-        """Pass `gradient` on to `node` without a copy, if `node` wants one. It must not be written afterwards."""
+        """Pass a gradient on to an input without a copy, if that input wants one.
+
+        Args:
+            node: The input. One row of weights gets the sum of the gradient's rows.
+            gradient: Rows that must not be written afterwards.
+        """
 
     # Instructions
 
@@ -194,19 +220,41 @@ class GradientHolder(Protocol):
         """The gradient of `node`, cleared if nothing has reached it yet, for a kernel that adds to part of it."""
 
     def share(self, node: Node, gradient: Rows, slot: int = 0) -> None:
-        """Pass `gradient` on to a `slot` of `node` without a copy."""
+        """Pass a gradient on without a copy.
+
+        Args:
+            node: What receives it.
+            gradient: Rows that must not be written afterwards.
+            slot: Which of the node's results it is for.
+        """
 
     def take(self, node: Node, slot: int = 0) -> Rows | None:
-        """The whole gradient in a `slot` of `node`, or None if none has reached it."""
+        """The whole gradient of a node, once all its consumers have run, or None if none has reached it.
+
+        Args:
+            node: The node.
+            slot: Which of its results the gradient is for.
+        """
 
     def table(self, weights: Node) -> list[Any]:
         """The row-sparse gradient of `weights`, as the first four operands of `rgm.kernels.rows.sparse_row`."""
 
     def add_rows(self, source: Node, gradient: Rows, index: Index) -> None:
-        """Give `source` the `gradient` of `source[index]`, which has the current node's rows."""
+        """Pass on the gradient of the gather `source[index]`.
+
+        Args:
+            source: What was gathered from.
+            gradient: That of the gathered rows, which are the current node's.
+            index: The gather's index.
+        """
 
     def add_to_previous_step(self, memory: Node, gradient: Rows) -> None:
-        """Give the `gradient` of `memory` to the node that it remembers, one step earlier."""
+        """Pass a memory's gradient on to the node that it remembers, one step earlier.
+
+        Args:
+            memory: The memory's flat node.
+            gradient: Its gradient.
+        """
 
 
 class ResultTable(Protocol):

@@ -31,8 +31,9 @@ class Op:
     are the stored format, so they never change.
 
     The rest of the compiler learns about an op from its traits. It overrides those that hold for it, with class
-    attributes or properties. Leaving one out costs only an optimisation, except that these must be declared wherever
-    they hold: `crosses_scopes`, `is_random`, `is_view` and `reads_output`.
+    attributes or properties. An op that declares none is neither quantised nor cut into windows, and its weights'
+    gradients are dense. These alone are not optional, and must be declared wherever they hold: `crosses_scopes`,
+    `enters_whole`, `is_random`, `is_view` and `reads_output`.
     """
 
     stored_as: ClassVar[str | None] = None
@@ -184,6 +185,11 @@ class Op:
 
 
 def require(condition: object, problem: str) -> None:
-    """Raise `ConfigError(problem)` unless `condition` is true."""
+    """Raise a `ConfigError` unless a condition holds.
+
+    Args:
+        condition: What must be true.
+        problem: The message.
+    """
     if not condition:
         raise ConfigError(problem)

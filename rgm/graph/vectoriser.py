@@ -62,7 +62,10 @@ class Vectoriser(Protocol):
         """
 
     def below(self, ids: Node, limit: int) -> Node:
-        """The node `ids`, checked for a kernel that has only `limit` rows or columns.
+        """The same ids, made safe for a kernel that indexes with them.
 
-        Ids from the data are checked in each batch. Computed ids whose type allows more raise `ConfigError`.
+        Args:
+            ids: A flat node. Ids from the data are checked in each batch; computed ones whose type allows too many
+                raise a `ConfigError`.
+            limit: The number of rows or columns that the kernel has.
         """

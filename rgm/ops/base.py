@@ -127,7 +127,12 @@ def expect_value(given: Type, depth: int = 0, role: str = "its input") -> None:
 
 
 def dense(like: Type, width: int) -> Type:
-    """The type of dense rows of size `width`, with the depth and scope of `like`."""
+    """The type of dense rows that are nested and scoped as another value is.
+
+    Args:
+        like: The other value's type.
+        width: The size of the rows.
+    """
     return replace(like, kind="dense", width=width, field="")
 
 
@@ -146,7 +151,13 @@ def map_level(function: Callable[..., Any], value: Any, depth: int, *others: Any
 
 
 def refill(like: Any, depth: int, items: Iterator[Any]) -> Any:
-    """Nested lists with the outer `depth` levels of `like`, whose items are taken in turn from `items`."""
+    """Nested lists with the lengths of others, and new items.
+
+    Args:
+        like: The nested lists whose lengths to copy.
+        depth: How many of their levels to copy.
+        items: The items for the innermost of those levels, in order.
+    """
     return map_level(lambda _: next(items), like, depth)
 
 
@@ -163,7 +174,12 @@ def matrix_of(value: Any, kind: Type, depth: int | None = None) -> Array:
 
 
 def input_matrices(node: Node, at: Place) -> list[Array]:
-    """The reference's value of each input of `node` at the place `at`: its rows, its ids, or its weights."""
+    """The reference's value of each input of a node: a matrix of its rows, a vector of its ids, or its weights.
+
+    Args:
+        node: The model's node.
+        at: The sample or step.
+    """
     return [at(each) if each.is_weights else matrix_of(at(each), each.type) for each in node.inputs]
 
 

@@ -43,11 +43,25 @@ class CandidateCost(RowOp):
         raise NotImplementedError
 
     def choose(self, emitter: Emitter, node: Node, candidates: Rows) -> None:
-        """Emit the instructions that fill `candidates` with `count(node)` rows of the tables for each input row."""
+        """Emit the instructions that choose the candidates.
+
+        Args:
+            emitter: What takes the instructions.
+            node: The flat node.
+            candidates: Where to write `count(node)` row numbers of the tables for each input row.
+        """
         raise NotImplementedError
 
     def cost(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
-        """Emit the instructions that write the cost to `out`, and replace each score by the cost's slope in it."""
+        """Emit the instructions that compute the cost from the scores.
+
+        Args:
+            emitter: What takes the instructions.
+            node: The flat node.
+            out: Where to write the cost.
+            scores: The candidates' scores, each of which is to be replaced by the cost's slope in it.
+            candidates: What `choose` wrote.
+        """
         raise NotImplementedError
 
     def _infer(self, x: Type, label: Type, tables: tuple[Type, ...], height: int) -> Type:

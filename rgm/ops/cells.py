@@ -50,7 +50,13 @@ class Lstm(RowOp, stored_as="Lstm"):
         return dense(gates, state.width)
 
     def step(self, gates: Array, before: Array, peepholes: Array) -> tuple[Array, Array]:
-        """The reference's output and new state, from the `gates`, the state `before` and the `peepholes`."""
+        """The reference's output and new state, each [rows, n].
+
+        Args:
+            gates: The gates before activation, [rows, 4n].
+            before: The previous state, [rows, n].
+            peepholes: Their weights, [1, 3n].
+        """
         gate = PLAIN[self.gate_activation]
         (a, i, f, o), (peep_i, peep_f, peep_o) = np.split(gates, 4, axis=1), np.split(peepholes, 3, axis=1)
         state = PLAIN[self.activation](a) * gate(i + before * peep_i) + before * gate(f + before * peep_f)

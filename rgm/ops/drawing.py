@@ -35,7 +35,12 @@ class DrawId(RowOp, stored_as="DrawId"):
 
 
 def plain_draw(weights: Array, chance: float) -> int:
-    """The reference for `draw`: the column of `weights` that `chance`, in [0, 1), picks, or -1 if none is above 0."""
+    """The reference for `draw`: a column, or -1 if no weight is above 0.
+
+    Args:
+        weights: One row, in proportion to the columns' probabilities.
+        chance: A number in [0, 1).
+    """
     (possible,) = np.nonzero(weights > 0)
     if not len(possible):
         return -1

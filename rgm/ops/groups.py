@@ -121,7 +121,12 @@ class Memory(Op, stored_as="Memory"):
         return self.initial_value(node, at.around)
 
     def initial_value(self, node: Node, around: Place) -> Any:
-        """The reference's value of the memory `node` at the first step, given the place `around` its group."""
+        """The reference's value at the first step.
+
+        Args:
+            node: The memory's node.
+            around: The place that its group is opened in.
+        """
         if node.inputs[1:]:
             return around(node.inputs[1])
         return [] if self.depth else blank(node.type)

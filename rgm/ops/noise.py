@@ -24,7 +24,12 @@ STEP, FIRST, SECOND = 0x9E3779B9, 0x85EBCA6B, 0xC2B2AE35  # the golden ratio, an
 
 
 def plain_uniform(key: int, width: int) -> Array:
-    """The reference for `uniform`: `width` numbers in [0, 1), of 24 bits each, hashed from `key`."""
+    """The reference for `uniform`: numbers in [0, 1), of 24 bits each.
+
+    Args:
+        key: What they are hashed from.
+        width: How many.
+    """
     bits = (np.arange(width, dtype=np.uint32) * np.uint32(STEP) + np.uint32(key % 2**32)) ^ np.uint32(key % 2**64 >> 32)
     bits = (bits ^ bits >> 16) * np.uint32(FIRST)
     bits = (bits ^ bits >> 13) * np.uint32(SECOND)
@@ -63,7 +68,12 @@ class Uniform(Op, stored_as="Uniform"):
         return dense(like, self.size)
 
     def draw(self, key: int, training: bool) -> Array:
-        """The reference's row for a `key`, in `training` or in testing."""
+        """The reference's result for one row.
+
+        Args:
+            key: The row's key.
+            training: Whether dropout is on.
+        """
         return plain_uniform(plain_mix(key, self.salt), self.size)
 
     def reference(self, node: Node, at: Place) -> Any:

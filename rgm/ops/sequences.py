@@ -16,14 +16,25 @@ from rgm.ragged.nested import leaves
 
 
 def expect_same_rows(value: Type, other: Type, role: str) -> Type:
-    """The type that holds the rows of both `value` and `other`, or a `ConfigError` that calls `other` by `role`."""
+    """The type that holds the rows of two inputs. Raises a `ConfigError` if there is none.
+
+    Args:
+        value: The first input's type, which gives the depth.
+        other: The second input's type.
+        role: What the message calls the second.
+    """
     expect(other, value.kind, None if value.kind == "ids" else value.width, role)
     require(value.field == other.field, f"{role} has sparse rows of another input")
     return replace(value, width=max(value.width, other.width))
 
 
 def without_levels(sequence: Type, levels: int) -> Type:
-    """The type of `sequence` without its innermost `levels`, or a `ConfigError` if it has too few."""
+    """The type of a sequence without its innermost levels. Raises a `ConfigError` if it has too few.
+
+    Args:
+        sequence: Its type.
+        levels: How many go, from 1.
+    """
     require(levels > 0, f"levels must be at least 1, not {levels}")
     expect_value(sequence, levels)
     return replace(sequence, depth=sequence.depth - levels)

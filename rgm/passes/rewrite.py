@@ -43,7 +43,13 @@ def derived_node(origin: Node, op: Op, *inputs: Node) -> Node:
 
 
 def sibling(node: Node, op: Op, *inputs: Node) -> Node:
-    """A node with the type, layer, rows and loops of `node`, that applies `op` to `inputs`."""
+    """A new flat node with the type, layer, rows and loops of another.
+
+    Args:
+        node: The other node.
+        op: What the new one computes.
+        inputs: Its inputs.
+    """
     return replace(node, op=op, inputs=inputs, plans=())
 
 
@@ -80,7 +86,12 @@ def is_product(node: Node) -> bool:
 
 
 def common_loops(first: Sequence[Loop], second: Sequence[Loop]) -> tuple[Loop, ...]:
-    """The outer loops that the nests `first` and `second` share."""
+    """The outer loops that two loop nests share.
+
+    Args:
+        first: A nest, outermost loop first.
+        second: Another.
+    """
     depth = 0
     while depth < min(len(first), len(second)) and first[depth] == second[depth]:
         depth += 1

@@ -23,7 +23,12 @@ def bits_of(weight_dtype: str) -> int:
 
 
 def check_format(bits: int, group_size: int) -> None:
-    """Raise a `ConfigError` unless the kernels support `bits` and `group_size`."""
+    """Raise a `ConfigError` unless the kernels support a format.
+
+    Args:
+        bits: 8 or 4.
+        group_size: One of `GROUP_SIZES`.
+    """
     if bits not in (8, 4):
         raise ConfigError(f"weights can have 8 or 4 bits, not {bits!r}")
     if not isinstance(group_size, int | np.integer) or group_size not in GROUP_SIZES:
@@ -31,7 +36,12 @@ def check_format(bits: int, group_size: int) -> None:
 
 
 def chosen_form(bits: int, group_size: int | None) -> Quantization:
-    """The checked form for a user's `bits` and `group_size`. With None, it has the default groups for those bits."""
+    """The checked form for a user's choice.
+
+    Args:
+        bits: 8 or 4.
+        group_size: One of `GROUP_SIZES`, or None for the default with those bits.
+    """
     size = DEFAULT_GROUP_SIZES.get(bits, -1) if group_size is None else group_size
     check_format(bits, size)
     return Quantization(int(bits), int(size))
@@ -77,7 +87,13 @@ def weight_dequantize(q: ArrayLike, scale: ArrayLike, algo: str = "int8", group_
 
 
 def to_levels(weight: ArrayLike, bits: int, group_size: int) -> tuple[Array, Array]:
-    """Quantise the [K, N] matrix `weight` to levels of `bits` bits, as int8 [K, N], and scales [groups, N]."""
+    """Quantise a matrix to integer levels, int8 [K, N], and their scales, float32 [groups, N].
+
+    Args:
+        weight: Finite numbers, [K, N].
+        bits: 8 or 4.
+        group_size: The rows that share a scale, or -1 for all.
+    """
     check_format(bits, group_size)
     given = np.asarray(weight)
     if given.ndim != 2 or not given.size or given.dtype.kind not in "iuf":
@@ -95,12 +111,23 @@ def to_levels(weight: ArrayLike, bits: int, group_size: int) -> tuple[Array, Arr
 
 
 def to_floats(levels: Array, scale: Array, group_size: int) -> Array:
-    """The float32 matrix that `levels` and `scale`, from `to_levels`, stand for."""
+    """The float32 matrix that a result of `to_levels` stands for.
+
+    Args:
+        levels: int8 [K, N].
+        scale: float32 [groups, N].
+        group_size: The rows that share a scale, or -1 for all.
+    """
     return np.asarray(levels * _for_each_row(scale, len(levels), group_size), np.float32)
 
 
 def to_bytes(levels: Array, bits: int) -> Array:
-    """`levels` of `bits` bits in the layout of `weight_quantize`'s `q`."""
+    """Levels in the layout of `weight_quantize`'s `q`.
+
+    Args:
+        levels: int8 [K, N].
+        bits: 8 or 4.
+    """
     if bits == 8:
         return np.ascontiguousarray(levels)
     halves = np.pad(levels, ((0, 0), (0, levels.shape[1] % 2))).view(np.uint8) & 15
@@ -108,7 +135,14 @@ def to_bytes(levels: Array, bits: int) -> Array:
 
 
 def from_bytes(q: ArrayLike, scale: ArrayLike, bits: int, group_size: int) -> tuple[Array, Array]:
-    """The levels and [groups, N] scales in a result of `weight_quantize`. Raises `DataError` if it is malformed."""
+    """The levels and [groups, N] scales in a result of `weight_quantize`. Raises `DataError` if it is malformed.
+
+    Args:
+        q: The quantised weights.
+        scale: Their scales.
+        bits: 8 or 4.
+        group_size: The rows that share a scale, or -1 for all.
+    """
     check_format(bits, group_size)
     stored, scales, wanted = np.asarray(q), np.asarray(scale), np.dtype(np.int8 if bits == 8 else np.uint8)
     if stored.ndim != 2 or not stored.size or stored.dtype != wanted:

@@ -30,7 +30,12 @@ def check_form(parameter: Parameter) -> None:
 
 
 def tensor_names(name: str, form: Quantization) -> list[tuple[str, str]]:
-    """The names in a checkpoint of `q` and `scale`, for each matrix of the parameter `name` in this `form`."""
+    """The names in a checkpoint of `q` and `scale`, for each matrix of a parameter.
+
+    Args:
+        name: The parameter.
+        form: How it is quantised.
+    """
     return [(f"{name}/q{number}", f"{name}/scale{number}") for number in range(len(form.widths) or 1)]
 
 
@@ -70,7 +75,12 @@ class QuantizedMatrix:
         return self._words.nbytes + self._scales.nbytes
 
     def assign(self, levels: Array, scales: Array) -> None:
-        """Replace its contents with `levels` and `scales`, as `formulas.to_levels` gives them."""
+        """Replace its contents with a result of `formulas.to_levels`.
+
+        Args:
+            levels: int8 [depth, width].
+            scales: float32 [groups, width].
+        """
         if levels.shape != (self.depth, self.width):
             raise DataError(f"there must be {self.depth} x {self.width} quantised weights, not {list(levels.shape)}")
         for words, columns in self._blocks():

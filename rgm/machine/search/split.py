@@ -45,7 +45,12 @@ class Split:
 
 
 def generates(graph: Graph, request: Request) -> bool:
-    """Whether `request` needs the result of a search in `graph`."""
+    """Whether a request needs the result of a search.
+
+    Args:
+        graph: A model graph.
+        request: What must be computed.
+    """
     return bool(_results(graph, _wanted(graph, request).values()))
 
 
