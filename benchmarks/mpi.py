@@ -21,21 +21,20 @@ ROWS = tuple(workloads.SIZES)
 def train(name: str, data: Path | None, quick: bool, threads: int) -> None:
     """As one of the ranks: a pass to warm up and then some more, of which the first rank prints the fastest."""
     from benchmarks import rgm_models
+    from rgm import Model
     from rgm.distributed import launch
-    from rgm.distributed.ranks import ALONE
-    from rgm.inference.inputs import Samples
+    from rgm.distributed.ranks import SINGLE_PROCESS
+    from rgm.readers.samples import Samples
     from rgm.runtime import feed
-    from rgm.training.options import Options
-    from rgm.training.trainer import Trainer
 
     mpi = launch.join(found) if (found := launch.detect()) else None
     workload = workloads.load(name, data, quick)
-    job = rgm_models.build(workload)._job
+    job = rgm_models.build(workload).job
     source = Samples(job.graph.inputs, feed.checked(workload.columns, job.graph.inputs, list(workload.columns)))
-    options = Options(num_passes=2 if quick else 4, threads=threads)
-    reports = Trainer(replace(job, train=source), options, ranks=mpi or ALONE).train()
+    model = Model(replace(job, train=source), threads=threads, ranks=mpi or SINGLE_PROCESS)
+    reports = model.fit(num_passes=2 if quick else 4)
     updates = sum(report.batches for report in reports)
-    received = sum(mpi.share(mpi.received)) / mpi.size / updates if mpi else 0
+    received = sum(mpi.all_gather(mpi.received)) / mpi.size / updates if mpi else 0
     if not mpi or mpi.is_first:
         seconds = min(report.seconds / report.batches for report in reports[1:])
         print(json.dumps({"seconds": seconds, "bytes": received, "cost": reports[-1].cost}))

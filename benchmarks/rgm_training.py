@@ -13,8 +13,8 @@ import rgm
 from benchmarks import harness, rgm_models
 from benchmarks.workloads import WIDTH, Workload
 from rgm import layers
-from rgm.inference.inputs import Samples
 from rgm.layers.base.layer import Layer
+from rgm.readers.samples import Samples
 from rgm.readers.source import Batch, Batching
 from rgm.runtime import feed
 

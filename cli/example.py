@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from rgm.cli.flags import command, switch
-from rgm.cli.opening import ModelFlags, open_data
+from rgm.cli.opening import ModelFlags
 from rgm.cli.options import PATH, POSITIVE
 from rgm.cli.quantize import quantize
 from rgm.cli.terminal import note, say
@@ -105,17 +105,14 @@ def _run_tagger(passes: list[str]) -> None:
 
 def _tagged_sentences() -> Iterator[list[tuple[str, str, str]]]:
     """For each word: itself, the model's tag, and the true tag."""
-    from rgm.inference.decoding import Predictions
-    from rgm.machine import RecurrentGradientMachine
     from rgm.readers.source import Batching
 
-    model = ModelFlags(init_model_path=Path("model"))
-    job = model.job()
-    machine, predictions = RecurrentGradientMachine(job.graph, model.parameters(job)), Predictions(job, top=1)
-    for batch in open_data(job, ["test.conllu"]).batches(Batching(64)):
-        records = predictions.records(batch.names(), machine.forward(batch.fields, predictions.layers).values)
-        for record, words, true in zip(records, batch.tokens("words") or (), batch.tokens("tag") or (), strict=True):
-            yield list(zip(words, record["tag"], true, strict=True))
+    model = ModelFlags(init_model_path=Path("model")).open(test_data="test.conllu")
+    assert model.job.test is not None
+    (whole,) = model.job.test.batches(Batching(None))
+    records = model.predict(model.job.test, top=1)
+    for record, words, true in zip(records, whole.tokens("words") or (), whole.tokens("tag") or (), strict=True):
+        yield list(zip(words, record["tag"], true, strict=True))
 
 
 def _treebank_files() -> Iterator[Path]:

@@ -10,7 +10,6 @@ from rgm.cli.flags import command
 from rgm.cli.opening import ModelFlags
 from rgm.cli.options import PATH, model_options
 from rgm.cli.terminal import note
-from rgm.errors import RgmError
 
 
 @command
@@ -25,13 +24,8 @@ def export(model: ModelFlags, kind: str, output: Path | None) -> None:
     """
     if model.init_model_path is None or output is None:
         raise click.UsageError("name a trained model with --init_model_path, and a folder with --output.")
-    if output.exists() and any(output.iterdir()):
-        raise RgmError(f"{output} is not empty; export into a new folder.")
-
-    from rgm.checkpoint import export_legacy
-
-    parameters = model.parameters(model.job())
-    export_legacy(parameters, output)
-    if parameters.quantized:
+    opened = model.open()
+    opened.export(output, kind)
+    if opened.parameters.quantized:
         note("This format holds only floats, so the quantised parameters are written as the floats they stand for.")
-    note(f"Wrote {len(parameters)} parameters to {output}")
+    note(f"Wrote {len(opened.parameters)} parameters to {output}")

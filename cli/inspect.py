@@ -7,6 +7,7 @@ import click
 from rgm.cli.flags import command
 from rgm.cli.opening import ModelFlags
 from rgm.cli.options import POSITIVE, data_options, model_options, threads_option
+from rgm.cli.terminal import say
 
 PARTS = ("layers", "data", "frames", "memory", "passes", "program")
 
@@ -38,15 +39,7 @@ def inspect(
     threads: int | None,
 ) -> None:
     """Show a model's layers, its data, and how it is run."""
-    from rgm.cli.inspect_views import Views
-
+    data = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}
     training = model.init_model_path is None or bool(train_data)
-    job = model.job(train_data=train_data, dev_data=dev_data, test_data=test_data, training=training)
-    views = Views(job, without_pass, max_samples, memory_budget, threads)
-    parts = dict(
-        zip(PARTS, (views.layers, views.data, views.frames, views.memory, views.graphs, views.program), strict=True)
-    )
-    for part in PARTS if "all" in show else show:
-        parts[part]()
-    if not show:
-        views.overview()
+    opened = model.open(**data, training=training, threads=threads, memory_budget=memory_budget)
+    opened.inspect(show, without_passes=without_pass, max_samples=max_samples, write=say)

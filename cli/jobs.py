@@ -1,13 +1,13 @@
-"""The four jobs of `rgm train` and `rgm test`: from flags to a trainer, and from its results to an exit status."""
+"""The four jobs of `rgm train` and `rgm test`: from flags to a call of `Model`, and on to an exit status."""
 
 from __future__ import annotations
 
 import json
-import math
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -16,13 +16,17 @@ import click
 from rgm.cli.flags import given
 from rgm.cli.job_options import APPLIES_TO
 from rgm.cli.opening import ModelFlags
-from rgm.cli.ranks import current_ranks, require_same_command, share_standard_input
-from rgm.cli.terminal import note, say, warn
+from rgm.cli.ranks import require_same_command, share_standard_input
+from rgm.cli.terminal import note, say, warn, write
 from rgm.errors import ConfigError
 
 if TYPE_CHECKING:
+    from rgm.metrics.reporters import Reporter
     from rgm.metrics.reports import Report
-    from rgm.training.trainer import Trainer
+    from rgm.model import Model
+
+CONDITIONS = ("seed", "threads", "memory_budget", "truncate", "num_passes")
+DATA = ("train_data", "dev_data", "test_data")
 
 
 def original_log_stream() -> TextIO:
@@ -31,35 +35,48 @@ def original_log_stream() -> TextIO:
 
 
 def run(name: str, flags: dict[str, Any], log: TextIO) -> None:
+    """Do the job `name`. The flags that do not open the model become the arguments of its method."""
     require_same_command(name)
     flags = _applicable(name, flags)
-    model: ModelFlags = flags.pop("model")
-    data = {key: flags.pop(key) for key in ("train_data", "dev_data", "test_data") if key in flags}
-    share_standard_input(path for paths in data.values() for path in paths)
-    as_json, print_format = flags.pop("as_json", False), flags.pop("print_format", "people")
+    named: ModelFlags = flags.pop("model")
+    share_standard_input(path for key in DATA for path in flags.get(key, ()))
+    as_json = flags.pop("as_json", False)
     if flags.pop("save_only_one", False):
         if flags["keep_last"] not in (None, 1):
             raise click.UsageError("--save_only_one and --keep_last disagree; give one of them.")
         flags["keep_last"] = 1
     if name == "test":
-        model = _model_to_test(model, flags)
+        named = _model_to_test(named, flags)
+    opening = {key: flags.pop(key) for key in (*DATA, *CONDITIONS) if key in flags}
 
-    from rgm.cli.reporters import reporter_for
-    from rgm.training.options import Options
-    from rgm.training.trainer import Trainer
+    from rgm.spec.options import Options
 
-    options = Options(
-        init_model_path=model.init_model_path,
-        load_missing_parameter_strategy=model.load_missing_parameter_strategy,
-        **flags,
-    )
+    print_format = Options(**flags).print_format  # which also checks the flags before any data is read
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a config or a provider may print
-        job = _with_vocabularies(model, flags).job(**data, training=name != "test")
-        with reporter_for(name, job, options, sys.stderr if as_json else log, print_format) as reporter:
-            reports = JOBS[name](Trainer(job, options, reporter, ranks=current_ranks()))
+        model = _with_vocabularies(named, flags).open(**opening, training=name != "test")
+        with _reporter(name, model, sys.stderr if as_json else log, print_format) as model.reporter:
+            reports = JOBS[name](model, flags)
     if as_json:
         for report in reports:
-            say(_as_json(report, name_model=options.test_pass >= 0 or options.model_list is not None))
+            say(_as_json(report, name_model=flags["test_pass"] >= 0 or flags["model_list"] is not None))
+
+
+@contextmanager
+def _reporter(job: str, model: Model, stream: TextIO, print_format: str) -> Iterator[Reporter]:
+    """The original trainer's log lines, or on a terminal a progress bar and summaries."""
+    from rgm.metrics.reporters import Log, Printer
+
+    if job not in ("train", "test"):
+        yield Printer(model.job, say, print_format)
+    elif not stream.isatty():
+        yield Log(model.job, partial(write, stream=stream), print_format, test_job=job == "test")
+    else:
+        from rgm.cli.progress import ProgressDisplay
+
+        passes = model.conditions.passes(model.job.settings) if job == "train" else None
+        display = ProgressDisplay(model.job, stream, print_format, passes=passes)
+        with display.live:
+            yield display
 
 
 def _applicable(job: str, flags: dict[str, Any]) -> dict[str, Any]:
@@ -95,31 +112,30 @@ def _with_vocabularies(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
 
 
 def _as_json(report: Report, *, name_model: bool) -> str:
-    def number(value: float) -> float | None:
-        return value if math.isfinite(value) else None
+    from rgm.metrics.reports import finite_or_none
 
-    scores = {"cost": number(report.cost), "evaluators": {key: number(x) for key, x in report.evaluators.items()}}
+    scores = {**finite_or_none({"cost": report.cost}), "evaluators": finite_or_none(report.evaluators)}
     return json.dumps({"model": str(report.model), **scores} if name_model else scores)
 
 
-def _train(trainer: Trainer) -> list[Report]:
-    from rgm.training.trainer import Interrupted
+def _train(model: Model, flags: dict[str, Any]) -> list[Report]:
+    from rgm.training.interrupts import Interrupted
 
-    if trainer.options.save_dir is None:
+    if flags["save_dir"] is None:
         warn("there is no --save_dir, so the model will not be saved.")
     try:
-        return trainer.train()
+        return model.fit(**flags)
     except Interrupted as stop:
         note(str(stop))
         raise click.exceptions.Exit(128 + stop.signal) from None
 
 
-def _test(trainer: Trainer) -> list[Report]:
-    return trainer.test()
+def _test(model: Model, flags: dict[str, Any]) -> list[Report]:
+    return model.test(**flags)
 
 
-def _check_gradients(trainer: Trainer) -> list[Report]:
-    checks = trainer.check_gradients()
+def _check_gradients(model: Model, flags: dict[str, Any]) -> list[Report]:
+    checks = model.check_gradients()
     width = max((len(check.name) for check in checks), default=0)
     say(f"{'parameter':{width}}  {'gradient':>13}  {'differences':>13}  {'error':>8}")
     for name, analytic, numeric, error, passed in checks:
@@ -129,8 +145,8 @@ def _check_gradients(trainer: Trainer) -> list[Report]:
     return []
 
 
-def _time(trainer: Trainer) -> list[Report]:
-    report = trainer.time()
+def _time(model: Model, flags: dict[str, Any]) -> list[Report]:
+    report = model.time_training(flags["test_period"] or 100, profile=flags["profile"])
     say(
         f"{report.batches} batches, {report.samples} samples in {report.seconds:.3f} s:"
         f" {1000 * report.seconds / report.batches:.3f} ms a batch, {report.samples / report.seconds:.0f} samples/s"
@@ -138,7 +154,7 @@ def _time(trainer: Trainer) -> list[Report]:
     return [report]
 
 
-JOBS: dict[str, Callable[[Trainer], list[Report]]] = {
+JOBS: dict[str, Callable[[Model, dict[str, Any]], list[Report]]] = {
     "train": _train,
     "test": _test,
     "checkgrad": _check_gradients,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,8 +10,7 @@ import click
 from rgm.cli.flags import command, given
 from rgm.cli.opening import ModelFlags
 from rgm.cli.options import PATH, POSITIVE, model_options
-from rgm.cli.terminal import note
-from rgm.errors import RgmError
+from rgm.cli.terminal import note, warn
 
 
 @command
@@ -51,19 +50,16 @@ def plot(
             raise click.UsageError("name a run's folder, for its learning curves, or a --layer.")
     elif metrics or len(runs) + bool(model.init_model_path) > 1:
         raise click.UsageError("--layer draws one layer of one model, so it takes no --metric and no second run.")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise RgmError("drawing needs matplotlib, which is rgm's extra 'plot'. Install it with: pip install matplotlib")
-
-    from dataclasses import replace
-
-    from rgm.cli.plot_canvas import canvas
-    from rgm.cli.plot_curves import draw_curves
-    from rgm.cli.plot_layer import draw_layer
+    from rgm.inference.inputs import FileNames
+    from rgm.plots import plot_curves
 
     output = output or Path("curves.png" if layer is None else "layer.png")
-    with canvas(output) as figure:
-        if layer is None:
-            draw_curves(figure, runs, metrics)
-        else:
-            draw_layer(figure, replace(model, init_model_path=runs[0]) if runs else model, layer, inputs, sample)
+    if layer is None:
+        plot_curves(runs, metrics, output)
+    else:
+        flags = replace(model, init_model_path=runs[0]) if runs else model
+        opened = flags.open(threads=1)
+        if flags.init_model_path is None:
+            warn("there is no --init_model_path, so this draws a model that has learnt nothing.")
+        opened.plot(layer, FileNames(inputs) if inputs else None, sample=sample, output=output)
     note(f"Wrote {output}")

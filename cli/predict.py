@@ -10,13 +10,10 @@ from typing import Any
 import click
 
 from rgm.cli.flags import command
-from rgm.cli.opening import ModelFlags, open_data
+from rgm.cli.opening import ModelFlags
 from rgm.cli.options import POSITIVE, memory_option, model_options, print_options, seed_option, threads_option
-from rgm.cli.ranks import current_ranks, require_same_command, share_standard_input
-from rgm.cli.terminal import UNPRINTABLE, warn
-from rgm.errors import DataError, SampleError
-
-BATCH_SIZE = 64  # where the config states none
+from rgm.cli.ranks import require_same_command, share_standard_input
+from rgm.cli.terminal import UNPRINTABLE, note, warn
 
 
 @command
@@ -38,9 +35,7 @@ def predict(
     seed: int | None,
     threads: int | None,
     memory_budget: int | None,
-    print_layers: tuple[str, ...],
-    print_gradients: tuple[str, ...],
-    print_format: str,
+    **printing: Any,
 ) -> None:
     """Write a model's predictions as JSON Lines, one for each sample, in the order of the input.
 
@@ -55,58 +50,19 @@ def predict(
     require_same_command("predict")
     share_standard_input(inputs or ["-"])
 
-    from rgm.cli.reporters import Printer
-    from rgm.distributed import agreement
-    from rgm.distributed.shares import Share
-    from rgm.inference.decoding import Predictions, fields_of
-    from rgm.readers.source import Batching
-    from rgm.runtime.results import Result
-    from rgm.training import company
-    from rgm.training.options import Options
+    from rgm.inference.inputs import FileNames
+    from rgm.metrics.reporters import Printer
 
     with redirect_stdout(sys.stderr):  # a config may print
-        job = model.job()
+        opened = model.open(seed=seed, threads=threads, memory_budget=memory_budget)
     if model.init_model_path is None:
         warn("there is no --init_model_path, so these are the predictions of a model that has learnt nothing.")
-    graph, settings, seed = job.graph, job.settings, 1 if seed is None else seed
-    predictions = Predictions(job, layers, top)
-    fields = fields_of(graph, [*predictions.layers, *print_layers])
-    if print_gradients:
-        fields |= fields_of(graph, [*print_gradients, *graph.costs])
-    printed = [*(name for name in graph.prints if fields_of(graph, [name]) <= fields), *print_layers]
-    wanted = list(dict.fromkeys([*predictions.layers, *printed]))
-
-    ranks = current_ranks()
-    options = Options(seed=seed, threads=threads, memory_budget=memory_budget, print_gradients=print_gradients)
-    company.require_same_job(ranks, job, options)
-    agreement.require_same(ranks, {"their flags": {"layer": layers, "print_layers": print_layers, "top": top}})
-    machine = company.machine_for(ranks, job, options, model.parameters(job, seed))
-    printer = Printer(job, sys.stderr, print_format)
-    tokens = None if batch_size else settings.batch_tokens
-    batching = Batching(batch_size or settings.batch_size or (None if tokens else BATCH_SIZE), tokens)
-    done = 0
-    for whole in company.checked_batches(
-        ranks, open_data(job, inputs or ["-"], fields=fields).batches(batching), "input"
-    ):
-        share = Share(ranks, whole, first=done)
-        batch, numbers = share.batch, share.numbers  # by which sampling depends on neither batch size nor ranks
-        try:
-            if not batch:
-                result = Result()
-            elif print_gradients:
-                result = machine.backward(
-                    batch.fields, wanted, gradients=print_gradients, training=False, seed=seed, numbers=numbers
-                )
-            else:
-                result = machine.forward(batch.fields, wanted, seed=seed, numbers=numbers)
-            if (printed or print_gradients) and (shown := share.whole_result(result)):
-                printer.printed(whole, {name: shown.values[name] for name in printed}, shown.gradients)
-            records = predictions.records(share.ids, result.values) if batch else []
-        except SampleError as error:
-            raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
-        sys.stdout.buffer.write(b"".join(share.in_order(list(map(_line, records)))))
+    opened.reporter, settings = Printer(opened.job, note, printing["print_format"]), opened.job.settings
+    size, tokens = (batch_size, None) if batch_size else (settings.batch_size, settings.batch_tokens)
+    data = FileNames(inputs or ("-",))
+    for records in opened.predict_batches(data, layers, top=top, batch_size=size, batch_tokens=tokens, **printing):
+        sys.stdout.buffer.write(b"".join(map(_line, records)))
         sys.stdout.buffer.flush()
-        done += len(whole)
 
 
 def _line(record: dict[str, Any]) -> bytes:

@@ -14,9 +14,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rgm.cli.reporters import Printer
 from rgm.cli.terminal import console, printable
 from rgm.debug.printing import count_of
+from rgm.metrics.reporters import Printer
 from rgm.metrics.reports import Report
 from rgm.runtime.resources import format_size
 from rgm.spec.job import Job
@@ -33,16 +33,15 @@ class _Pass:
     cost: float = 0.0
 
 
-class Progress(Printer):
+class ProgressDisplay(Printer):
     """A batch only leaves two numbers here. Another thread draws them, a few times a second."""
 
     def __init__(self, job: Job, stream: TextIO, print_format: str, *, passes: int | None) -> None:
         """`passes` is None for a test job."""
-        super().__init__(job, stream, print_format)
+        super().__init__(job, lambda text: self.console.print(printable(text), soft_wrap=True), print_format)
         self.passes = passes
         self.running: list[_Pass] = []  # a test may fall within a training pass
         self.console = console(stream=stream)
-        self.write = lambda text: self.console.print(printable(text), soft_wrap=True)
         self.live = Live(
             console=self.console,
             get_renderable=self._bar,

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import json
-import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,31 +66,23 @@ def quantize(
     if model.init_model_path is None or save_dir is None:
         raise click.UsageError("name a trained model with --init_model_path, and a new folder with --save_dir.")
 
-    from rgm import checkpoint
-    from rgm.inference import quantize as convert
-    from rgm.quantization import formulas
-    from rgm.training.options import Options
-    from rgm.training.trainer import Trainer
+    from rgm.checkpoint.folders import resolve
+    from rgm.quantization.formulas import chosen_form
 
-    formulas.chosen_form(bits, group_size)  # before any long wait
-    _check_destination(checkpoint.resolve(model.init_model_path), save_dir, overwrite)
+    chosen_form(bits, group_size)  # before any long wait
+    _check_destination(resolve(model.init_model_path), save_dir, overwrite)
     with redirect_stdout(sys.stderr):  # a config or a provider may print
-        job = model.job(test_data=test_data)
-        floats = model.parameters(job)
-        graph, parameters, outcomes = convert.quantize(job.graph, floats, bits, group_size, exclude)
-        models, scores = {"before": (job, floats), "after": (replace(job, graph=graph), parameters)}, {}
-        for when, (each, weights) in models.items():
-            if job.test is not None:
-                tester = Trainer(each, Options(threads=threads, memory_budget=memory_budget), parameters=weights)
-                report = tester.evaluate(job.test)
-                scores[when] = {"cost": report.cost, **report.evaluators}
-    checkpoint.save(save_dir, *models["after"])
+        floats = model.open(test_data=test_data, threads=threads, memory_budget=memory_budget)
+        quantized = floats.quantized(bits, group_size, exclude)
+        scores = {} if floats.job.test is None else {"before": floats.evaluate(), "after": quantized.evaluate()}
+    quantized.save(save_dir)
+    outcomes = quantized.quantization_outcomes
     say(_as_json(outcomes, scores) if as_json else _as_text(outcomes, scores))
     note(f"Wrote {save_dir}")
 
 
 def _check_destination(source: Path, folder: Path, overwrite: bool) -> None:
-    from rgm import checkpoint
+    from rgm.checkpoint import folders
 
     source, target = source.resolve(), folder.resolve()
     if target.is_relative_to(source) or (target.parent == source.parent and all(map(_is_of_a_run, (source, target)))):
@@ -100,18 +90,18 @@ def _check_destination(source: Path, folder: Path, overwrite: bool) -> None:
     if folder.is_file():
         raise RgmError(f"{folder} is a file, but --save_dir names a new folder.")
     if folder.exists() and any(folder.iterdir()) and not overwrite:
-        hint = ", or add --overwrite" * (folder / checkpoint.MODEL).exists()
+        hint = ", or add --overwrite" * (folder / folders.MODEL).exists()
         raise RgmError(f"{folder} is not empty. Choose a new folder{hint}.")
 
 
 def _is_of_a_run(folder: Path) -> bool:
-    from rgm import checkpoint
+    from rgm.checkpoint import folders
 
-    return folder.name == checkpoint.BEST or checkpoint.position(folder) is not None
+    return folder.name == folders.BEST or folders.position(folder) is not None
 
 
 def _as_text(outcomes: Sequence[Outcome], scores: Scores) -> str:
-    from rgm.cli.tables import tabulate
+    from rgm.debug.tables import tabulate
     from rgm.inference.quantize import VECTOR
     from rgm.quantization.formulas import described
     from rgm.runtime.resources import format_size
@@ -144,6 +134,8 @@ def _as_text(outcomes: Sequence[Outcome], scores: Scores) -> str:
 
 
 def _as_json(outcomes: Sequence[Outcome], scores: Scores) -> str:
+    from rgm.metrics.reports import finite_or_none
+
     def record(outcome: Outcome) -> dict[str, Any]:
         each, form = outcome.parameter, outcome.parameter.quantization
         held = {"bits": form.bits, "group_size": form.group_size} if form else {"left_because": outcome.left_because}
@@ -155,8 +147,7 @@ def _as_json(outcomes: Sequence[Outcome], scores: Scores) -> str:
         "quantized": _sizes([each for each in outcomes if not each.left_because]),
         "all": _sizes(outcomes),
     }
-    finite = {when: {name: x if math.isfinite(x) else None for name, x in scores[when].items()} for when in scores}
-    return json.dumps({**report, **finite})
+    return json.dumps(report | {when: finite_or_none(figures) for when, figures in scores.items()})
 
 
 def _sizes(outcomes: Sequence[Outcome]) -> dict[str, int]:

@@ -15,7 +15,7 @@ import click
 
 from rgm.cli.terminal import note
 from rgm.distributed import launch
-from rgm.distributed.ranks import ALONE, Ranks
+from rgm.distributed.ranks import SINGLE_PROCESS, Ranks
 from rgm.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _KEY = "rgm.ranks"
 
 
 def current_ranks() -> Ranks:
-    ranks: Ranks = click.get_current_context().meta.get(_KEY, ALONE)
+    ranks: Ranks = click.get_current_context().meta.get(_KEY, SINGLE_PROCESS)
     return ranks
 
 
@@ -48,7 +48,7 @@ def launched(context: click.Context) -> Iterator[None]:
                 stack.enter_context(redirect_stdout(nowhere))
                 stack.enter_context(redirect_stderr(nowhere))
             yield
-        ranks.meet()
+        ranks.barrier()
     except BaseException as error:
         _fail(ranks, error)
     ranks.leave()
@@ -60,7 +60,7 @@ def require_shared(command: str) -> None:
 
 
 def require_same_command(command: str) -> None:
-    if len(commands := set(current_ranks().share(command))) > 1:
+    if len(commands := set(current_ranks().all_gather(command))) > 1:
         raise ConfigError(f"the ranks differ in their job: {' and '.join(sorted(commands))}")
 
 
@@ -90,7 +90,7 @@ def _verdict(error: BaseException) -> tuple[int, str]:
 def share_standard_input(paths: Iterable[str]) -> None:
     """A launcher gives it to the first rank alone, so if it is to be read, each rank gets a copy in a file."""
     ranks = current_ranks()
-    if ranks.size > 1 and any(ranks.share("-" in paths)):
+    if ranks.size > 1 and any(ranks.all_gather("-" in paths)):
         copy = tempfile.TemporaryFile()  # noqa: SIM115
         while piece := ranks.broadcast(sys.stdin.buffer.read(INPUT_PIECE) if ranks.is_first else b""):
             copy.write(piece)

@@ -8,10 +8,11 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.layers.base.attributes import ExtraAttr, check_number
-from rgm.layers.base.layer import Build, Layer
+from rgm.layers.base.layer import Build, Implied, Layer, Meaning
 from rgm.layers.base.network import require
 from rgm.layers.base.parts import add_layer, difference, expect_size, function, listed, size_of
 from rgm.layers.evaluators import classification_error_evaluator
+from rgm.spec.heads import Role
 
 __all__ = [
     "classification_cost",
@@ -45,7 +46,8 @@ def classification_cost(
         f"{kind} needs a softmax, but '{input.name}' has {input.activation}."
         " Give it act=SoftmaxActivation(), or use cross_entropy for other probabilities.",
     )
-    cost = _cost("cost", name, [input, label], _log_loss, layer_attr, weight=weight)
+    cost = _cost("cost", name, [input, label], _log_loss, layer_attr, weight=weight, role="class")
+    cost.implies = Implied("accuracy", {"input": input, "label": label} | ({"weight": weight} if weight else {}))
     for evaluate in [] if evaluator is None else listed(evaluator):
         require(callable(evaluate), f"{kind}: evaluator must be a function such as auc_evaluator, not {evaluate!r}")
         evaluate(name=evaluate.__name__, input=input, label=label, weight=weight)
@@ -56,7 +58,9 @@ def cross_entropy(
     input: Layer, label: Layer, name: str | None = None, coeff: float = 1.0, layer_attr: ExtraAttr | None = None
 ) -> Layer:
     """-log p[label]."""
-    return _cost("cross_entropy", name, [input, label], _log_loss, layer_attr, coeff=coeff)
+    cost = _cost("cross_entropy", name, [input, label], _log_loss, layer_attr, coeff=coeff, role="class")
+    cost.implies = Implied("accuracy", {"input": input, "label": label})
+    return cost
 
 
 def cross_entropy_with_selfnorm(
@@ -76,7 +80,7 @@ def cross_entropy_with_selfnorm(
         penalty = builder.add(ops.Affine(float(softmax_selfnorm_alpha)), function(builder, "square", log_total))
         return builder.add(ops.Add(), _log_loss(builder, x, label), log_total, penalty)
 
-    return _cost(kind, name, [input, label], build, layer_attr, coeff=coeff)
+    return _cost(kind, name, [input, label], build, layer_attr, coeff=coeff, role="class")
 
 
 def regression_cost(
@@ -147,14 +151,14 @@ def rank_cost(
         expected = builder.add(ops.Multiply(), lead, _zero_or_one(builder, label))
         return difference(builder, function(builder, "softrelu", lead), expected)
 
-    cost = _cost("rank_cost", name, [left, right, label], build, layer_attr, weight=weight, coeff=coeff)
+    cost = _cost("rank_cost", name, [left, right, label], build, layer_attr, weight=weight, coeff=coeff, role=None)
     cost.predicts = (left, right)
     return cost
 
 
 def sum_cost(input: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
     """The sum of the row."""
-    return _cost("sum_cost", name, [input], lambda builder, x: builder.add(ops.Reduce(1), x), layer_attr)
+    return _cost("sum_cost", name, [input], lambda builder, x: builder.add(ops.Reduce(1), x), layer_attr, role=None)
 
 
 def _cost(
@@ -166,7 +170,9 @@ def _cost(
     *,
     weight: Layer | None = None,
     coeff: float = 1.0,
+    role: Role | None = "trained",
 ) -> Layer:
+    """A cost that predicts its first input. Unless `role` is None, the second input is that prediction's label."""
     check_number(f"{kind}: coeff", coeff)
     if weight is not None:
         expect_size(kind, "weight", weight, 1)
@@ -178,6 +184,8 @@ def _cost(
 
     layer = add_layer(kind, name, [*inputs, weight] if weight else inputs, 1, weighted, layer_attr=layer_attr)
     layer.is_cost, layer.predicts = True, (inputs[0],)
+    if role:
+        inputs[0].meanings.append(Meaning(role, inputs[1]))
     return layer
 
 

@@ -9,7 +9,7 @@ from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, LinearActivation
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, check_number
-from rgm.layers.base.layer import Build, Layer
+from rgm.layers.base.layer import Build, Implied, Layer, Meaning
 from rgm.layers.base.network import require
 from rgm.layers.base.parts import (
     Layers,
@@ -88,7 +88,9 @@ def slope_intercept_layer(
     check_number(f"{kind}: slope", slope)
     check_number(f"{kind}: intercept", intercept)
     build = _just(ops.Affine(float(slope), float(intercept)))
-    return add_layer(kind, name, [input], size_of(kind, input), build, layer_attr=layer_attr)
+    layer = add_layer(kind, name, [input], size_of(kind, input), build, layer_attr=layer_attr)
+    layer.implies = input.implies
+    return layer
 
 
 def scaling_layer(input: Layer, weight: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
@@ -99,7 +101,10 @@ def scaling_layer(input: Layer, weight: Layer, name: str | None = None, layer_at
     def build(builder: Builder, weight: Node, x: Node) -> Node:
         return builder.add(ops.Scale(), x, weight)
 
-    return add_layer(kind, name, [weight, input], size_of(kind, input), build, layer_attr=layer_attr)
+    layer = add_layer(kind, name, [weight, input], size_of(kind, input), build, layer_attr=layer_attr)
+    if input.implies and input.implies.kind == "accuracy":  # what weighs a cost weighs its accuracy
+        layer.implies = Implied("accuracy", {"weight": weight, **input.implies.layers})
+    return layer
 
 
 def interpolation_layer(
@@ -219,4 +224,6 @@ def repeat_layer(input: Layer, num_repeats: int, name: str | None = None, layer_
 def maxid_layer(input: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
     """The column of each row's first maximum, as an id."""
     kind = "maxid_layer"
-    return add_layer(kind, name, [input], size_of(kind, input), _just(ops.MaxId()), layer_attr=layer_attr)
+    layer = add_layer(kind, name, [input], size_of(kind, input), _just(ops.MaxId()), layer_attr=layer_attr)
+    layer.meanings.append(Meaning("choice", input))
+    return layer

@@ -13,7 +13,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from rgm.errors import suggest
-from rgm.layers.base.layer import Layer
+from rgm.layers.base.layer import Layer, Meaning
 from rgm.layers.base.network import current, require
 from rgm.metrics.sequences import SCHEMES
 
@@ -203,6 +203,8 @@ def _add(
         layers[role], *more = _listed(given) or [None]
         is_layer = isinstance(layers[role], Layer) and not more
         require(is_layer, f"{kind}_evaluator: {role} must be one layer, not {given!r}")
+    if "label" in layers:
+        layers["input"].meanings.append(Meaning("scored", layers["label"]))
     stated = {key: option for key, option in options.items() if option is not None}
     current().add_evaluator(kind, current().name(name, f"{kind}_evaluator"), layers, stated)
 

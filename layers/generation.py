@@ -11,9 +11,9 @@ from rgm.builder import Builder
 from rgm.frames.groups import ROOT
 from rgm.graph.nodes import Node
 from rgm.layers.base.attributes import ParamAttr, check_number, salt
-from rgm.layers.base.layer import Layer
+from rgm.layers.base.layer import Layer, Meaning, part_name
 from rgm.layers.base.network import current, here, require
-from rgm.layers.base.parts import expect_size, listed, part_name, usable, whole
+from rgm.layers.base.parts import expect_size, listed, usable, whole
 from rgm.layers.groups import StaticInput, open_group, static_link
 from rgm.layers.linear import embedding_layer
 
@@ -100,6 +100,7 @@ def beam_search(
     result = Layer(
         "beam_search", name, generated.size, (probabilities,), outer, here(), build, needs=needs, is_link=True
     )
+    result.meanings.append(Meaning("generated", end_id=rules[1]))
     network.aliases[PREDICTION] = network.add(result)
     return result
 

@@ -37,6 +37,9 @@ def multiply(a: Layer, b: Layer | float) -> Layer:
     return scaling_layer(a, weight=b) if b.size == 1 else mixed_layer(input=dotmul_operator(a, b))
 
 
+Layer.operators.update({"+": add, "*": multiply})
+
+
 def _unary(act: activations.BaseActivation) -> Callable[..., Any]:
     def apply(input: Any, *args: Any, **keywords: Any) -> Any:
         if not isinstance(input, Layer) and hasattr(math, act.name):

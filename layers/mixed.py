@@ -13,7 +13,18 @@ from rgm.layers.base.activations import BaseActivation, LinearActivation
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current, here, refuse, require
-from rgm.layers.base.parts import activation, add_layer, bias_of, completed, listed, summed, usable, whole, written_out
+from rgm.layers.base.parts import (
+    activation,
+    activation_meanings,
+    add_layer,
+    bias_of,
+    completed,
+    listed,
+    summed,
+    usable,
+    whole,
+    written_out,
+)
 
 __all__ = ["concat_layer", "mixed_layer"]
 
@@ -39,6 +50,7 @@ class MixedLayer(Layer):
 
         build = completed("mixed_layer", total, act, layer_attr, keeps_sparse=True)
         super().__init__("mixed", name, size, (), current().scope, here(), build, act)
+        self.meanings += activation_meanings(act, layer_attr)
         self._parts: list[Projection] = []
 
     def __iadd__(self, other: Projection | Layer | float) -> Layer:

@@ -8,8 +8,9 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.errors import suggest
 from rgm.graph.nodes import Node
+from rgm.layers.base.layer import part_name
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import ZEROS, ParamAttrs, function, part_name, weight_attrs, weights, whole
+from rgm.layers.base.parts import ZEROS, ParamAttrs, function, weight_attrs, weights, whole
 
 __all__ = ["AttentionPooling", "AvgPooling", "BasePoolingType", "MaxPooling", "SquareRootNPooling", "SumPooling"]
 

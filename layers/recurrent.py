@@ -13,7 +13,7 @@ from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, SigmoidActivation, TanhActivation
 from rgm.layers.base.attributes import SMALL_DEVIATION, BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.cells import GruCell, LstmCell
-from rgm.layers.base.layer import Layer
+from rgm.layers.base.layer import Layer, part_name
 from rgm.layers.base.network import require
 from rgm.layers.base.parts import (
     activation,
@@ -23,7 +23,6 @@ from rgm.layers.base.parts import (
     extra_attr,
     flattened,
     nested_as,
-    part_name,
     size_of,
     summed,
     weight_attrs,

@@ -8,7 +8,7 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr, check_number, salt
-from rgm.layers.base.layer import Build, Layer
+from rgm.layers.base.layer import Build, Implied, Layer, Meaning, part_name
 from rgm.layers.base.network import require
 from rgm.layers.base.parts import (
     Layers,
@@ -16,7 +16,6 @@ from rgm.layers.base.parts import (
     add_layer,
     bias_of,
     expect_size,
-    part_name,
     size_of,
     usable,
     weight_attrs,
@@ -58,7 +57,9 @@ def crf_layer(
         return builder.add(ops.Viterbi(), scores, transitions(builder))
 
     cost = _cost(kind, name, [input, label], build, layer_attr, weight)
-    cost.predicts = (add_layer("crf_decoding_layer", f"{cost.name}.path", [input], size, decode),)
+    path = add_layer("crf_decoding_layer", f"{cost.name}.path", [input], size, decode)
+    path.meanings.append(Meaning("trained", label))
+    cost.predicts = (path,)
     return cost
 
 
@@ -80,7 +81,11 @@ def crf_decoding_layer(
             builder.name(part_name(builder.layer, "error"), builder.add(ops.Mismatch(), path, label))
         return path
 
-    return add_layer(kind, name, [input] if label is None else [input, label], size, build, layer_attr=layer_attr)
+    layer = add_layer(kind, name, [input] if label is None else [input, label], size, build, layer_attr=layer_attr)
+    if label is not None:
+        layer.meanings.append(Meaning("choice", label))
+        layer.implies = Implied("accuracy", {"input": layer, "label": label})
+    return layer
 
 
 def ctc_layer(
@@ -98,7 +103,8 @@ def ctc_layer(
         return builder.add(op, probabilities, label)
 
     cost = _cost("ctc_layer", name, [input, label], build, layer_attr)
-    cost.predicts = (input,)
+    cost.predicts, cost.implies = (input,), Implied("ctc_fit", {"input": input, "label": label})
+    input.meanings.append(Meaning("ctc", label))
     return cost
 
 
@@ -120,7 +126,7 @@ def warp_ctc_layer(
         return builder.add(op, builder.add(ops.Softmax(), scores), label)
 
     cost = _cost(kind, name, [input, label], build, layer_attr)
-    cost.predicts = (input,)
+    cost.predicts, cost.implies = (input,), Implied("ctc_fit", {"input": input, "label": label})
     return cost
 
 

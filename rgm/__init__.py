@@ -1,4 +1,8 @@
-"""Recurrent networks over nested sequences, without padding."""
+"""Recurrent networks over nested sequences, without padding.
+
+`build`, `from_config` and `load` each give a `Model`, which trains, tests and predicts. `init` drafts a config for a
+data file, and `rgm.layers` has the layer functions.
+"""
 
 import importlib
 import os.path
@@ -6,47 +10,60 @@ from typing import TYPE_CHECKING
 
 from rgm.version import __version__ as __version__
 
-__all__ = [
-    "InputType",
-    "Model",
-    "Ragged",
-    "RecurrentGradientMachine",
-    "RgmError",
-    "Stream",
-    "build",
-    "from_config",
-    "load",
-    "weight_dequantize",
-    "weight_quantize",
-]
+# The public names, by the module that defines them.
+_PUBLIC = {
+    "rgm.checkpoint.files": ("CheckpointError",),
+    "rgm.debug.divergence": ("Diverged",),
+    "rgm.debug.gradient_check": ("GradientCheck",),
+    "rgm.errors": ("ConfigError", "DataError", "RgmError", "SampleError"),
+    "rgm.inference.prediction": ("Stream",),
+    "rgm.layers.config.drafting": ("Draft", "init"),
+    "rgm.layers.config.opening": ("build", "from_config", "load"),
+    "rgm.machine": ("RecurrentGradientMachine",),
+    "rgm.metrics.reports": ("Report",),
+    "rgm.model": ("Model",),
+    "rgm.plots": ("plot_curves",),
+    "rgm.quantization.formulas": ("weight_dequantize", "weight_quantize"),
+    "rgm.ragged": ("InputType", "Ragged"),
+    "rgm.training.interrupts": ("Interrupted",),
+}
 
 # Python started in a checkout's root finds this folder first, where `layers` and `cli` are siblings.
 if not os.path.isdir(os.path.join(__path__[0], "layers")):
     __path__.append(os.path.dirname(__path__[0]))
 
 if TYPE_CHECKING:
-    from rgm.errors import RgmError
-    from rgm.layers.config.opening import build, from_config
-    from rgm.machine import RecurrentGradientMachine
-    from rgm.model import Model, Stream, load
-    from rgm.quantization.formulas import weight_dequantize, weight_quantize
-    from rgm.ragged import InputType, Ragged
+    from rgm.checkpoint.files import CheckpointError as CheckpointError
+    from rgm.debug.divergence import Diverged as Diverged
+    from rgm.debug.gradient_check import GradientCheck as GradientCheck
+    from rgm.errors import ConfigError as ConfigError
+    from rgm.errors import DataError as DataError
+    from rgm.errors import RgmError as RgmError
+    from rgm.errors import SampleError as SampleError
+    from rgm.inference.prediction import Stream as Stream
+    from rgm.layers.config.drafting import Draft as Draft
+    from rgm.layers.config.drafting import init as init
+    from rgm.layers.config.opening import build as build
+    from rgm.layers.config.opening import from_config as from_config
+    from rgm.layers.config.opening import load as load
+    from rgm.machine import RecurrentGradientMachine as RecurrentGradientMachine
+    from rgm.metrics.reports import Report as Report
+    from rgm.model import Model as Model
+    from rgm.plots import plot_curves as plot_curves
+    from rgm.quantization.formulas import weight_dequantize as weight_dequantize
+    from rgm.quantization.formulas import weight_quantize as weight_quantize
+    from rgm.ragged import InputType as InputType
+    from rgm.ragged import Ragged as Ragged
+    from rgm.training.interrupts import Interrupted as Interrupted
 else:
-    _HOMES = {
-        "RgmError": "errors",
-        "RecurrentGradientMachine": "machine",
-        **dict.fromkeys(("build", "from_config"), "layers.config.opening"),
-        **dict.fromkeys(("Model", "Stream", "load"), "model"),
-        **dict.fromkeys(("InputType", "Ragged"), "ragged"),
-        **dict.fromkeys(("weight_dequantize", "weight_quantize"), "quantization.formulas"),
-    }
+    _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name):
         """Import on first use, so that the command line starts without NumPy and numba."""
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'rgm' has no attribute '{name}'")
-        globals()[name] = found = getattr(importlib.import_module(f"rgm.{_HOMES[name]}"), name)
-        return found
+        return getattr(importlib.import_module(_MODULES[name]), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -12,6 +12,10 @@ class ConfigError(RgmError):
     """A model or a setting that cannot work."""
 
 
+class UsageError(ConfigError):
+    """Arguments that do not go together. The command line shows its usage with the message."""
+
+
 class DataError(RgmError):
     """Data that does not fit the model."""
 

@@ -1,51 +1,64 @@
-"""A model for Python code to train, test and predict with."""
+"""The model: the one way to train, test and predict, for Python code and for the command line alike."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rgm import checkpoint
-from rgm.errors import ConfigError, DataError, SampleError, suggest
-from rgm.inference.decoding import Predictions, fields_of
-from rgm.inference.inputs import (
-    Columns,
-    Data,
-    Records,
-    encode,
-    in_order,
-    is_in_memory,
-    is_one_sample,
-    open_source,
-    origin,
-)
-from rgm.inference.quantize import quantize
-from rgm.machine import RecurrentGradientMachine
+from rgm import checkpoint, plots
+from rgm.checkpoint import folders, tensors
+from rgm.checkpoint.weights import require_one_form
+from rgm.debug.gradient_check import GradientCheck, check_gradients
+from rgm.debug.summary import Summary
+from rgm.distributed import agreement, setup
+from rgm.distributed.ranks import SINGLE_PROCESS, Ranks
+from rgm.errors import ConfigError, DataError, RgmError
+from rgm.inference.decoding import Decoder, Record
+from rgm.inference.evaluation import checkpoints_to_test, evaluate
+from rgm.inference.inputs import Data, Records, one_sample, open_source
+from rgm.inference.output_rows import output_writer
+from rgm.inference.prediction import Stream, predict_batches
+from rgm.inference.quantize import Outcome, quantize
+from rgm.inference.runner import Runner
+from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.metrics import Scores
+from rgm.metrics.reporters import Log, Reporter
 from rgm.metrics.reports import Report
 from rgm.ragged import Ragged
-from rgm.readers.source import Batch, Source
-from rgm.runtime.parameters import Parameters
+from rgm.readers.source import Batching, Source
 from rgm.runtime.resources import parse_size
+from rgm.spec.initialisation import new_parameters, zero_parameters
 from rgm.spec.job import Job
-from rgm.spec.settings import Settings
-from rgm.training.options import Options
-from rgm.training.trainer import Trainer
+from rgm.spec.options import PRINTING, TESTING, TRAINING, Conditions, Options, Start, as_names
+from rgm.spec.settings import Settings, require_count
+from rgm.training.departures import warn_of_departures
+from rgm.training.loop import TrainingLoop, endless_batches, training_source
+from rgm.training.resuming import open_run, resumed
 
-Record = dict[str, Any]
+PathLike = str | os.PathLike[str]
 Size = int | str | None  # bytes, or as in '2G'
+
+PREDICTION_BATCH_SIZE = 64
+FIT_SETTINGS = tuple(each.name for each in fields(Settings) if each.name not in ("learning_method", "memory_budget"))
 
 
 class Model:
-    """A graph, its parameters and how it reads data. Make one with `rgm.build`, `rgm.from_config` or `rgm.load`.
+    """A network with its parameters and its way of reading data.
 
-    Data is a dict of nested lists or arrays by field, a list of records, or the name of a file.
+    Make one with `rgm.build`, `rgm.from_config` or `rgm.load`. Wherever a method takes data, that is one of:
+
+    - a dict of ids and numbers by field, as nested lists, arrays or `Ragged`s with an item for each sample;
+    - a list with a record for each sample, which holds raw text and labels if the model has readers;
+    - the name of a file that is laid out as the training data was.
+
+    Example:
+        model = rgm.from_config("reviews.toml")
+        model.fit(num_passes=5)
+        model.predict([{"text": "cold soup"}], top=3)
     """
 
     def __init__(
@@ -53,137 +66,388 @@ class Model:
         job: Job,
         parameters: Parameters | None = None,
         *,
-        seed: int = 1,
+        seed: int | None = None,
         threads: int | None = None,
         memory_budget: Size = None,
+        **internal: Any,
     ) -> None:
-        """`seed` draws the parameters where none are given, and orders the training data."""
-        budget = job.settings.memory_budget if memory_budget is None else parse_size(memory_budget)
-        self._options = Options(seed=seed, threads=threads, memory_budget=budget)
-        if parameters is None:
-            parameters = checkpoint.new_parameters(job, seed)
-        self._job = job
-        self._predictions: dict[tuple[str, ...], Predictions] = {}
-        self._tester = Trainer(job, self._options, parameters=parameters)
-        self.parameters = parameters
-        self.machine = RecurrentGradientMachine(
-            job.graph, parameters, threads=threads, memory_budget=budget, truncate=job.settings.truncate
-        )
+        """For rgm's own use. `internal` holds `start`, `ranks` and the other fields of `Conditions`."""
+        self._start: Start = internal.pop("start", Start())
+        self._ranks: Ranks = internal.pop("ranks", SINGLE_PROCESS)
+        budget = None if memory_budget is None else parse_size(memory_budget)
+        self.job, self.conditions = job, Conditions(seed, threads, budget, **internal)
+        self.reporter: Reporter | None = None
+        self.quantization_outcomes: list[Outcome] = []
+        self._parameters = parameters
+        self._machine: RecurrentGradientMachine | None = None
+        self._decoders: dict[tuple[tuple[str, ...], int | None], Decoder] = {}
+
+    @property
+    def parameters(self) -> Parameters:
+        """The parameters by name, as read-only arrays. Assign to `parameters[name]` to change one."""
+        if self._parameters is None:  # not before now, since resuming and inspecting never need them
+            path, seed = self._start.path, self.conditions.chosen_seed
+            self._parameters = new_parameters(self.job, seed) if path is None else self._read_parameters(path)
+        return self._parameters
+
+    @property
+    def machine(self) -> RecurrentGradientMachine:
+        """The machine that runs this model. It takes and gives arrays, and so is the quickest way to predict."""
+        if self._machine is None:
+            self._machine = setup.new_machine(self._ranks, self.job, self.conditions, self.parameters)
+        return self._machine
+
+    # Training
 
     def fit(
-        self,
-        train: Data | None = None,
-        dev: Data | None = None,
-        *,
-        save_dir: str | os.PathLike[str] | None = None,
-        **settings: Any,
+        self, train: Data | None = None, dev: Data | None = None, *, save_dir: PathLike | None = None, **settings: Any
     ) -> list[Report]:
-        """Train from the present parameters, by default on the config's data, and return a report for each pass.
+        """Train from the present parameters, with a fresh optimiser.
 
-        `settings`, such as `num_passes` or `learning_rate`, replace the model's own for this call. With dev data, the
-        parameters end as those of the best pass.
+        With dev data, the parameters end as those of the best pass (epoch).
+
+        Args:
+            train: The training data. By default the config's, together with its dev data.
+            dev: The validation data, which chooses the best pass and drives early stopping.
+            save_dir: A folder for checkpoints and metrics.jsonl. Without one, nothing is written.
+            **settings: Arguments of `layers.settings`, such as `num_passes`, `batch_size` or `learning_rate`, to hold
+                for this call. Also flags of `rgm train`: `resume`, `overwrite`, `start_pass`, `saving_period`,
+                `saving_period_by_batches` and `keep_last` for `save_dir`; and `log_period`, `test_period`,
+                `show_parameter_stats_period`, `profile`, `print_layers`, `print_gradients` and `print_format`, any of
+                which prints the command's log.
+
+        Returns:
+            A report for each pass over each data set.
         """
-        job = self._job
-        known = [each.name for each in fields(Settings) if each.name not in ("learning_method", "memory_budget")]
-        for name in settings.keys() - known:
-            raise ConfigError(f"fit has no setting '{name}'. {suggest(name, known)}")
-        if train is None and job.train is None:
-            raise DataError("this model has no data of its own, so give `fit` some")
-        if train is not None and dev is None:  # the model's own rules for stopping were about its own dev data
-            settings = {"early_stopping": Settings.early_stopping, "monitor": Settings.monitor} | settings
-        job = replace(
-            job,
-            settings=replace(job.settings, **settings),
-            train=job.train if train is None else self._labelled(train, shuffle=True),
-            dev=self._labelled(dev) if dev is not None else job.dev if train is None else None,
-            test=None,
+        options = Options.of("fit", {**settings, "save_dir": save_dir}, (*FIT_SETTINGS, *TRAINING))
+        changes = {name: value for name, value in settings.items() if name in FIT_SETTINGS}
+        job = self._job_to_fit(train, dev, changes)
+        if not (self.reporter or options.shows_something):  # the test data's scores are only for the log
+            job = replace(job, test=None)
+        conditions = replace(
+            self.conditions, **{name: changes[name] for name in changes.keys() & vars(self.conditions)}
         )
-        options = replace(self._options, save_dir=None if save_dir is None else Path(save_dir))
-        return Trainer(job, options, parameters=self.parameters).train()
+        self._require_agreement(job, options)
+        training_source(job)
+        warn_of_departures(job)
+        with open_run(options, self._ranks) as (folder, saved):
+            if saved:
+                job, conditions = resumed(job, conditions, saved, self._ranks)
+                self._take_over(job, conditions)
+            elif options.start_pass and self._start.path in (None, options.save_dir):
+                if options.save_dir is None:
+                    raise ConfigError("--start_pass needs --save_dir or --init_model_path, to find the pass before it")
+                self._load_weights(options.save_dir / folders.folder_name(options.start_pass - 1))
+            loop = TrainingLoop(self._runner(job, options), conditions, folder)
+            return loop.train(saved)
 
-    def evaluate(self, data: Data | None = None) -> dict[str, float]:
-        """The mean `cost` of a sample and every evaluator's figures, by default on the config's test data."""
-        source = self._job.test if data is None else self._labelled(data)
-        if source is None:
-            raise DataError("this model has no test data of its own, so give `evaluate` some")
-        report = self._tester.evaluate(source)
+    def check_gradients(self) -> list[GradientCheck]:
+        """Compare gradients with differences of the float64 cost, on the start of the first training batch.
+
+        Returns:
+            For each parameter that learns: its `name`, the `analytic` and `numeric` slopes, their relative `error`,
+            and whether it `passed`.
+        """
+        self._require_agreement(self.job, Options())
+        batch = next(endless_batches(self._runner(self.job, Options())))
+        if not self._ranks.is_first:
+            return []
+        return check_gradients(
+            self.job.graph, self.parameters, batch, self.conditions.chosen_seed, self.machine.threads
+        )
+
+    def time_training(self, updates: int = 100, *, profile: bool = False) -> Report:
+        """Time updates on the config's training data, after ten to warm up. They do change the parameters.
+
+        Args:
+            updates: How many batches to time.
+            profile: Whether to print where the time went, by layer and kernel.
+        """
+        options = Options(profile=profile)
+        self._require_agreement(self.job, options)
+        return TrainingLoop(self._runner(self.job, options), self.conditions).time(require_count("updates", updates))
+
+    # Testing
+
+    def evaluate(self, data: Data | None = None, **options: Any) -> dict[str, float]:
+        """Score the model on labelled data.
+
+        Args:
+            data: The data. By default the config's test data.
+            **options: `print_layers`, `print_gradients`, `print_format` and `profile`, as for `fit`.
+
+        Returns:
+            The mean `cost` of a sample, and every evaluator's figures.
+        """
+        Options.of("evaluate", options, (*PRINTING, "profile"))
+        (report,) = self.test(data, **options)
         return {"cost": report.cost, **report.evaluators}
 
-    def predict(self, data: Data, layers: str | Sequence[str] = (), *, seed: int | None = None) -> list[Record]:
-        """What `rgm predict` writes for each sample. `layers` adds any layers' values; `seed` is for sampling."""
-        predictions = self._decoder(layers)
-        seed = self._options.chosen_seed if seed is None else seed
-        if is_one_sample(data, predictions.fields):
-            with suppress(DataError):  # the long way explains it in the user's terms
-                values = self.machine.forward(data, predictions.layers, seed=seed).values
-                return predictions.records([0], values)
-        records: list[Record] = []
-        for batch in in_order(self._job, data, predictions.fields):
-            first = len(records)
-            numbers = np.arange(first, first + len(batch)) if first else None
-            try:
-                result = self.machine.forward(batch.fields, predictions.layers, seed=seed, numbers=numbers)
-                records += predictions.records(batch.names(first), result.values)
-            except SampleError as error:
-                raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
-        return records
+    def test(self, data: Data | None = None, **options: Any) -> list[Report]:
+        """`evaluate` with all that `rgm test` can do, such as scoring each checkpoint of a run.
 
-    def encode(self, records: Records) -> dict[str, Ragged]:
-        """Raw records as a batch for `machine`. Labels are read if the first record has them."""
-        if self._job.encoding is None:
-            raise DataError("this model has no readers, so there is nothing to encode: it takes ids and numbers")
-        return self._job.encoding.encode(records)
+        Args:
+            data: The data. By default the config's test data.
+            **options: Those of `evaluate`, and flags of `rgm test`: `predict_output_dir`; and `model_list`, or
+                `test_pass` with `save_dir`, which choose checkpoints to score in place of the present parameters.
+
+        Returns:
+            A report for each checkpoint, or else one for the present parameters.
+        """
+        job, chosen, ranks = self.job, Options.of("test", options, TESTING), self._ranks
+        self._require_agreement(job, chosen)
+        source = job.test if data is None else self._labelled(data)
+        if source is None:
+            raise DataError(
+                "there is no test data. Name it in the config or with --test_data, or give `evaluate` some."
+            )
+        passes = self.conditions.passes(job.settings)
+        checkpoints = ranks.broadcast(checkpoints_to_test(chosen, passes) if ranks.is_first else [])
+        folder = chosen.predict_output_dir
+        values = job.graph.outputs if folder else ()
+        with self._each_in_turn(checkpoints) as models:
+            runner = self._runner(job, chosen)
+            write = output_writer(folder, job.graph) if folder and ranks.is_first else None
+            with runner.profiled():
+                return [
+                    evaluate(runner, source, "test", number, model=path, values=values, after_batch=write)
+                    for number, path in models
+                ]
+
+    # Prediction
+
+    def predict(
+        self,
+        data: Data,
+        layers: str | Sequence[str] = (),
+        *,
+        seed: int | None = None,
+        top: int | None = None,
+        **options: Any,
+    ) -> list[Record]:
+        """Predict for each sample. The data needs no labels.
+
+        Args:
+            data: The samples.
+            layers: The names of layers whose values are added to each record, under `layers`.
+            seed: The seed for models that sample. By default the model's own.
+            top: Give the probabilities of only so many of the likeliest labels. By default all, or 10 of more than 100.
+            **options: The other arguments of `predict_batches`.
+
+        Returns:
+            For each sample, the record that `rgm predict` writes: its `id`, each prediction under the name of its
+            field, and `FIELD_probabilities` for a classifier.
+        """
+        if not options:
+            decoder = self._decoder(layers, top)
+            with suppress(DataError):  # the general way explains it in the user's terms
+                if (sample := one_sample(self.job, data, decoder.fields)) is not None:
+                    chosen_seed = self.conditions.chosen_seed if seed is None else seed
+                    return decoder.records([0], self.machine.forward(sample, decoder.layers, seed=chosen_seed).values)
+        return [each for batch in self.predict_batches(data, layers, seed=seed, top=top, **options) for each in batch]
+
+    def predict_batches(
+        self,
+        data: Data,
+        layers: str | Sequence[str] = (),
+        *,
+        seed: int | None = None,
+        top: int | None = None,
+        batch_size: int | None = None,
+        batch_tokens: int | None = None,
+        **options: Any,
+    ) -> Iterator[list[Record]]:
+        """`predict` a batch at a time, so that the records of a large file need not all be in memory.
+
+        Args:
+            data: The samples.
+            layers: As for `predict`.
+            seed: As for `predict`.
+            top: As for `predict`.
+            batch_size: The most samples in a batch. By default 64, or no limit with `batch_tokens`.
+            batch_tokens: The most tokens in a batch.
+            **options: `print_layers` and `print_gradients`, which name layers to print for each batch, and
+                `print_format`, which is 'people' or 'frames'. Gradients need the labels.
+
+        Yields:
+            The records of each batch, in the order of the data.
+        """
+        chosen, decoder = Options.of("predict", options, PRINTING), self._decoder(layers, top)
+        size, tokens = require_count("batch_size", batch_size), require_count("batch_tokens", batch_tokens)
+        self._require_agreement(self.job, chosen, layer=layers, top=top)
+        runner = self._runner(self.job, chosen, seed)
+        return predict_batches(
+            runner, decoder, data, Batching(size or (None if tokens else PREDICTION_BATCH_SIZE), tokens)
+        )
 
     def stream(self, layers: str | Sequence[str] = ()) -> Stream:
-        """Prediction that carries its state from call to call. The model must look only backwards in time."""
-        return Stream(self._job, self.machine, self._decoder(layers))
+        """Start prediction that carries its state from call to call. The model must look only backwards in time.
+
+        Args:
+            layers: As for `predict`.
+        """
+        return Stream(self.job, self.machine, self._decoder(layers))
+
+    def encode(self, records: Records) -> dict[str, Ragged]:
+        """Turn raw records into a batch for `machine`.
+
+        Args:
+            records: A record for each sample. Labels are read if the first has them.
+        """
+        if self.job.encoding is None:
+            raise DataError("this model has no readers, so there is nothing to encode: it takes ids and numbers")
+        return self.job.encoding.encode(records)
+
+    # Looking inside
+
+    def inspect(
+        self,
+        show: str | Sequence[str] = (),
+        *,
+        without_passes: str | Sequence[str] = (),
+        max_samples: int = 100_000,
+        write: Callable[[str], None] = print,
+    ) -> None:
+        """Print what `rgm inspect` does: the model's layers, its data, and how it is run.
+
+        Args:
+            show: Any of 'layers', 'data', 'frames', 'memory', 'passes' and 'program', or 'all'. By default an overview.
+            without_passes: Compiler passes to switch off.
+            max_samples: Count at most so many samples of each data set.
+            write: What to call with each section's text.
+        """
+        summary = Summary(
+            self.job, self.conditions, as_names(without_passes), require_count("max_samples", max_samples)
+        )
+        for section in summary.sections(as_names(show)):
+            write(section)
+
+    def plot(self, layer: str, data: Data | None = None, *, sample: int = 1, output: PathLike = "layer.png") -> None:
+        """Draw a layer's values over the tokens of one sample. This needs matplotlib.
+
+        Args:
+            layer: The layer's name.
+            data: The data that holds the sample. By default the config's test data.
+            sample: Which sample, counted from 1.
+            output: A .png, .svg or .pdf file to write.
+        """
+        wanted = self.job.graph.inputs_needed_by([layer])
+        source = self.job.test if data is None else open_source(self.job, data, wanted)
+        plots.plot_layer(self.job, self.machine, layer, source, sample, Path(output))
+
+    # Copies and files
 
     def quantized(self, bits: int = 8, group_size: int | None = None, exclude: str | Sequence[str] = ()) -> Model:
-        """A copy with frozen weights of 8 or 4 bits, as `rgm quantize` makes it."""
-        patterns, options = [exclude] if isinstance(exclude, str) else exclude, self._options
-        graph, parameters, _ = quantize(self._job.graph, self.parameters, bits, group_size, patterns)
-        job = replace(self._job, graph=graph)
-        return Model(
-            job, parameters, seed=options.chosen_seed, threads=options.threads, memory_budget=options.memory_budget
-        )
+        """A copy with frozen weights of 8 or 4 bits, as `rgm quantize` makes it.
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a checkpoint, for `rgm.load` and for `--init_model_path`."""
-        checkpoint.save(Path(folder), self._job, self.parameters)
+        Args:
+            bits: The bits of a weight, 8 or 4.
+            group_size: The rows that share a scale: 32, 64, 128, or -1 for all. By default -1 with 8 bits, 64 with 4.
+            exclude: Shell patterns for the names of parameters or layers that stay float32.
+        """
+        graph, parameters, outcomes = quantize(self.job.graph, self.parameters, bits, group_size, as_names(exclude))
+        copy = Model(replace(self.job, graph=graph), parameters, **vars(self.conditions))
+        copy.quantization_outcomes = outcomes
+        return copy.ready()
 
-    def _decoder(self, layers: str | Sequence[str]) -> Predictions:
-        key = (layers,) if isinstance(layers, str) else tuple(layers)
-        if key not in self._predictions:
-            self._predictions[key] = Predictions(self._job, key)
-        return self._predictions[key]
+    def save(self, folder: PathLike) -> None:
+        """Write a checkpoint, for `rgm.load` and for `--init_model_path`.
+
+        Args:
+            folder: A new or empty folder, or one that holds a checkpoint to replace.
+        """
+        checkpoint.save(Path(folder), self.job, self.parameters)
+
+    def export(self, folder: PathLike, format: str = "legacy") -> None:
+        """Write the parameters in another format. Quantised ones become the floats that they stand for.
+
+        Args:
+            folder: A new or empty folder.
+            format: 'legacy', the original trainer's one file for each parameter.
+        """
+        if format != "legacy":
+            raise ConfigError(f"there is no format {format!r} to export to. Choose from: legacy.")
+        if Path(folder).exists() and any(Path(folder).iterdir()):
+            raise RgmError(f"{folder} is not empty; export into a new folder.")
+        checkpoint.export_legacy(self.parameters, Path(folder))
+
+    def ready(self) -> Model:
+        """For rgm's own use: make the parameters and the machine now, so that any fault shows at once."""
+        _ = self.machine
+        return self
+
+    def _runner(self, job: Job, options: Options, seed: int | None = None) -> Runner:
+        reporter = self.reporter
+        if reporter is None and options.shows_something:
+            reporter = Log(job, print, options.print_format, test_job=False)
+        seed = self.conditions.chosen_seed if seed is None else seed
+        return Runner(job, self.machine, self._ranks, seed, options, reporter)
+
+    def _require_agreement(self, job: Job, options: Options, **flags: Any) -> None:
+        if self._ranks.size > 1:
+            flags |= {**vars(self.conditions), **vars(options), "load_missing_parameter_strategy": self._start.missing}
+            setup.require_same_job(self._ranks, job, flags)
+
+    def _decoder(self, layers: str | Sequence[str], top: int | None = None) -> Decoder:
+        key = as_names(layers), top
+        if key not in self._decoders:
+            self._decoders[key] = Decoder(self.job, key[0], require_count("top", top))
+        return self._decoders[key]
 
     def _labelled(self, data: Data, shuffle: bool = False) -> Source:
-        graph = self._job.graph
-        scores = Scores(self._job.evaluators, graph)
-        wanted = fields_of(graph, [*(graph.costs or graph.outputs), *scores.values, *scores.totals, *graph.prints])
-        return open_source(self._job, data, sorted(wanted), shuffle=shuffle)
-
-
-class Stream:
-    """Each sample of a batch is one stream, such as a dialogue. Every call brings the same number of samples."""
-
-    def __init__(self, job: Job, machine: RecurrentGradientMachine, predictions: Predictions) -> None:
-        self._job, self._predictions, self._stream = job, predictions, machine.stream()
-
-    def feed(self, data: Columns | Records) -> list[Record]:
-        """Take the new outermost steps of each sample, and predict as if all the earlier ones had come with them."""
-        if not is_in_memory(data):
-            raise DataError(f"a stream is fed a dict of fields or a list of records, not {data!r}")
-        batch = Batch(encode(self._job, data, self._predictions.fields), origin)
-        return self._predictions.records(
-            batch.names(), self._stream.feed(batch.fields, self._predictions.layers).values
+        graph = self.job.graph
+        scores = Scores(self.job.evaluators, graph)
+        wanted = graph.inputs_needed_by(
+            [*(graph.costs or graph.outputs), *scores.values, *scores.totals, *graph.prints]
         )
+        return open_source(self.job, data, sorted(wanted), shuffle=shuffle)
 
-    def reset(self) -> None:
-        """Forget all that was fed."""
-        self._stream.reset()
+    def _job_to_fit(self, train: Data | None, dev: Data | None, changes: dict[str, Any]) -> Job:
+        job = self.job
+        if train is not None:
+            job = replace(job, train=self._labelled(train, shuffle=True), dev=None)
+            if dev is None:  # the model's own rules for stopping were about its own dev data
+                changes = {"early_stopping": Settings.early_stopping, "monitor": Settings.monitor} | changes
+        if dev is not None:
+            job = replace(job, dev=self._labelled(dev))
+        return replace(job, settings=replace(job.settings, **changes))
 
+    def _take_over(self, job: Job, conditions: Conditions) -> None:
+        """Become the model of a resumed run, whose weights the training loop then restores."""
+        if self._parameters is None or self._parameters.specifications != job.graph.parameters:
+            self._parameters = zero_parameters(job.graph)
+        self.job = replace(self.job, graph=job.graph, evaluators=job.evaluators)
+        self.conditions = replace(conditions, num_passes=self.conditions.num_passes, truncate=self.conditions.truncate)
+        self._machine = None
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None, memory_budget: Size = None) -> Model:
-    """The model in a checkpoint, or in a run's folder its best or else its newest. No code is run."""
-    return Model(*checkpoint.load(Path(path)), threads=threads, memory_budget=memory_budget)
+    def _read_parameters(self, path: Path) -> Parameters:
+        job, seed = self.job, self.conditions.chosen_seed
+        return checkpoint.load_parameters(path, job.graph, self._start.missing, seed, job.initial_values)
+
+    def _load_weights(self, path: Path) -> None:
+        """Replace the weights in place, since the machine holds their addresses."""
+        loaded = self._read_parameters(path)
+        if self._parameters is None:
+            self._parameters = loaded
+        else:
+            tensors.restore(self._parameters, tensors.of(loaded), path)
+
+    @contextmanager
+    def _each_in_turn(self, checkpoints: list[Path]) -> Iterator[Iterable[tuple[int, Path | None]]]:
+        """Gives the pass and path of each checkpoint while it is loaded, or else of the present parameters."""
+
+        def load_each() -> Iterator[tuple[int, Path]]:
+            for place, path in enumerate(checkpoints):
+                self._load_weights(path)
+                agreement.require_same_weights(self._ranks, self.parameters)
+                yield (folders.position(path) or (place,))[0], path
+
+        if not checkpoints:
+            yield [(0, self._start.path)]
+            return
+        require_one_form(checkpoints, self.job.graph)
+        own = {name: values.copy() for name, values in tensors.of(self.parameters).items()}
+        try:
+            yield load_each()
+        finally:
+            tensors.restore(self.parameters, own, checkpoints[0])

@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -108,7 +109,7 @@ def test_a_stream_gives_the_states_of_the_whole(model):
     "call, message",
     [
         (lambda model: model.fit(DATA, epochs=3), "fit has no setting 'epochs'"),
-        (lambda model: model.fit(), "no data of its own"),
+        (lambda model: model.fit(), "there is no training data"),
         (lambda model: model.evaluate({"frames": FRAMES}), "no field 'label'"),
         (lambda model: model.evaluate({**DATA, "label": [0]}), "has 150 samples, but 'label' has 1"),
         (lambda model: model.predict({"frames": [*FRAMES, [[1, 2]]]}), r"sample 151: field 'frames'\[0\] is \[1, 2\]"),
@@ -117,6 +118,12 @@ def test_a_stream_gives_the_states_of_the_whole(model):
         (lambda model: model.predict(None), "data is a dict of fields"),
         (lambda model: model.predict("data.csv"), "has no readers"),
         (lambda model: model.predict(DATA, "stat"), "Did you mean 'state'"),
+        (lambda model: model.predict(DATA, top=0), "top must be a whole number above 0"),
+        (lambda model: model.predict(DATA, resume=True), "predict has no setting 'resume'"),
+        (lambda model: model.evaluate(DATA, test_pass=0), "evaluate has no setting 'test_pass'"),
+        (lambda model: model.predict(DATA, print_layers="state", print_format="frame"), "Did you mean 'frames'"),
+        (lambda model: model.inspect("layer"), "Did you mean 'layers'"),
+        (lambda model: model.export("out", "onnx"), "no format 'onnx'"),
         (lambda _: rgm.build(classifier), "has neither"),
         (lambda _: rgm.build(classifier, {**TYPES, "label": 2}), "'label' must be an InputType"),
     ],
@@ -124,3 +131,63 @@ def test_a_stream_gives_the_states_of_the_whole(model):
 def test_mistakes_are_explained(model, call, message):
     with pytest.raises(rgm.RgmError, match=message):
         call(model)
+
+
+@pytest.fixture
+def visits(cli, folder):
+    """The tutorial's files, a config that Python drafted, and a short run of the command."""
+    cli("example", "tutorial", "--folder", ".")
+    draft = rgm.init("visits.csv", "clinic", next_step=True)
+    cli("train", "--config", draft.path, "--save_dir=run", "--num_passes=2", "--trainer_count=1")
+    return draft
+
+
+def test_top_k_and_batches_are_those_of_the_command(visits, cli):
+    written = cli("predict", "--init_model_path=run", "--input=test.csv", "--top=2", "--batch_size=5").stdout
+    batches = list(rgm.load("run").predict_batches("test.csv", top=2, batch_size=5))
+    assert [record for batch in batches for record in batch] == list(map(json.loads, written.splitlines()))
+    assert len(batches[0]) == 5
+    (key,) = (key for key in batches[0][0] if key.endswith("_probabilities"))
+    assert {len(step) for step in batches[0][0][key]} == {2}
+
+
+@pytest.mark.parametrize("format", ["people", "frames"])
+def test_layers_print_as_they_do_from_the_command(visits, cli, capsys, format):
+    model = rgm.load("run")
+    (layer,) = model.job.graph.outputs
+    flags = ["--print", layer, "--print_grad", layer, "--print_format", format, "--batch_size=64"]
+    wanted = cli("predict", "--init_model_path=run", "--input=test.csv", *flags).stderr
+    model.predict("test.csv")
+    assert capsys.readouterr().out == ""
+    model.predict("test.csv", print_layers=layer, print_gradients=[layer], print_format=format)
+    assert capsys.readouterr().out == wanted != ""
+
+
+def test_python_resumes_a_run_of_the_command(visits, cli, folder):
+    shutil.copytree("run", "copy")
+    cli("train", "--config", visits.path, "--save_dir=copy", "--resume", "--num_passes=3")
+    reports = rgm.from_config(visits).fit(save_dir="run", resume=True, num_passes=3)
+    assert {report.pass_number for report in reports} == {2}
+    ours, theirs = ((folder / run / "pass-00002/model.safetensors").read_bytes() for run in ("run", "copy"))
+    assert ours == theirs
+
+
+def test_python_inspects_exports_and_plots(visits, cli, capsys, folder):
+    model = rgm.from_config(visits, threads=1)
+    model.inspect(["layers", "program"])
+    shown = cli("inspect", "--config", visits.path, "--show=layers", "--show=program").stdout
+    assert capsys.readouterr().out == shown
+    model.export("legacy")
+    assert {file.name for file in (folder / "legacy").iterdir()} == {"done", *model.parameters}
+    model.plot(model.job.graph.outputs[0], "test.csv", output="layer.png")
+    rgm.plot_curves("run", "cost", "curves.svg")
+    assert (folder / "layer.png").read_bytes().startswith(b"\x89PNG") and "<svg" in (folder / "curves.svg").read_text()
+
+
+def test_one_machine_serves_every_call(monkeypatch):
+    made, make = [], rgm.RecurrentGradientMachine.__init__
+    monkeypatch.setattr(rgm.RecurrentGradientMachine, "__init__", lambda *a, **k: made.append(make(*a, **k)))
+    model = rgm.build(classifier, TYPES)
+    model.fit(DATA, DATA, num_passes=1, truncate=2)
+    model.evaluate(DATA), model.predict(DATA), model.stream().feed(DATA)
+    assert (len(made), model.machine.truncate) == (1, None)

@@ -6,13 +6,13 @@ function only records what to build, and the nodes are made when the input types
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from types import ModuleType
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from rgm.frames.groups import Group
 from rgm.graph.nodes import Node
+from rgm.spec.heads import Role
 
 if TYPE_CHECKING:
     from rgm.layers.base.activations import BaseActivation
@@ -25,23 +25,67 @@ def name_within(name: str, scope: Group) -> str:
     return "@".join([name, *(group.name for group in reversed(scope.chain))])
 
 
+def part_name(full_name: str, part: str) -> str:
+    """The name of a layer's second result: that of 'lstm@words' called 'state' is 'lstm.state@words'."""
+    name, at, groups = full_name.partition("@")
+    return f"{name}.{part}{at}{groups}"
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What a layer's rows mean, as the function that made or uses it declares. See `rgm.spec.heads.Declaration`."""
+
+    role: Role
+    label: Layer | None = None
+    end_id: int | None = None
+
+
+@dataclass(frozen=True)
+class Implied:
+    """An evaluator that comes with a cost unasked: its kind, and the layers that it reads by role."""
+
+    kind: Literal["accuracy", "ctc_fit"]
+    layers: Mapping[str, Layer]
+
+
 @dataclass(eq=False, repr=False)
 class Layer:
-    """`size` counts columns, or for ids the values that they can take."""
+    """A layer of a network, as a layer function returns it. Layers can be added, subtracted and multiplied.
+
+    Attributes:
+        layer_type: The kind of layer, for messages.
+        name: Its name within its group.
+        size: Its number of columns, or for ids the number of values that they can take.
+        inputs: The layers that it reads.
+        scope: The group that it belongs to.
+        place: The call that made it, as in 'config.py:12'.
+        build: Makes its node, from a builder and one node for each input.
+        activation: The activation that it ends with, if any.
+        is_cost: Whether training can minimise it.
+        predicts: For a cost, the layers to output in its place when predicting.
+        needs: Other layers that must be built with it, such as the one that a memory remembers.
+        is_link: Whether it leads a value across a group's border. A link gives up its name to a layer that wants it.
+        meanings: What is known of its rows, from which the model's heads are made.
+        implies: For a cost or a decoder, the evaluator that comes with it.
+    """
 
     layer_type: str
     name: str
     size: int
     inputs: tuple[Layer, ...]
     scope: Group
-    place: str  # of the call that made it, as in 'config.py:12'
+    place: str
     build: Build
     activation: BaseActivation | None = None
     is_cost: bool = False
-    predicts: tuple[Layer, ...] = ()  # of a cost: what to output in its place when predicting
-    needs: tuple[Layer, ...] = ()  # what else must be built, such as the layer that a memory remembers
-    is_link: bool = False  # leads a value across a group's border, and gives up its name to a layer that wants it
+    predicts: tuple[Layer, ...] = ()
+    needs: tuple[Layer, ...] = ()
+    is_link: bool = False
+    meanings: list[Meaning] = field(default_factory=list)
+    implies: Implied | None = None
 
+    # Arithmetic is made of other layers, so `rgm.layers.math` supplies it.
+    operators: ClassVar[dict[str, Callable[[Layer, Layer | float], Layer]]] = {}
     __array_ufunc__ = None  # so that a NumPy number on the left defers to the methods below
 
     @property
@@ -53,10 +97,10 @@ class Layer:
         return f"<{self.layer_type} '{self.full_name}' of size {self.size}>"
 
     def __add__(self, other: Layer | float) -> Layer:
-        return _math().add(self, other)  # type: ignore[no-any-return]
+        return self.operators["+"](self, other)
 
     def __mul__(self, other: Layer | float) -> Layer:
-        return _math().multiply(self, other)  # type: ignore[no-any-return]
+        return self.operators["*"](self, other)
 
     def __neg__(self) -> Layer:
         return self * -1.0
@@ -72,9 +116,3 @@ class Layer:
 
     __radd__ = __add__
     __rmul__ = __mul__
-
-
-def _math() -> ModuleType:
-    from rgm.layers import math  # which is built from layers
-
-    return math

@@ -16,7 +16,8 @@ from rgm.errors import ConfigError, suggest
 from rgm.frames.groups import ROOT, Group
 from rgm.graph.nodes import Graph, Node, in_order, reachable
 from rgm.layers.base.layer import Layer, name_within
-from rgm.metrics import add_ctc_watch, add_implied_accuracy, add_tallies
+from rgm.layers.base.meanings import Meanings
+from rgm.metrics import add_tallies
 from rgm.ragged import InputType
 from rgm.readers import Encoding
 from rgm.spec.job import Evaluator, Job
@@ -124,10 +125,39 @@ class Network:
         return list(dict.fromkeys(layer.name for layer in met if layer.layer_type == "data"))
 
     def build_graph(self, input_types: Mapping[str, InputType]) -> Graph:
-        """The graph of all layers, but for those that nothing uses and whose data is absent or does not fit."""
-        input_types = {name: self._widened(name, given) for name, given in input_types.items()}
-        builder, nodes = Builder(input_types), dict[Layer, Node]()
-        starved = self._starved(input_types)
+        """The graph that a `RecurrentGradientMachine` runs.
+
+        A layer that nothing uses is left out if its data is absent or does not fit.
+
+        Args:
+            input_types: What each data layer holds, by name.
+        """
+        return self.build_job(input_types).graph
+
+    def build_job(self, input_types: Mapping[str, InputType], encoding: Encoding | None = None) -> Job:
+        """The graph with its heads, evaluators and settings. The caller adds the data sources."""
+        builder = Builder({name: self._widened(name, given) for name, given in input_types.items()})
+        nodes, evaluators = self._build_layers(builder), self.evaluators
+        for evaluator, (*_, place) in zip(evaluators, self._evaluators, strict=True):
+            with _blaming(place, f"evaluator '{evaluator.name}'"):
+                add_tallies(builder, evaluator)
+        costs, outputs = self._costs_and_outputs(nodes)
+        names = _names(costs), _names(outputs), [layer.full_name for layer in self.prints]
+        meanings = Meanings(builder.finish(*names), encoding, nodes)
+        implied = meanings.add_implied_evaluators(builder, evaluators, costs)
+        return Job(
+            builder.finish(*names),
+            self.settings or Settings(),
+            (*map(meanings.completed, evaluators), *implied),
+            encoding,
+            meanings.heads,
+            meanings.vocabularies,
+            initial_values=self.initial_values,
+        )
+
+    def _build_layers(self, builder: Builder) -> dict[Layer, Node]:
+        nodes: dict[Layer, Node] = {}
+        starved = self._starved(builder.inputs)
         for layer in self._order:
             if layer in starved:
                 continue
@@ -136,18 +166,7 @@ class Network:
                 nodes[layer] = layer.build(builder, *(nodes[each] for each in layer.inputs))
                 if self.layers.get(layer.full_name) is layer:
                     builder.name(layer.full_name, nodes[layer])
-        for evaluator, (*_, place) in zip(self.evaluators, self._evaluators, strict=True):
-            with _blaming(place, f"evaluator '{evaluator.name}'"):
-                add_tallies(builder, evaluator)
-        costs, outputs = self._costs_and_outputs(nodes)
-        add_implied_accuracy(builder, self.evaluators, _names(costs))
-        add_ctc_watch(builder)
-        return builder.finish(_names(costs), _names(outputs), [layer.full_name for layer in self.prints])
-
-    def build_job(self, input_types: Mapping[str, InputType], encoding: Encoding | None = None) -> Job:
-        """All that was stated, without its data sources."""
-        graph, settings = self.build_graph(input_types), self.settings or Settings()
-        return Job(graph, settings, self.evaluators, encoding, initial_values=self.initial_values)
+        return nodes
 
     def _widened(self, name: str, given: InputType) -> InputType:
         """Sparse data, like ids, need not reach the last column that its layer has room for."""

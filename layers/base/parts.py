@@ -12,7 +12,7 @@ from rgm.errors import ConfigError
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
-from rgm.layers.base.layer import Build, Layer
+from rgm.layers.base.layer import Build, Layer, Meaning
 from rgm.layers.base.network import current, here, refuse, require
 from rgm.ops.base import expect_value
 
@@ -41,7 +41,15 @@ def add_layer(
     """
     network, complete = current(), completed(kind, build, act, layer_attr, keeps_sparse=keeps_sparse)
     inputs, size = tuple(usable(kind, inputs)), whole(f"{kind}: size", size)
-    return network.add(Layer(kind, network.name(name, kind), size, inputs, network.scope, here(), complete, act))
+    layer = Layer(kind, network.name(name, kind), size, inputs, network.scope, here(), complete, act)
+    layer.meanings += activation_meanings(act, layer_attr)
+    return network.add(layer)
+
+
+def activation_meanings(act: BaseActivation | None, layer_attr: ExtraAttr | None) -> list[Meaning]:
+    """A softmax gives a probability for each class, unless dropout follows it."""
+    is_classifier = act and act.name == "softmax" and not (layer_attr and layer_attr.drop_rate)
+    return [Meaning("class")] if is_classifier else []
 
 
 def completed(
@@ -176,9 +184,3 @@ def flattened(builder: Builder, sequence: Node) -> Node:
 def nested_as(builder: Builder, tokens: Node, like: Node) -> Node:
     """The reverse of `flattened`."""
     return builder.add(ops.Regroup(), tokens, like) if like.type.depth > 1 else tokens
-
-
-def part_name(full_name: str, part: str) -> str:
-    """The name of a layer's second result: that of 'lstm@words' called 'state' is 'lstm.state@words'."""
-    name, at, groups = full_name.partition("@")
-    return f"{name}.{part}{at}{groups}"

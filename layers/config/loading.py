@@ -53,7 +53,9 @@ def load_config(
         )
     if config.suffix.lower() in (".csv", ".tsv", ".jsonl", ".conllu", ".gz"):
         raise ConfigError(f"{config} is data, not a config. `rgm init {config}` writes a config for it.")
-    data = DataSources(config.parent, _names(train_data), _names(dev_data), _names(test_data), encoding, training)
+    data = DataSources(
+        config.parent, file_names(train_data), file_names(dev_data), file_names(test_data), encoding, training
+    )
     arguments = _parse_config_args(config_args)
     code = None
     with Network(arguments) as network:
@@ -124,7 +126,7 @@ def _override_settings(network: Network, overrides: Sequence[str]) -> None:
         network.settings = replace(network.settings or Settings(), **changes)
 
 
-def _names(files: Files) -> list[str]:
+def file_names(files: Files) -> list[str]:
     paths = [files] if isinstance(files, str | os.PathLike) else files
     return [os.fspath(path) for path in paths or ()]
 

@@ -1,32 +1,54 @@
-"""Models for Python code, from layer functions or from a config."""
+"""Opening a model: from a function, a config, a checkpoint, or a config with a checkpoint's weights."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rgm import checkpoint
+from rgm.checkpoint.folders import has_model
+from rgm.checkpoint.weights import with_stored_forms
+from rgm.errors import UsageError
+from rgm.inference.inputs import open_files
 from rgm.layers.base.layer import Layer
-from rgm.layers.config.loading import Files, load_config, load_function
+from rgm.layers.config.loading import Files, file_names, load_config, load_function
+from rgm.layers.config.toml_file import parse_override
 from rgm.model import Model, Size
 from rgm.ragged import InputType
-from rgm.training.options import Options
+from rgm.readers import Format
+from rgm.spec.job import Job
+from rgm.spec.options import Start
 
 
 def build(
     define: Callable[[], Layer | Sequence[Layer] | None],
     inputs: Mapping[str, InputType] | None = None,
     *,
-    seed: int = 1,
+    seed: int | None = None,
     threads: int | None = None,
     memory_budget: Size = None,
 ) -> Model:
-    """A model from a function that calls layer functions, as a config does, and may return its outputs.
+    """Make a model from a function that calls layer functions, as a config does.
 
-    `inputs` says what each data layer holds, unless the function states its data with `read_data`.
+    Args:
+        define: The function. It may return the model's costs and outputs.
+        inputs: What each data layer holds, by name. Leave it out if the function calls `read_data`.
+        seed: Draws the parameters, orders the training data and drives dropout. By default 1.
+        threads: The number of threads. By default, the cores that this process may use.
+        memory_budget: A bound on activations and their gradients, in bytes or as in '2G'. It changes no result.
+
+    Example:
+        def classifier():
+            state = layers.simple_gru(layers.embedding_layer(layers.data_layer("words", 1000), 32), 32)
+            chances = layers.fc_layer(layers.last_seq(state), 2, layers.SoftmaxActivation())
+            return layers.classification_cost(chances, layers.data_layer("label", 2))
+
+        model = rgm.build(classifier, {"words": rgm.InputType("ids", 1000, 1), "label": rgm.InputType("ids", 2)})
     """
-    return Model(load_function(define, inputs), seed=seed, threads=threads, memory_budget=memory_budget)
+    return Model(load_function(define, inputs), seed=seed, threads=threads, memory_budget=memory_budget).ready()
 
 
 def from_config(
@@ -39,22 +61,110 @@ def from_config(
     test_data: Files = None,
     init_model_path: str | os.PathLike[str] | None = None,
     load_missing_parameter_strategy: str = "fail",
-    seed: int = 1,
+    seed: int | None = None,
     threads: int | None = None,
     memory_budget: Size = None,
 ) -> Model:
-    """A model from a Python or TOML config, with its data. The arguments are the flags of `rgm train`."""
-    start = None if init_model_path is None else Path(init_model_path)
-    job = load_config(
-        path,
-        config_args,
-        overrides=overrides,
-        train_data=train_data,
-        dev_data=dev_data,
-        test_data=test_data,
-        encoding=checkpoint.load_job(start).encoding if start and checkpoint.has_model(start) else None,
+    """Make a model from a TOML or Python config, with its data. A Python config is code, and runs as you.
+
+    Args:
+        path: The config file.
+        config_args: Values for `get_config_arg` in a Python config, as in 'size=64,depth=2'.
+        overrides: Values that replace the config's, each as in 'training.batch_size=8'.
+        train_data: One file or several, in place of the config's training data.
+        dev_data: The same for the dev data.
+        test_data: The same for the test data.
+        init_model_path: A checkpoint, a run's folder or the original trainer's files, to take the parameters from.
+        load_missing_parameter_strategy: What becomes of a parameter that those lack: 'fail', 'rand' or 'zero'.
+        seed: Draws the parameters, orders the training data and drives dropout. By default 1.
+        threads: The number of threads. By default, the cores that this process may use.
+        memory_budget: A bound on activations and their gradients, in bytes or as in '2G'. It changes no result.
+    """
+    start = Start(None if init_model_path is None else Path(init_model_path), load_missing_parameter_strategy)
+    data = train_data, dev_data, test_data
+    conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget}
+    return open_model(Path(path), config_args, overrides, start, *data, training=True, **conditions).ready()
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    overrides: Sequence[str] = (),
+    train_data: Files = None,
+    dev_data: Files = None,
+    test_data: Files = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    memory_budget: Size = None,
+) -> Model:
+    """Open a saved model. No code is run.
+
+    Args:
+        path: A checkpoint, or a run's folder, which stands for its best checkpoint or else its newest.
+        overrides: How new files differ from the training data in layout, each as in 'data.delimiter=;'.
+        train_data: One file or several to go on training with.
+        dev_data: The same for the dev data.
+        test_data: The same for the test data.
+        seed: Orders the training data, and drives dropout and sampling. By default 1.
+        threads: The number of threads. By default, the cores that this process may use.
+        memory_budget: A bound on activations and their gradients, in bytes or as in '2G'. It changes no result.
+    """
+    data = train_data, dev_data, test_data
+    conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget}
+    return open_model(None, "", overrides, Start(Path(path)), *data, training=bool(train_data), **conditions).ready()
+
+
+def open_model(
+    config: Path | None,
+    config_args: str,
+    overrides: Sequence[str],
+    start: Start,
+    train_data: Files = None,
+    dev_data: Files = None,
+    test_data: Files = None,
+    *,
+    training: bool = False,
+    **conditions: Any,
+) -> Model:
+    """The opener behind `from_config`, `load` and every command.
+
+    A config says what the model is, and a checkpoint what it has learnt; one of ours says both. A checkpoint's
+    vocabularies are always kept, since its parameters mean nothing under others. Without `training`, a config's
+    training data is not read.
+    """
+    if config is not None:
+        encoding = checkpoint.load_job(start.path).encoding if start.path and has_model(start.path) else None
+        files = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}
+        job = load_config(config, config_args, overrides=overrides, **files, encoding=encoding, training=training)
+        return Model(with_stored_forms(job, start.path), start=start, **conditions)
+    if start.path is None:
+        raise UsageError("name a model with --config or --init_model_path.")
+    if config_args:
+        raise UsageError("--config_args changes a config: add --config.")
+    job = checkpoint.load_job(start.path)
+    job = _with_layout(job, overrides) if overrides else job
+    if training and job.encoding is None:
+        raise UsageError("this model's data comes from a provider, so training it needs --config too.")
+    train = job.encoding.open_training(file_names(train_data))[0] if job.encoding and train_data else None
+    dev, test = (
+        open_files(job, file_names(each), job.graph.inputs) if each else None for each in (dev_data, test_data)
     )
-    job, missing = checkpoint.with_stored_forms(job, start), load_missing_parameter_strategy
-    Options(load_missing_parameter_strategy=missing)  # which checks it
-    parameters = checkpoint.load_parameters(start, job.graph, missing, seed, job.initial_values) if start else None
-    return Model(job, parameters, seed=seed, threads=threads, memory_budget=memory_budget)
+    return Model(replace(job, train=train, dev=dev, test=test), start=start, **conditions)
+
+
+def _with_layout(job: Job, overrides: Sequence[str]) -> Job:
+    """A checkpoint's model is settled, but new files may be laid out in another way."""
+    if (encoding := job.encoding) is None:
+        raise UsageError("--set changes a config: add --config.")
+    layout, fields = encoding.format.to_json(), dict(encoding.fields)
+    for override in overrides:
+        keys, value = parse_override(override)
+        match list(keys):
+            case ["data", key] if key not in ("train", "dev", "test", "held_out"):
+                layout["kind" if key == "format" else key] = value
+            case ["inputs" | "targets", name, "column"]:
+                fields[name] = replace(encoding.field(name), column=value or ())
+            case _:
+                raise UsageError(f"--set {override} changes a config: add --config.")
+    format = Format.from_json({key: value for key, value in layout.items() if value != ""})
+    return replace(job, encoding=encoding.restated(format, list(fields.values())))

@@ -139,3 +139,24 @@ def _flush(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+@contextlib.contextmanager
+def damage_in(file: Path) -> Iterator[None]:
+    """Around code that interprets a stored file: whatever it trips over is that file's fault."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except RgmError as error:
+        raise Damaged(f"{file} is damaged: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise Damaged(f"{file} is damaged: {type(error).__name__}: {error}") from None
+
+
+def refuse_others(folder: Path, ours: set[str]) -> None:
+    """Refuse to replace a folder that holds any file but these."""
+    with writing(folder):
+        others = sorted({file.name for file in folder.iterdir()} - ours) if folder.exists() else []
+    if others:
+        raise CheckpointError(f"{folder} holds other files, such as {others[0]!r}. Choose a new or empty folder.")

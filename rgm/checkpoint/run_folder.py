@@ -10,15 +10,16 @@ import logging
 import math
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rgm import checkpoint
-from rgm.checkpoint import BEST, MODEL, STATE, STATE_TENSORS, WEIGHTS, files, tensors
+from rgm.checkpoint import files, folders, tensors
+from rgm.checkpoint.description import read_description
 from rgm.checkpoint.files import CheckpointError, Damaged
-from rgm.metrics.reports import Report
+from rgm.checkpoint.folders import BEST, MODEL, STATE, STATE_TENSORS, WEIGHTS
+from rgm.metrics.reports import Report, finite_or_none
 from rgm.ragged.value import Array
 
 LOCK, METRICS = ".lock", "metrics.jsonl"
@@ -63,7 +64,7 @@ class RunFolder:
 
     def earlier(self, start_pass: int = 0) -> list[Path]:
         """The checkpoints that a run from this pass would write anew."""
-        later = [each for each in checkpoint.series(self.path) if (checkpoint.position(each) or ()) >= (start_pass, 0)]
+        later = [each for each in folders.series(self.path) if (folders.position(each) or ()) >= (start_pass, 0)]
         return [*later, self.path / BEST] if (later or not start_pass) and (self.path / BEST).exists() else later
 
     def require_unused(self) -> None:
@@ -74,36 +75,36 @@ class RunFolder:
             )
 
     def newest_whole(self) -> Saved | None:
-        for folder in reversed(checkpoint.series(self.path)):
+        for folder in reversed(folders.series(self.path)):
             try:
                 return read_saved(folder)
             except Damaged as damage:
                 log.warning(f"Not resuming from {folder.name}: {damage}")
         return None
 
-    def set_aside(self, folders: Sequence[Path]) -> None:
+    def set_aside(self, checkpoints: Sequence[Path]) -> None:
         """Take checkpoints out of the series without losing them."""
-        if folders:
+        if checkpoints:
             places = (self.path / f"set-aside-{number}" for number in itertools.count(1))
             place = next(each for each in places if not each.exists())
             with files.writing(place):
                 place.mkdir()
                 if (self.path / METRICS).exists():
                     shutil.copy(self.path / METRICS, place)
-                for folder in folders:
+                for folder in checkpoints:
                     folder.rename(place / folder.name)
             log.warning(
-                f"Moved {', '.join(each.name for each in folders)} to {place}, as this run will write them anew."
+                f"Moved {', '.join(each.name for each in checkpoints)} to {place}, as this run will write them anew."
             )
 
     def mark_best(self, pass_number: int) -> None:
         """A copy and not a link, so that it can be passed around."""
-        source = self.path / checkpoint.folder_name(pass_number)
+        source = self.path / folders.folder_name(pass_number)
         files.write_folder(self.path / BEST, {name: files.verified(source / name) for name in (MODEL, WEIGHTS)})
 
     def prune(self, keep_last: int, best_pass: int | None) -> None:
-        for folder in checkpoint.series(self.path)[:-keep_last]:
-            if checkpoint.position(folder) != (best_pass, math.inf):
+        for folder in folders.series(self.path)[:-keep_last]:
+            if folders.position(folder) != (best_pass, math.inf):
                 files.remove(folder)
 
     def keep_metrics_before(self, pass_number: int) -> None:
@@ -117,7 +118,11 @@ class RunFolder:
         record: dict[str, Any] = {"pass": reports[0].pass_number, "learning_rate": learning_rate}
         for report in reports:
             sizes = {"samples": report.samples, "seconds": round(report.seconds, 3)}
-            record[report.data] = {**_finite({"cost": report.cost}), "evaluators": _finite(report.evaluators), **sizes}
+            record[report.data] = {
+                **finite_or_none({"cost": report.cost}),
+                "evaluators": finite_or_none(report.evaluators),
+                **sizes,
+            }
         with files.writing(self.path / METRICS), (self.path / METRICS).open("a") as stream:
             stream.write(json.dumps(record) + "\n")
             stream.flush()
@@ -127,7 +132,7 @@ class RunFolder:
 def read_saved(folder: Path) -> Saved:
     if not (folder / MODEL).exists() and (folder / "done").exists():
         raise CheckpointError(f"{folder} is the original trainer's and has no state to resume. Use --start_pass.")
-    model = checkpoint.read_description(folder)
+    model = read_description(folder)
     files.read(folder / files.CHECKSUMS)
     state = files.from_json(folder / STATE, files.verified(folder / STATE))
     return Saved(folder, model, state, tensors.read(folder / WEIGHTS), tensors.read(folder / STATE_TENSORS))
@@ -138,7 +143,3 @@ def _pass_of(line: bytes) -> float:
         return float(json.loads(line)["pass"])
     except (ValueError, KeyError, TypeError):
         return math.inf
-
-
-def _finite(figures: Mapping[str, float]) -> dict[str, float | None]:
-    return {name: figure if math.isfinite(figure) else None for name, figure in figures.items()}

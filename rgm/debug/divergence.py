@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rgm.checkpoint import tensors
 from rgm.errors import RgmError
 from rgm.frames.groups import Group
 from rgm.graph.nodes import Graph
@@ -50,8 +49,8 @@ def explain(machine: RecurrentGradientMachine, batch: Batch, seed: int, rate: fl
 
 def overflowed(parameters: Parameters) -> str | None:
     """The first parameter that is not finite."""
-    floats = tensors.of_floats(parameters)
-    return next((name for name, values in floats.items() if not np.isfinite(values).all()), None)
+    floats = (name for name in parameters if name not in parameters.quantized)
+    return next((name for name in floats if not np.isfinite(parameters[name]).all()), None)
 
 
 def _sample(batch: Batch, sample: int) -> str:

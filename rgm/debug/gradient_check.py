@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from rgm import ops
-from rgm.errors import DataError, SampleError
 from rgm.graph import reference
-from rgm.graph.nodes import Graph, Node
+from rgm.graph.nodes import Graph
 from rgm.machine import RecurrentGradientMachine
-from rgm.metrics.reports import GradientCheck
+from rgm.passes.rewrite import rewrite
 from rgm.readers.source import Batch
 from rgm.runtime import feed
 from rgm.runtime.parameters import Parameters
@@ -20,6 +19,16 @@ from rgm.runtime.parameters import Parameters
 TOLERANCE = 1e-3
 NOISE = 1e-3  # a gradient below this share of the whole is held to the whole's rounding, not to its own
 ROWS = 500  # the reference is slow, so it takes the first samples that fit in these, and at least one
+
+
+class GradientCheck(NamedTuple):
+    """The cost's slope along a random direction in one parameter."""
+
+    name: str
+    analytic: float  # from the machine's gradient
+    numeric: float  # from differences of the float64 reference
+    error: float  # relative
+    passed: bool
 
 
 def check_gradients(
@@ -30,10 +39,8 @@ def check_gradients(
     count = max(1, int(np.sum(np.cumsum(feed.token_counts(batch.fields, len(batch))) <= ROWS)))
     fields = {name: value.slice(0, count) for name, value in batch.fields.items()}
     machine = RecurrentGradientMachine(graph, parameters, threads=threads)
-    try:
+    with batch.located():
         machine.backward(fields, seed=seed)
-    except SampleError as fault:
-        raise DataError(f"{batch.origin(fault.sample)}: {fault.problem}") from None
     checks, floor = [], NOISE * math.sqrt(machine.gradients.squared_norm) + 1e-6
     for name in machine.gradients.trainable:
         gradient = machine.gradients.dense(name).astype(np.float64)
@@ -56,11 +63,4 @@ def _off_corners(parameters: Parameters, random: np.random.Generator) -> Paramet
 
 def _with_true_gradients(graph: Graph) -> Graph:
     """Error clipping and CTC's `norm_by_times` make a gradient differ from the cost's slope on purpose."""
-    copies: dict[Node, Node] = {}
-    for node in graph.nodes:
-        op = ops.ClipGradient(math.inf) if isinstance(node.op, ops.ClipGradient) else node.op
-        op = replace(op, norm_by_times=False) if isinstance(op, ops.CtcCost) else op
-        copies[node] = replace(node, op=op, inputs=tuple(copies[each] for each in node.inputs))
-    layers = {name: copies[node] for name, node in graph.layers.items()}
-    memories = {copies[memory]: copies[source] for memory, source in graph.memories.items() if memory in copies}
-    return replace(graph, layers=layers, memories=memories)
+    return rewrite(graph, lambda node, _: replace(node, op=node.op.with_true_gradient()))

@@ -18,16 +18,6 @@ from rgm.ragged import InputType, Ragged, Sparse
 from rgm.ragged.value import Array
 
 
-def parameters_by_layer(graph: Graph) -> dict[str, list[str]]:
-    """The parameters that each layer reads."""
-    read: dict[str, dict[str, None]] = {}
-    for node in graph.nodes:
-        for each in node.inputs:
-            if isinstance(each.op, ops.Weights):
-                read.setdefault(node.layer, {})[each.op.name] = None
-    return {layer: list(names) for layer, names in read.items()}
-
-
 @dataclass(frozen=True)
 class Part:
     """A graph that runs as one program."""

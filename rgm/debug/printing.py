@@ -3,86 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rgm import ops
 from rgm.debug.frames import Shown, interleave
-from rgm.errors import ConfigError, suggest
-from rgm.graph.nodes import Graph, Node
 from rgm.ragged import Ragged, Sparse
+from rgm.spec.job import Job
 
-if TYPE_CHECKING:
-    from rgm.readers.encoding import Encoding
-    from rgm.readers.source import Batch
-
-FORMATS = ("people", "frames")
 _SAMPLES, _ITEMS, _COLUMNS, _NUMBERS, _IDS = 8, 6, 8, 12, 24  # the most that is shown of each
 _LONGEST_WORD = 40
 Names = Sequence[str] | None
 
 
-def render_all(
-    graph: Graph,
+def render_batch(
+    job: Job,
     values: Mapping[str, Ragged],
-    gradients: Mapping[str, Ragged | None] | None = None,
-    *,
-    order: Sequence[str] | None = None,
+    gradients: Mapping[str, Ragged | None],
     format: str = "people",
-    encoding: Encoding | None = None,
-    batch: Batch | None = None,
+    ids: Sequence[Any] | None = None,
 ) -> str:
-    """One batch's printout: the values that `order` names, by default all, and then the gradients."""
-    shown = [Shown(name, values[name]) for name in (values if order is None else order)]
-    shown += [Shown(name, value, gradient=True) for name, value in (gradients or {}).items()]
-    return _render(graph, shown, format, lambda name: names_of(graph, name, encoding), batch)
-
-
-def render(
-    graph: Graph, name: str, value: Ragged | None, format: str = "people", names: Names = None, gradient: bool = False
-) -> str:
-    """One layer. None is an absent gradient, and `names` are the words that ids stand for."""
-    return _render(graph, [Shown(name, value, gradient or value is None)], format, lambda _: names, None)
-
-
-def _render(graph: Graph, shown: list[Shown], format: str, names: Callable[[str], Names], batch: Batch | None) -> str:
-    if format not in FORMATS:
-        raise ConfigError(f"there is no print format '{format}'. {suggest(format, FORMATS)}")
+    """One batch's printout: the model's print layers in their order, any other values, and then the gradients."""
+    prints = job.graph.prints
+    order = [*(name for name in prints if name in values), *(name for name in values if name not in prints)]
+    shown = [Shown(name, values[name]) for name in order]
+    shown += [Shown(name, value, gradient=True) for name, value in gradients.items()]
     if format == "frames":
-        return "\n".join(interleave(graph, shown))
-    return "\n".join(line for each in shown for line in _for_people(each, names(each.name), batch))
-
-
-def field_of(graph: Graph, node: Node) -> str | None:
-    """The input whose ids a node holds, or, for a classifier's scores or choices, the input that labels them."""
-    moves = ops.Enter | ops.Exit | ops.Static | ops.Memory | ops.FirstOrLast | ops.Expand | ops.Flatten | ops.Regroup
-    seen: set[Node] = set()
-    while node not in seen:
-        seen.add(node)
-        if isinstance(node.op, ops.Input):
-            return node.op.name
-        if label := _label_of(graph, node):
-            node = label
-        elif isinstance(node.op, moves | ops.MaxId | ops.ClipGradient):
-            node = next(each for each in graph.sources(node) if each.type.kind != "steps")
-    return None
-
-
-def _label_of(graph: Graph, scores: Node) -> Node | None:
-    judges = (node for node in graph.nodes if isinstance(node.op, ops.CrossEntropy | ops.Mismatch))
-    return next((node.inputs[1] for node in judges if node.inputs[0] is scores), None)
-
-
-def names_of(graph: Graph, layer: str, encoding: Encoding | None) -> Names:
-    """The words or labels that a layer's ids or columns stand for, where they are known."""
-    node = graph.layers[layer]
-    if encoding is None:
-        return None
-    if field := field_of(graph, node):
-        return encoding.names(field)
-    # Decoded and generated ids come from no field, so they take the targets' vocabulary, if only one fits.
-    targets = (encoding.names(name) for name, each in encoding.fields.items() if each.target)
-    fitting = [names for names in targets if names and (node.type.kind, node.width) == ("ids", len(names))]
-    return fitting[0] if fitting and all(names == fitting[0] for names in fitting) else None
+        return "\n".join(interleave(job.graph, shown))
+    return "\n".join(line for each in shown for line in for_people(each, job.names(each.name), ids))
 
 
 def printable(text: str) -> str:
@@ -112,7 +58,8 @@ def count_of(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
-def _for_people(shown: Shown, names: Names, batch: Batch | None) -> Iterator[str]:
+def for_people(shown: Shown, names: Names = None, ids: Sequence[Any] | None = None) -> Iterator[str]:
+    """The lines of one layer, sample by sample. `names` are the words for its ids, and `ids` the samples' own."""
     title, value = "gradient of " * shown.gradient + printable(shown.name), shown.value
     if value is None:
         yield f"{title}: absent (none flows back to this layer from a cost)"
@@ -122,7 +69,7 @@ def _for_people(shown: Shown, names: Names, batch: Batch | None) -> Iterator[str
         if isinstance(sample, str):
             yield f"  {sample}"
             continue
-        own = f" ({printable(str(batch.ids[sample]))})" if batch and batch.ids is not None else ""
+        own = f" ({printable(str(ids[sample]))})" if ids is not None else ""
         yield from _indented(f"  sample {sample + 1}{own}: ", _lines(value, 0, sample, names), "    ")
 
 

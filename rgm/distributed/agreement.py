@@ -8,10 +8,11 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from rgm.checkpoint import tensors
 from rgm.distributed.ranks import Ranks
 from rgm.errors import ConfigError, DataError
+from rgm.machine import Parameters
 from rgm.ragged import Ragged, Sparse
-from rgm.ragged.value import Array
 from rgm.readers.dataset import Dataset
 from rgm.readers.source import Batch, Source
 
@@ -24,9 +25,9 @@ def require_same(ranks: Ranks, facts: Mapping[str, Any]) -> None:
     if ranks.size == 1:
         return
     text = json.dumps(facts, default=str, sort_keys=True)
-    if (odd := _odd_one(ranks.share(hashlib.sha256(text.encode()).digest()))) is None:
+    if (odd := _odd_one(ranks.all_gather(hashlib.sha256(text.encode()).digest()))) is None:
         return
-    texts = ranks.share(text if ranks.rank in (0, odd) else "")
+    texts = ranks.all_gather(text if ranks.rank in (0, odd) else "")
     first, other = json.loads(texts[0]), json.loads(texts[odd])
     what = next(what for what in facts if first.get(what) != other.get(what))
     path, ours, theirs = _difference(first.get(what, _ABSENT), other.get(what, _ABSENT))
@@ -57,9 +58,9 @@ def _shown(value: Any) -> str:
     return text if len(text) < 80 else f"{text[:76]} ..."
 
 
-def require_same_weights(ranks: Ranks, tensors: Mapping[str, Array]) -> None:
+def require_same_weights(ranks: Ranks, parameters: Parameters) -> None:
     if ranks.size > 1:
-        sums = {name: f"checksum {zlib.crc32(each.ravel().data):08x}" for name, each in tensors.items()}
+        sums = {name: f"checksum {zlib.crc32(each.ravel().data):08x}" for name, each in tensors.of(parameters).items()}
         require_same(ranks, {"their starting weights": sums})
 
 
@@ -73,6 +74,9 @@ def about_data(source: Source | None) -> Any:
 
 def same_batches(ranks: Ranks, batches: Iterable[Batch], data: str) -> Iterator[Batch]:
     """The batches, each compared with the other ranks' before it is used, and the end of the pass too."""
+    if ranks.size == 1:
+        yield from batches
+        return
     for number, batch in enumerate(batches, 1):
         _compare(ranks, batch, f"batch {number} of the {data} data")
         yield batch
@@ -81,10 +85,10 @@ def same_batches(ranks: Ranks, batches: Iterable[Batch], data: str) -> Iterator[
 
 def _compare(ranks: Ranks, batch: Batch | None, where: str) -> None:
     sums = {name: _checksum(value) for name, value in batch.fields.items()} if batch else {}
-    odd = _odd_one(ranks.figures(sum(sums.values()) + len(batch or ()))[0])
+    odd = _odd_one(ranks.gather_numbers(sum(sums.values()) + len(batch or ()))[0])
     if odd is None:
         return
-    found = ranks.share((where, len(batch or ()), sums, batch.origin(0) if batch else ""))
+    found = ranks.all_gather((where, len(batch or ()), sums, batch.origin(0) if batch else ""))
     (where, count, sums, origin), (_, other_count, other_sums, _) = found[0], found[odd]
     if count != other_count:
         problem = f"rank 0 has {count} samples there, but rank {odd} has {other_count}"

@@ -45,7 +45,7 @@ class MpiRanks(Ranks):
         self._open = 0  # requests
         self._under_way = threading.Event()
         self._mover: threading.Thread | None = None
-        hosts = self.share(self.host)
+        hosts = self.all_gather(self.host)
         self.host_rank, self.host_size = hosts[: self.rank].count(self.host), hosts.count(self.host)
         neighbours = self._world.Split_type(MPI.COMM_TYPE_SHARED)
         self._has_network = neighbours.size < self.size and MPI.Query_thread() == MPI.THREAD_MULTIPLE
@@ -79,7 +79,7 @@ class MpiRanks(Ranks):
             self._world.Iprobe()
             time.sleep(NAP_SECONDS)
 
-    def share(self, value: Value) -> list[Value]:
+    def all_gather(self, value: Value) -> list[Value]:
         return self._collect(value, "Iallgatherv", receives=True)
 
     def gather(self, value: Value) -> list[Value]:
@@ -87,7 +87,7 @@ class MpiRanks(Ranks):
 
     def _collect(self, value: Value, collective: str, *, receives: bool) -> list[Value]:
         sent = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        sizes = [int(size) for size in self.figures(len(sent))[0]]
+        sizes = [int(size) for size in self.gather_numbers(len(sent))[0]]
         received = memoryview(bytearray(sum(sizes) * receives))
         self.wait(self.start(collective, sent, [received, sizes] if receives else None))
         edges = pairwise(accumulate(sizes, initial=0)) if receives else ()
@@ -95,19 +95,19 @@ class MpiRanks(Ranks):
 
     def broadcast(self, value: Value) -> Value:
         sent = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.is_first else b""
-        size = int(self.figures(len(sent))[0][0])
+        size = int(self.gather_numbers(len(sent))[0][0])
         content = memoryview(bytearray(sent or size))
         for start in range(0, size, PIECE):
             self.wait(self.start("Ibcast", content[start : start + PIECE]))
         return value if self.is_first else pickle.loads(content)
 
-    def figures(self, *numbers: float) -> list[tuple[float, ...]]:
+    def gather_numbers(self, *numbers: float) -> list[tuple[float, ...]]:
         ours = array("d", numbers)
         everyones = ours * self.size
         self.wait(self.start("Iallgather", ours, everyones))
         return [tuple(everyones[place :: len(ours)]) for place in range(len(ours))]
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         self.wait(self.start("Ibarrier"))
 
     def reducer(self, machine: RecurrentGradientMachine) -> Reducer | None:

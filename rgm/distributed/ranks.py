@@ -22,7 +22,7 @@ class Ranks:
         """Whether this is the rank that logs and writes."""
         return self.rank == 0
 
-    def share(self, value: Value) -> list[Value]:
+    def all_gather(self, value: Value) -> list[Value]:
         """Every rank's value, by rank."""
         return [value]
 
@@ -34,11 +34,11 @@ class Ranks:
         """The first rank's value."""
         return value
 
-    def figures(self, *numbers: float) -> list[tuple[float, ...]]:
+    def gather_numbers(self, *numbers: float) -> list[tuple[float, ...]]:
         """For each number, every rank's. Quick enough for every batch."""
         return [(number,) for number in numbers]
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         """Wait for all."""
 
     def reducer(self, machine: RecurrentGradientMachine) -> Reducer | None:
@@ -46,4 +46,4 @@ class Ranks:
         return None
 
 
-ALONE = Ranks()
+SINGLE_PROCESS = Ranks()

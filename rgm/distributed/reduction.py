@@ -75,7 +75,7 @@ class Reducer:
         self._ranks.keep_moving(False)
         while self._under_way:
             self._advance()
-        costs, squares = self._ranks.figures(cost, sum(self._squares[:, 0].tolist()))
+        costs, squares = self._ranks.gather_numbers(cost, sum(self._squares[:, 0].tolist()))
         self._squares[:, 0] = 0
         self._gradients.squared_norm = sum(squares)  # from the same figures everywhere, so that all clip alike
         return sum(costs)

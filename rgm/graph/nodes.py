@@ -207,9 +207,13 @@ class Graph:
     def layer(self, name: str) -> Node:
         """The node of the layer `name`. If there is none, raises a `ConfigError` that suggests the nearest name."""
         if name not in self.layers:
-            known = (each for each in self.layers if not each.startswith("#"))
-            raise ConfigError(f"there is no layer '{name}'. {suggest(name, known)}")
+            raise ConfigError(f"there is no layer '{name}'. {suggest(name, self.visible_layers)}")
         return self.layers[name]
+
+    @property
+    def visible_layers(self) -> dict[str, Node]:
+        """The layers that the config made. Those that rgm adds for its own use have names that start with '#'."""
+        return {name: node for name, node in self.layers.items() if not name.startswith("#")}
 
     def inputs_needed_by(self, layer_names: Iterable[str]) -> list[str]:
         """The input fields that the layers `layer_names` depend on, in the order of their nodes."""

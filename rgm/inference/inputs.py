@@ -1,81 +1,56 @@
-"""Data as Python code holds it: columns of nested lists or arrays, records, or the names of files."""
+"""Opening a caller's data for a model: columns of nested lists or arrays, records, or files."""
 
 from __future__ import annotations
 
 import os
 import reprlib
-import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeGuard
-
-import numpy as np
+from pathlib import Path
+from typing import Any
 
 from rgm.errors import DataError, SampleError
-from rgm.ragged import InputType, Ragged
-from rgm.ragged.value import Array
+from rgm.ragged import Ragged
+from rgm.readers.id_lines import IdLines
+from rgm.readers.samples import Samples, origin
 from rgm.readers.source import Batch, Batching, Source
-from rgm.readers.store import runs
 from rgm.runtime import feed
 from rgm.spec.job import Job
 
+
+@dataclass(frozen=True)
+class FileNames:
+    """Several files as data, where a plain list would be taken for records. `-` is standard input."""
+
+    paths: Sequence[str]
+
+
 Columns = Mapping[str, Any]  # by field: nested lists, an array or a `Ragged`, with an item for each sample
 Records = Sequence[Any]
-Data = Columns | Records | str | os.PathLike[str] | Source
-_AT_ONCE = 64
-_PREDICTING = Batching(_AT_ONCE)
+Data = Columns | Records | str | os.PathLike[str] | FileNames | Source
 
 
-@dataclass(frozen=True, eq=False)
-class Samples:
-    """A `Source` in memory."""
-
-    input_types: Mapping[str, InputType]
-    fields: Mapping[str, Ragged]
-    shuffle: bool = False
-
-    @property
-    def sample_count(self) -> int:
-        return len(next(iter(self.fields.values())))
-
-    def batches(self, batching: Batching, pass_number: int = 0) -> Iterator[Batch]:
-        order = np.arange(self.sample_count)
-        if self.shuffle:
-            np.random.default_rng([batching.seed % 2**64, pass_number]).shuffle(order)
-        sizes = np.max([np.diff(value.row_offsets()) for value in self.fields.values()], axis=0)
-        for start, stop in runs(sizes[order], batching.tokens or sys.maxsize // 2, batching.size):
-            chosen = order[start:stop]
-            yield Batch({name: _some(value, chosen) for name, value in self.fields.items()}, partial(_origin, chosen))
+def batches_to_predict(job: Job, data: Any, wanted: Collection[str], batching: Batching) -> Iterable[Batch]:
+    """The data's batches, in order. Samples in memory that fit into one are not cut, which keeps a small call quick."""
+    source = open_source(job, data, wanted)
+    if isinstance(source, Samples) and not batching.tokens and 0 < source.sample_count <= (batching.size or 0):
+        return [Batch(source.fields, origin)]
+    return source.batches(batching)
 
 
-def _some(value: Ragged, samples: Array) -> Ragged:
-    """A sample that is a batch by itself may be very long, so it is not copied."""
-    return value.slice(samples[0], samples[0] + 1) if len(samples) == 1 else value.take(samples)
-
-
-def origin(sample: int) -> str:
-    return f"sample {sample + 1}"
-
-
-def _origin(samples: Array, place: int) -> str:
-    return origin(samples[place])
-
-
-def in_order(job: Job, data: Any, wanted: Collection[str]) -> Iterable[Batch]:
-    """Batches to predict. A few samples are one batch as they stand, which keeps the wait for a lone one short."""
-    if not is_in_memory(data):
-        return open_source(job, data, wanted).batches(_PREDICTING)
-    batch = Batch(encode(job, data, wanted), origin)
-    return (batch,) if 0 < len(batch) <= _AT_ONCE else Samples(job.graph.inputs, batch.fields).batches(_PREDICTING)
-
-
-def is_one_sample(data: object, wanted: Collection[str]) -> TypeGuard[Columns]:
-    return type(data) is dict and all(type(data.get(name)) is list and len(data[name]) == 1 for name in wanted)
+def one_sample(job: Job, data: Any, wanted: Collection[str]) -> Columns | None:
+    """The fields of data that is plainly one sample, for the machine's fast path. None for any other data."""
+    if type(data) is dict:
+        return data if all(type(data.get(name)) is list and len(data[name]) == 1 for name in wanted) else None
+    if type(data) is not list or len(data) != 1:
+        return None
+    return encode(job, data, wanted)
 
 
 def is_in_memory(data: object) -> bool:
-    return isinstance(data, dict | list) or not (isinstance(data, str | os.PathLike) or hasattr(data, "batches"))
+    return isinstance(data, dict | list) or not (
+        isinstance(data, str | os.PathLike | FileNames) or hasattr(data, "batches")
+    )
 
 
 def open_source(job: Job, data: Any, wanted: Collection[str], *, shuffle: bool = False) -> Source:
@@ -83,12 +58,21 @@ def open_source(job: Job, data: Any, wanted: Collection[str], *, shuffle: bool =
     if is_in_memory(data):
         fields = encode(job, data, wanted)
         return Samples({name: job.graph.inputs[name] for name in fields}, fields, shuffle)
+    if isinstance(data, FileNames):
+        return open_files(job, data.paths, wanted, shuffle=shuffle)
     if not isinstance(data, str | os.PathLike):
         source: Source = data
         return source
-    if job.encoding is None:
+    if job.encoding is None and (shuffle or ".jsonl" not in Path(data).suffixes):
         raise DataError(f"this model has no readers, so it cannot read '{data}'. Give it lists or arrays by field.")
-    return job.encoding.open(data, shuffle=shuffle, targets=_has_targets(job, wanted))
+    return open_files(job, [os.fspath(data)], wanted, shuffle=shuffle)
+
+
+def open_files(job: Job, paths: Sequence[str], wanted: Collection[str], *, shuffle: bool = False) -> Source:
+    """Files as the model reads them, for at least the wanted fields. One with no readers takes JSON Lines of ids."""
+    if job.encoding is None:
+        return IdLines(paths, {name: kind for name, kind in job.graph.inputs.items() if name in wanted})
+    return job.encoding.open(paths, shuffle=shuffle, targets=_has_targets(job, wanted))
 
 
 def encode(job: Job, data: Any, wanted: Collection[str]) -> dict[str, Ragged]:

@@ -1,6 +1,5 @@
-"""Metrics and printers that follow a model over many batches."""
+"""Metrics and printers, which follow a model over many batches. A new one is a `Metric` with a key in `KINDS`."""
 
-from rgm.metrics.metric import is_internal
-from rgm.metrics.scores import Scores, add_ctc_watch, add_implied_accuracy, add_tallies
+from rgm.metrics.scores import KINDS, Scores, add_tallies
 
-__all__ = ["Scores", "add_ctc_watch", "add_implied_accuracy", "add_tallies", "is_internal"]
+__all__ = ["KINDS", "Scores", "add_tallies"]

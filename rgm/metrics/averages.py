@@ -47,6 +47,8 @@ class Average(Metric):
 
 
 class Sum(Average):
+    lower_is_better = True
+
     @classmethod
     def choose(cls, nodes: Nodes) -> type[Metric]:
         return IdSum if nodes["input"].type.kind == "ids" else cls
@@ -59,6 +61,7 @@ class Sum(Average):
 
 class IdSum(Metric):
     read = ("input", "weight")
+    lower_is_better = True
     size = 2
 
     def add(self, result: Result) -> None:
@@ -70,6 +73,8 @@ class IdSum(Metric):
 
 
 class ColumnSum(Average):
+    lower_is_better = True
+
     @classmethod
     def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:
         return builder.add(ops.Columns(nodes["input"].width - 1, 1), nodes["input"])
@@ -93,6 +98,8 @@ class Accuracy(Average):
 
 
 class ClassificationError(Accuracy):
+    lower_is_better = True
+
     @classmethod
     def choose(cls, nodes: Nodes) -> type[Metric]:
         return cls if nodes["label"].type.kind == "ids" else LabelSetError
@@ -111,6 +118,8 @@ class ClassificationError(Accuracy):
 
 
 class Perplexity(Average):
+    lower_is_better = True
+
     @classmethod
     def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:
         return builder.add(ops.CrossEntropy(), nodes["input"], nodes["label"])
@@ -123,6 +132,7 @@ class MeanAbsoluteError(Average):
     """`scale` turns a difference back into the units of the data."""
 
     function = "abs"
+    lower_is_better = True
 
     @classmethod
     def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:

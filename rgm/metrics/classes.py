@@ -116,6 +116,7 @@ class LabelSetError(_LabelSets):
     """The share of wrong decisions. Its `accuracy` is the share of rows that have none."""
 
     size = 6
+    lower_is_better = True
 
     def add(self, result: Result) -> None:
         predicted, true, weights = self.decisions(result)
@@ -132,6 +133,8 @@ class LabelSetError(_LabelSets):
 
 class LabelSetF1(LabelSetError):
     """F1 over all decisions together."""
+
+    lower_is_better = False
 
     def logged(self) -> dict[str, float]:
         predicted, true, both = self.sums[3:]

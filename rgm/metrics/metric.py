@@ -23,11 +23,6 @@ Nodes = Mapping[str, Node]
 THRESHOLD = 0.5
 
 
-def is_internal(layer: str) -> bool:
-    """Whether an evaluator added this layer for its own use."""
-    return layer.startswith("#")
-
-
 def tally_name(evaluator: Evaluator, role: str) -> str:
     """Checkpoints store these names. Evaluators may share a name, so it is what they read that tells them apart."""
     identity = json.dumps([evaluator.kind, dict(evaluator.layers), dict(evaluator.options)], sort_keys=True)
@@ -50,6 +45,8 @@ class Metric:
     tallies: ClassVar[tuple[str, ...]] = ()  # those that `prepare` adds
     size: ClassVar[int] = 0
     in_training: ClassVar[bool] = True
+    is_printer: ClassVar[bool] = False
+    lower_is_better: ClassVar[bool] = False
 
     def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
         self.name, self.options, self.graph = evaluator.name, evaluator.options, graph
@@ -76,6 +73,10 @@ class Metric:
 
     def report(self) -> dict[str, float]:
         return self.logged()
+
+    def is_loss(self, figure: str) -> bool:
+        """Whether lower is better for one of the reported figures. An error rate also reports an accuracy."""
+        return self.lower_is_better and (figure == self.name or figure != "accuracy")
 
     def merge(self, other: Self) -> None:
         self.sums += other.sums

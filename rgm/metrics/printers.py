@@ -17,7 +17,7 @@ from rgm.errors import DataError, SampleError
 from rgm.graph.nodes import Graph
 from rgm.metrics.classes import LabelSetError
 from rgm.metrics.metric import Metric, Nodes, predicted_class
-from rgm.metrics.result_file import format_results, scores_layer
+from rgm.metrics.result_file import format_results
 from rgm.ops.base import expect, expect_value
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
@@ -35,7 +35,11 @@ def _best(scores: Array, count: int) -> str:
     return "".join(f"{place} : {scores[place]:g}, " for place in np.argsort(-scores, kind="stable")[:count])
 
 
-class ValuePrinter(Metric):
+class _Printer(Metric):
+    is_printer = True
+
+
+class ValuePrinter(_Printer):
     read = ("input",)
 
     def add(self, result: Result) -> None:
@@ -43,14 +47,14 @@ class ValuePrinter(Metric):
         _show(records(name, result.values[name]))
 
 
-class GradientPrinter(Metric):
+class GradientPrinter(_Printer):
     def add(self, result: Result) -> None:
         name = self.layers["input"]
         if name in result.gradients:  # a test has no backward run
             _show(records(name, result.gradients[name], gradient=True))
 
 
-class MaxIdPrinter(Metric):
+class MaxIdPrinter(_Printer):
     read = ("input",)
 
     @classmethod
@@ -63,7 +67,7 @@ class MaxIdPrinter(Metric):
         _show([f"layer={name} row max id vector:", *(_best(row, count) for row in result.values[name].array)])
 
 
-class MaxFramePrinter(Metric):
+class MaxFramePrinter(_Printer):
     read = ("input",)
 
     @classmethod
@@ -81,7 +85,7 @@ class MaxFramePrinter(Metric):
         _show([f"layer={name} sequence max frames:", *lines])
 
 
-class ErrorPrinter(Metric):
+class ErrorPrinter(_Printer):
     read = tallies = ("errors",)
 
     @classmethod
@@ -99,6 +103,8 @@ class ErrorPrinter(Metric):
 
 
 class LabelSetErrorPrinter(LabelSetError):
+    is_printer = True
+
     def add(self, result: Result) -> None:
         predicted, true, _ = self.decisions(result)
         _show_errors(self.name, (predicted != true).mean(axis=1), result.values[self.layers["input"]])
@@ -117,21 +123,20 @@ def _show_errors(name: str, errors: Array, like: Ragged) -> None:
     _show(lines)
 
 
-class TextPrinter(Metric):
+class TextPrinter(_Printer):
     """The first batch replaces the result file, and later ones are added to it."""
 
     read = ("input", "scores", "id")
 
     def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
         super().__init__(evaluator, graph)
-        if scores := scores_layer(graph, self.layers["input"]):
-            self.layers["scores"] = scores
         self._mode = "w"
 
     @classmethod
     def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        for role, node in nodes.items():
-            expect(node.type, "ids", role="id_input" if role == "id" else "its input")
+        expect(nodes["input"].type, "ids")
+        if "id" in nodes:
+            expect(nodes["id"].type, "ids", role="id_input")
         return {}
 
     @cached_property

@@ -4,20 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rgm import ops
 from rgm.errors import ConfigError, DataError
-from rgm.frames.groups import ROOT
-from rgm.graph.nodes import Graph
 from rgm.ragged import Ragged
-
-
-def scores_layer(graph: Graph, name: str) -> str | None:
-    """The layer of scores that goes with a layer of ranked results, or None for any other layer."""
-    ids = graph.layers[name]
-    if ids.op != ops.Generated() or ids.type.depth != 2 or ids.type.scope is not ROOT:
-        return None
-    scores = ops.Generated(scores=True), ids.inputs
-    return next((each for each, node in graph.layers.items() if (node.op, node.inputs) == scores), None)
 
 
 def format_results(

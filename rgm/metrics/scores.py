@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from rgm import ops
 from rgm.builder import Builder
-from rgm.errors import ConfigError, DataError, SampleError, suggest
-from rgm.graph.nodes import Graph, Node
+from rgm.errors import ConfigError, suggest
+from rgm.graph.nodes import Graph
 from rgm.metrics import averages, classes, printers, ranking, sequences
 from rgm.metrics.metric import Metric, Nodes, layers_read, tally_name
 from rgm.ops.base import expect
+from rgm.readers.source import Batch
 from rgm.runtime.results import Result
 from rgm.spec.job import Evaluator
 
-if TYPE_CHECKING:
-    from rgm.readers.source import Batch
-
-CTC_ROWS, CTC_LABEL = "#rows-", "#label-"
 KINDS: dict[str, type[Metric]] = {
     "accuracy": averages.Accuracy,
     "auc": ranking.Auc,
@@ -28,6 +24,7 @@ KINDS: dict[str, type[Metric]] = {
     "classification_error_printer": printers.ErrorPrinter,
     "column_sum": averages.ColumnSum,
     "ctc_error": sequences.CtcError,
+    "ctc_fit": sequences.UnfitLabels,
     "gradient_printer": printers.GradientPrinter,
     "mae": averages.MeanAbsoluteError,
     "maxframe_printer": printers.MaxFramePrinter,
@@ -65,58 +62,11 @@ def add_tallies(builder: Builder, evaluator: Evaluator) -> None:
         builder.name(tally_name(evaluator, role), node)
 
 
-def add_implied_accuracy(builder: Builder, evaluators: Iterable[Evaluator], costs: Sequence[str]) -> None:
-    """Let a classifier report its accuracy, although no evaluator asks for it."""
-    for each in evaluators:
-        weighs_classes = "weight" in each.layers and _known_field(builder, builder.layers[each.layers["weight"]])
-        if each.kind in ("accuracy", "multi_label_f1") or (each.kind == "classification_error" and not weighs_classes):
-            return
-    decoders = [node for node in builder.layers.values() if isinstance(node.op, ops.Mismatch)]
-    for candidate in (*(builder.layers[name] for name in costs), *decoders):
-        if nodes := _classified(candidate):
-            if "weight" in nodes and (known := _known_field(builder, nodes["weight"])):
-                nodes = {**nodes, "weight": builder.input(known)}
-            for role, node in nodes.items():
-                builder.name(f"#{role}", node)
-            add_tallies(builder, _implied_accuracy(builder.layers))
-            return
+class Figure(NamedTuple):
+    """One reported number, and whether lower is better."""
 
-
-def add_ctc_watch(builder: Builder) -> None:
-    """Name what tells whether the labels of each CTC cost fit their input."""
-    for name, cost in list(builder.layers.items()):
-        if isinstance(cost.op, ops.CtcCost) and not cost.type.scope.chain:
-            builder.name(f"{CTC_ROWS}{name}", builder.add(ops.Columns(0, 1), cost.inputs[0]))
-            builder.name(f"{CTC_LABEL}{name}", cost.inputs[1])
-
-
-def _ctc_watches(graph: Graph) -> list[sequences.UnfitLabels]:
-    names = (name for name in graph.costs if CTC_ROWS + name in graph.layers)
-    roles = {name: {"input": CTC_ROWS + name, "label": CTC_LABEL + name} for name in names}
-    return [sequences.UnfitLabels(Evaluator("ctc", name, layers), graph) for name, layers in roles.items()]
-
-
-def _known_field(builder: Builder, weight: Node) -> str | None:
-    """Beside a target's class weights, the readers give a field that says only which rows have a label."""
-    name = weight.op.name if isinstance(weight.op, ops.Input) else ""
-    known = name.removesuffix("_weight") + "_known"
-    return known if name.endswith("_weight") and builder.inputs.get(known) == builder.inputs[name] else None
-
-
-def _classified(cost: Node) -> Nodes:
-    """The scores, label and weight of a cost that compares classes."""
-    weight = {}
-    while isinstance(cost.op, ops.Scale | ops.Affine | ops.ClipGradient):
-        if isinstance(cost.op, ops.Scale) and not cost.inputs[1].is_weights:
-            weight = {"weight": cost.inputs[1]}
-        cost = cost.inputs[0]
-    is_classifier = isinstance(cost.op, ops.CrossEntropy | ops.Mismatch)
-    return {"input": cost.inputs[0], "label": cost.inputs[1], **weight} if is_classifier else {}
-
-
-def _implied_accuracy(layers: Nodes) -> Evaluator:
-    roles = {role: f"#{role}" for role in ("input", "label", "weight") if f"#{role}" in layers}
-    return Evaluator("accuracy", "accuracy", roles)
+    value: float
+    is_loss: bool
 
 
 class Scores:
@@ -124,23 +74,21 @@ class Scores:
 
     def __init__(self, evaluators: Iterable[Evaluator], graph: Graph, *, training: bool = False) -> None:
         """`training` leaves out the evaluators that judge generated output."""
-        metrics = (_resolve(each, graph.layers)[0](each, graph) for each in evaluators)
-        self._logged = [metric for metric in metrics if metric.in_training or not training]
-        self._metrics = list(self._logged)
-        if "#input" in graph.layers:
-            self._metrics.append(averages.Accuracy(_implied_accuracy(graph.layers), graph))
-        self._watches = _ctc_watches(graph)
+        built = [(each, _resolve(each, graph.layers)[0](each, graph)) for each in evaluators]
+        used = [(each, metric) for each, metric in built if metric.in_training or not training]
+        self._logged = [metric for each, metric in used if not each.implied]
+        self._watches = [metric for _, metric in used if isinstance(metric, sequences.UnfitLabels)]
+        self._metrics = [metric for _, metric in used if metric not in self._watches]
         self.values = _unique(each.layers.get(role) for each in (*self._metrics, *self._watches) for role in each.read)
         self.totals = _unique(each.layers.get(role) for each in self._metrics for role in each.summed)
+        self.has_printer = any(metric.is_printer for metric in self._metrics)
         watching = (each for each in self._metrics if isinstance(each, printers.GradientPrinter))
         self.gradients = _unique(each.layers["input"] for each in watching)
 
     def add(self, batch: Batch, result: Result) -> None:
-        try:
+        with batch.located():
             for metric in self._metrics:
                 metric.add(result)
-        except SampleError as error:
-            raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
         for sample, problem in filter(None, (each.first_unfit(result) for each in self._watches)):
             self._watches = []  # once is enough
             message = "%s: %s. Such samples cost 0 and teach nothing."
@@ -167,16 +115,22 @@ class Scores:
             raise ConfigError("the saved scores do not belong to this model's evaluators") from None
 
     def report(self) -> dict[str, float]:
-        """Every figure. One whose name is taken gets its evaluator's name in front, or else a number behind."""
-        reports = [(metric.name, metric.report()) for metric in self._metrics]
-        own = {name for name, figures in reports if name in figures}
-        report: dict[str, float] = {}
-        for name, figures in reports:
-            for key, figure in figures.items():
-                taken = key != name and (key in report or key in own)
-                if not (taken and figures.get(name) == figure and name.endswith(key)):  # 'tag.accuracy' says it already
-                    report[_free(f"{name}.{key}" if taken else key, report)] = figure
-        return report
+        """Every figure, by name."""
+        return {name: figure.value for name, figure in self.figures().items()}
+
+    def figures(self) -> dict[str, Figure]:
+        """Every figure with its direction. A name that is taken gets its evaluator's in front, or a number behind."""
+        reports = [(metric, metric.report()) for metric in self._metrics]
+        main = {metric.name for metric, report in reports if metric.name in report}
+        figures: dict[str, Figure] = {}
+        for metric, report in reports:
+            for key, value in report.items():
+                taken = key != metric.name and (key in figures or key in main)
+                if taken and report.get(metric.name) == value and metric.name.endswith(key):
+                    continue  # 'tag.accuracy' says it already
+                name = f"{metric.name}.{key}" if taken else key
+                figures[_free(name, figures)] = Figure(value, metric.is_loss(key))
+        return figures
 
     def line(self) -> str:
         """What follows `Eval: ` in the original trainer's log."""
@@ -191,5 +145,5 @@ def _unique(names: Iterable[str | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _free(name: str, taken: Mapping[str, float]) -> str:
+def _free(name: str, taken: Mapping[str, Figure]) -> str:
     return next(each for each in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 2))) if each not in taken)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rgm import ops
 from rgm.builder import Builder
 from rgm.errors import DataError
 from rgm.graph.nodes import Node
@@ -80,6 +81,7 @@ class Chunks(_OfSequences):
 
 class CtcError(_OfSequences):
     size = 6
+    lower_is_better = True
 
     def add(self, result: Result) -> None:
         path, labels = (result.values[self.layers[role]] for role in self.read)
@@ -100,7 +102,12 @@ class CtcError(_OfSequences):
 class UnfitLabels(Metric):
     """Watches a CTC cost, which is 0 for a label that cannot be aligned with its input, and has no figure."""
 
-    read = ("input", "label")
+    read = ("rows", "label")
+    tallies = ("rows",)
+
+    @classmethod
+    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
+        return {"rows": builder.add(ops.Columns(0, 1), nodes["input"])}  # only their number matters
 
     def first_unfit(self, result: Result) -> tuple[int, str] | None:
         """The first such sample, and what is wrong with it."""
@@ -118,6 +125,7 @@ class SequenceError(_OfSequences):
     """The share of innermost sequences that are not exactly right, and the edits for each token of the labels."""
 
     size = 4
+    lower_is_better = True
     in_training = False  # generating costs far more than a step of training
 
     @classmethod

@@ -95,21 +95,31 @@ class Settings:
         return factors
 
 
-def check_number(
-    owner: object,
+def check_number(owner: object, name: str, **limits: Any) -> None:
+    """Check a field of a frozen dataclass with `number`, and store it as a plain int or float."""
+    object.__setattr__(owner, name, number(name, getattr(owner, name), **limits))
+
+
+def require_count(name: str, value: int | None) -> Any:
+    """An argument that must be None or a whole number above 0."""
+    return number(name, value, whole=True, positive=True, optional=True)
+
+
+def number(
     name: str,
+    value: Any,
     *,
     whole: bool = False,
     positive: bool = False,
     optional: bool = False,
     below: float = 2.0**63,
-) -> None:
-    """Refuse a field that is out of range, and store it as a plain int or float."""
-    value = getattr(owner, name)
+) -> float | None:
+    """A value of 0 or more as a plain int or float. Raises `ConfigError` for one that is out of range."""
     if value is None and optional:
-        return
-    number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if not (0 <= number < below) or (positive and not number) or (whole and number % 1):
-        bounds = ("above 0" if positive else "of 0 or more") + f" and below {below:g}" * bool(number >= below)
-        raise ConfigError(f"{name} must be a {'whole ' * whole}number {bounds}, not {value!r}")
-    object.__setattr__(owner, name, int(number) if whole else float(number))
+        return None
+    given: Any = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (0 <= given < below) or (positive and not given) or (whole and given % 1):
+        lowest = "above 0" if positive else "of 0 or more"
+        highest = f" and below {below:g}" if given >= below else ""
+        raise ConfigError(f"{name} must be a {'whole number' if whole else 'number'} {lowest}{highest}, not {value!r}")
+    return int(given) if whole else float(given)

@@ -1,1 +1,1 @@
-"""Fitting a model: optimisers, evaluators, checkpoints and the training loop."""
+"""Training: the loop over passes, optimisers, learning rate schedules, early stopping and resuming."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from rgm.ragged.value import Array
 from rgm.runtime.gradients import Gradients, share_of
 from rgm.runtime.threads import TaskList, ThreadPool
 from rgm.spec.settings import Settings
-from rgm.training import updates
+from rgm.training import optimiser_kernels as updates
 
 METHODS = {
     "momentum": updates.MOMENTUM,
@@ -108,6 +109,23 @@ class Optimiser:
                 earlier = (self._plane(EARLIER_MEAN, name) - mean) * np.float32(counts.earlier_window / total)
                 self.parameters.region(flat, name)[:] = mean + earlier
         return flat
+
+    @contextmanager
+    def using_average(self) -> Iterator[None]:
+        """Hold the averaged weights in the parameters for a while, if averaging is on."""
+        if not self.averages:
+            yield
+            return
+        raw = self.parameters.flat.copy()
+        self.set_weights(self.averaged())
+        try:
+            yield
+        finally:
+            self.set_weights(raw)
+
+    def set_weights(self, flat: Array) -> None:
+        self.parameters.flat[:] = flat
+        self.parameters.changed()
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Numbers, and views of arrays: all that `restore` needs."""

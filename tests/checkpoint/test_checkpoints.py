@@ -10,6 +10,7 @@ import pytest
 from random_graphs import random_case, random_search
 from training_jobs import classifier
 
+import rgm
 from rgm import checkpoint
 from rgm.checkpoint import graphs, tensors
 from rgm.errors import RgmError
@@ -71,7 +72,8 @@ def test_a_changed_graph_is_refused_or_runs_within_its_buffers(seed):
 
 def test_a_checkpoint_holds_the_model_and_exactly_its_parameters(saved):
     folder, job, parameters = saved
-    loaded, values = checkpoint.load(folder)
+    model = rgm.load(folder)
+    loaded, values = model.job, model.parameters
     assert (loaded.settings, loaded.evaluators) == (job.settings, job.evaluators)
     assert np.array_equal(values.flat, parameters.flat)
     assert tensors.read(folder / "model.safetensors").keys() == parameters.keys()
@@ -88,7 +90,7 @@ def test_damage_gives_an_error_or_the_right_model(saved, name, checksums):
         at = chance.randrange(min(len(whole), 600 if trial % 4 == 1 else len(whole)))
         (folder / name).write_bytes(whole[:at] + (bytes([whole[at] ^ 1 << trial % 8]) + whole[at + 1 :]) * (trial % 2))
         try:
-            values = checkpoint.load(folder)[1]
+            values = rgm.load(folder).parameters
         except RgmError as error:
             assert str(folder) in str(error)
             refused += 1
@@ -101,13 +103,13 @@ def test_a_checkpoint_cannot_choose_files_to_write(saved):
     folder, job, parameters = saved
     printer = Evaluator("seqtext_printer", "text", {"input": "words"}, {"result_file": "../outside"})
     checkpoint.save(folder, replace(job, evaluators=(*job.evaluators, printer)), parameters)
-    assert checkpoint.load(folder)[0].evaluators == job.evaluators
+    assert checkpoint.load_job(folder).evaluators == job.evaluators
 
 
 def test_a_newer_format_is_refused_by_name(saved):
     file = saved[0] / "model.json"
-    file.write_text(file.read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(RgmError, match="format version 2, but this rgm reads up to 1"):
+    file.write_text(file.read_text().replace('"format": 2', '"format": 3'))
+    with pytest.raises(RgmError, match="format version 3, but this rgm reads up to 2"):
         checkpoint.load_parameters(saved[0], saved[1].graph)
 
 

@@ -9,8 +9,10 @@ import pytest
 
 import rgm
 from rgm import checkpoint, layers, ops
+from rgm.checkpoint import folders
 from rgm.metrics.scores import KINDS
 from rgm.ops.base import REGISTRY
+from rgm.spec import initialisation
 
 FIXTURES = Path(__file__).parent / "format1"
 DATA, EXPECTED = FIXTURES / "chats.csv", json.loads((FIXTURES / "expected.json").read_text())
@@ -27,7 +29,7 @@ def roughly(value):
 def edited(name, folder, change):
     """A copy of a fixture, with other content in its model.json."""
     shutil.copytree(FIXTURES / name, folder / name, ignore=shutil.ignore_patterns("SHA256SUMS"))
-    file = checkpoint.resolve(folder / name) / "model.json"
+    file = folders.resolve(folder / name) / "model.json"
     stored = json.loads(file.read_text())
     change(stored)
     file.write_text(json.dumps(stored))
@@ -119,7 +121,7 @@ def test_a_stored_layer_of_absurd_size_is_refused(tmp_path):
     ],
 )
 def test_a_config_of_absurd_size_is_refused(monkeypatch, words, size, message):
-    monkeypatch.setattr(checkpoint, "usable_memory", lambda: 2**30)
+    monkeypatch.setattr(initialisation, "usable_memory", lambda: 2**30)
     with pytest.raises(rgm.RgmError, match=message):
         rgm.build(
             lambda: layers.embedding_layer(layers.data_layer("word", words), size, name="big"),

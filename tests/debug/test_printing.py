@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from rgm import layers as L
-from rgm.debug.printing import render, render_all
+from rgm.debug.frames import Shown
+from rgm.debug.printing import for_people, render_batch
 from rgm.layers.base.network import Network
 from rgm.machine import RecurrentGradientMachine
 from rgm.ragged import InputType, from_nested
@@ -22,7 +23,7 @@ def printing_at_each_level(reverse):
 
     with Network() as network:
         L.outputs(L.recurrent_group(group(0), L.data_layer("x", 10), 0 in reverse, "a"))
-    return network.build_graph({"x": InputType("ids", 10, 3)})
+    return network.build_job({"x": InputType("ids", 10, 3)})
 
 
 def flat(item):
@@ -41,9 +42,10 @@ def frames(items, depth, reverse):
 
 @pytest.mark.parametrize("reverse", [(), (0,), (1,), (0, 1, 2)])
 def test_frames_interleave_at_any_depth(reverse):
-    graph = printing_at_each_level(reverse)
+    job = printing_at_each_level(reverse)
+    graph = job.graph
     values = RecurrentGradientMachine(graph, threads=2).forward({"x": DEEP}, graph.prints).values
-    lines = render_all(graph, values, order=graph.prints, format="frames").splitlines()
+    lines = render_batch(job, values, {}, "frames").splitlines()
     printed = [
         (title.count("@") - 1, [int(id) for id in ids[1:-1].split()])
         for title, ids in zip(lines[::2], lines[1::2], strict=True)
@@ -54,7 +56,7 @@ def test_frames_interleave_at_any_depth(reverse):
 
 def test_people_see_words_with_their_nesting_and_no_control_characters():
     value = from_nested([[[0, 1], [], [2, 3]], []], InputType("ids", 4, 2))
-    assert render(None, "words", value, names=["the", "New York", "\x1b[2J", "çay"]).splitlines() == [
+    assert list(for_people(Shown("words", value), ["the", "New York", "\x1b[2J", "çay"])) == [
         "words: 2 samples > 3 sequences > 4 ids",
         "  sample 1:",
         "    [[the 'New York']",
@@ -66,7 +68,7 @@ def test_people_see_words_with_their_nesting_and_no_control_characters():
 
 def test_long_values_keep_their_ends_and_say_what_is_left_out():
     value = from_nested(np.arange(20 * 30 * 40).reshape(20, 30, 40), InputType("dense", 40, 1))
-    lines = render(None, "h", value).splitlines()
+    lines = list(for_people(Shown("h", value)))
     assert lines[0] == "h: 20 samples > 600 rows of 40"
     assert lines[2] == "    [[ 0.0000  1.0000  2.0000  3.0000  4.0000 ... 33 more ...  38.0000  39.0000]"
     assert lines[-1].endswith("23999.0000]]") and "  ... 13 more ..." in lines and len(lines) == 51
@@ -77,9 +79,9 @@ def test_gradients_are_shown_or_called_absent():
         x = L.data_layer("x", 2)
         L.fc_layer(x, 2, name="unused")
         L.outputs(L.sum_cost(3 * L.fc_layer(x, 2, name="y")))
-    graph = network.build_graph({"x": InputType("dense", 2)})
-    result = RecurrentGradientMachine(graph).backward({"x": [[1, 2]]}, gradients=["y", "unused"])
-    assert render_all(graph, {}, result.gradients).splitlines() == [
+    job = network.build_job({"x": InputType("dense", 2)})
+    result = RecurrentGradientMachine(job.graph).backward({"x": [[1, 2]]}, gradients=["y", "unused"])
+    assert render_batch(job, {}, result.gradients).splitlines() == [
         "gradient of y: 1 sample > 1 row of 2",
         "  sample 1: [ 3.0000  3.0000]",
         "gradient of unused: absent (none flows back to this layer from a cost)",

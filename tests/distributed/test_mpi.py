@@ -17,9 +17,9 @@ import mpi_scenarios
 import numpy as np
 import pytest
 
-from rgm import checkpoint
+import rgm
 from rgm.distributed.launch import Launch, detect
-from rgm.distributed.ranks import ALONE
+from rgm.distributed.ranks import SINGLE_PROCESS
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 RGM = [sys.executable, "-m", "rgm.cli"]
@@ -67,7 +67,7 @@ def assert_alike(found, wanted):
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     one, four = tmp_path_factory.mktemp("one"), tmp_path_factory.mktemp("four")
-    alone = {name: getattr(mpi_scenarios, name)(ALONE, one) for name in ALIKE}
+    alone = {name: getattr(mpi_scenarios, name)(SINGLE_PROCESS, one) for name in ALIKE}
     cut_short(one / "run", four / "other")
     ranks = scenarios(four, 4, *ALIKE, "resumed", "disagreements")
     cut_short(four / "run", one / "other")
@@ -99,7 +99,7 @@ def test_early_stopping_leaves_the_same_checkpoints(runs):
 @needs_mpi
 def test_a_run_resumes_on_another_number_of_ranks(runs):
     whole = runs.alone["resumable"]
-    for found in (runs.ranks[0]["resumed"], mpi_scenarios.resumed(ALONE, runs.one)):
+    for found in (runs.ranks[0]["resumed"], mpi_scenarios.resumed(SINGLE_PROCESS, runs.one)):
         assert_alike({**found, "figures": found["figures"][:4]}, {**whole, "figures": whole["figures"][:4]})
 
 
@@ -178,7 +178,7 @@ def test_one_failing_rank_ends_the_job(fault, cause, nested_rnn):
     assert done.returncode and re.search(cause, done.stdout + done.stderr), done
     assert "Stopped" not in cause or done.returncode == 128 + signal.SIGTERM
     assert "Pass=3" not in done.stderr and done.stderr.count("Pass=0") == 1
-    assert checkpoint.load(nested_rnn / "out")[1].flat.any()
+    assert rgm.load(nested_rnn / "out").parameters.flat.any()
 
 
 # Launching

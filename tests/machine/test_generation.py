@@ -14,7 +14,7 @@ from rgm.errors import ConfigError, DataError, SampleError
 from rgm.graph import reference
 from rgm.layers import GeneratedInput, ParamAttr, SoftmaxActivation, StaticInput
 from rgm.machine import RecurrentGradientMachine
-from rgm.metrics.result_file import format_results, scores_layer
+from rgm.metrics.result_file import format_results
 from rgm.ragged import InputType, from_nested
 
 SOURCES = [[1, 2, 3], [4], [5, 0, 2, 2, 7], [], [6, 6]]
@@ -154,7 +154,7 @@ def test_a_search_survives_being_stored():
     graph = graphs.from_json(json.loads(json.dumps(graphs.to_json(machine.graph))))
     stored = RecurrentGradientMachine(graph, machine.parameters)
     assert predict(stored, source=SOURCES) == predict(machine, source=SOURCES)
-    assert scores_layer(graph, "out") == "out.score"
+    assert predict(stored, "out.score", source=SOURCES) == predict(machine, "out.score", source=SOURCES)
 
 
 def test_new_weights_take_effect():

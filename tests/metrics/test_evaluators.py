@@ -8,6 +8,7 @@ from itertools import combinations, groupby
 import numpy as np
 import pytest
 
+import rgm
 from rgm import layers as L
 from rgm.errors import ConfigError, DataError
 from rgm.layers.base.network import Network
@@ -63,7 +64,8 @@ def model(define, types=TYPES):
     with Network() as network:
         data = type("Data", (), {name: L.data_layer(name, kind.size) for name, kind in types.items()})
         L.outputs(define(data) or getattr(data, next(iter(types))))
-    return network.evaluators, network.build_graph(types)
+    job = network.build_job(types)
+    return job.evaluators, job.graph
 
 
 def scored(evaluators, graph, samples, backward=False):
@@ -142,19 +144,34 @@ def test_a_classifier_without_evaluators_reports_accuracy_but_logs_nothing():
     assert scores.line() == ""
 
 
-def test_class_weights_do_not_bias_accuracy():
-    types = {name: TYPES[name] for name in ("scores", "label")} | dict.fromkeys(
-        ("y_weight", "y_known"), TYPES["weight"]
-    )
-    samples = [{**each, "y_weight": each["weight"], "y_known": np.sign(each["weight"])} for each in SAMPLES]
+def test_class_weights_do_not_bias_accuracy(folder):
+    """Every sample looks the same, so one class is always predicted: with balanced weights, half is wrong."""
+    (folder / "rows.csv").write_text("x,y\n" + "same,common\n" * 9 + "same,rare\n")
 
+    def define():
+        data = L.read_data("csv", [L.Field("x"), L.Field("y", target=True, class_weights="balanced")], train="rows.csv")
+        scores = L.fc_layer(L.embedding_layer(data.layer("x"), 3), 2, L.SoftmaxActivation())
+        return L.classification_cost(scores, data.layer("y"), data.weight("y"))
+
+    classifier = rgm.build(define)
+    got, (record,) = classifier.evaluate("rows.csv"), classifier.predict([{"x": "same"}])
+    assert got["classification_error_evaluator"] == pytest.approx(0.5)
+    assert got["accuracy"] == pytest.approx({"common": 0.9, "rare": 0.1}[record["y"]])
+
+
+def test_each_figure_knows_its_direction():
     def define(data):
-        scores = L.addto_layer(data.scores, L.SoftmaxActivation())
-        return L.classification_cost(scores, data.label, data.y_weight)
+        L.classification_error_evaluator(data.scores, data.label, name="wrong")
+        L.classification_error_evaluator(data.scores, data.guess, name="guess_error")
+        L.sequence_error_evaluator(data.guess, data.label, name="wer")
+        L.multi_label_f1_evaluator(data.scores, data.sets, name="error_f1")
+        L.auc_evaluator(data.lone, data.binary, name="auc")
+        L.rmse_evaluator(data.scores, data.numbers)
 
-    got = report(define, samples, types)
-    assert got["classification_error_evaluator"] == pytest.approx(mean(lambda row: best(row) != row["label"]))
-    assert got["accuracy"] == pytest.approx(np.mean([best(row) == row["label"] for row in ROWS if row["weight"][0]]))
+    figures = Scores(*model(define)).figures()
+    losses = {name for name, figure in figures.items() if figure.is_loss}
+    assert losses == {"wrong", "guess_error", "wer", "wer.edits_per_token", "rmse"}
+    assert {"accuracy", "guess_error.accuracy", "error_f1.recall", "auc"} <= figures.keys() - losses
 
 
 def test_orderings():

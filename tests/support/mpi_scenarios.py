@@ -11,23 +11,21 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from training_jobs import Recorder, Samples, classifier, job_of, sentences
+from training_jobs import Recorder, Samples, classifier, fitted, job_of, sentences
 
 from rgm import layers as L
 from rgm.distributed import launch, reduction
 from rgm.errors import RgmError
 from rgm.ragged import InputType
-from rgm.training.options import Options
-from rgm.training.trainer import Trainer
 
 
 def trained(job, ranks, **options):
     recorder = Recorder()
-    trainer = Trainer(job, Options(**{"threads": 1, "log_period": 2, **options}), recorder, ranks=ranks)
-    reports = [*trainer.train(), *(recent for _, recent in recorder.logs)]
+    model, reports = fitted(job, recorder, ranks=ranks, **{"threads": 1, "log_period": 2, **options})
+    reports = [*reports, *(recent for _, recent in recorder.logs)]
     figures = [(each.data, each.samples, [each.cost, *each.evaluators.values()]) for each in reports]
     printed = [value.array for pair in recorder.prints for values in pair for value in values.values()]
-    return {"weights": dict(trainer.parameters), "figures": figures, "printed": printed}
+    return {"weights": dict(model.parameters), "figures": figures, "printed": printed}
 
 
 def tagger(lengths, quantised=False, **settings):

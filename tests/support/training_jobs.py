@@ -1,13 +1,16 @@
 """Small jobs, and data in memory, for the tests of training."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from rgm import Model
 from rgm import layers as L
-from rgm.metrics.reports import Reporter
+from rgm.metrics.reporters import Reporter
 from rgm.ragged import InputType
 from rgm.ragged.nested import from_nested
 from rgm.readers.source import Batch
-from rgm.spec.job import Job
+from rgm.spec.options import Conditions
 
 WORDS = 70
 TYPES = {"words": InputType("ids", WORDS, 1), "label": InputType("ids", 3)}
@@ -34,7 +37,7 @@ def sentences(count, seed=0, shift=0):
 
 
 def job_of(network, types=TYPES, **sources):
-    return Job(network.build_graph(types), network.settings, network.evaluators, **sources)
+    return replace(network.build_job(types), **sources)
 
 
 def classifier(*, table=None, weight=None, drop_rate=None, width=19, dev=None, test=None, count=22, **settings):
@@ -70,3 +73,11 @@ class Recorder(Reporter):
 
     def measured(self, statistics):
         self.statistics.append(statistics)
+
+
+def fitted(job, reporter=None, **options):
+    """A model and its reports after training. Options that open a model go to it, and the rest to `fit`."""
+    opening = {name: options.pop(name) for name in [*options] if name in (*vars(Conditions()), "ranks")}
+    model = Model(job, **opening)
+    model.reporter = reporter or Recorder()
+    return model, model.fit(**options)

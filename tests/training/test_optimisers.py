@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from training_jobs import classifier
 
+from rgm import Model
 from rgm import layers as L
 from rgm.errors import ConfigError
 from rgm.layers.statements.settings import OPTIMISERS
@@ -15,7 +16,6 @@ from rgm.readers.source import Batching
 from rgm.spec.settings import Settings
 from rgm.training.optimiser import Optimiser
 from rgm.training.schedules import learning_rate
-from rgm.training.trainer import Trainer
 
 
 class Twin:
@@ -208,7 +208,7 @@ def test_bad_settings_are_refused_with_their_place(given, message):
 
 def test_adam_refuses_a_parameters_momentum():
     with pytest.raises(ConfigError, match="'table' has a momentum"):
-        Trainer(classifier(learning_method="adam", table={"momentum": 0.5})).train()
+        Model(classifier(learning_method="adam", table={"momentum": 0.5})).fit()
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_adam_refuses_a_parameters_momentum():
     ],
 )
 def test_one_warning_where_the_original_ignored_a_setting(given, count, caplog):
-    Trainer(classifier(**given)).train()
+    Model(classifier(**given)).fit()
     assert "the original trainer" not in caplog.text
-    Trainer(replace(classifier(**given), is_legacy=True)).train()
+    Model(replace(classifier(**given), is_legacy=True)).fit()
     assert caplog.text.count("the original trainer ignored") == count

@@ -11,12 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from training_jobs import Recorder, classifier, sentences
+from training_jobs import Recorder, classifier, fitted, sentences
 
-from rgm import checkpoint
+import rgm
+from rgm import Interrupted
+from rgm.checkpoint import folders
 from rgm.errors import RgmError
-from rgm.training.options import Options
-from rgm.training.trainer import Interrupted, Trainer
 
 KILLS = int(os.environ.get("RGM_KILLS", "2"))
 
@@ -49,12 +49,12 @@ class Signaller(Recorder):
 
 
 def train(job, folder, reporter=None, **options):
-    return Trainer(job, Options(save_dir=folder, log_period=4, **options), reporter).train()
+    return fitted(job, reporter, save_dir=folder, log_period=4, **options)[1]
 
 
 def outcome(folder):
     """The last weights, the optimiser's state, the best weights and the scores."""
-    last, lines = checkpoint.series(folder)[-1], (folder / "metrics.jsonl").read_text().splitlines()
+    last, lines = folders.series(folder)[-1], (folder / "metrics.jsonl").read_text().splitlines()
     scores = [json.loads(line, object_hook=lambda record: record | {"seconds": 0}) for line in lines]
     kept = [last / "model.safetensors", last / "state.safetensors", *folder.glob("best/model.safetensors")]
     return last.name, [file.read_bytes() for file in kept], scores
@@ -99,10 +99,9 @@ def test_an_earlier_run_is_replaced_only_when_asked(job, tmp_path):
 
 def test_conditions_are_reused_unless_given(job, tmp_path):
     train(job, tmp_path, num_passes=1, seed=4, threads=3, memory_budget=10**7, truncate=2)
-    trainer = Trainer(job, Options(save_dir=tmp_path, resume=True, num_passes=2, threads=1))
-    trainer.train()
-    machine = trainer.machine
-    assert (trainer.options.seed, machine.threads, machine.memory_budget, machine.truncate) == (4, 1, 10**7, 2)
+    fitted(job, save_dir=tmp_path, resume=True, num_passes=2, threads=1)
+    recorded = json.loads((tmp_path / "pass-00001" / "state.json").read_text())["conditions"]
+    assert recorded == {"seed": 4, "threads": 1, "memory_budget": 10**7, "truncate": 2, "num_passes": 2}
 
 
 def test_only_the_same_job_resumes(job, tmp_path):
@@ -141,7 +140,7 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(job, tmp_path, monkeypatch
         patch.setattr(os, "fsync", fsync)
         train(job, tmp_path / "full", keep_last=1, saving_period_by_batches=3)
     assert not list(tmp_path.glob("full/.unfinished*"))
-    assert [checkpoint.load(each) for each in checkpoint.series(tmp_path / "full")]
+    assert [rgm.load(each) for each in folders.series(tmp_path / "full")]
     train(job, tmp_path / "full", resume=True)
     assert outcome(tmp_path / "full") == outcome(tmp_path / "whole")
 
@@ -157,8 +156,8 @@ def test_a_run_on_a_users_own_file_resumes(folder, cli):
     flags = ("train", f"--config={next(folder.glob('*.toml'))}", "--saving_period_by_batches=2")
     cli(*flags, "--save_dir=whole", "--num_passes=3", "--seed=5")
     shutil.copytree("whole", "broken")
-    for later in checkpoint.series(Path("broken")):
-        if checkpoint.position(later) > (1, 2):
+    for later in folders.series(Path("broken")):
+        if folders.position(later) > (1, 2):
             shutil.rmtree(later)
     assert "pass-00001-000002" in cli(*flags, "--save_dir=broken", "--resume").output
     assert outcome(Path("broken")) == outcome(Path("whole"))

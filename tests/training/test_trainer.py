@@ -1,42 +1,40 @@
-"""The trainer's jobs and options."""
+"""Training, testing, checking gradients and timing, with their options."""
 
 import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from training_jobs import Recorder, Samples, classifier, job_of, sentences
+from training_jobs import Samples, classifier, fitted, job_of, sentences
 
-from rgm import checkpoint, ops
+import rgm
+from rgm import Model, ops
 from rgm import layers as L
+from rgm.checkpoint import folders
 from rgm.errors import RgmError
 from rgm.ragged import InputType
 from rgm.runtime.resources import parse_size
-from rgm.training.options import Options
-from rgm.training.trainer import Trainer
 
 
 def train(job, **options):
-    trainer = Trainer(job, Options(threads=1, **options), Recorder())
-    trainer.train()
-    return trainer
+    return fitted(job, threads=1, **options)[0]
 
 
 def names_in(folder):
-    return [each.name for each in checkpoint.series(folder)]
+    return [each.name for each in folders.series(folder)]
 
 
 def test_periods(tmp_path):
     periods = {"log_period": 4, "test_period": 5, "show_parameter_stats_period": 6, "saving_period_by_batches": 5}
-    trainer = train(classifier(test=sentences(5)), save_dir=tmp_path, num_passes=4, saving_period=2, **periods)
-    heard = trainer.reporter
+    model = train(classifier(test=sentences(5)), save_dir=tmp_path, num_passes=4, saving_period=2, **periods)
+    heard = model.reporter
     assert [(each.batches, each.samples, recent.samples) for each, recent in heard.logs] == [(4, 16, 16)] * 4
     assert [each.data for each in heard.reports] == ["test", "train", "test"] * 4
     assert [name for name in heard.folders if len(name) == 10] == ["pass-00000", "pass-00002", "pass-00003"]
     assert names_in(tmp_path)[:3] == ["pass-00000-000005", "pass-00000", "pass-00001-000005"]
     last = heard.statistics[-1][0]
-    assert last.max_value == np.abs(trainer.parameters["table"]).max()
-    assert last.mean_gradient == pytest.approx(np.abs(trainer.machine.gradients.dense("table")).mean())
+    assert last.max_value == np.abs(model.parameters["table"]).max()
+    assert last.mean_gradient == pytest.approx(np.abs(model.machine.gradients.dense("table")).mean())
 
 
 def test_watching_changes_nothing(tmp_path):
@@ -46,20 +44,20 @@ def test_watching_changes_nothing(tmp_path):
     np.testing.assert_allclose(watched.parameters.flat, train(job).parameters.flat, atol=1e-6)
     values, gradients = watched.reporter.prints[0]
     assert (len(values["hidden"]), gradients["scores"].array.shape) == (4, (4, 3))
-    assert np.array_equal(checkpoint.load(tmp_path)[1].flat, watched.parameters.flat)
+    assert np.array_equal(rgm.load(tmp_path).parameters.flat, watched.parameters.flat)
 
 
 @pytest.mark.parametrize(("monitor", "sign"), [("cost", 1), ("accuracy", -1), ("classification_error_evaluator", 1)])
 def test_early_stopping_keeps_the_best(tmp_path, monitor, sign):
     job = classifier(dev=sentences(30, 1, shift=1), num_passes=50, early_stopping=3, monitor=monitor)
-    trainer = train(job, save_dir=tmp_path, keep_last=1)
+    model = train(job, save_dir=tmp_path, keep_last=1)
     lines = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
     best = int(np.argmin([sign * {**line["dev"], **line["dev"]["evaluators"]}[monitor] for line in lines]))
     assert [line["pass"] for line in lines] == list(range(best + 4))
     assert names_in(tmp_path) == [f"pass-{best:05d}", f"pass-{best + 3:05d}"]
     for folder in (tmp_path, tmp_path / "best", tmp_path / f"pass-{best:05d}"):
-        assert np.array_equal(checkpoint.load(folder)[1].flat, trainer.parameters.flat)
-    assert trainer.evaluate(job.dev).cost == lines[best]["dev"]["cost"]
+        assert np.array_equal(rgm.load(folder).parameters.flat, model.parameters.flat)
+    assert model.evaluate(job.dev)["cost"] == lines[best]["dev"]["cost"]
 
 
 def test_a_cosine_spans_the_run(tmp_path):
@@ -96,28 +94,28 @@ def test_start_pass_goes_on_from_the_pass_before(tmp_path):
 def test_testing_several_checkpoints(tmp_path):
     job = classifier(test=sentences(6))
     costs = [each.cost for each in train(job, save_dir=tmp_path).reporter.reports if each.data == "test"]
-    reports = Trainer(job, Options(threads=1, save_dir=tmp_path, test_pass=1)).test()
+    reports = Model(job, threads=1).test(save_dir=tmp_path, test_pass=1)
     assert [(each.pass_number, each.cost) for each in reports] == [(1, costs[1]), (2, costs[2])]
     (tmp_path / "models").write_text(f"{tmp_path}/pass-00002\n\n{tmp_path}/pass-00000\n")
-    reports = Trainer(job, Options(threads=1, model_list=tmp_path / "models")).test()
+    before = (model := Model(job, threads=1)).evaluate()
+    reports = model.test(model_list=tmp_path / "models")
+    assert model.evaluate() == before
     assert [each.cost for each in reports] == [costs[2], costs[0]]
 
 
 def test_predict_output_dir(tmp_path):
     job = classifier(test=sentences(3))
-    trainer = Trainer(
-        replace(job, graph=replace(job.graph, outputs=("scores", "label"))), Options(predict_output_dir=tmp_path)
-    )
-    trainer.test()
+    model = Model(replace(job, graph=replace(job.graph, outputs=("scores", "label"))))
+    model.test(predict_output_dir=tmp_path)
     rows = [line.split(";") for line in (tmp_path / "rank-00000").read_text().splitlines()]
-    (batch,) = job.test.batches(trainer._runner.batching)
-    wanted = trainer.machine.forward(batch.fields, ["scores"]).values["scores"].array
+    (batch,) = job.test.batches(job.batching())
+    wanted = model.machine.forward(batch.fields, ["scores"]).values["scores"].array
     np.testing.assert_allclose([list(map(float, row[0].split())) for row in rows], wanted, rtol=1e-5)
     assert [row[1:] for row in rows] == [[str(label), ""] for label in batch.fields["label"].tolist()]
 
 
 def test_the_time_job():
-    report = Trainer(classifier(count=8), Options(test_period=7)).time()
+    report = Model(classifier(count=8)).time_training(7)
     assert (report.batches, report.samples) == (7, 28)
 
 
@@ -145,18 +143,18 @@ def test_checkgrad_sees_past_error_clipping_and_catches_a_wrong_rule(monkeypatch
         return doubled(doubled(x, layer_attr=L.ExtraAttr(error_clipping_threshold=0.1)), name="again")
 
     job = scalar_job(build, [[1, 2], [3]])
-    assert [each.passed for each in Trainer(job).check_gradients()] == [True, True]
+    assert [each.passed for each in Model(job).check_gradients()] == [True, True]
     monkeypatch.setattr(ops.ClipGradient, "backward", lambda *_: None)
-    assert [each.passed for each in Trainer(job).check_gradients()] == [False, True]
+    assert [each.passed for each in Model(job).check_gradients()] == [False, True]
 
 
 def test_checkgrad_keeps_off_the_corner_of_zero_weights():
     def build(x):
         return L.pooling_layer(L.fc_layer(x, 3, param_attr=L.ParamAttr(initial_std=0.0)), L.MaxPooling())
 
-    trainer = Trainer(scalar_job(build, [[1, 2, -4], [3, 5]]))
-    assert [each.passed for each in trainer.check_gradients()] == [True, True]
-    assert not trainer.parameters.flat.any()
+    model = Model(scalar_job(build, [[1, 2, -4], [3, 5]]))
+    assert [each.passed for each in model.check_gradients()] == [True, True]
+    assert not model.parameters.flat.any()
 
 
 def growing(x):
@@ -177,8 +175,8 @@ def growing(x):
     ],
 )
 def test_a_nan_stops_training_before_the_weights(build, values, message):
-    trainer = Trainer(scalar_job(build, values))
-    before = trainer.parameters.flat.copy()
+    model = Model(scalar_job(build, values))
+    before = model.parameters.flat.copy()
     with pytest.raises(RgmError, match=rf"pass 0, batch 1: .*{message}.* \(line 2\)"):
-        trainer.train()
-    assert np.array_equal(trainer.parameters.flat, before)
+        model.fit()
+    assert np.array_equal(model.parameters.flat, before)

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rgm import Model
 from rgm.errors import ConfigError, RgmError
 from rgm.layers.config.loading import load_config
-from rgm.training.options import Options
-from rgm.training.trainer import Trainer
 
 NESTED = """\
 [data]
@@ -123,8 +122,8 @@ def load(text, *overrides, **flags):
 
 
 def train(job, passes):
-    trainer = Trainer(job, Options(num_passes=passes, threads=1))
-    trainer.train()
+    trainer = Model(job, num_passes=passes, threads=1)
+    trainer.fit()
     return trainer
 
 
@@ -149,7 +148,7 @@ def test_nested_groups_train_exactly_as_their_python_twin():
 )
 def test_each_kind_of_target_is_learnt(keys, score, low, high):
     job = load(FLAT.format(keys=keys), test_data="data.jsonl")
-    assert low <= train(job, 8).evaluate(job.test).evaluators[score] <= high
+    assert low <= train(job, 8).evaluate()[score] <= high
 
 
 def test_within_starts_a_layer_afresh_for_each_sentence():
@@ -158,7 +157,7 @@ def test_within_starts_a_layer_afresh_for_each_sentence():
     layers += '[layers.last]\ntype = "last_seq"\ninput = "read"\nlevels = 1\n[targets.acts]\ninput = "last"\n'
     for within, same in [(1, True), (0, False)]:
         job = load(head + layers.format(within) + "[training]\nbatch_size = 1")
-        result = Trainer(job).machine.forward({"words": [[[1, 2], [1, 2]]]}, ["last"])
+        result = Model(job).machine.forward({"words": [[[1, 2], [1, 2]]]}, ["last"])
         assert np.array_equal(*result.values["last"].array) == same
 
 
@@ -167,7 +166,7 @@ def test_pretrained_vectors_and_paths_start_from_the_config():
     Path("elsewhere/vectors.txt").write_text("a 1 2 3 4\nb 5 6 7 8\n")
     Path("elsewhere/model.toml").write_text(NESTED.replace('"data.jsonl"', '"../data.jsonl"'))
     job = load_config("elsewhere/model.toml", overrides=["layers.embedded.vectors=vectors.txt"])
-    assert Trainer(job).parameters["table"][job.encoding.names("words").index("b")].tolist() == [5, 6, 7, 8]
+    assert Model(job).parameters["table"][job.encoding.names("words").index("b")].tolist() == [5, 6, 7, 8]
 
 
 def test_overrides_set_add_and_remove_values():

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from networks import check_against_reference, dense, machine_of, predict
 
+from rgm import Model
 from rgm import layers as L
 from rgm.errors import ConfigError
 from rgm.layers.config.loading import load_config
-from rgm.training.trainer import Trainer
 
 PADDLE = "from paddle.trainer_config_helpers import *"
 DATA = "define_py_data_sources2(['a'], ['a'], 'samples', 'process')\nsettings(batch_size=4, learning_rate=0.1)"
@@ -57,14 +57,14 @@ def test_the_cosine_of_a_zero_vector_is_zero():
 def test_sparse_data_may_be_narrower_than_its_layer_but_not_wider(load):
     job = load(SUMMED.format(9), **SPARSE)
     assert job.graph.parameters["_out.w0"].height == 9
-    assert Trainer(job).test()[0].samples == 1
+    assert Model(job).test()[0].samples == 1
     with pytest.raises(ConfigError, match="its size is 4, but the data has rows of size 5"):
         load(SUMMED.format(4), **SPARSE)
 
 
 def test_an_unused_data_layer_may_have_any_size(load):
     job = load(f"inputs(data_layer('spare', 77), data_layer('x', 5))\n{SUMMED.format(5)}", **SPARSE)
-    assert Trainer(job).test()[0].samples == 1
+    assert Model(job).test()[0].samples == 1
 
 
 def test_an_empty_config_argument_is_the_default(load):
@@ -92,14 +92,14 @@ word = 'a,b!'.translate(None, string.punctuation).translate(string.maketrans('a'
 row = np.array([kind.dim, kind.seq_type, np.int('7')] + map(string.lowercase.index, word), dtype=np.float)
 """
     job = load("outputs(sum_cost(data_layer('x', 5)))", "[dense_vector(5)]", "[[row]]", before)
-    assert Trainer(job).test()[0].cost == 3 + 1 + 7 + 2 + 1
+    assert Model(job).test()[0].cost == 3 + 1 + 7 + 2 + 1
 
 
 @pytest.mark.parametrize(("label", "needed"), [([0, 1], None), ([], None), ([1, 1], 3), ([0, 1, 0, 0], 5)])
 def test_a_ctc_label_that_cannot_fit_is_named(load, caplog, label, needed):
     network = "outputs(ctc_layer(fc_layer(data_layer('x', 1), 3, SoftmaxActivation()), data_layer('y', 2), name='ctc'))"
     samples = [([[1]], [1]), *[([[1], [2]], label)] * 6]
-    Trainer(load(network, "[dense_vector_sequence(1), integer_value_sequence(2)]", samples)).test()
+    Model(load(network, "[dense_vector_sequence(1), integer_value_sequence(2)]", samples)).test()
     expected = f"a, sample 2: its label needs {needed} rows of input, but 'ctc' has 2."
     assert [message[: len(expected)] for message in caplog.messages if "label" in message] == [expected] * bool(needed)
 
@@ -123,7 +123,7 @@ outputs(classification_cost(guess, data_layer('y', 1)))
     costs = []
     for depth, (group, samples) in enumerate([("cell, words", flat), ("sentence, SubsequenceInput(words)", nested)], 1):
         network = cell.format(group) + "settings(batch_size=2, learning_rate=0.5, num_passes=3)"
-        trainer = Trainer(load(network, f"[integer_value(6, {depth}), integer_value(2)]", samples))
-        costs.append([report.cost for report in trainer.train()])
+        trainer = Model(load(network, f"[integer_value(6, {depth}), integer_value(2)]", samples))
+        costs.append([report.cost for report in trainer.fit()])
     assert len(set(costs[0])) >= 3
     np.testing.assert_allclose(*costs, rtol=1e-5)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from rgm.distributed.local_batch import LocalBatch
 from rgm.distributed.ranks import Ranks
 from rgm.metrics import Scores
 from rgm.metrics.reports import Report
-from rgm.readers.source import Batch
 from rgm.runtime.results import Result
 from rgm.spec.job import Job
 
@@ -22,13 +22,13 @@ class Tally:
         self.batches = self.samples = 0
         self.cost = self.seconds = 0.0
 
-    def add(self, samples: int, scored: Batch | None, result: Result) -> None:
+    def add(self, samples: int, scored: LocalBatch | None, result: Result) -> None:
         """A batch of this many samples, of which this rank scores some or none."""
         self.batches += 1
         self.samples += samples
         self.cost += result.cost
-        if scored is not None:
-            self.scores.add(scored, result)
+        if scored and scored.batch:
+            self.scores.add(scored.batch, result)
 
     def pool(self, ranks: Ranks) -> None:
         """Move all ranks' scores to the first."""

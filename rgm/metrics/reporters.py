@@ -1,50 +1,59 @@
-"""What a run shows: the original trainer's log lines, or on a terminal a progress bar and summaries."""
+"""Reporters, which a model tells of its progress. Remarks in words go to the `rgm` logger instead."""
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
 
-from rgm.cli.terminal import write
-from rgm.debug.printing import render_all
-from rgm.metrics.reports import ParameterStatistics, Report, Reporter
+from rgm.debug.printing import render_batch
+from rgm.debug.statistics import ParameterStatistics
+from rgm.metrics.reports import Report
 from rgm.ragged import Ragged
 from rgm.readers.source import Batch
 from rgm.runtime.profile import Timing
 from rgm.runtime.resources import format_size
 from rgm.spec.job import Job
-from rgm.training.options import Options
 
 PROFILE_ROWS = 15
 
 
-class Printer(Reporter):
-    """Shows printed layers, statistics and profiles, which look the same in a log and on a terminal."""
+class Reporter:
+    """The callbacks of training, testing and prediction. These do nothing; a subclass overrides some."""
 
-    def __init__(self, job: Job, stream: TextIO, print_format: str) -> None:
-        self.job = job
-        self.print_format = print_format
-        self.write: Callable[[str], None] = partial(write, stream=stream)
+    def started(self, data: str, pass_number: int, sample_count: int | None) -> None:
+        """A pass over the train, dev or test data begins. A test may fall within a training pass."""
+
+    def advanced(self, data: str, samples: int, cost: float) -> None:
+        """After every batch, so keep it quick: the samples so far in this pass, and their mean cost."""
+
+    def logged(self, so_far: Report, recent: Report) -> None:
+        """Every `log_period` training batches: this pass, and the batches since the last call."""
+
+    def finished(self, report: Report) -> None:
+        """A pass over the train, dev or test data is over."""
+
+    def saved(self, folder: Path) -> None:
+        """A checkpoint is whole."""
 
     def printed(self, batch: Batch, values: Mapping[str, Ragged], gradients: Mapping[str, Ragged | None]) -> None:
-        graph = self.job.graph
-        order = (*graph.prints, *(name for name in values if name not in graph.prints))
-        self.write(
-            render_all(
-                graph,
-                values,
-                gradients,
-                order=[name for name in order if name in values],
-                format=self.print_format,
-                encoding=self.job.encoding,
-                batch=batch,
-            )
-        )
+        """After every batch, if any layers are to be printed. None is a gradient that does not reach its layer."""
+
+    def measured(self, statistics: Sequence[ParameterStatistics]) -> None:
+        """Every `show_parameter_stats_period` batches."""
+
+    def profiled(self, timings: Sequence[Timing]) -> None:
+        """At the end of a job with `profile`: where the time went, longest first."""
+
+
+class Printer(Reporter):
+    """A reporter that writes printed layers, statistics and profiles, which look alike in a log and on a terminal."""
+
+    def __init__(self, job: Job, write: Callable[[str], None], print_format: str) -> None:
+        self.job, self.write, self.print_format = job, write, print_format
+
+    def printed(self, batch: Batch, values: Mapping[str, Ragged], gradients: Mapping[str, Ragged | None]) -> None:
+        self.write(render_batch(self.job, values, gradients, self.print_format, batch.ids))
 
     def measured(self, statistics: Sequence[ParameterStatistics]) -> None:
         width = max((len(each.name) for each in statistics), default=0)
@@ -73,10 +82,10 @@ class Printer(Reporter):
 
 
 class Log(Printer):
-    """Lines that users' scripts search, so their wording is fixed."""
+    """A reporter that writes the original trainer's log. Users' scripts search its lines, so their wording is fixed."""
 
-    def __init__(self, job: Job, stream: TextIO, print_format: str, *, test_job: bool) -> None:
-        super().__init__(job, stream, print_format)
+    def __init__(self, job: Job, write: Callable[[str], None], print_format: str, *, test_job: bool) -> None:
+        super().__init__(job, write, print_format)
         self.test_job = test_job
 
     def logged(self, so_far: Report, recent: Report) -> None:
@@ -100,17 +109,3 @@ class Log(Printer):
 
     def saved(self, folder: Path) -> None:
         self.write(f"Saving parameters to {folder}")
-
-
-@contextmanager
-def reporter_for(name: str, job: Job, options: Options, stream: TextIO, print_format: str) -> Iterator[Reporter]:
-    if name not in ("train", "test"):
-        yield Printer(job, sys.stdout, print_format)
-    elif not stream.isatty():
-        yield Log(job, stream, print_format, test_job=name == "test")
-    else:
-        from rgm.cli.progress import Progress
-
-        progress = Progress(job, stream, print_format, passes=options.passes(job.settings) if name == "train" else None)
-        with progress.live:
-            yield progress

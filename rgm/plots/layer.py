@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,17 +15,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from rgm.cli.opening import ModelFlags, open_data
-from rgm.cli.terminal import warn
 from rgm.debug.inspection import fields_by_level
-from rgm.debug.printing import names_of, printable, shape_of
-from rgm.errors import ConfigError, DataError, SampleError
-from rgm.inference.decoding import fields_of
+from rgm.debug.printing import printable, shape_of
+from rgm.errors import ConfigError, DataError
 from rgm.machine import RecurrentGradientMachine
 from rgm.ragged import Ragged
 from rgm.ragged.nested import leaves
 from rgm.ragged.value import Array
-from rgm.readers.source import Batch, Batching
+from rgm.readers.source import Batch, Batching, Source
 from rgm.spec.job import Job
 
 MOST_ROWS, MOST_TOKENS, MOST_NAMED_COLUMNS = 150, 1000, 80
@@ -53,29 +51,25 @@ class Text:
         return self.shape.depth >= value.depth and all(map(np.array_equal, self.shape.offsets, value.offsets))
 
 
-def draw_layer(figure: Figure, model: ModelFlags, layer: str, inputs: Sequence[str], sample: int) -> None:
-    job = model.job()
-    fields, kind = fields_of(job.graph, [layer]), job.graph.layers[layer].type
+def draw_layer(
+    figure: Figure, job: Job, machine: RecurrentGradientMachine, layer: str, source: Source | None, sample: int
+) -> None:
+    """Shaded words for a layer of one number a token, and otherwise a heat map."""
+    fields, kind = job.graph.inputs_needed_by([layer]), job.graph.layers[layer].type
     if kind.kind != "dense":
         raise ConfigError(f"'{layer}' holds {kind}, and only numbers can be drawn. To see it, use --print {layer}")
-    if model.init_model_path is None:
-        warn("there is no --init_model_path, so this draws a model that has learnt nothing.")
-    batch = _find_sample(job, inputs, fields, sample)
-    machine = RecurrentGradientMachine(job.graph, model.parameters(job), threads=1)
-    try:
+    batch = _find_sample(source, sample)
+    with batch.located():
         value = machine.forward(batch.fields, [layer]).values[layer]
-    except SampleError as error:
-        raise DataError(f"{batch.origin(0)}: {error.problem}") from None
     if not len(value.rows):
         raise DataError(f"{batch.origin(0)}: '{layer}' has no rows for this sample, so there is nothing to draw")
     texts, owners = _texts(job, batch, fields), fields_by_level(job.graph, layer)
-    _draw(figure, value, texts, owners, names_of(job.graph, layer, job.encoding))
+    _draw(figure, value, texts, owners, job.names(layer))
     shape = shape_of(value).partition(" > ")[2]
     figure.suptitle(printable(f"{layer} ({shape})") + "\n" + printable(batch.origin(0)))
 
 
-def _find_sample(job: Job, inputs: Sequence[str], fields: set[str], sample: int) -> Batch:
-    source = open_data(job, inputs, fields=fields) if inputs else job.test
+def _find_sample(source: Source | None, sample: int) -> Batch:
     if source is None:
         raise DataError("name the data that holds the sample, with --input FILE")
     count = 0
@@ -85,7 +79,7 @@ def _find_sample(job: Job, inputs: Sequence[str], fields: set[str], sample: int)
     raise DataError(f"there is no sample {sample}: the data has {count}")
 
 
-def _texts(job: Job, batch: Batch, fields: set[str]) -> dict[str, Text]:
+def _texts(job: Job, batch: Batch, fields: Sequence[str]) -> dict[str, Text]:
     """The fields of ids, those with the largest vocabulary first, since they are likeliest to be words."""
     texts = {}
     for name in sorted(fields, key=lambda name: (-job.graph.inputs[name].size, name)):
@@ -146,7 +140,7 @@ def _heat_map(
     figure: Figure, axes: Axes, matrix: Array, down: Sequence[str] | None, across: Sequence[str] | None
 ) -> None:
     if down and len(matrix) > MOST_ROWS:
-        warn(f"only the first {MOST_ROWS} of {len(matrix)} rows are drawn.")
+        logging.getLogger("rgm").warning(f"only the first {MOST_ROWS} of {len(matrix)} rows are drawn.")
         matrix, down = matrix[:MOST_ROWS], down[:MOST_ROWS]
     height, width = matrix.shape
     across = across if across and len(across) == width <= MOST_NAMED_COLUMNS else None
@@ -167,7 +161,7 @@ def _heat_map(
 def _shade_words(figure: Figure, axes: Axes, weights: Array, labels: list[str], starts: Array) -> None:
     """The text itself, each sequence from a new line, and each token on the colour of its number."""
     if len(labels) > MOST_TOKENS:
-        warn(f"only the first {MOST_TOKENS} of {len(labels)} tokens are drawn.")
+        logging.getLogger("rgm").warning(f"only the first {MOST_TOKENS} of {len(labels)} tokens are drawn.")
     colours = _colours(weights)
     scale = ScalarMappable(Normalize(colours["vmin"], colours["vmax"]), colours["cmap"])
     openings, line, column = set(starts.tolist()), -1.4, 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,6 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from rgm.cli.terminal import warn
 from rgm.errors import RgmError
 
 FORMATS = (".png", ".svg", ".pdf")
@@ -31,5 +31,5 @@ def canvas(output: Path) -> Iterator[Figure]:
             figure.savefig(picture, format=output.suffix[1:].lower())
     lacking = "the font lacks some of the characters. Choose another with font.family in a matplotlibrc file."
     for message in dict.fromkeys(lacking if "Glyph" in str(each.message) else str(each.message) for each in caught):
-        warn(message)
+        logging.getLogger("rgm").warning(message)
     output.write_bytes(picture.getvalue())

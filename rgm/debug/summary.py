@@ -1,50 +1,64 @@
-"""What `rgm inspect` prints."""
+"""A model's summary, as `rgm inspect` prints it: its layers, its data, and how it is run."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rgm import ops, passes
-from rgm.checkpoint import zero_parameters
-from rgm.cli.tables import tabulate
-from rgm.cli.terminal import say
 from rgm.codegen.instructions import Instruction, Label
 from rgm.debug.frames import frames_of
-from rgm.debug.inspection import FieldStatistics, Part, Sorting, Spread, parameters_by_layer, parts_of, sortings
+from rgm.debug.inspection import FieldStatistics, Part, Sorting, Spread, parts_of, sortings
 from rgm.debug.printing import count_of, shortened, word
-from rgm.errors import DataError, SampleError
+from rgm.debug.tables import tabulate
+from rgm.errors import ConfigError, DataError, suggest
 from rgm.frames.operands import SELF, Operand
 from rgm.graph.emitter import Carried, Rows
 from rgm.graph.nodes import Graph, Node, Parameter, Type
 from rgm.machine import Parameters, RecurrentGradientMachine
-from rgm.metrics import is_internal
 from rgm.passes.vectorise import vectorise
 from rgm.quantization.packed import stored_bytes
 from rgm.readers.source import Batch, Batching, Source
-from rgm.runtime.resources import format_size, parse_size
+from rgm.runtime.resources import format_size
+from rgm.spec.initialisation import zero_parameters
 from rgm.spec.job import Job
-from rgm.training.runner import DEFAULT_BATCH_SIZE
+from rgm.spec.options import Conditions
 
 _COUNTING_BATCH = 256
 _FRAMES_SHOWN, _SEQUENCES_SHOWN, _RUNS_SHOWN, _PIECES_SHOWN = 8, 16, 2, 18
 _NO_DATA = "Name some with --train_data or --test_data."
 
 
-class Views:
-    def __init__(
-        self, job: Job, without_passes: Sequence[str], max_samples: int, budget: str | None, threads: int | None
-    ) -> None:
-        self._budget, self._threads = job.settings.memory_budget if budget is None else parse_size(budget), threads
+class Summary:
+    """The sections of a job's summary. None of them reads the model's weights."""
+
+    def __init__(self, job: Job, conditions: Conditions, without_passes: Sequence[str], max_samples: int) -> None:
+        self._budget, self._threads = conditions.memory_budget or job.settings.memory_budget, conditions.threads
         self._job, self._graph, self._max_samples = job, job.graph, max_samples
         self._without, self._passes = without_passes, passes.choose(without_passes)
         named = {"train": job.train, "dev": job.dev, "test": job.test}
         self._sources = {name: source for name, source in named.items() if source is not None}
         self._parts = list(parts_of(job.graph))
+
+    def sections(self, show: Sequence[str]) -> Iterator[str]:
+        """The text of the named views in turn, or with no names an overview."""
+        views = {
+            "layers": self._layers,
+            "data": self._data,
+            "frames": self._frames,
+            "memory": self._memory,
+            "passes": self._graphs,
+            "program": self._program,
+        }
+        if unknown := [name for name in show if name not in (*views, "all")]:
+            raise ConfigError(f"there is no view '{unknown[0]}' to show. {suggest(unknown[0], views)}")
+        if not show:
+            yield from self._overview()
+        for name in views if "all" in show else show:
+            yield from views[name]()
 
     @cached_property
     def _zeros(self) -> Parameters:
@@ -54,23 +68,21 @@ class Views:
     def _stages(self, part: Part) -> list[tuple[str, Graph]]:
         return list(passes.stages(vectorise(part.graph, part.request), self._passes))
 
-    def overview(self) -> None:
-        self.layers()
+    def _overview(self) -> Iterator[str]:
+        yield from self._layers()
         if self._sources:
-            self.data()
-            self.frames()
-            self.memory()
+            yield from self._data()
+            yield from self._frames()
+            yield from self._memory()
         for part in self._parts:
             rows = [(name, *_counts(graph)) for name, graph in self._stages(part)]
-            _section(f"Passes{part.title}", tabulate(("after", "nodes", "in loops", "loops"), rows))
-        say("--show passes lists the graph after each pass, and --show program the instructions.")
+            yield _section(f"Passes{part.title}", tabulate(("after", "nodes", "in loops", "loops"), rows))
+        yield "--show passes lists the graph after each pass, and --show program the instructions."
 
-    def layers(self) -> None:
-        graph, owned = self._graph, parameters_by_layer(self._graph)
+    def _layers(self) -> Iterator[str]:
+        graph, owned = self._graph, self._graph.parameters_by_layer()
         rows, counted = [], set[str]()
-        for name, node in graph.layers.items():
-            if is_internal(name):
-                continue
+        for name, node in graph.visible_layers.items():
             own = [graph.parameters[each] for each in owned.get(name, ())]
             shapes = [_held(each) + " (shared)" * (each.name in counted) for each in own]
             count = sum(each.size for each in own if each.name not in counted)
@@ -82,9 +94,9 @@ class Views:
         size = format_size(sum(map(stored_bytes, graph.parameters.values())))
         summary = f"{count_of(total, 'parameter')} ({size})" + f", {static:,} static" * bool(static)
         table = tabulate(("name", "role", "shape of a sample", "parameters", "weights"), rows)
-        _section("Layers", [*table, summary + ". A * is a level of nesting, of any length."])
+        yield _section("Layers", [*table, summary + ". A * is a level of nesting, of any length."])
 
-    def data(self) -> None:
+    def _data(self) -> Iterator[str]:
         if not self._sources:
             raise DataError(f"there is no data to count. {_NO_DATA}")
         for name, source in self._sources.items():
@@ -95,21 +107,21 @@ class Views:
             ]
             whole = samples < self._max_samples or samples == source.sample_count
             title = f"Data: {name}, {'' if whole else 'the first '}{count_of(samples, 'sample')}"
-            _section(title, tabulate(("field", "lengths: least/mean/most", "contents"), rows))
+            yield _section(title, tabulate(("field", "lengths: least/mean/most", "contents"), rows))
 
-    def frames(self) -> None:
+    def _frames(self) -> Iterator[str]:
         batch, part = self._first_batch, self._parts[0]
-        with _placed(batch):
+        with batch.located():
             found = sortings(part.graph, self._stages(part)[-1][1], batch.fields)
         lines = [line for each in found for line in _sorting(each)]
         title = f"Frames of the first batch{part.title}, {count_of(len(batch), 'sample')}"
-        _section(title, lines or ["No group keeps a loop here, so nothing runs frame by frame."])
+        yield _section(title, lines or ["No group keeps a loop here, so nothing runs frame by frame."])
 
-    def memory(self) -> None:
+    def _memory(self) -> Iterator[str]:
         batch, (part, *later) = self._first_batch, self._parts
         title = f"Memory for the values{' and gradients' * part.request.backward} of the first batch"
         if later:
-            _section(title, ["It depends on what the search finds, so it cannot be planned."])
+            yield _section(title, ["It depends on what the search finds, so it cannot be planned."])
             return
         machine = RecurrentGradientMachine(
             self._graph,
@@ -119,7 +131,7 @@ class Views:
             truncate=self._job.settings.truncate,
             without_passes=self._without,
         )
-        with _placed(batch):
+        with batch.located():
             pieces = machine.memory_plan(batch.fields, backward=part.request.backward)
         rows = [
             (
@@ -135,17 +147,17 @@ class Views:
         )
         summary = f"At most {format_size(peak)} at once, of a budget of {format_size(machine.memory_budget)}."
         table = tabulate(("thread", "samples", "memory", "windows"), rows)
-        _section(title, [*shortened(table, _PIECES_SHOWN), summary])
+        yield _section(title, [*shortened(table, _PIECES_SHOWN), summary])
 
-    def graphs(self) -> None:
+    def _graphs(self) -> Iterator[str]:
         for part in self._parts:
             before: list[str] = []
             for name, graph in self._stages(part):
                 listing, title = _listing(graph), f"After {name}{part.title}: {count_of(len(graph.nodes), 'node')}"
-                _section(title, ["no change"] if listing == before else listing)
+                yield _section(title, ["no change"] if listing == before else listing)
                 before = listing
 
-    def program(self) -> None:
+    def _program(self) -> Iterator[str]:
         for part in self._parts:
             machine = RecurrentGradientMachine(part.graph, self._zeros, threads=1, without_passes=self._without)
             program = machine.task(part.request).program
@@ -157,7 +169,7 @@ class Views:
                     if (position < program.planned_until) == is_plan
                 ]
                 table = tabulate(("at", "kernel", "layer", "operands"), rows)
-                _section(f"{title}{part.title}: {count_of(len(rows), 'instruction')}", table)
+                yield _section(f"{title}{part.title}: {count_of(len(rows), 'instruction')}", table)
 
     def _count(self, source: Source) -> tuple[int, dict[str, FieldStatistics]]:
         samples, fields = 0, {name: FieldStatistics(kind) for name, kind in source.input_types.items()}
@@ -181,24 +193,14 @@ class Views:
 
     @cached_property
     def _first_batch(self) -> Batch:
-        size, tokens = self._job.settings.batch_size, self._job.settings.batch_tokens
-        batching = Batching(size or (None if tokens else DEFAULT_BATCH_SIZE), tokens)
         for source in self._sources.values():
-            for batch in source.batches(batching):
+            for batch in source.batches(self._job.batching()):
                 return batch
         raise DataError(f"there is no data to take a batch from. {_NO_DATA}")
 
 
-@contextmanager
-def _placed(batch: Batch) -> Iterator[None]:
-    try:
-        yield
-    except SampleError as error:
-        raise DataError(f"{batch.origin(error.sample)}: {error.problem}") from None
-
-
-def _section(title: str, lines: Iterable[str]) -> None:
-    say("\n".join([title, *(f"  {line}" for line in lines), ""]))
+def _section(title: str, lines: Iterable[str]) -> str:
+    return "\n".join([title, *(f"  {line}" for line in lines), ""])
 
 
 def _held(parameter: Parameter) -> str:

@@ -1,0 +1,104 @@
+"""model.json: a job as JSON, in the current format or an earlier one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rgm import schema
+from rgm.checkpoint import files, graphs, upgrade
+from rgm.checkpoint.files import CheckpointError, Damaged
+from rgm.checkpoint.folders import MODEL, resolve
+from rgm.metrics import Scores
+from rgm.readers.encoding import Encoding
+from rgm.spec.heads import Head
+from rgm.spec.job import Evaluator, Job
+from rgm.spec.settings import Settings
+from rgm.version import __version__
+
+FORMAT = 2
+
+
+def describe(job: Job) -> dict[str, Any]:
+    """The content of model.json."""
+    return {
+        "format": FORMAT,
+        "rgm": __version__,
+        "settings": schema.write(Settings, job.settings),
+        "evaluators": schema.write(tuple[Evaluator, ...], job.evaluators),
+        "heads": schema.write(tuple[Head, ...], tuple(job.heads.values())),
+        "vocabularies": dict(job.vocabularies),
+        "graph": graphs.to_json(job.graph),
+        "encoding": None if job.encoding is None else job.encoding.to_json(),
+    }
+
+
+def load_job(path: Path | str) -> Job:
+    """The job in a checkpoint, with no data sources. No code is run, and everything is checked."""
+    folder = resolve(path)
+    if not (folder / MODEL).exists():
+        raise CheckpointError(f"{folder} has no {MODEL}. Parameters alone, such as the original's, need a --config.")
+    job = interpret(folder, read_description(folder))
+    job = replace(job, evaluators=tuple(filter(_opens_no_file, job.evaluators)))
+    with files.damage_in(folder / MODEL):
+        Scores(job.evaluators, job.graph)  # which checks them
+    return job
+
+
+def read_description(folder: Path) -> dict[str, Any]:
+    """The content of a folder's model.json, held to its checksum and of a format that this release reads."""
+    file = folder / MODEL
+    content = files.read(file)
+    stored = files.from_json(file, content)
+    version = stored.get("format")
+    if type(version) is int and version > FORMAT:  # before the checksum, which a newer format may keep differently
+        raise CheckpointError(f"{file} has format version {version}, but this rgm reads up to {FORMAT}. Upgrade rgm.")
+    files.verified(file, content)
+    if type(version) is not int or version < 1:
+        raise Damaged(f"{file} is damaged: it states no format version")
+    return stored
+
+
+def interpret(folder: Path, stored: Mapping[str, Any]) -> Job:
+    """The reverse of `describe`. Describing the result fills in the keys that an older rgm did not have."""
+    with understanding(folder, stored):
+        job = Job(
+            graphs.from_json(stored["graph"]),
+            schema.read(Settings, stored["settings"], "settings"),
+            schema.read(tuple[Evaluator, ...], stored["evaluators"], "evaluators"),
+            None if stored["encoding"] is None else Encoding.from_json(stored["encoding"]),
+        )
+        if stored["format"] == 1:
+            return upgrade.from_format_1(job)
+        heads = {head.layer: head for head in schema.read(tuple[Head, ...], stored["heads"], "heads")}
+        for layer in (*job.graph.outputs, *heads):
+            heads[layer].check(job.graph)
+        return replace(
+            job, heads=heads, vocabularies=schema.read(Mapping[str, str], stored["vocabularies"], "vocabularies")
+        )
+
+
+@contextmanager
+def understanding(folder: Path, stored: Mapping[str, Any]) -> Iterator[None]:
+    """`damage_in` for model.json. A later release's file may have new ops or keys, so it asks for an upgrade."""
+    try:
+        with files.damage_in(folder / MODEL):
+            yield
+    except Damaged as damage:
+        if _release(writer := str(stored.get("rgm"))) <= _release(__version__):
+            raise
+        problem = str(damage).removeprefix(f"{folder / MODEL} is damaged: ")
+        raise CheckpointError(f"{folder} is from rgm {writer}, so upgrade this {__version__}: {problem}") from None
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]{1,9}", version)[:3]]
+
+
+def _opens_no_file(evaluator: Evaluator) -> bool:
+    """A checkpoint may come from anyone, so it has no say in which files are read and written."""
+    return evaluator.kind != "seqtext_printer"

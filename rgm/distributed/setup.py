@@ -1,0 +1,70 @@
+"""Setting up a model on several ranks: checking that they have the same job, and giving each its machine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rgm import checkpoint
+from rgm.distributed import agreement
+from rgm.distributed.ranks import Ranks
+from rgm.distributed.sums import add_parts
+from rgm.machine import Parameters, RecurrentGradientMachine
+from rgm.runtime.resources import SMALLEST_DEFAULT, default_budget, usable_cores
+from rgm.runtime.threads import run_jobs
+from rgm.spec.job import Job
+from rgm.spec.options import Conditions
+
+# Each rank may have its own of these, or only the first uses them.
+OWN_FLAGS = ("threads", "memory_budget", "overwrite", "keep_last")
+
+
+def require_same_job(ranks: Ranks, job: Job, flags: Mapping[str, Any]) -> None:
+    """Refuse ranks that differ in their job or flags. Of a path, only whether there is one matters."""
+    if ranks.size == 1:
+        return
+    shared = {name: isinstance(value, Path) or value for name, value in flags.items() if name not in OWN_FLAGS}
+    described = checkpoint.describe(job)
+    facts = {
+        "their flags": shared,
+        "their vocabularies or file format": described["encoding"],
+        "their model's inputs": described["graph"]["inputs"],
+        "their model's parameters": described["graph"]["parameters"],
+        "their model's layers": described["graph"]["nodes"],
+        "their model": described["graph"],
+        "their settings": described["settings"],
+        "their evaluators": described["evaluators"],
+        **{f"their {data} data": agreement.about_data(getattr(job, data)) for data in ("train", "dev", "test")},
+    }
+    agreement.require_same(ranks, facts)
+
+
+def new_machine(ranks: Ranks, job: Job, conditions: Conditions, parameters: Parameters) -> RecurrentGradientMachine:
+    """This rank's machine. Among several ranks, it takes a fair part of its host by default."""
+    threads, budget = conditions.threads, conditions.memory_budget or job.settings.memory_budget
+    if ranks.size > 1:
+        _load_kernels(ranks)
+        agreement.require_same_weights(ranks, parameters)
+        fair_threads, fair_budget = _fair_resources(ranks, parameters)
+        threads, budget = threads or fair_threads, budget or fair_budget
+    truncate = conditions.truncate or job.settings.truncate
+    return RecurrentGradientMachine(job.graph, parameters, threads=threads, memory_budget=budget, truncate=truncate)
+
+
+def _fair_resources(ranks: Ranks, parameters: Parameters) -> tuple[int, int]:
+    """The threads and the memory budget that a rank takes by default. The weakest sets the pace, so all take as it."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    host = os.uname().nodename
+    rivals = sum(their_host == host and bool(cores & theirs) for their_host, theirs in ranks.all_gather((host, cores)))
+    threads = int(min(ranks.gather_numbers(max(usable_cores() // rivals, 1))[0]))
+    budget = default_budget(parameters.flat.nbytes * ranks.host_size, threads) // ranks.host_size
+    return threads, max(int(min(ranks.gather_numbers(budget)[0])), SMALLEST_DEFAULT)
+
+
+def _load_kernels(ranks: Ranks) -> None:
+    """On a cold cache, one rank of each host compiles while the others wait."""
+    if ranks.host_rank == 0:
+        _ = run_jobs.address, add_parts.address  # a miss compiles every kernel that the cache lacks
+    ranks.barrier()

@@ -1,0 +1,76 @@
+"""Evaluation: a pass over labelled data without updates, for one set of weights or for several checkpoints."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from rgm.checkpoint import files, folders
+from rgm.checkpoint.files import CheckpointError
+from rgm.errors import DataError
+from rgm.inference.runner import Runner
+from rgm.inference.tally import Tally
+from rgm.machine import Result
+from rgm.metrics.reports import Report
+from rgm.readers.source import Source
+from rgm.spec.options import Options
+
+
+def evaluate(
+    runner: Runner,
+    source: Source,
+    data: str,
+    pass_number: int,
+    *,
+    model: Path | None = None,
+    values: tuple[str, ...] = (),
+    after_batch: Callable[[Result], None] | None = None,
+) -> Report:
+    """One pass over the dev or test `data`. `after_batch` sees each result, which on the first rank has `values`."""
+    machine, tally, began = runner.machine, Tally(runner.job, training=False), time.perf_counter()
+    earlier_peak, machine.peak_memory = machine.peak_memory, 0
+    runner.reporter.started(data, pass_number, source.sample_count)
+    for batch in runner.batches(source, data):
+        scored, result = runner.run(batch, values, tally.scores, first=tally.samples, gather=bool(values))
+        tally.add(len(batch), scored, result)
+        runner.reporter.advanced(data, tally.samples, tally.cost / tally.samples)
+        if after_batch:
+            after_batch(result)
+    if not tally.samples:
+        raise DataError(f"the {data} data has no samples")
+    tally.pool(runner.ranks)
+    tally.seconds = time.perf_counter() - began
+    report = finish_pass(runner, replace(tally.report(data, pass_number), model=model))
+    machine.peak_memory = earlier_peak
+    return report
+
+
+def finish_pass(runner: Runner, report: Report) -> Report:
+    """Report a whole pass, with the memory that it took. All ranks get the first's report, and so decide alike."""
+    machine, ranks = runner.machine, runner.ranks
+    peak = int(max(ranks.gather_numbers(machine.peak_memory)[0]))
+    report = ranks.broadcast(replace(report, peak_memory=peak, memory_budget=machine.memory_budget))
+    machine.peak_memory = 0
+    runner.reporter.finished(report)
+    return report
+
+
+def checkpoints_to_test(options: Options, num_passes: int) -> list[Path]:
+    """Those that `model_list` names, or those from `test_pass` on. With neither option, none."""
+    if options.model_list:
+        lines = files.read(options.model_list).decode("utf-8-sig", "surrogateescape").splitlines()
+        found = [folders.resolve(line.strip()) for line in lines if line.strip()]
+        problem = f"{options.model_list} names no checkpoint"
+    elif options.test_pass >= 0 and options.save_dir:
+        passes = range(options.test_pass, num_passes)
+        places = {folder: folders.position(folder) or (-1, 0) for folder in folders.series(options.save_dir)}
+        found = [folder for folder, (number, batches) in places.items() if number in passes and batches == math.inf]
+        problem = f"{options.save_dir} has no checkpoint of the passes from {options.test_pass} to {num_passes - 1}"
+    else:
+        return []
+    if not found:
+        raise CheckpointError(problem)
+    return found

@@ -1,0 +1,322 @@
+"""The training loop: the passes of one run, with their logs, tests and checkpoints."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from rgm import checkpoint, schema
+from rgm.checkpoint import files, folders, tensors
+from rgm.checkpoint.folders import BEST, MODEL, STATE, STATE_TENSORS, WEIGHTS
+from rgm.checkpoint.run_folder import RunFolder, Saved
+from rgm.debug import divergence
+from rgm.debug.statistics import parameter_statistics
+from rgm.errors import ConfigError, DataError
+from rgm.inference.evaluation import evaluate, finish_pass
+from rgm.inference.runner import Runner
+from rgm.inference.tally import Tally
+from rgm.metrics.reports import Report
+from rgm.ragged.value import Array
+from rgm.readers.source import Batch, Source
+from rgm.spec.job import Job
+from rgm.spec.options import Conditions
+from rgm.training import schedules
+from rgm.training.early_stopping import Monitor, RunState
+from rgm.training.interrupts import Interrupted, Interrupts, StopRequested
+from rgm.training.optimiser import Optimiser
+from rgm.training.resuming import state_before
+
+WARM_UP_UPDATES = 10
+
+log = logging.getLogger("rgm")
+
+
+def training_source(job: Job) -> Source:
+    """A job's training data, once it is known that the job can be trained."""
+    if job.train is None:
+        raise DataError("there is no training data. Name it in the config or with --train_data, or give `fit` some.")
+    if not job.graph.costs:
+        raise ConfigError("the model has no cost to train on. To generate with it, use --job=test.")
+    return job.train
+
+
+def endless_batches(runner: Runner) -> Iterator[Batch]:
+    """The batches of the training data, pass after pass."""
+    source = training_source(runner.job)
+    for pass_number in itertools.count():
+        batch = None
+        for batch in runner.batches(source, "train", pass_number):
+            yield batch
+        if batch is None:
+            raise DataError("the training data has no samples")
+
+
+class TrainingLoop:
+    """One training run. It changes the machine's parameters in place. Only the first rank has a `folder`."""
+
+    def __init__(self, runner: Runner, conditions: Conditions, folder: RunFolder | None = None) -> None:
+        self.runner, self.conditions, self.folder = runner, conditions, folder
+        self.job, self.options, self.reporter, self.ranks = runner.job, runner.options, runner.reporter, runner.ranks
+        self.machine, self.source = runner.machine, training_source(self.job)
+        self.optimiser = Optimiser(self.job.settings, self.machine.gradients, self.machine.executor.pool)
+        self.monitor = Monitor(self.job)
+        self.num_passes = conditions.passes(self.job.settings)
+        self.state = RunState(self.options.start_pass, self.options.start_pass)
+        self.logged, self.recent = (Tally(self.job, training=True) for _ in range(2))  # together, this pass so far
+        self.reports: list[Report] = []
+        self.interrupts = Interrupts(self.ranks)
+        self._best: Array | None = None
+        self._last_saved: tuple[Path | None, int] = None, 0  # and the updates in it
+        self._same_order = True
+
+    def train(self, saved: Saved | None = None) -> list[Report]:
+        """Run the passes, from the start or from a `saved` checkpoint, and return their reports.
+
+        It leaves the final weights in the parameters: averaged, and those of the best pass if there is dev data.
+        """
+        self._recall_best(self._resume(saved) if saved else self._start())
+        if self.folder:
+            self.folder.keep_metrics_before(self.state.pass_number)
+        self.machine.peak_memory = 0
+        with self.interrupts, self._truncated(), self.runner.profiled():
+            try:
+                while not self._is_over(self.state.pass_number):
+                    self.interrupts.check()
+                    self._train_pass()
+                    self._finish_pass()
+            except StopRequested:
+                if self._last_saved[1] != self.optimiser.counts.update:
+                    self._save(self._batches)
+                self.ranks.barrier()
+                raise Interrupted(self.interrupts.received, self._last_saved[0]) from None
+        if self.state.pass_number < self.num_passes:
+            best, monitor = self.state.best_pass, self.monitor.name
+            log.info(f"Stopped early: the {monitor} on the dev data has not improved since pass {best}.")
+        self.optimiser.set_weights(self.optimiser.averaged() if self._best is None else self._best)
+        return self.reports
+
+    def time(self, updates: int) -> Report:
+        """Warm up, and then time so many updates. Reading the data counts."""
+        batches = endless_batches(self.runner)
+        for batch in itertools.islice(batches, WARM_UP_UPDATES):
+            self._step(batch)
+        self.recent.clear()
+        with self.runner.profiled():
+            began = time.perf_counter()
+            for batch in itertools.islice(batches, updates):
+                self._step(batch)
+            self.recent.seconds = time.perf_counter() - began
+        self.recent.pool(self.ranks)
+        return self.recent.report("train", 0)
+
+    @contextmanager
+    def _truncated(self) -> Iterator[None]:
+        """A run may stop gradients at another interval than the model's own."""
+        own, self.machine.truncate = self.machine.truncate, self.conditions.truncate or self.job.settings.truncate
+        try:
+            yield
+        finally:
+            self.machine.truncate = own
+
+    def _is_over(self, next_pass: int) -> bool:
+        return next_pass >= self.num_passes or self.state.is_stalled(self.job.settings.early_stopping)
+
+    @property
+    def _batches(self) -> int:
+        return self.logged.batches + self.recent.batches
+
+    @cached_property
+    def _run_samples(self) -> int:
+        """Only a cosine over the whole run needs this, and a provider tells its length only by being read."""
+        settings = self.job.settings
+        if settings.learning_rate_schedule != "cosine" or settings.learning_rate_decay_a:
+            return 0
+        count = self.source.sample_count or sum(map(len, self.source.batches(self.job.batching(self.runner.seed))))
+        return count * (self.num_passes - self.state.first_pass)
+
+    def _step(self, batch: Batch) -> None:
+        """Backward, then update. Dropout depends on the batch's place in the run, and on no state."""
+        state, number, update = self.state, self._batches + 1, self.optimiser.counts.update + 1
+        state.samples += len(batch)
+        rate = schedules.learning_rate(self.job.settings, state.samples, update, state.pass_number, self._run_samples)
+        seed = (self.runner.seed * 1_000_003 + state.pass_number) * 1_000_000_007 + number
+        scored, result = self.runner.run(batch, scores=self.recent.scores, training_seed=seed)
+        if not math.isfinite(result.cost + self.machine.gradients.squared_norm + rate):
+            raise divergence.explain(self.machine, batch, seed, rate, f"pass {state.pass_number}, batch {number}")
+        self.recent.add(len(batch), scored, result)
+        began = time.perf_counter()
+        self.optimiser.update(rate)
+        self.runner.update_seconds += time.perf_counter() - began
+
+    def _train_pass(self) -> None:
+        logged, recent, clock = self.logged, self.recent, time.perf_counter()
+        self.reporter.started("train", self.state.pass_number, self.source.sample_count)
+        for batch in self._remaining_batches():
+            self._step(batch)
+            samples = logged.samples + recent.samples
+            self.reporter.advanced("train", samples, (logged.cost + recent.cost) / samples)
+            recent.seconds += time.perf_counter() - clock
+            self._after_batch(self._batches)
+            clock = time.perf_counter()
+        if not self._batches:
+            raise DataError("the training data has no samples")
+
+    def _remaining_batches(self) -> Iterator[Batch]:
+        batches, done = self.runner.batches(self.source, "train", self.state.pass_number), self._batches
+        skipped = 0
+        for batch in itertools.islice(batches, done):
+            skipped += len(batch)
+            self.interrupts.check()
+        if self._same_order and skipped != (expected := self.logged.samples + self.recent.samples):
+            raise DataError(
+                f"cannot resume, as the data has changed: {done} batches held {expected} samples, and now {skipped}"
+            )
+        return batches
+
+    def _after_batch(self, batches: int) -> None:
+        options, pass_number = self.options, self.state.pass_number
+        if _is_due(batches, options.log_period):
+            self.recent.pool(self.ranks)
+            recent = self.recent.report("train", pass_number)
+            self.logged.take(self.recent)
+            self.reporter.logged(self.logged.report("train", pass_number), recent)
+        if _is_due(batches, options.show_parameter_stats_period):
+            self.reporter.measured(parameter_statistics(self.machine))
+        if _is_due(batches, options.saving_period_by_batches):
+            self._save(batches)
+        self.interrupts.check()
+        if _is_due(batches, options.test_period):
+            self._test()
+
+    def _test(self) -> list[Report]:
+        sources = {"dev": self.job.dev, "test": self.job.test}
+        with self.optimiser.using_average():
+            return [
+                evaluate(self.runner, source, data, self.state.pass_number, after_batch=self.interrupts.check)
+                for data, source in sources.items()
+                if source is not None
+            ]
+
+    def _finish_pass(self) -> None:
+        """A stop during the tests saves the pass as unfinished, so that they are run again."""
+        state = self.state
+        self.optimiser.finish_pass()
+        self.recent.pool(self.ranks)
+        self.logged.take(self.recent)
+        trained = finish_pass(self.runner, self.logged.report("train", state.pass_number))
+        reports = [trained, *self._test()]
+        self.reports += reports
+        if is_best := self.job.dev is not None and state.record(self.monitor.loss(reports[1])):
+            self._best = self.optimiser.averaged()
+        if self.folder:
+            self.folder.add_metrics(reports, self.optimiser.counts.rate)
+        self.logged.clear()
+        state.pass_number += 1
+        if is_best or trained.pass_number % self.options.saving_period == 0 or self._is_over(state.pass_number):
+            self._save(None)
+
+    # Checkpoints
+
+    @cached_property
+    def _description(self) -> bytes:
+        return files.to_json(checkpoint.describe(self.job))
+
+    def _save(self, batches: int | None) -> None:
+        """After some batches of this pass, or else after the pass that has just ended."""
+        parameters, state = self.machine.parameters, self.state
+        pass_number = state.pass_number if batches else state.pass_number - 1
+        if broken := divergence.overflowed(parameters):
+            raise divergence.Diverged(
+                f"pass {pass_number}: parameter '{broken}' has overflowed. Try a lower learning_rate."
+            )
+        self.recent.pool(self.ranks)
+        if self.folder is None:
+            self._last_saved = None, self.optimiser.counts.update
+            return
+        path = self.folder.path / folders.folder_name(pass_number, batches or None)
+        with self.optimiser.using_average():
+            weights = tensors.encode(tensors.of(parameters))
+        files.write_folder(path, {MODEL: self._description, WEIGHTS: weights, **self._resume_files()})
+        self._last_saved = path, self.optimiser.counts.update
+        if not batches and state.best_pass == pass_number:
+            self.folder.mark_best(pass_number)
+        if self.options.keep_last:
+            self.folder.prune(self.options.keep_last, state.best_pass)
+        self.reporter.saved(path)
+
+    def _resume_files(self) -> dict[str, bytes]:
+        machine, (counts, arrays) = self.machine, self.optimiser.state()
+        if self.optimiser.averages:
+            arrays |= {f"raw/{name}": values for name, values in tensors.of_floats(machine.parameters).items()}
+        conditions = Conditions(
+            self.runner.seed, machine.threads, machine.memory_budget, machine.truncate, self.conditions.num_passes
+        )
+        state = {
+            "conditions": schema.write(Conditions, conditions),
+            "progress": schema.write(RunState, self.state),
+            "ranks": self.ranks.size,
+            "optimiser": counts,
+            "logged": self.logged.state(),
+            "recent": self.recent.state(),
+        }
+        return {STATE: files.to_json(state), STATE_TENSORS: tensors.encode(arrays)}
+
+    def _start(self) -> RunState:
+        """Make room in the folder, and return the state of any earlier run at `start_pass`."""
+        if self.folder is None:
+            return RunState()
+        earlier = self.folder.earlier(self.options.start_pass)
+        if self.options.overwrite:
+            for path in earlier:
+                files.remove(path)
+        else:
+            self.folder.set_aside(earlier)
+        return state_before(self.folder, self.options.start_pass)
+
+    def _resume(self, saved: Saved) -> RunState:
+        """Restore the weights, the optimiser and the scores of the unfinished pass, and return the saved state."""
+        parameters, stored = self.machine.parameters, saved.state
+        with files.damage_in(saved.folder / STATE):
+            averaged = tensors.of_floats(parameters) if self.optimiser.averages else ()
+            raw = {name: saved.arrays[f"raw/{name}"] for name in averaged}
+            tensors.restore(parameters, saved.weights | raw, saved.folder)
+            state: RunState = schema.read(RunState, stored["progress"], "progress")
+            self.optimiser.restore(stored["optimiser"], saved.arrays)
+            self.logged.restore(stored["logged"])
+            self.recent.restore(stored["recent"])
+            self._same_order = stored["conditions"]["seed"] == self.runner.seed
+        if not self.ranks.is_first:
+            self.logged.scores.clear()
+            self.recent.scores.clear()
+        self.state, self._last_saved = state, (saved.folder, self.optimiser.counts.update)
+        if self.folder:
+            series = folders.series(self.folder.path)
+            self.folder.set_aside(series[series.index(saved.folder) + 1 :])
+        if self.state.pass_number >= self.num_passes:
+            log.info(f"{saved.folder} is the end of the run; --num_passes can extend it.")
+        else:
+            log.info(f"Resuming from {saved.folder}.")
+        return state
+
+    def _recall_best(self, earlier: RunState) -> None:
+        """Go on from an earlier run's best pass, and copy it again in case a kill came before that was done."""
+        best = None
+        if self.folder and earlier.best_pass is not None:
+            try:
+                self.folder.mark_best(earlier.best_pass)
+            except files.Damaged as damage:
+                log.warning(f"The best pass cannot be copied again: {damage}")
+            if (self.folder.path / BEST).exists():
+                best = checkpoint.load_parameters(self.folder.path / BEST, self.job.graph).flat
+        recalled = self.ranks.broadcast((earlier.best_pass, earlier.best_loss, best))
+        self.state.best_pass, self.state.best_loss, self._best = recalled
+
+
+def _is_due(batches: int, period: int) -> bool:
+    return period > 0 and batches % period == 0

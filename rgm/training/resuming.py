@@ -1,0 +1,84 @@
+"""Going on from an earlier run: what must be the same, and what is taken over from it."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from rgm import schema
+from rgm.checkpoint import files, folders
+from rgm.checkpoint.description import describe, interpret
+from rgm.checkpoint.run_folder import RunFolder, Saved
+from rgm.checkpoint.weights import with_stored_forms
+from rgm.distributed.ranks import Ranks
+from rgm.errors import ConfigError
+from rgm.spec.job import Job
+from rgm.spec.options import Conditions, Options
+from rgm.training.early_stopping import RunState
+
+FIXED_PARTS = {"graph": "model", "evaluators": "set of evaluators", "encoding": "vocabulary or file format"}
+FIXED_SETTINGS = ("batch_size", "batch_tokens", "learning_method", "average_window", "max_average_window", "monitor")
+
+
+@contextmanager
+def open_run(options: Options, ranks: Ranks) -> Iterator[tuple[RunFolder | None, Saved | None]]:
+    """The locked `save_dir`, which only the first rank has, and the checkpoint to resume from, if any."""
+    if options.save_dir is None or not ranks.is_first:
+        yield None, ranks.broadcast(None)
+        return
+    folder = RunFolder(options.save_dir)
+    with folder.locked():
+        if not (options.overwrite or options.resume or options.start_pass):
+            folder.require_unused()
+        yield folder, ranks.broadcast(folder.newest_whole() if options.resume else None)
+
+
+def resumed(job: Job, conditions: Conditions, saved: Saved, ranks: Ranks) -> tuple[Job, Conditions]:
+    """Check that a checkpoint is of this job, and take from it the conditions that are not given anew.
+
+    The job gets the checkpoint's graph and evaluators, since the saved scores are those of the evaluators that were
+    implied then.
+    """
+    earlier = interpret(saved.folder, saved.model)
+    ours, theirs = _as_stated(with_stored_forms(job, saved.folder)), _as_stated(earlier)
+    for part, what in FIXED_PARTS.items():
+        if ours[part] != theirs[part]:
+            raise ConfigError(
+                f"cannot resume from {saved.folder}: it has another {what} than this config and data give"
+            )
+    with files.damage_in(saved.folder / folders.STATE):
+        recorded = vars(schema.read(Conditions, saved.state["conditions"], "conditions"))
+    before = vars(earlier.settings)
+    changed = [name for name, value in vars(job.settings).items() if value != before[name]]
+    for name in changed:
+        change = f"{name} was {before[name]} and is now {getattr(job.settings, name)}"
+        if name in FIXED_SETTINGS:
+            hint = "To start a new run from its weights, use --init_model_path."
+            raise ConfigError(f"cannot resume from {saved.folder}: {change}. {hint}")
+        logging.getLogger("rgm").info(f"The setting {change}.")
+    unstated = [name for name in recorded if getattr(conditions, name) is None and name not in changed]
+    if saved.state.get("ranks", 1) != ranks.size:  # what suited a rank then may overload a host now
+        unstated = [name for name in unstated if name not in ("threads", "memory_budget")]
+    conditions = replace(conditions, **{name: recorded[name] for name in unstated})
+    return replace(job, graph=earlier.graph, evaluators=earlier.evaluators), conditions
+
+
+def _as_stated(job: Job) -> Any:
+    """A job as JSON values, without the layers and evaluators that rgm added to what its config stated."""
+    graph = replace(job.graph, layers=job.graph.visible_layers)
+    evaluators = tuple(each for each in job.evaluators if not each.implied)
+    return json.loads(files.to_json(describe(replace(job, graph=graph, evaluators=evaluators))))
+
+
+def state_before(folder: RunFolder, start_pass: int) -> RunState:
+    """Where an earlier run of ours stood at the start of a pass, as far as that is known."""
+    file = folder.path / folders.folder_name(start_pass - 1) / folders.STATE
+    if not (start_pass and file.exists()):
+        return RunState()
+    with files.damage_in(file):
+        state: RunState = schema.read(RunState, files.from_json(file, files.verified(file))["progress"], "progress")
+    return state
