@@ -16,7 +16,7 @@ from rgm.machine import search
 from rgm.machine.windows.budget import BudgetedRun, Microbatch
 from rgm.machine.windows.programs import WindowCompiler
 from rgm.machine.windows.stream import StreamingPredictor
-from rgm.ops import Search, Uniform
+from rgm.ops import DropoutMask
 from rgm.passes.vectorise import Request
 from rgm.quantization.graphs import check_uses
 from rgm.ragged import Ragged
@@ -241,8 +241,7 @@ class RecurrentGradientMachine:
     def _fast_path(self, values: tuple[str, ...]) -> SingleSamplePath | None:
         """The single-sample path for these layers. It takes no seed, so they must draw nothing in prediction."""
         needed = self.graph.needed_by(map(self.graph.layer, values))
-        # A dropout mask is a subclass of `Uniform`, but it is off in prediction.
-        if self.executor.guarded or any(type(node.op) in (Uniform, Search) for node in needed):
+        if self.executor.guarded or any(node.op.is_random and not isinstance(node.op, DropoutMask) for node in needed):
             return None
         executable = self.task(Request(values))
         if not executable.inputs:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from random_graphs import Oracle
 
+import rgm
 from rgm import checkpoint, ops
 from rgm.builder import Builder
 from rgm.errors import RgmError
@@ -19,6 +20,7 @@ from rgm.ops.base import REGISTRY, RowOp, compute, expect
 from rgm.passes import PASSES
 from rgm.quantization.graphs import possible_forms
 from rgm.ragged import InputType, from_nested
+from rgm.spec.heads import Head
 from rgm.spec.job import Job
 from rgm.spec.settings import Settings
 
@@ -84,15 +86,15 @@ def test_it_trains(divide):
 
 def test_it_is_saved_and_loaded(divide, tmp_path):
     graph, parameters, batch = recurrent_case(divide(2.0))
-    checkpoint.save(tmp_path / "model", Job(graph, Settings()), parameters)
-    job, loaded = checkpoint.load(tmp_path / "model")
-    assert divide(2.0) in [node.op for node in job.graph.nodes]
-    got = RecurrentGradientMachine(job.graph, loaded).forward(batch).values["states"]
+    checkpoint.save(tmp_path / "model", Job(graph, Settings(), heads={"states": Head("states")}), parameters)
+    model = rgm.load(tmp_path / "model")
+    assert divide(2.0) in [node.op for node in model.job.graph.nodes]
+    got = model.machine.forward(batch).values["states"]
     assert got.tolist() == RecurrentGradientMachine(graph, parameters).forward(batch).values["states"].tolist()
 
     del REGISTRY["Divide"]
     with pytest.raises(RgmError, match="the op 'Divide', which this version of rgm does not have"):
-        checkpoint.load(tmp_path / "model")
+        rgm.load(tmp_path / "model")
 
 
 def test_it_is_a_frozen_dataclass(divide):
