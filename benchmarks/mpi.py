@@ -23,7 +23,7 @@ def train(name: str, data: Path | None, quick: bool, threads: int) -> None:
     from benchmarks import rgm_models
     from rgm import Model
     from rgm.distributed import launch
-    from rgm.distributed.ranks import SINGLE_PROCESS
+    from rgm.distributed.communicator import SINGLE_PROCESS
     from rgm.readers.samples import Samples
     from rgm.runtime import feed
 
@@ -39,7 +39,7 @@ def train(name: str, data: Path | None, quick: bool, threads: int) -> None:
         seconds = min(report.seconds / report.batches for report in reports[1:])
         print(json.dumps({"seconds": seconds, "bytes": received, "cost": reports[-1].cost}))
     if mpi:
-        mpi.leave()
+        mpi.finalize()
 
 
 def launched(name: str, options: argparse.Namespace, ranks: int, threads: int) -> dict[str, float]:

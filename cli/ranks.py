@@ -15,19 +15,19 @@ import click
 
 from rgm.cli.terminal import note
 from rgm.distributed import launch
-from rgm.distributed.ranks import SINGLE_PROCESS, Ranks
+from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
 from rgm.errors import ConfigError
 
 if TYPE_CHECKING:
-    from rgm.distributed.mpi import MpiRanks
+    from rgm.distributed.mpi import MpiCommunicator
 
 SHARED_COMMANDS = ("train", "test", "predict")
 INPUT_PIECE = 1 << 22
 _KEY = "rgm.ranks"
 
 
-def current_ranks() -> Ranks:
-    ranks: Ranks = click.get_current_context().meta.get(_KEY, SINGLE_PROCESS)
+def current_ranks() -> Communicator:
+    ranks: Communicator = click.get_current_context().meta.get(_KEY, SINGLE_PROCESS)
     return ranks
 
 
@@ -51,7 +51,7 @@ def launched(context: click.Context) -> Iterator[None]:
         ranks.barrier()
     except BaseException as error:
         _fail(ranks, error)
-    ranks.leave()
+    ranks.finalize()
 
 
 def require_shared(command: str) -> None:
@@ -64,7 +64,7 @@ def require_same_command(command: str) -> None:
         raise ConfigError(f"the ranks differ in their job: {' and '.join(sorted(commands))}")
 
 
-def _fail(ranks: MpiRanks, error: BaseException) -> None:
+def _fail(ranks: MpiCommunicator, error: BaseException) -> None:
     """A rank that ended quietly would leave the others waiting for ever."""
     status, message = _verdict(error)
     messages = ranks.common_failure(message)
@@ -73,7 +73,7 @@ def _fail(ranks: MpiRanks, error: BaseException) -> None:
         ranks.abort(status or 1)
     for text in dict.fromkeys(filter(None, messages)) if ranks.is_first else ():
         note(text if len(set(messages)) == 1 else f"Rank {messages.index(text)}: {text}")
-    ranks.leave()
+    ranks.finalize()
     raise click.exceptions.Exit(status)
 
 

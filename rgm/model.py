@@ -15,7 +15,7 @@ from rgm.checkpoint.weights import require_one_form
 from rgm.debug.gradient_check import GradientCheck, check_gradients
 from rgm.debug.summary import Summary
 from rgm.distributed import agreement, setup
-from rgm.distributed.ranks import SINGLE_PROCESS, Ranks
+from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
 from rgm.errors import ConfigError, DataError, RgmError
 from rgm.inference.decoding import Decoder, Record
 from rgm.inference.evaluation import checkpoints_to_test, evaluate
@@ -73,7 +73,7 @@ class Model:
     ) -> None:
         """For rgm's own use. `internal` holds `start`, `ranks` and the other fields of `Conditions`."""
         self._start: Start = internal.pop("start", Start())
-        self._ranks: Ranks = internal.pop("ranks", SINGLE_PROCESS)
+        self._ranks: Communicator = internal.pop("ranks", SINGLE_PROCESS)
         budget = None if memory_budget is None else parse_size(memory_budget)
         self.job, self.conditions = job, Conditions(seed, threads, budget, **internal)
         self.reporter: Reporter | None = None

@@ -9,7 +9,7 @@ from rgm.builder import Builder
 from rgm.frames.groups import ROOT
 from rgm.graph.nodes import Graph, Node
 from rgm.layers.base.layer import Layer, Meaning, part_name
-from rgm.metrics import add_tallies
+from rgm.metrics import add_derived_layers
 from rgm.readers import Encoding
 from rgm.spec.heads import Declaration, resolve
 from rgm.spec.job import Evaluator
@@ -53,7 +53,7 @@ class Meanings:
                 implied.append(Evaluator("accuracy", "accuracy", roles, implied=True))
                 has_accuracy = True
         for evaluator in implied:
-            add_tallies(builder, evaluator)
+            add_derived_layers(builder, evaluator)
         return implied
 
     def _reports_accuracy(self, evaluator: Evaluator) -> bool:

@@ -17,7 +17,7 @@ from rgm.frames.groups import ROOT, Group
 from rgm.graph.nodes import Graph, Node, in_order, reachable
 from rgm.layers.base.layer import Layer, name_within
 from rgm.layers.base.meanings import Meanings
-from rgm.metrics import add_tallies
+from rgm.metrics import add_derived_layers
 from rgm.ragged import InputType
 from rgm.readers import Encoding
 from rgm.spec.job import Evaluator, Job
@@ -140,7 +140,7 @@ class Network:
         nodes, evaluators = self._build_layers(builder), self.evaluators
         for evaluator, (*_, place) in zip(evaluators, self._evaluators, strict=True):
             with _blaming(place, f"evaluator '{evaluator.name}'"):
-                add_tallies(builder, evaluator)
+                add_derived_layers(builder, evaluator)
         costs, outputs = self._costs_and_outputs(nodes)
         names = _names(costs), _names(outputs), [layer.full_name for layer in self.prints]
         meanings = Meanings(builder.finish(*names), encoding, nodes)

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from rgm import ops
 from rgm.graph.nodes import Graph
-from rgm.metrics.metric import tally_name
+from rgm.metrics.metric import derived_name
 from rgm.spec.heads import Declaration, resolve
 from rgm.spec.job import Evaluator, Job
 
@@ -25,7 +25,7 @@ def from_format_1(job: Job) -> Job:
     for cost in graph.costs:
         if (rows := f"#rows-{cost}") in layers:
             evaluators.append(Evaluator("ctc_fit", cost, {"input": rows, "label": f"#label-{cost}"}, implied=True))
-            layers[tally_name(evaluators[-1], "rows")] = layers[rows]
+            layers[derived_name(evaluators[-1], "rows")] = layers[rows]
     heads, vocabularies = resolve(graph, job.encoding, [*_guess_from_ops(graph), *_guess_from_evaluators(job)])
     graph = replace(graph, layers=layers)
     return replace(job, graph=graph, evaluators=tuple(evaluators), heads=heads, vocabularies=vocabularies)

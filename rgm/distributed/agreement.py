@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rgm.checkpoint import tensors
-from rgm.distributed.ranks import Ranks
+from rgm.distributed.communicator import Communicator
 from rgm.errors import ConfigError, DataError
 from rgm.machine import Parameters
 from rgm.ragged import Ragged, Sparse
@@ -20,7 +20,7 @@ SAME_DATA = "Every rank must read the same files, and a provider that draws rand
 _ABSENT = "nothing"
 
 
-def require_same(ranks: Ranks, facts: Mapping[str, Any]) -> None:
+def require_same(ranks: Communicator, facts: Mapping[str, Any]) -> None:
     """Each key completes 'the ranks differ in', and each value is plain data. Only digests travel, if all is well."""
     if ranks.size == 1:
         return
@@ -58,7 +58,7 @@ def _shown(value: Any) -> str:
     return text if len(text) < 80 else f"{text[:76]} ..."
 
 
-def require_same_weights(ranks: Ranks, parameters: Parameters) -> None:
+def require_same_weights(ranks: Communicator, parameters: Parameters) -> None:
     if ranks.size > 1:
         sums = {name: f"checksum {zlib.crc32(each.ravel().data):08x}" for name, each in tensors.of(parameters).items()}
         require_same(ranks, {"their starting weights": sums})
@@ -72,7 +72,7 @@ def about_data(source: Source | None) -> Any:
     return {"count of samples": source.sample_count, "fields": sums}
 
 
-def same_batches(ranks: Ranks, batches: Iterable[Batch], data: str) -> Iterator[Batch]:
+def same_batches(ranks: Communicator, batches: Iterable[Batch], data: str) -> Iterator[Batch]:
     """The batches, each compared with the other ranks' before it is used, and the end of the pass too."""
     if ranks.size == 1:
         yield from batches
@@ -83,9 +83,9 @@ def same_batches(ranks: Ranks, batches: Iterable[Batch], data: str) -> Iterator[
     _compare(ranks, None, f"the end of the {data} data")
 
 
-def _compare(ranks: Ranks, batch: Batch | None, where: str) -> None:
+def _compare(ranks: Communicator, batch: Batch | None, where: str) -> None:
     sums = {name: _checksum(value) for name, value in batch.fields.items()} if batch else {}
-    odd = _odd_one(ranks.gather_numbers(sum(sums.values()) + len(batch or ()))[0])
+    odd = _odd_one(ranks.all_gather_numbers(sum(sums.values()) + len(batch or ()))[0])
     if odd is None:
         return
     found = ranks.all_gather((where, len(batch or ()), sums, batch.origin(0) if batch else ""))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rgm.errors import ConfigError
 
 if TYPE_CHECKING:
-    from rgm.distributed.mpi import MpiRanks
+    from rgm.distributed.mpi import MpiCommunicator
 
 # The variables of rank and size, innermost launcher first: in a Slurm job, mpiexec starts its own helpers with srun.
 # SLURM_NTASKS would not do, since a batch script has it too.
@@ -40,12 +40,12 @@ def detect(environment: Mapping[str, str] = os.environ) -> Launch | None:
     return None
 
 
-def join(launch: Launch) -> MpiRanks:
+def join(launch: Launch) -> MpiCommunicator:
     try:
-        from rgm.distributed.mpi import MpiRanks
+        from rgm.distributed.mpi import MpiCommunicator
     except (ImportError, RuntimeError) as error:
         raise ConfigError(_what_to_install(error)) from None
-    ranks = MpiRanks()
+    ranks = MpiCommunicator()
     if launch.size not in (None, ranks.size):
         raise ConfigError(
             f"the launcher started {launch.size} ranks, but MPI sees {ranks.size}, so the two do not belong together."

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rgm.distributed.ranks import Ranks
+from rgm.distributed.communicator import Communicator
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch
 from rgm.runtime import feed
@@ -20,7 +20,7 @@ from rgm.runtime.results import Result, combine, in_sample_order
 class LocalBatch:
     """One rank's part of a batch. All ranks divide it alike, by tokens, and a part may be empty."""
 
-    ranks: Ranks
+    ranks: Communicator
     whole: Batch
     first: int = 0  # the number of the batch's first sample
 

@@ -21,7 +21,7 @@ mpi4py.rc.finalize = False  # at exit it would wait for ever for ranks that are 
 
 from mpi4py import MPI  # noqa: E402
 
-from rgm.distributed.ranks import Ranks, Value  # noqa: E402
+from rgm.distributed.communicator import Communicator, Value  # noqa: E402
 
 if TYPE_CHECKING:
     from rgm.distributed.reduction import Reducer
@@ -33,7 +33,7 @@ PIECE = 1 << 30  # bytes; MPI counts in 32 bits
 GRACE_SECONDS, TURN_SECONDS, LAST_TURN = 2.0, 0.25, 16
 
 
-class MpiRanks(Ranks):
+class MpiCommunicator(Communicator):
     in_place = MPI.IN_PLACE
 
     def __init__(self) -> None:
@@ -87,7 +87,7 @@ class MpiRanks(Ranks):
 
     def _collect(self, value: Value, collective: str, *, receives: bool) -> list[Value]:
         sent = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        sizes = [int(size) for size in self.gather_numbers(len(sent))[0]]
+        sizes = [int(size) for size in self.all_gather_numbers(len(sent))[0]]
         received = memoryview(bytearray(sum(sizes) * receives))
         self.wait(self.start(collective, sent, [received, sizes] if receives else None))
         edges = pairwise(accumulate(sizes, initial=0)) if receives else ()
@@ -95,13 +95,13 @@ class MpiRanks(Ranks):
 
     def broadcast(self, value: Value) -> Value:
         sent = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.is_first else b""
-        size = int(self.gather_numbers(len(sent))[0][0])
+        size = int(self.all_gather_numbers(len(sent))[0][0])
         content = memoryview(bytearray(sent or size))
         for start in range(0, size, PIECE):
             self.wait(self.start("Ibcast", content[start : start + PIECE]))
         return value if self.is_first else pickle.loads(content)
 
-    def gather_numbers(self, *numbers: float) -> list[tuple[float, ...]]:
+    def all_gather_numbers(self, *numbers: float) -> list[tuple[float, ...]]:
         ours = array("d", numbers)
         everyones = ours * self.size
         self.wait(self.start("Iallgather", ours, everyones))
@@ -117,7 +117,7 @@ class MpiRanks(Ranks):
 
     # Ending
 
-    def leave(self) -> None:
+    def finalize(self) -> None:
         """When all ranks are done."""
         if self._mover:
             self._has_network = False

@@ -21,7 +21,7 @@ from rgm.runtime.gradients import Gradients, share_of
 from rgm.runtime.threads import TaskList, ThreadPool
 
 if TYPE_CHECKING:
-    from rgm.distributed.mpi import MpiRanks
+    from rgm.distributed.mpi import MpiCommunicator
 
 BUCKET_BYTES = 1 << 18  # a bucket is sent once it has this much
 Steps = Iterator[None]  # of an exchange; between two, its data is on the way
@@ -44,7 +44,7 @@ def cut_into_buckets(finals: Mapping[str, int], gradients: Gradients) -> list[tu
 class Reducer:
     """Give it to `backward` as the listener, and then call `finish`."""
 
-    def __init__(self, ranks: MpiRanks, gradients: Gradients, pool: ThreadPool) -> None:
+    def __init__(self, ranks: MpiCommunicator, gradients: Gradients, pool: ThreadPool) -> None:
         self._ranks, self._gradients, self._pool = ranks, gradients, pool
         self._finals: Mapping[str, int] | None = None
         self._buckets: list[tuple[str, ...]] = []
@@ -75,7 +75,7 @@ class Reducer:
         self._ranks.keep_moving(False)
         while self._under_way:
             self._advance()
-        costs, squares = self._ranks.gather_numbers(cost, sum(self._squares[:, 0].tolist()))
+        costs, squares = self._ranks.all_gather_numbers(cost, sum(self._squares[:, 0].tolist()))
         self._squares[:, 0] = 0
         self._gradients.squared_norm = sum(squares)  # from the same figures everywhere, so that all clip alike
         return sum(costs)
@@ -88,7 +88,7 @@ class _Dense:
     """Each rank collects one part of the bucket from all, adds it up, and sends the sum to all."""
 
     def __init__(
-        self, ranks: MpiRanks, gradients: Gradients, names: Sequence[str], squares: Array, pool: ThreadPool
+        self, ranks: MpiCommunicator, gradients: Gradients, names: Sequence[str], squares: Array, pool: ThreadPool
     ) -> None:
         self._ranks, self._pool = ranks, pool
         self._spans = _spans(gradients, names)
@@ -141,7 +141,7 @@ def _spans(gradients: Gradients, names: Sequence[str]) -> list[Array]:
 class _Table:
     """Each rank sends the rows that it used to all, and all add them up by rank."""
 
-    def __init__(self, ranks: MpiRanks, gradients: Gradients, name: str, squares: Array) -> None:
+    def __init__(self, ranks: MpiCommunicator, gradients: Gradients, name: str, squares: Array) -> None:
         self._ranks, self._squares, self._used = ranks, squares, gradients.used(name)
         self._region = gradients.parameters.region(gradients.flat, name)
         self._counts = np.zeros(ranks.size, np.int64)

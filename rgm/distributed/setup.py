@@ -9,7 +9,7 @@ from typing import Any
 
 from rgm import checkpoint
 from rgm.distributed import agreement
-from rgm.distributed.ranks import Ranks
+from rgm.distributed.communicator import Communicator
 from rgm.distributed.sums import add_parts
 from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.runtime.resources import SMALLEST_DEFAULT, default_budget, usable_cores
@@ -21,7 +21,7 @@ from rgm.spec.options import Conditions
 OWN_FLAGS = ("threads", "memory_budget", "overwrite", "keep_last")
 
 
-def require_same_job(ranks: Ranks, job: Job, flags: Mapping[str, Any]) -> None:
+def require_same_job(ranks: Communicator, job: Job, flags: Mapping[str, Any]) -> None:
     """Refuse ranks that differ in their job or flags. Of a path, only whether there is one matters."""
     if ranks.size == 1:
         return
@@ -41,7 +41,9 @@ def require_same_job(ranks: Ranks, job: Job, flags: Mapping[str, Any]) -> None:
     agreement.require_same(ranks, facts)
 
 
-def new_machine(ranks: Ranks, job: Job, conditions: Conditions, parameters: Parameters) -> RecurrentGradientMachine:
+def new_machine(
+    ranks: Communicator, job: Job, conditions: Conditions, parameters: Parameters
+) -> RecurrentGradientMachine:
     """This rank's machine. Among several ranks, it takes a fair part of its host by default."""
     threads, budget = conditions.threads, conditions.memory_budget or job.settings.memory_budget
     if ranks.size > 1:
@@ -53,17 +55,17 @@ def new_machine(ranks: Ranks, job: Job, conditions: Conditions, parameters: Para
     return RecurrentGradientMachine(job.graph, parameters, threads=threads, memory_budget=budget, truncate=truncate)
 
 
-def _fair_resources(ranks: Ranks, parameters: Parameters) -> tuple[int, int]:
+def _fair_resources(ranks: Communicator, parameters: Parameters) -> tuple[int, int]:
     """The threads and the memory budget that a rank takes by default. The weakest sets the pace, so all take as it."""
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
     host = os.uname().nodename
     rivals = sum(their_host == host and bool(cores & theirs) for their_host, theirs in ranks.all_gather((host, cores)))
-    threads = int(min(ranks.gather_numbers(max(usable_cores() // rivals, 1))[0]))
+    threads = int(min(ranks.all_gather_numbers(max(usable_cores() // rivals, 1))[0]))
     budget = default_budget(parameters.flat.nbytes * ranks.host_size, threads) // ranks.host_size
-    return threads, max(int(min(ranks.gather_numbers(budget)[0])), SMALLEST_DEFAULT)
+    return threads, max(int(min(ranks.all_gather_numbers(budget)[0])), SMALLEST_DEFAULT)
 
 
-def _load_kernels(ranks: Ranks) -> None:
+def _load_kernels(ranks: Communicator) -> None:
     """On a cold cache, one rank of each host compiles while the others wait."""
     if ranks.host_rank == 0:
         _ = run_jobs.address, add_parts.address  # a miss compiles every kernel that the cache lacks

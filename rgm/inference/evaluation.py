@@ -51,7 +51,7 @@ def evaluate(
 def finish_pass(runner: Runner, report: Report) -> Report:
     """Report a whole pass, with the memory that it took. All ranks get the first's report, and so decide alike."""
     machine, ranks = runner.machine, runner.ranks
-    peak = int(max(ranks.gather_numbers(machine.peak_memory)[0]))
+    peak = int(max(ranks.all_gather_numbers(machine.peak_memory)[0]))
     report = ranks.broadcast(replace(report, peak_memory=peak, memory_budget=machine.memory_budget))
     machine.peak_memory = 0
     runner.reporter.finished(report)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rgm.distributed.agreement import same_batches
+from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
 from rgm.distributed.local_batch import LocalBatch
-from rgm.distributed.ranks import SINGLE_PROCESS, Ranks
 from rgm.errors import ConfigError, suggest
 from rgm.machine import RecurrentGradientMachine, Result
 from rgm.metrics import Scores
@@ -28,7 +28,7 @@ class Runner:
         self,
         job: Job,
         machine: RecurrentGradientMachine,
-        ranks: Ranks,
+        ranks: Communicator,
         seed: int,
         options: Options,
         reporter: Reporter | None,
@@ -80,7 +80,7 @@ class Runner:
             if training_seed is not None:
                 cost = self._reducer.finish(result.cost)
             else:
-                cost = sum(self.ranks.gather_numbers(result.cost)[0])
+                cost = sum(self.ranks.all_gather_numbers(result.cost)[0])
             if gather or is_printed or (scores and scores.has_printer):
                 whole = local.whole_result(result)
                 local, result = (LocalBatch(SINGLE_PROCESS, batch, first), whole) if whole else (None, result)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from rgm.distributed.communicator import Communicator
 from rgm.distributed.local_batch import LocalBatch
-from rgm.distributed.ranks import Ranks
 from rgm.metrics import Scores
 from rgm.metrics.reports import Report
 from rgm.runtime.results import Result
@@ -30,7 +30,7 @@ class Tally:
         if scored and scored.batch:
             self.scores.add(scored.batch, result)
 
-    def pool(self, ranks: Ranks) -> None:
+    def pool(self, ranks: Communicator) -> None:
         """Move all ranks' scores to the first."""
         for state in ranks.gather(None if ranks.is_first else self.scores.state())[1:]:
             theirs = Scores(self._job.evaluators, self._job.graph, training=self._training)

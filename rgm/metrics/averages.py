@@ -20,7 +20,7 @@ _LARGEST_EXPONENT = 700.0  # beyond it, a float64 overflows
 
 class Average(Metric):
     summed = ("amount", "weight")
-    tallies = ("amount",)
+    derived = ("amount",)
     size = 2
 
     @classmethod

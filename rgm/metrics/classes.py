@@ -60,7 +60,7 @@ def _check_positive_label(options: Mapping[str, Any], classes: int) -> None:
 
 class PrecisionRecall(_Counts):
     read = ("predicted", "label", "weight")
-    tallies = ("predicted",)
+    derived = ("predicted",)
 
     @classmethod
     def choose(cls, nodes: Nodes) -> type[Metric]:

@@ -23,7 +23,7 @@ Nodes = Mapping[str, Node]
 THRESHOLD = 0.5
 
 
-def tally_name(evaluator: Evaluator, role: str) -> str:
+def derived_name(evaluator: Evaluator, role: str) -> str:
     """Checkpoints store these names. Evaluators may share a name, so it is what they read that tells them apart."""
     identity = json.dumps([evaluator.kind, dict(evaluator.layers), dict(evaluator.options)], sort_keys=True)
     return f"#{role}-{zlib.crc32(identity.encode()):08x}"
@@ -42,7 +42,7 @@ class Metric:
 
     read: ClassVar[tuple[str, ...]] = ()  # the roles of which it needs the rows
     summed: ClassVar[tuple[str, ...]] = ()  # those of which the machine's sum will do
-    tallies: ClassVar[tuple[str, ...]] = ()  # those that `prepare` adds
+    derived: ClassVar[tuple[str, ...]] = ()  # those that `prepare` adds
     size: ClassVar[int] = 0
     in_training: ClassVar[bool] = True
     is_printer: ClassVar[bool] = False
@@ -51,7 +51,7 @@ class Metric:
     def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
         self.name, self.options, self.graph = evaluator.name, evaluator.options, graph
         self.layers = layers_read(evaluator, graph.layers)
-        self.layers |= {role: tally_name(evaluator, role) for role in self.tallies}
+        self.layers |= {role: derived_name(evaluator, role) for role in self.derived}
         self.sums: Array = np.zeros(self.size)
 
     @classmethod
@@ -61,7 +61,7 @@ class Metric:
 
     @classmethod
     def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        """Check the inputs' types, and build the `tallies`."""
+        """Check the inputs' types, and build the `derived`."""
         return {}
 
     def add(self, result: Result) -> None:

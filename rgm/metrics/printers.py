@@ -86,7 +86,7 @@ class MaxFramePrinter(_Printer):
 
 
 class ErrorPrinter(_Printer):
-    read = tallies = ("errors",)
+    read = derived = ("errors",)
 
     @classmethod
     def choose(cls, nodes: Nodes) -> type[Metric]:

@@ -25,7 +25,7 @@ _PARTS_BETWEEN_COMPACTIONS = 256
 class _Table(Metric):
     """A metric of each row's last column that no fixed number of sums can hold. Its state is a table."""
 
-    tallies = ("score",)
+    derived = ("score",)
     columns: ClassVar[int]
 
     def __init__(self, evaluator: Evaluator, graph: Graph) -> None:

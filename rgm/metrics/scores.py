@@ -10,7 +10,7 @@ from rgm.builder import Builder
 from rgm.errors import ConfigError, suggest
 from rgm.graph.nodes import Graph
 from rgm.metrics import averages, classes, printers, ranking, sequences
-from rgm.metrics.metric import Metric, Nodes, layers_read, tally_name
+from rgm.metrics.metric import Metric, Nodes, derived_name, layers_read
 from rgm.ops.base import expect
 from rgm.readers.source import Batch
 from rgm.runtime.results import Result
@@ -52,14 +52,14 @@ def _resolve(evaluator: Evaluator, layers: Nodes) -> tuple[type[Metric], Nodes]:
     return KINDS[evaluator.kind].choose(nodes), nodes
 
 
-def add_tallies(builder: Builder, evaluator: Evaluator) -> None:
+def add_derived_layers(builder: Builder, evaluator: Evaluator) -> None:
     """Check an evaluator against its layers, and add to the graph whatever the machine can compute for it."""
     kind, nodes = _resolve(evaluator, builder.layers)
     builder.layer = evaluator.name
     if "weight" in nodes:
         expect(nodes["weight"].type, "dense", 1, "the weight")
     for role, node in kind.prepare(builder, nodes, evaluator.options).items():
-        builder.name(tally_name(evaluator, role), node)
+        builder.name(derived_name(evaluator, role), node)
 
 
 class Figure(NamedTuple):

@@ -41,7 +41,7 @@ def _levels(node: Node) -> int:
 
 class _OfSequences(Metric):
     read = ("predicted", "label")
-    tallies = ("predicted",)
+    derived = ("predicted",)
 
     @classmethod
     def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
@@ -103,7 +103,7 @@ class UnfitLabels(Metric):
     """Watches a CTC cost, which is 0 for a label that cannot be aligned with its input, and has no figure."""
 
     read = ("rows", "label")
-    tallies = ("rows",)
+    derived = ("rows",)
 
     @classmethod
     def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:

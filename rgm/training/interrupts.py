@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 from typing import Any, Self
 
-from rgm.distributed.ranks import SINGLE_PROCESS, Ranks
+from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
 from rgm.errors import RgmError
 
 
@@ -27,7 +27,7 @@ class StopRequested(Exception):
 class Interrupts:
     """A second Ctrl-C stops at once. Only the main thread can hear signals."""
 
-    def __init__(self, ranks: Ranks = SINGLE_PROCESS) -> None:
+    def __init__(self, ranks: Communicator = SINGLE_PROCESS) -> None:
         self.received = 0  # by any rank
         self._heard = 0
         self._ranks = ranks
@@ -49,6 +49,6 @@ class Interrupts:
 
     def check(self, *_: object) -> None:
         """A signal to any rank stops all, at the same batch."""
-        self.received = int(max(self._ranks.gather_numbers(self._heard)[0]))
+        self.received = int(max(self._ranks.all_gather_numbers(self._heard)[0]))
         if self.received:
             raise StopRequested

@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 
 import rgm
+from rgm.distributed.communicator import SINGLE_PROCESS
 from rgm.distributed.launch import Launch, detect
-from rgm.distributed.ranks import SINGLE_PROCESS
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 RGM = [sys.executable, "-m", "rgm.cli"]

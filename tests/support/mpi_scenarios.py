@@ -137,7 +137,7 @@ def main(folder, *names):
         sys.excepthook(*sys.exc_info())
         ranks.abort(1)
     Path(folder, f"{ranks.rank}.pickle").write_bytes(pickle.dumps({**found, "calls": calls, "hash": hash("seed")}))
-    ranks.leave()
+    ranks.finalize()
 
 
 if __name__ == "__main__":

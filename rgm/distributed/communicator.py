@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 
-class Ranks:
-    """A process that is alone. `MpiRanks` has company."""
+class Communicator:
+    """A process that is alone. `MpiCommunicator` has company."""
 
     rank, size = 0, 1
     host_rank, host_size = 0, 1  # among the ranks on this machine
@@ -34,7 +34,7 @@ class Ranks:
         """The first rank's value."""
         return value
 
-    def gather_numbers(self, *numbers: float) -> list[tuple[float, ...]]:
+    def all_gather_numbers(self, *numbers: float) -> list[tuple[float, ...]]:
         """For each number, every rank's. Quick enough for every batch."""
         return [(number,) for number in numbers]
 
@@ -46,4 +46,4 @@ class Ranks:
         return None
 
 
-SINGLE_PROCESS = Ranks()
+SINGLE_PROCESS = Communicator()
