@@ -1,4 +1,4 @@
-"""The `rgm` command. A command's file is imported only when it runs, so that `rgm --help` answers at once."""
+"""The `rgm` program: flags and formatting over `rgm.Model`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from rgm.cli.failures import plain_failures
-from rgm.cli.ranks import launched, require_shared
+from rgm.cli.failures import reported_errors
+from rgm.cli.mpi import joined_ranks, require_mpi_support
 from rgm.cli.terminal import library_log
 from rgm.errors import suggest
 from rgm.version import __version__
 
-# In the order of use. Each is the function of that name in the file of that name.
+# In the order of use. Each is the function of that name in commands/NAME.py.
 COMMANDS = {
     "example": "Copy an example into a folder, and run it.",
     "init": "Look at a data file, and write a config for it.",
@@ -27,7 +27,9 @@ COMMANDS = {
 }
 
 
-class Commands(click.Group):
+class LazyGroup(click.Group):
+    """A group that imports a command's file only when it is named, so that `rgm --help` answers at once."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -36,7 +38,7 @@ class Commands(click.Group):
             if ctx.resilient_parsing:
                 return None
             ctx.fail(f"there is no command {cmd_name!r}. {suggest(cmd_name, COMMANDS)}")
-        command: click.Command = getattr(import_module(f"rgm.cli.{cmd_name}"), cmd_name)
+        command: click.Command = getattr(import_module(f"rgm.cli.commands.{cmd_name}"), cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -44,11 +46,11 @@ class Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        with launched(ctx), plain_failures(), library_log():
+        with joined_ranks(ctx), reported_errors(), library_log():
             return super().invoke(ctx)
 
 
-@click.group("rgm", cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group("rgm", cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="rgm %(version)s")
 @click.pass_context
 def main(context: click.Context) -> None:
@@ -60,4 +62,4 @@ def main(context: click.Context) -> None:
       rgm train --config reviews.toml --save_dir model
       rgm predict --init_model_path model --input new.jsonl
     """
-    require_shared(context.invoked_subcommand or "")
+    require_mpi_support(context.invoked_subcommand or "")

@@ -1,4 +1,4 @@
-"""How a command ends when it cannot go on: one message, a non-zero exit, and no traceback of ours."""
+"""Turning errors into one message and an exit status, without a traceback."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import click
 
-from rgm.cli.terminal import printable
+from rgm.cli.terminal import escape_controls
 from rgm.errors import RgmError
 
 CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE ended
@@ -18,7 +18,8 @@ INTERRUPTED = 128 + signal.SIGINT
 
 
 @contextmanager
-def plain_failures() -> Iterator[None]:
+def reported_errors() -> Iterator[None]:
+    """Raise bad input, a closed pipe and Ctrl-C again as click's exceptions. `RGM_TRACEBACK` keeps a traceback."""
     try:
         yield
         sys.stdout.flush()
@@ -28,13 +29,16 @@ def plain_failures() -> Iterator[None]:
     except KeyboardInterrupt:
         raise click.exceptions.Exit(INTERRUPTED) from None
     except click.UsageError as error:
-        raise click.UsageError(printable(error.format_message()), error.ctx) from None
+        raise click.UsageError(escape_controls(error.format_message()), error.ctx) from None
     except (RgmError, OSError, MemoryError) as error:
         if os.environ.get("RGM_TRACEBACK"):
             raise
         if isinstance(error, OSError):
-            _flush_or_discard_output()
-        raise click.ClickException(printable(_message(error))) from None
+            try:
+                sys.stdout.flush()
+            except OSError:
+                _discard_output()
+        raise click.ClickException(escape_controls(_message(error))) from None
 
 
 def _message(error: Exception) -> str:
@@ -45,14 +49,7 @@ def _message(error: Exception) -> str:
     return str(error)
 
 
-def _flush_or_discard_output() -> None:
-    try:
-        sys.stdout.flush()
-    except OSError:
-        _discard_output()
-
-
 def _discard_output() -> None:
-    """Python flushes once more as it exits, and would complain of the same fault."""
+    """Point standard output at the null device, or Python's flush at exit would report the same fault again."""
     with suppress(OSError), open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -1,10 +1,10 @@
-"""The four jobs of `rgm train` and `rgm test`: from flags to a call of `Model`, and on to an exit status."""
+"""Running the jobs of `rgm train --job`, of which `rgm test` is one: from flags to a call of `Model`."""
 
 from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import partial
@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from rgm.cli.flags import given
-from rgm.cli.job_options import APPLIES_TO
-from rgm.cli.opening import ModelFlags
-from rgm.cli.ranks import require_same_command, share_standard_input
-from rgm.cli.terminal import note, say, warn, write
+from rgm.cli.flags.model import ModelFlags
+from rgm.cli.flags.parsing import given_flags
+from rgm.cli.mpi import require_same_command, share_standard_input
+from rgm.cli.terminal import note, say, warn, write_line
 from rgm.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -25,17 +24,18 @@ if TYPE_CHECKING:
     from rgm.metrics.reports import Report
     from rgm.model import Model
 
+JOBS = ("train", "test", "checkgrad", "time")
 CONDITIONS = ("seed", "threads", "memory_budget", "truncate", "num_passes")
 DATA = ("train_data", "dev_data", "test_data")
 
 
 def original_log_stream() -> TextIO:
-    """Standard error, as the original had it, unless only standard output is redirected."""
+    """The stream for the training log: standard error, unless only standard output is redirected."""
     return sys.stdout if sys.stderr.isatty() and not sys.stdout.isatty() else sys.stderr
 
 
 def run(name: str, flags: dict[str, Any], log: TextIO) -> None:
-    """Do the job `name`. The flags that do not open the model become the arguments of its method."""
+    """Open the model and run the job `name`, logging to `log`. The other flags become the job's arguments."""
     require_same_command(name)
     flags = _applicable(name, flags)
     named: ModelFlags = flags.pop("model")
@@ -55,21 +55,28 @@ def run(name: str, flags: dict[str, Any], log: TextIO) -> None:
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a config or a provider may print
         model = _with_vocabularies(named, flags).open(**opening, training=name != "test")
         with _reporter(name, model, sys.stderr if as_json else log, print_format) as model.reporter:
-            reports = JOBS[name](model, flags)
+            if name == "test":
+                reports = model.test(**flags)
+            elif name == "train":
+                _train(model, flags)
+            elif name == "checkgrad":
+                _check_gradients(model)
+            else:
+                _time(model, flags["test_period"] or 100, flags["profile"])
     if as_json:
         for report in reports:
-            say(_as_json(report, name_model=flags["test_pass"] >= 0 or flags["model_list"] is not None))
+            say(_report_json(report, name_model=flags["test_pass"] >= 0 or flags["model_list"] is not None))
 
 
 @contextmanager
 def _reporter(job: str, model: Model, stream: TextIO, print_format: str) -> Iterator[Reporter]:
-    """The original trainer's log lines, or on a terminal a progress bar and summaries."""
+    """The job's reporter: a progress display on a terminal, and elsewhere the original trainer's log lines."""
     from rgm.metrics.reporters import Log, Printer
 
     if job not in ("train", "test"):
         yield Printer(model.job, say, print_format)
     elif not stream.isatty():
-        yield Log(model.job, partial(write, stream=stream), print_format, test_job=job == "test")
+        yield Log(model.job, partial(write_line, stream=stream), print_format, test_job=job == "test")
     else:
         from rgm.cli.progress import ProgressDisplay
 
@@ -80,14 +87,23 @@ def _reporter(job: str, model: Model, stream: TextIO, print_format: str) -> Iter
 
 
 def _applicable(job: str, flags: dict[str, Any]) -> dict[str, Any]:
-    """Scripts share one set of flags among jobs, so a flag of another job is a warning and no error."""
-    kept = {name: value for name, value in flags.items() if job in APPLIES_TO.get(name, JOBS)}
-    if unused := [flag for name, flag in given().items() if name in flags and name not in kept]:
+    """The flags that a job reads. Any other gets only a warning, since scripts share one set of flags among jobs."""
+    from rgm.spec.options import TESTING, TRAINING
+
+    read = {
+        "train": (*DATA, *CONDITIONS, *TRAINING, "save_only_one"),
+        "test": ("test_data", "memory_budget", "num_passes", *TESTING, "as_json"),
+        "checkgrad": ("train_data",),
+        "time": ("train_data", "memory_budget", "truncate", "test_period", "profile"),
+    }
+    kept = {name: value for name, value in flags.items() if name in ("model", "seed", "threads", *read[job])}
+    if unused := [flag for name, flag in given_flags().items() if name in flags and name not in kept]:
         warn(f"{', '.join(unused)} {'has' if len(unused) == 1 else 'have'} no effect on the {job} job.")
     return kept
 
 
 def _model_to_test(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
+    """The model that a test job opens. `--save_dir` stands in for `--init_model_path` if nothing else does."""
     if flags["test_pass"] >= 0:
         return model
     if flags["num_passes"] is not None:
@@ -102,7 +118,7 @@ def _model_to_test(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
 
 
 def _with_vocabularies(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
-    """Name a checkpoint where other flags choose the parameters, so that data is encoded as it was for them."""
+    """The flags, with a checkpoint to take vocabularies from where other flags choose the parameters."""
     if model.init_model_path is None and flags.get("model_list"):
         listed = flags["model_list"].read_text(errors="replace").strip().splitlines()
         return replace(model, init_model_path=Path(listed[0].strip())) if listed else model
@@ -111,30 +127,26 @@ def _with_vocabularies(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
     return model
 
 
-def _as_json(report: Report, *, name_model: bool) -> str:
+def _report_json(report: Report, *, name_model: bool) -> str:
     from rgm.metrics.reports import finite_or_none
 
     scores = {**finite_or_none({"cost": report.cost}), "evaluators": finite_or_none(report.evaluators)}
     return json.dumps({"model": str(report.model), **scores} if name_model else scores)
 
 
-def _train(model: Model, flags: dict[str, Any]) -> list[Report]:
+def _train(model: Model, flags: dict[str, Any]) -> None:
     from rgm.training.interrupts import Interrupted
 
     if flags["save_dir"] is None:
         warn("there is no --save_dir, so the model will not be saved.")
     try:
-        return model.fit(**flags)
+        model.fit(**flags)
     except Interrupted as stop:
         note(str(stop))
         raise click.exceptions.Exit(128 + stop.signal) from None
 
 
-def _test(model: Model, flags: dict[str, Any]) -> list[Report]:
-    return model.test(**flags)
-
-
-def _check_gradients(model: Model, flags: dict[str, Any]) -> list[Report]:
+def _check_gradients(model: Model) -> None:
     checks = model.check_gradients()
     width = max((len(check.name) for check in checks), default=0)
     say(f"{'parameter':{width}}  {'gradient':>13}  {'differences':>13}  {'error':>8}")
@@ -142,21 +154,11 @@ def _check_gradients(model: Model, flags: dict[str, Any]) -> list[Report]:
         say(f"{name:{width}}  {analytic:13.6g}  {numeric:13.6g}  {error:8.1e}  {'ok' if passed else 'WRONG'}")
     if wrong := [check.name for check in checks if not check.passed]:
         raise ConfigError(f"the gradient disagrees with differences of the cost for {', '.join(wrong)}")
-    return []
 
 
-def _time(model: Model, flags: dict[str, Any]) -> list[Report]:
-    report = model.time_training(flags["test_period"] or 100, profile=flags["profile"])
+def _time(model: Model, updates: int, profile: bool) -> None:
+    report = model.time_training(updates, profile=profile)
     say(
         f"{report.batches} batches, {report.samples} samples in {report.seconds:.3f} s:"
         f" {1000 * report.seconds / report.batches:.3f} ms a batch, {report.samples / report.seconds:.0f} samples/s"
     )
-    return [report]
-
-
-JOBS: dict[str, Callable[[Model, dict[str, Any]], list[Report]]] = {
-    "train": _train,
-    "test": _test,
-    "checkgrad": _check_gradients,
-    "time": _time,
-}

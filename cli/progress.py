@@ -1,4 +1,4 @@
-"""A run on a terminal: a bar while a pass lasts, and a line when it is over."""
+"""The progress display for a terminal: a bar during each pass, and a line of scores after it."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
-from rich.console import RenderableType
+from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rgm.cli.terminal import console, printable
+from rgm.cli.terminal import escape_controls
 from rgm.debug.printing import count_of
 from rgm.metrics.reporters import Printer
 from rgm.metrics.reports import Report
@@ -25,7 +25,7 @@ STYLES = {"train": "", "dev": "cyan", "test": "green"}
 
 
 @dataclass
-class _Pass:
+class _RunningPass:
     title: str
     total: int | None
     start: float = field(default_factory=time.monotonic)
@@ -34,14 +34,16 @@ class _Pass:
 
 
 class ProgressDisplay(Printer):
-    """A batch only leaves two numbers here. Another thread draws them, a few times a second."""
+    """A reporter that draws on a terminal. `passes` is the length of a training run, or None for a test.
+
+    A batch only stores two numbers here. Another thread draws them, a few times a second.
+    """
 
     def __init__(self, job: Job, stream: TextIO, print_format: str, *, passes: int | None) -> None:
-        """`passes` is None for a test job."""
-        super().__init__(job, lambda text: self.console.print(printable(text), soft_wrap=True), print_format)
+        super().__init__(job, lambda text: self.console.print(escape_controls(text), soft_wrap=True), print_format)
         self.passes = passes
-        self.running: list[_Pass] = []  # a test may fall within a training pass
-        self.console = console(stream=stream)
+        self.running: list[_RunningPass] = []  # a test may fall within a training pass
+        self.console = Console(file=stream, markup=False, emoji=False, highlight=False)
         self.live = Live(
             console=self.console,
             get_renderable=self._bar,
@@ -55,7 +57,7 @@ class ProgressDisplay(Printer):
             size = sum(each.size for each in self.job.graph.parameters.values())
             samples = "" if sample_count is None else f" on {count_of(sample_count, 'sample')}"
             self.write(f"Training {count_of(size, 'weight')}{samples}")
-        self.running = [*self.running, _Pass(self._title(data, pass_number), sample_count)]
+        self.running = [*self.running, _RunningPass(self._title(data, pass_number), sample_count)]
 
     def advanced(self, data: str, samples: int, cost: float) -> None:
         current = self.running[-1]
@@ -69,22 +71,22 @@ class ProgressDisplay(Printer):
             self._summarise(report, scores)
             return
         line = Text(self._title(report.data, report.pass_number), STYLES[report.data])
-        for name, value in _without_doubles(scores).items():
-            line.append(f"  {printable(name)} ", "dim").append(_number(value))
-        line.append(f"  {_duration(report.seconds)}", "dim")
+        for name, value in _without_redundant(scores).items():
+            line.append(f"  {escape_controls(name)} ", "dim").append(_format_score(value))
+        line.append(f"  {_format_duration(report.seconds)}", "dim")
         if report.data == "train":
             line.append(f"  peak {format_size(report.peak_memory)}", "dim")
         self.console.print(line, soft_wrap=True)
 
     def saved(self, folder: Path) -> None:
-        self.console.print(f"{self._title('saved', 0)}  {printable(str(folder))}", style="dim", soft_wrap=True)
+        self.console.print(f"{self._title('saved', 0)}  {escape_controls(str(folder))}", style="dim", soft_wrap=True)
 
     def _summarise(self, report: Report, scores: dict[str, float]) -> None:
         model = f" {report.model}" if report.model else ""
-        self.write(f"Tested{model} on {count_of(report.samples, 'sample')} in {_duration(report.seconds)}")
+        self.write(f"Tested{model} on {count_of(report.samples, 'sample')} in {_format_duration(report.seconds)}")
         table = Table(box=None, show_header=False)
         for name, value in scores.items():
-            table.add_row(printable(name), Text(_number(value), "bold", justify="right"))
+            table.add_row(escape_controls(name), Text(_format_score(value), "bold", justify="right"))
         self.console.print(table)
 
     def _title(self, data: str, pass_number: int) -> str:
@@ -99,15 +101,15 @@ class ProgressDisplay(Printer):
             seconds, done = time.monotonic() - each.start, each.samples
             facts = f"{done:,}/{each.total:,}" if each.total else f"{done:,}"
             if done:
-                facts += f"  cost {_number(each.cost)}"
+                facts += f"  cost {_format_score(each.cost)}"
             if done and each.total:
-                facts += f"  {_duration(seconds * max(each.total - done, 0) / done)} left"
+                facts += f"  {_format_duration(seconds * max(each.total - done, 0) / done)} left"
             table.add_row(each.title, ProgressBar(each.total, done, width=20), Text(facts, no_wrap=True))
         return table
 
 
-def _without_doubles(scores: dict[str, float]) -> dict[str, float]:
-    """A classifier's error says no more than its accuracy."""
+def _without_redundant(scores: dict[str, float]) -> dict[str, float]:
+    """The scores without any classification error that is just 1 minus the accuracy."""
     accuracy = scores.get("accuracy", float("nan"))
     return {
         name: value
@@ -116,11 +118,11 @@ def _without_doubles(scores: dict[str, float]) -> dict[str, float]:
     }
 
 
-def _number(value: float) -> str:
+def _format_score(value: float) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
 
 
-def _duration(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -1,4 +1,4 @@
-"""Writing for people. Results go to standard output, and all else to standard error."""
+"""Writing text safely. Results go to standard output, and all else to standard error."""
 
 from __future__ import annotations
 
@@ -7,56 +7,48 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TextIO
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from typing import TextIO
 
 # Control characters other than tab and newline, marks that break or reorder a line, and lone surrogates.
-UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def printable(text: str) -> str:
-    """Text that a terminal shows and does not obey."""
-    return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+def escape_controls(text: str) -> str:
+    """Escape the characters that a terminal would act on. Tabs and newlines are kept."""
+    return CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def say(text: str) -> None:
-    """A result."""
-    write(text, sys.stdout)
+    """Write a result to standard output."""
+    write_line(text, sys.stdout)
 
 
 def note(text: str) -> None:
-    """Anything that is not a result."""
-    write(text, sys.stderr)
+    """Write a message to standard error."""
+    write_line(text, sys.stderr)
 
 
 def warn(text: str) -> None:
+    """Write a warning to standard error."""
     note(f"Warning: {text}")
 
 
-def console(stream: TextIO | None = None) -> Console:
-    """A console that reads no markup. Pass users' text through `printable` too."""
-    from rich.console import Console
-
-    return Console(file=stream or sys.stdout, markup=False, emoji=False, highlight=False)
-
-
-def write(text: str, stream: TextIO) -> None:
+def write_line(text: str, stream: TextIO) -> None:
+    """Write and flush a line, with escapes for controls and for whatever the stream cannot encode."""
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    stream.write(printable(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    stream.write(escape_controls(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
     stream.flush()
 
 
-class _Notes(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         (warn if record.levelno >= logging.WARNING else note)(record.getMessage())
 
 
 @contextmanager
 def library_log() -> Iterator[None]:
-    """Show what the library logs."""
-    logger, handler = logging.getLogger("rgm"), _Notes()
+    """Send the library's log records to standard error while a command runs."""
+    logger, handler = logging.getLogger("rgm"), _StderrHandler()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

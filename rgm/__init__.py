@@ -18,7 +18,7 @@ _PUBLIC = {
     "rgm.errors": ("ConfigError", "DataError", "RgmError", "SampleError"),
     "rgm.inference.prediction": ("Stream",),
     "rgm.layers.config.drafting": ("Draft", "init"),
-    "rgm.layers.config.opening": ("build", "from_config", "load"),
+    "rgm.layers.config.constructors": ("build", "from_config", "load"),
     "rgm.machine": ("RecurrentGradientMachine",),
     "rgm.metrics.reports": ("Report",),
     "rgm.model": ("Model",),
@@ -41,11 +41,11 @@ if TYPE_CHECKING:
     from rgm.errors import RgmError as RgmError
     from rgm.errors import SampleError as SampleError
     from rgm.inference.prediction import Stream as Stream
+    from rgm.layers.config.constructors import build as build
+    from rgm.layers.config.constructors import from_config as from_config
+    from rgm.layers.config.constructors import load as load
     from rgm.layers.config.drafting import Draft as Draft
     from rgm.layers.config.drafting import init as init
-    from rgm.layers.config.opening import build as build
-    from rgm.layers.config.opening import from_config as from_config
-    from rgm.layers.config.opening import load as load
     from rgm.machine import RecurrentGradientMachine as RecurrentGradientMachine
     from rgm.metrics.reports import Report as Report
     from rgm.model import Model as Model

@@ -1,4 +1,4 @@
-"""The flags of `rgm train` and `rgm test`, and the jobs that each has an effect on."""
+"""The flags of `rgm train` and `rgm test`. Each command takes the other's, since scripts pass one set to both."""
 
 from __future__ import annotations
 
@@ -6,39 +6,9 @@ from functools import partial
 
 import click
 
-from rgm.cli.flags import Decorator, switch, together
-from rgm.cli.options import COUNT, PATH, POSITIVE, at_least
+from rgm.cli.flags.parsing import COUNT, PATH, POSITIVE, Decorator, at_least, option_group, switch
 
-# A flag that is not here applies to every job.
-APPLIES_TO = {
-    "train_data": ("train", "checkgrad", "time"),
-    "dev_data": ("train",),
-    "test_data": ("train", "test"),
-    "num_passes": ("train", "test"),
-    "save_dir": ("train", "test"),
-    "saving_period": ("train",),
-    "saving_period_by_batches": ("train",),
-    "keep_last": ("train",),
-    "save_only_one": ("train",),
-    "resume": ("train",),
-    "overwrite": ("train",),
-    "start_pass": ("train",),
-    "test_period": ("train", "time"),
-    "log_period": ("train",),
-    "show_parameter_stats_period": ("train",),
-    "truncate": ("train", "time"),
-    "profile": ("train", "test", "time"),
-    "memory_budget": ("train", "test", "time"),
-    "print_layers": ("train", "test"),
-    "print_gradients": ("train", "test"),
-    "print_format": ("train", "test"),
-    "as_json": ("test",),
-    "test_pass": ("test",),
-    "model_list": ("test",),
-    "predict_output_dir": ("test",),
-}
-
-passes = together(
+passes = option_group(
     click.option("--save_dir", type=PATH, metavar="DIR", help="The folder of this run's checkpoints."),
     click.option(
         "--num_passes", type=COUNT, metavar="N", help="Passes over the data. By default, the config's or 100."
@@ -47,7 +17,7 @@ passes = together(
 
 profile = switch("--profile", help="At the end, show where the time went, by layer and kernel.")
 
-testing = together(
+testing = option_group(
     switch("--json", "as_json", help="Write the test's scores as JSON."),
     click.option(
         "--test_pass",
@@ -62,9 +32,9 @@ testing = together(
 
 
 def training(*, hidden: bool) -> Decorator:
-    """Scripts often pass these to their test job too, so `rgm test` takes them, unlisted, and warns."""
+    """The flags that only training reads. `rgm test` takes them `hidden`, and warns of any that it is given."""
     count = partial(click.option, type=COUNT, default=0, metavar="N", hidden=hidden)
-    return together(
+    return option_group(
         count("--saving_period", type=POSITIVE, default=1, help="Save every N passes, and after the last."),
         count("--saving_period_by_batches", help="Also save every N batches."),
         count("--keep_last", type=POSITIVE, default=None, help="Keep only the last N checkpoints, and the best."),
@@ -79,7 +49,7 @@ def training(*, hidden: bool) -> Decorator:
     )
 
 
-training_data_unlisted = together(
+training_data_unlisted = option_group(
     click.option("--train_data", multiple=True, hidden=True), click.option("--dev_data", multiple=True, hidden=True)
 )
 
@@ -95,7 +65,7 @@ def _refuse_servers(context: click.Context, option: click.Parameter, local: bool
 
 
 # These tuned the original's logging, devices and data pool, and no result depends on them.
-original = together(
+original = option_group(
     switch("--use_gpu", callback=_refuse_gpu, expose_value=False, hidden=True),
     switch("--local", default=True, callback=_refuse_servers, expose_value=False, hidden=True),
     switch("--parallel_nn", expose_value=False, hidden=True),

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import click
 
-from rgm.cli.flags import command
-from rgm.cli.opening import ModelFlags
-from rgm.cli.options import PATH, model_options
+from rgm.cli.flags.model import ModelFlags, model_options
+from rgm.cli.flags.parsing import PATH, command
 from rgm.cli.terminal import note
 
 

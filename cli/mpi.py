@@ -1,4 +1,4 @@
-"""A command under `mpiexec` or `srun`: one voice, one standard input, and one end for all ranks."""
+"""Running a command under `mpiexec` or `srun`: only the first rank prints, and all ranks exit together."""
 
 from __future__ import annotations
 
@@ -21,18 +21,20 @@ from rgm.errors import ConfigError
 if TYPE_CHECKING:
     from rgm.distributed.mpi import MpiCommunicator
 
-SHARED_COMMANDS = ("train", "test", "predict")
-INPUT_PIECE = 1 << 22
+MPI_COMMANDS = ("train", "test", "predict")
+INPUT_CHUNK = 1 << 22
 _KEY = "rgm.ranks"
 
 
 def current_ranks() -> Communicator:
+    """The communicator of the running command."""
     ranks: Communicator = click.get_current_context().meta.get(_KEY, SINGLE_PROCESS)
     return ranks
 
 
 @contextmanager
-def launched(context: click.Context) -> Iterator[None]:
+def joined_ranks(context: click.Context) -> Iterator[None]:
+    """Join the launcher's ranks, if there is a launcher, for as long as a command runs."""
     found = launch.detect()
     if found is None:
         yield
@@ -54,19 +56,21 @@ def launched(context: click.Context) -> Iterator[None]:
     ranks.finalize()
 
 
-def require_shared(command: str) -> None:
-    if current_ranks().size > 1 and command not in SHARED_COMMANDS:
-        raise ConfigError(f"only {', '.join(SHARED_COMMANDS)} run on several ranks. Start 'rgm {command}' on its own.")
+def require_mpi_support(command: str) -> None:
+    """Refuse to run on several ranks a command that cannot share its work."""
+    if current_ranks().size > 1 and command not in MPI_COMMANDS:
+        raise ConfigError(f"only {', '.join(MPI_COMMANDS)} run on several ranks. Start 'rgm {command}' on its own.")
 
 
 def require_same_command(command: str) -> None:
+    """Refuse to go on unless every rank runs this command."""
     if len(commands := set(current_ranks().all_gather(command))) > 1:
         raise ConfigError(f"the ranks differ in their job: {' and '.join(sorted(commands))}")
 
 
 def _fail(ranks: MpiCommunicator, error: BaseException) -> None:
-    """A rank that ended quietly would leave the others waiting for ever."""
-    status, message = _verdict(error)
+    """Report an error once and end every rank, since the others would wait for ever for this one."""
+    status, message = _exit_status_and_message(error)
     messages = ranks.common_failure(message)
     if messages is None:
         note(f"Rank {ranks.rank} of {ranks.size}, on {ranks.host}, has stopped the job.\n{message}".rstrip())
@@ -77,8 +81,8 @@ def _fail(ranks: MpiCommunicator, error: BaseException) -> None:
     raise click.exceptions.Exit(status)
 
 
-def _verdict(error: BaseException) -> tuple[int, str]:
-    """The exit status and the words with which one process would have ended."""
+def _exit_status_and_message(error: BaseException) -> tuple[int, str]:
+    """The exit status and the message that this error would give in a single process."""
     if isinstance(error, click.exceptions.Exit):
         return error.exit_code, ""
     if isinstance(error, click.ClickException):
@@ -88,11 +92,11 @@ def _verdict(error: BaseException) -> tuple[int, str]:
 
 
 def share_standard_input(paths: Iterable[str]) -> None:
-    """A launcher gives it to the first rank alone, so if it is to be read, each rank gets a copy in a file."""
+    """Give each rank a copy of standard input if `paths` include '-'. A launcher gives it only to the first."""
     ranks = current_ranks()
     if ranks.size > 1 and any(ranks.all_gather("-" in paths)):
         copy = tempfile.TemporaryFile()  # noqa: SIM115
-        while piece := ranks.broadcast(sys.stdin.buffer.read(INPUT_PIECE) if ranks.is_first else b""):
+        while piece := ranks.broadcast(sys.stdin.buffer.read(INPUT_CHUNK) if ranks.is_first else b""):
             copy.write(piece)
         copy.seek(0)
         sys.stdin = io.TextIOWrapper(copy)

@@ -5,24 +5,26 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from rgm.cli import job_options, jobs
-from rgm.cli.flags import command
-from rgm.cli.options import memory_option, model_options, print_options, seed_option, test_data_option, threads_option
+from rgm.cli import jobs
+from rgm.cli.flags import train_and_test
+from rgm.cli.flags.common import memory_option, print_options, seed_option, test_data_option, threads_option
+from rgm.cli.flags.model import model_options
+from rgm.cli.flags.parsing import command
 
 
 @command
 @model_options
 @test_data_option
-@job_options.testing
-@job_options.passes
+@train_and_test.testing
+@train_and_test.passes
 @seed_option
 @threads_option
 @memory_option
-@job_options.profile
+@train_and_test.profile
 @print_options
-@job_options.training_data_unlisted
-@job_options.original
-@job_options.training(hidden=True)
+@train_and_test.training_data_unlisted
+@train_and_test.original
+@train_and_test.training(hidden=True)
 def test(**flags: Any) -> None:
     """Measure a trained model on labelled data.
 

@@ -12,18 +12,17 @@ from pathlib import Path
 
 import click
 
-from rgm.cli.flags import command, switch
-from rgm.cli.opening import ModelFlags
-from rgm.cli.options import PATH, POSITIVE
-from rgm.cli.quantize import quantize
+from rgm.cli.commands.quantize import quantize
+from rgm.cli.commands.test import test
+from rgm.cli.commands.train import train
+from rgm.cli.flags.model import ModelFlags
+from rgm.cli.flags.parsing import PATH, POSITIVE, command, switch
 from rgm.cli.terminal import note, say
-from rgm.cli.test import test
-from rgm.cli.train import train
 from rgm.errors import RgmError
 
 # `cli` and `data` are siblings both in a checkout and where they are installed.
-EXAMPLES = Path(__file__).parent.parent / "data"
-COPIED = {  # examples that are not run: their folder, and where to start
+EXAMPLES = Path(__file__).parents[2] / "data"
+COPY_ONLY = {  # examples that are not run: their folder, and where to start
     "dialogue": ("dialogue", "Start with its config.py."),
     "tutorial": ("tutorial", "Start with `rgm init visits.csv --label admitted` there."),
     "configs": ("examples", "Each config starts by saying what data it reads."),
@@ -32,7 +31,7 @@ SPLITS = ("train",) * 8 + ("dev", "test")  # the treebank's own, by a sentence's
 
 
 @command
-@click.argument("name", type=click.Choice(["tagger", "nested_rnn", "adapter", *COPIED]), default="tagger")
+@click.argument("name", type=click.Choice(["tagger", "nested_rnn", "adapter", *COPY_ONLY]), default="tagger")
 @click.option("--folder", type=PATH, metavar="DIR", help="A new or empty folder. By default, NAME-example.")
 @click.option("--num_passes", type=POSITIVE, metavar="N", help="Train for N passes, in place of the example's own.")
 @switch("--copy_only", help="Write the example's files, and do not run it.")
@@ -47,32 +46,33 @@ def example(name: str, folder: Path | None, num_passes: int | None, copy_only: b
       tutorial    The tutorial's made-up clinic visits, only copied.
       configs     Tuned configs for tagging, dialogues, reviews, speech frames and spelling, only copied.
     """
-    folder = folder or _unused(f"{name}-example")
+    folder = folder or _unused_folder(f"{name}-example")
     if folder.exists() and any(folder.iterdir()):
         raise RgmError(f"{folder} is not empty; give a new folder.")
     treebank = list(_treebank_files()) if name == "tagger" else []
     folder.mkdir(parents=True, exist_ok=True)
-    source, start = COPIED.get(name, (name, "Start with its config.py."))
+    source, start = COPY_ONLY.get(name, (name, "Start with its config.py."))
     for file in filter(Path.is_file, (EXAMPLES / source).iterdir()):
         shutil.copyfile(file, folder / file.name)
-    _split(treebank, folder)
+    _write_splits(treebank, folder)
     note(f"The example is in {folder}. {start}")
-    if copy_only or name in COPIED:
+    if copy_only or name in COPY_ONLY:
         return
     passes = [f"--num_passes={num_passes}"] if num_passes else []
     with chdir(folder):
         {"tagger": _run_tagger, "nested_rnn": _run_nested_rnn, "adapter": _run_adapter}[name](passes)
 
 
-def _unused(stem: str) -> Path:
+def _unused_folder(stem: str) -> Path:
     names = (Path(stem if number == 1 else f"{stem}-{number}") for number in count(1))
     return next(name for name in names if not name.exists())
 
 
-def _run(job: click.Command, *arguments: str) -> None:
-    note(f"\n$ rgm {job.name} {shlex.join(arguments)}")
-    with job.make_context(job.name, list(arguments), parent=click.get_current_context()) as context:
-        job.invoke(context)
+def _run(step: click.Command, *arguments: str) -> None:
+    """Show a command line, and run it."""
+    note(f"\n$ rgm {step.name} {shlex.join(arguments)}")
+    with step.make_context(step.name, list(arguments), parent=click.get_current_context()) as context:
+        step.invoke(context)
 
 
 def _run_nested_rnn(passes: list[str]) -> None:
@@ -104,7 +104,7 @@ def _run_tagger(passes: list[str]) -> None:
 
 
 def _tagged_sentences() -> Iterator[list[tuple[str, str, str]]]:
-    """For each word: itself, the model's tag, and the true tag."""
+    """Each test sentence, as a list of (word, predicted tag, true tag)."""
     from rgm.readers.source import Batching
 
     model = ModelFlags(init_model_path=Path("model")).open(test_data="test.conllu")
@@ -125,7 +125,8 @@ def _treebank_files() -> Iterator[Path]:
     return (Path(str(package.locate_file(f"data/{part}.conllu"))) for part in ("web", "wiki"))
 
 
-def _split(files: list[Path], folder: Path) -> None:
+def _write_splits(files: list[Path], folder: Path) -> None:
+    """Divide the treebank's sentences into train.conllu, dev.conllu and test.conllu."""
     parts: dict[str, list[str]] = {}
     for file in files:
         for number, sentence in enumerate(file.read_text("utf-8").strip().split("\n\n")):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
-from rgm.cli.flags import command
-from rgm.cli.opening import ModelFlags
-from rgm.cli.options import POSITIVE, data_options, model_options, threads_option
+from rgm.cli.flags.common import data_options, threads_option
+from rgm.cli.flags.model import ModelFlags, model_options
+from rgm.cli.flags.parsing import POSITIVE, command
 from rgm.cli.terminal import say
 
-PARTS = ("layers", "data", "frames", "memory", "passes", "program")
+VIEWS = ("layers", "data", "frames", "memory", "passes", "program")
 
 
 @command
@@ -18,7 +20,7 @@ PARTS = ("layers", "data", "frames", "memory", "passes", "program")
 @click.option(
     "--show",
     multiple=True,
-    type=click.Choice([*PARTS, "all"]),
+    type=click.Choice([*VIEWS, "all"]),
     help="What to show. May be repeated. By default: layers, data, frames, memory and a summary of the passes.",
 )
 @click.option("--without_pass", multiple=True, metavar="NAME", help="Switch a pass off. May be repeated.")
@@ -28,18 +30,8 @@ PARTS = ("layers", "data", "frames", "memory", "passes", "program")
 @click.option("--memory_budget", metavar="SIZE", help="Plan the first batch for this budget, as in 256MB.")
 @threads_option
 def inspect(
-    model: ModelFlags,
-    train_data: tuple[str, ...],
-    dev_data: tuple[str, ...],
-    test_data: tuple[str, ...],
-    show: tuple[str, ...],
-    without_pass: tuple[str, ...],
-    max_samples: int,
-    memory_budget: str | None,
-    threads: int | None,
+    model: ModelFlags, show: tuple[str, ...], without_pass: tuple[str, ...], max_samples: int, **opening: Any
 ) -> None:
     """Show a model's layers, its data, and how it is run."""
-    data = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}
-    training = model.init_model_path is None or bool(train_data)
-    opened = model.open(**data, training=training, threads=threads, memory_budget=memory_budget)
+    opened = model.open(**opening, training=model.init_model_path is None or bool(opening["train_data"]))
     opened.inspect(show, without_passes=without_pass, max_samples=max_samples, write=say)

@@ -8,9 +8,8 @@ from typing import Any
 
 import click
 
-from rgm.cli.flags import command, switch
-from rgm.cli.options import PATH
-from rgm.cli.terminal import printable, say
+from rgm.cli.flags.parsing import PATH, command, switch
+from rgm.cli.terminal import escape_controls, say
 
 
 @command
@@ -37,7 +36,7 @@ def init(file: Path, **options: Any) -> None:
         draft = drafting.init(file, **options)
     except drafting.ConfigNameError as error:
         raise click.UsageError(str(error)) from None
-    say(draft.describe(printable))
+    say(draft.describe(escape_controls))
     say(f"\nWrote {draft.path}. Next:\n")
     say(f"  rgm train --config {shlex.quote(str(draft.path))} --save_dir model")
     say(f"  rgm predict --init_model_path model --input {shlex.quote(str(options['test_data'] or file))}")

@@ -6,24 +6,26 @@ from typing import Any
 
 import click
 
-from rgm.cli import job_options, jobs
-from rgm.cli.flags import command
-from rgm.cli.options import data_options, memory_option, model_options, print_options, seed_option, threads_option
+from rgm.cli import jobs
+from rgm.cli.flags import train_and_test
+from rgm.cli.flags.common import data_options, memory_option, print_options, seed_option, threads_option
+from rgm.cli.flags.model import model_options
+from rgm.cli.flags.parsing import command
 
 
 @command
 @model_options
 @data_options
-@click.option("--job", type=click.Choice(list(jobs.JOBS)), default="train", help="What to do. By default, train.")
-@job_options.passes
-@job_options.training(hidden=False)
+@click.option("--job", type=click.Choice(jobs.JOBS), default="train", help="What to do. By default, train.")
+@train_and_test.passes
+@train_and_test.training(hidden=False)
 @seed_option
 @threads_option
 @memory_option
-@job_options.profile
+@train_and_test.profile
 @print_options
-@job_options.testing
-@job_options.original
+@train_and_test.testing
+@train_and_test.original
 def train(job: str, **flags: Any) -> None:
     """Train a model.
 

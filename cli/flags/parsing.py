@@ -1,17 +1,19 @@
-"""Commands that read flags as the original trainer's gflags did, and with dashes too."""
+"""Parsing flags as the original trainer's gflags did, and the types of their values."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-TRUTHS = {"true", "false", "yes", "no", "t", "f", "y", "n", "1", "0"}
+BOOLEAN_WORDS = {"true", "false", "yes", "no", "t", "f", "y", "n", "1", "0"}
 # What users of other trainers type, and the flags of ours that may do it.
-HABITS = {
+SUGGESTIONS = {
     **dict.fromkeys(("model", "checkpoint"), ("--init_model_path",)),
     **dict.fromkeys(("epochs", "epoch"), ("--num_passes",)),
     **dict.fromkeys(("threads", "thread"), ("--trainer_count",)),
@@ -22,23 +24,24 @@ HABITS = {
 
 
 class Switch(click.Option):
-    """A boolean: `--name`, `--name=false`, `--name 0` or `--noname`."""
+    """A boolean flag: `--name`, `--name=false`, `--name 0` or `--noname`."""
 
 
 class Command(click.Command):
-    """`--save_dir`, `--save-dir` and `-save_dir` are one flag."""
+    """A command for which `--save_dir`, `--save-dir` and `-save_dir` are one flag."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
-            return super().parse_args(ctx, list(self._respelt(list(args))))
+            return super().parse_args(ctx, list(self._normalised(list(args))))
         except click.NoSuchOption as error:
             ours = {name for each in self.params if not getattr(each, "hidden", False) for name in each.opts}
-            for meant in HABITS.get(error.option_name.lstrip("-").replace("-", "_"), ()):
+            for meant in SUGGESTIONS.get(error.option_name.lstrip("-").replace("-", "_"), ()):
                 if meant.split()[0] in ours:
                     raise click.UsageError(f"{error.message} Did you mean '{meant}'?", ctx) from None
             raise
 
-    def _respelt(self, words: list[str]) -> Iterator[str]:
+    def _normalised(self, words: list[str]) -> Iterator[str]:
+        """The arguments, with each flag in the one spelling that click knows."""
         options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}
         while words and words[0] != "--":
             word = words.pop(0)
@@ -53,7 +56,7 @@ class Command(click.Command):
             elif equals or option.is_flag:
                 yield flag + equals + value
             elif isinstance(option, Switch):
-                yield f"{flag}={words.pop(0) if words and words[0].lower() in TRUTHS else 'true'}"
+                yield f"{flag}={words.pop(0) if words and words[0].lower() in BOOLEAN_WORDS else 'true'}"
             else:
                 yield flag
                 yield from words[: option.nargs]
@@ -62,15 +65,17 @@ class Command(click.Command):
 
 
 def command(function: Callable[..., Any]) -> click.Command:
+    """Make a `Command` of a function."""
     return click.command(cls=Command)(function)
 
 
 def switch(*names: str, default: bool = False, **settings: Any) -> Decorator:
+    """Declare a `Switch`, as `click.option` declares an option."""
     return click.option(*names, cls=Switch, type=bool, default=default, is_flag=False, metavar="", **settings)
 
 
-def together(*decorators: Decorator) -> Decorator:
-    """Several options as one decorator, which lists them in this order."""
+def option_group(*decorators: Decorator) -> Decorator:
+    """Combine options into one decorator. The help lists them in this order."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -80,7 +85,7 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def given() -> dict[str, str]:
+def given_flags() -> dict[str, str]:
     """The flags that the running command was given, by the name of their argument."""
     context = click.get_current_context()
     return {
@@ -88,3 +93,27 @@ def given() -> dict[str, str]:
         for each in context.command.params
         if each.name and context.get_parameter_source(each.name) is ParameterSource.COMMANDLINE
     }
+
+
+class OptionalPath(click.Path):
+    """A path that is None when empty, since scripts write `--init_model_path=$UNSET`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(value, param, ctx) if value != "" else None
+
+
+def at_least(least: int) -> Callable[[str | int], int]:
+    """The type of whole numbers from `least` up. click's `IntRange` would add its bounds to the help."""
+
+    def whole_number(text: str | int) -> int:
+        with suppress(ValueError):
+            if least <= int(text) < 2**63:
+                return int(text)
+        raise click.BadParameter(f"expected a whole number of {least} or more, not {text!r}.")
+
+    return whole_number
+
+
+PATH = OptionalPath(path_type=Path)
+POSITIVE = at_least(1)
+COUNT = at_least(0)

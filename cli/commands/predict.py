@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from rgm.cli.flags import command
-from rgm.cli.opening import ModelFlags
-from rgm.cli.options import POSITIVE, memory_option, model_options, print_options, seed_option, threads_option
-from rgm.cli.ranks import require_same_command, share_standard_input
-from rgm.cli.terminal import UNPRINTABLE, note, warn
+from rgm.cli.flags.common import memory_option, print_options, seed_option, threads_option
+from rgm.cli.flags.model import ModelFlags, model_options
+from rgm.cli.flags.parsing import POSITIVE, command
+from rgm.cli.mpi import require_same_command, share_standard_input
+from rgm.cli.terminal import CONTROLS, note, warn
 
 
 @command
@@ -57,15 +57,16 @@ def predict(
         opened = model.open(seed=seed, threads=threads, memory_budget=memory_budget)
     if model.init_model_path is None:
         warn("there is no --init_model_path, so these are the predictions of a model that has learnt nothing.")
-    opened.reporter, settings = Printer(opened.job, note, printing["print_format"]), opened.job.settings
+    opened.reporter = Printer(opened.job, note, printing["print_format"])
+    settings = opened.job.settings
     size, tokens = (batch_size, None) if batch_size else (settings.batch_size, settings.batch_tokens)
     data = FileNames(inputs or ("-",))
     for records in opened.predict_batches(data, layers, top=top, batch_size=size, batch_tokens=tokens, **printing):
-        sys.stdout.buffer.write(b"".join(map(_line, records)))
+        sys.stdout.buffer.write(b"".join(map(_json_line, records)))
         sys.stdout.buffer.flush()
 
 
-def _line(record: dict[str, Any]) -> bytes:
-    """As UTF-8 whatever the locale, with escapes for whatever a terminal would obey or a reader take for a line end."""
+def _json_line(record: dict[str, Any]) -> bytes:
+    """A record as one line of UTF-8 JSON, whatever the locale. Controls and other line ends are escaped."""
     text = json.dumps(record, ensure_ascii=False) + "\n"
-    return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
+    return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()

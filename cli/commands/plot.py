@@ -7,9 +7,8 @@ from pathlib import Path
 
 import click
 
-from rgm.cli.flags import command, given
-from rgm.cli.opening import ModelFlags
-from rgm.cli.options import PATH, POSITIVE, model_options
+from rgm.cli.flags.model import ModelFlags, model_options
+from rgm.cli.flags.parsing import PATH, POSITIVE, command, given_flags
 from rgm.cli.terminal import note, warn
 
 
@@ -40,26 +39,23 @@ def plot(
       rgm plot model
       rgm plot model --layer attention --input new.jsonl --sample 3
     """
-    runs += (save_dir,) if save_dir else ()
-    if layer is None:
-        runs += (model.init_model_path,) if model.init_model_path else ()
-        for_curves = ("runs", "save_dir", "metrics", "init_model_path", "output")
-        if unused := [flag for name, flag in given().items() if name not in for_curves]:
-            raise click.UsageError(f"{unused[0]} is for drawing a layer: add --layer NAME.")
-        if not runs:
-            raise click.UsageError("name a run's folder, for its learning curves, or a --layer.")
-    elif metrics or len(runs) + bool(model.init_model_path) > 1:
-        raise click.UsageError("--layer draws one layer of one model, so it takes no --metric and no second run.")
     from rgm.inference.inputs import FileNames
     from rgm.plots import plot_curves
 
+    runs += tuple(path for path in (save_dir, model.init_model_path) if path)
     output = output or Path("curves.png" if layer is None else "layer.png")
     if layer is None:
+        for_curves = ("runs", "save_dir", "metrics", "init_model_path", "output")
+        if unused := [flag for name, flag in given_flags().items() if name not in for_curves]:
+            raise click.UsageError(f"{unused[0]} is for drawing a layer: add --layer NAME.")
+        if not runs:
+            raise click.UsageError("name a run's folder, for its learning curves, or a --layer.")
         plot_curves(runs, metrics, output)
     else:
-        flags = replace(model, init_model_path=runs[0]) if runs else model
-        opened = flags.open(threads=1)
-        if flags.init_model_path is None:
+        if metrics or len(runs) > 1:
+            raise click.UsageError("--layer draws one layer of one model, so it takes no --metric and no second run.")
+        opened = replace(model, init_model_path=runs[0] if runs else None).open(threads=1)
+        if not runs:
             warn("there is no --init_model_path, so this draws a model that has learnt nothing.")
         opened.plot(layer, FileNames(inputs) if inputs else None, sample=sample, output=output)
     note(f"Wrote {output}")

@@ -1,0 +1,1 @@
+"""How flags are parsed, and the flags that several commands share."""
