@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rgm.cli.terminal import escape_controls
-from rgm.debug.printing import count_of
+from rgm.debug.text import count_of
 from rgm.metrics.reporters import Printer
 from rgm.metrics.reports import Report
 from rgm.runtime.resources import format_size

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rgm.debug.tables import tabulate
+from rgm.debug.text import tabulate
 from rgm.inference.quantize import VECTOR, Outcome
 from rgm.metrics.reports import finite_or_none
 from rgm.quantization.formulas import described

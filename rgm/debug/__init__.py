@@ -1,1 +1,1 @@
-"""Looking inside a model: printed layers, summaries, plots, gradient checks and the search for a NaN."""
+"""Looking inside a model: its summary, printed layers, statistics, gradient checks and the search for a NaN."""

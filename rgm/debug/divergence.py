@@ -20,10 +20,18 @@ ADVICE = "The weights were not updated. Look at that sample, or try a lower lear
 
 
 class Diverged(RgmError):
-    """Training met a NaN or an infinity."""
+    """The error raised when training meets a NaN or an infinity.
+
+    Its message names the pass and the batch, and where it can the layer or parameter and the sample at fault.
+
+    Args:
+        *args: The message, as for any exception.
+    """
 
 
 class _Fault(NamedTuple):
+    """Where a layer's value or gradient first stops being finite."""
+
     layer: str
     value: float
     sample: int
@@ -31,6 +39,15 @@ class _Fault(NamedTuple):
 
 
 def explain(machine: RecurrentGradientMachine, batch: Batch, seed: int, rate: float, when: str) -> Diverged:
+    """Find why a batch diverged, and return the error to raise.
+
+    Args:
+        machine: The machine that ran the batch.
+        batch: The batch, which is run again.
+        seed: The seed that it ran with, so that dropout repeats.
+        rate: The learning rate at that batch.
+        when: The start of the message, as in 'pass 2, batch 7'.
+    """
     if not math.isfinite(rate):
         return Diverged(f"{when}: the schedule has taken the learning rate to {rate}")
     if broken := overflowed(machine.parameters):
@@ -41,24 +58,24 @@ def explain(machine: RecurrentGradientMachine, batch: Batch, seed: int, rate: fl
     layers = [names[node] for node in needed if node in names and node.type.kind == "dense"]
     result = machine.backward(batch.fields, layers, gradients=layers, seed=seed)
     for what, values, order in (("value", result.values, 1), ("gradient", result.gradients, -1)):
-        if fault := _first(graph, {name: values[name] for name in layers[::order]}, order):
+        if fault := _earliest_fault(graph, {name: values[name] for name in layers[::order]}, order):
             found = f"the {what} of layer '{fault.layer}' is {'NaN' if math.isnan(fault.value) else 'infinite'}"
-            return Diverged(f"{when}: {found} for {_sample(batch, fault.sample)}. {ADVICE}")
+            return Diverged(f"{when}: {found} for {_name_sample(batch, fault.sample)}. {ADVICE}")
     return Diverged(f"{when}: {_parameter_fault(machine, batch, seed)}. {ADVICE}")
 
 
 def overflowed(parameters: Parameters) -> str | None:
-    """The first parameter that is not finite."""
+    """The name of the first parameter that is not finite, or None."""
     floats = (name for name in parameters if name not in parameters.quantized)
     return next((name for name in floats if not np.isfinite(parameters[name]).all()), None)
 
 
-def _sample(batch: Batch, sample: int) -> str:
+def _name_sample(batch: Batch, sample: int) -> str:
     return f"sample {sample + 1} of the batch ({batch.origin(sample)})"
 
 
-def _first(graph: Graph, values: Mapping[str, Ragged | None], order: int) -> _Fault | None:
-    """The layers come in the order of computing, but a later one may have failed at a sooner step."""
+def _earliest_fault(graph: Graph, values: Mapping[str, Ragged | None], order: int) -> _Fault | None:
+    """The fault that came first. Layers are in running order, but a later one may fail at an earlier step."""
     first = None
     for name, value in values.items():
         fault = None if value is None else _fault_in(graph, name, value, order)
@@ -68,6 +85,7 @@ def _first(graph: Graph, values: Mapping[str, Ragged | None], order: int) -> _Fa
 
 
 def _fault_in(graph: Graph, name: str, value: Ragged, order: int) -> _Fault | None:
+    """The first fault in one layer. `order` is 1 for values, and -1 for gradients, which run back in time."""
     rows = np.flatnonzero(~np.isfinite(value.array).all(axis=1))
     if not len(rows):
         return None
@@ -84,18 +102,17 @@ def _fault_in(graph: Graph, name: str, value: Ragged, order: int) -> _Fault | No
 
 def _is_sooner(fault: _Fault, other: _Fault) -> bool:
     shared = [group for group in fault.steps if group in other.steps]
-    return [fault.steps[group] for group in shared] < [
-        other.steps[group] for group in shared
-    ] and fault.sample == other.sample
+    steps, other_steps = ([each.steps[group] for group in shared] for each in (fault, other))
+    return fault.sample == other.sample and steps < other_steps
 
 
 def _parameter_fault(machine: RecurrentGradientMachine, batch: Batch, seed: int) -> str:
-    """Every layer is finite, so it is a parameter's gradient that is not."""
+    """Say which parameter's gradient overflows, given that every layer is finite."""
     for sample in range(len(batch)):
         alone = {name: value.slice(sample, sample + 1) for name, value in batch.fields.items()}
         machine.backward(alone, seed=seed, numbers=[sample])
         if not math.isfinite(machine.gradients.squared_norm):
             sizes = {name: np.abs(machine.gradients.dense(name)).max() for name in machine.gradients.trainable}
             name = max(sizes, key=lambda name: math.inf if math.isnan(sizes[name]) else sizes[name])
-            return f"the gradient of parameter '{name}' overflows for {_sample(batch, sample)}"
+            return f"the gradient of parameter '{name}' overflows for {_name_sample(batch, sample)}"
     return "the gradient overflows when the samples are summed"

@@ -1,73 +1,70 @@
-"""Printing as the original trainer did: frame by frame, in the order in which groups sort their samples.
+"""The order in which recurrent groups sort a batch's sequences into frames, for display.
 
-The order is worked out from values in the caller's order, so it is the same whatever the passes and threads.
+It is worked out from values in the caller's order, so it is the same whatever the threads.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rgm import ops
 from rgm.frames.groups import Group
 from rgm.graph.nodes import Graph
-from rgm.ragged import Ragged, Sparse
+from rgm.machine import RecurrentGradientMachine
+from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 
 
-class Shown(NamedTuple):
-    """A layer's value or gradient. An absent gradient is None."""
-
-    name: str
-    value: Ragged | None
-    gradient: bool = False
-
-
 def frames_of(lengths: Array, reverse: bool) -> Iterator[tuple[Array, Array]]:
-    """For each step, the sequences that still run, longest first, and the position that each is at."""
+    """Yield each frame: the sequences that still run, longest first, and the position that each is at."""
     order = np.argsort(-lengths, kind="stable")
     for step in range(lengths.max(initial=0)):
         running = order[: np.count_nonzero(lengths > step)]
         yield running, lengths[running] - 1 - step if reverse else np.full(len(running), step)
 
 
-def interleave(graph: Graph, shown: Sequence[Shown], level: int = 0) -> Iterator[str]:
-    """The records of layers in their order. Neighbours that share a group take turns at each of its frames."""
+@dataclass(frozen=True)
+class FrameSchedule:
+    """The sequences that a group runs over in one batch. It runs once for each frame of the groups it is `within`."""
 
-    def group_of(each: Shown) -> Group | None:
-        chain = graph.layers[each.name].type.scope.chain
-        return chain[level] if level < len(chain) and each.value is not None else None
+    group: Group
+    within: tuple[Group, ...]
+    runs: list[Array]  # for each, the lengths of its sequences, in the order in which they come
 
-    for group, members in groupby(shown, group_of):
-        if group is None:
-            yield from (line for each in members for line in records(each.name, each.value, each.gradient))
-            continue
-        inside = [(each, each.value) for each in members if each.value is not None]
-        starts = inside[0][1].offsets[0]
-        for running, positions in frames_of(np.diff(starts), group.reverse):
-            items = starts[running] + positions
-            frame = [each._replace(value=Ragged.trusted(of.rows, of.offsets[1:]).take(items)) for each, of in inside]
-            yield from interleave(graph, frame, level + 1)
+    @property
+    def frame_count(self) -> int:
+        return sum(int(lengths.max(initial=0)) for lengths in self.runs)
 
 
-def records(name: str, value: Ragged | None, gradient: bool = False) -> Iterator[str]:
-    """Lines for the rows of one value, and for where its sequences start at each level."""
-    if value is None:
-        yield f"layer={name} grad is absent"
-        return
-    if isinstance(value.rows, Sparse):
-        yield f"layer={name} value matrix:"
-        yield from ("".join(f"{column}:{number:g} " for column, number in row) for row in value.rows.tolist())
-    elif value.rows.ndim == 1:
-        yield from (f"layer={name} ids vector:", _vector(value.rows.tolist()))
+def frame_schedules(graph: Graph, flat: Graph, batch: Mapping[str, Ragged]) -> list[FrameSchedule]:
+    """The schedule of each group that keeps a loop in `flat`, which is `graph` after the passes."""
+    nests = dict.fromkeys(
+        tuple(loop.group for loop in node.loops[:depth])
+        for node in flat.nodes
+        for depth in range(1, len(node.loops) + 1)
+    )
+    stepped = {node.op.group: node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Steps)}
+    layers = {f"#{number}": stepped[nest[-1]] for number, nest in enumerate(nests)}
+    if not layers:
+        return []
+    machine = RecurrentGradientMachine(replace(graph, layers={**graph.layers, **layers}), threads=1)
+    values = machine.forward(batch, layers).values
+    return [
+        FrameSchedule(nest[-1], nest[:-1], list(_runs(values[name], nest[-1].chain, nest)))
+        for name, nest in zip(layers, nests, strict=True)
+    ]
+
+
+def _runs(value: Ragged, chain: Sequence[Group], looping: Sequence[Group]) -> Iterator[Array]:
+    """The lengths of the sequences in each run of the last group of `chain`."""
+    starts, items = value.offsets[0], Ragged.trusted(value.rows, value.offsets[1:])
+    if len(chain) == 1:
+        yield np.diff(starts)
+    elif chain[0] not in looping:
+        yield from _runs(items, chain[1:], looping)
     else:
-        yield f"layer={name} {'grad' if gradient else 'value'} matrix:"
-        yield from ("".join(f"{number:g} " for number in row) for row in value.rows.tolist())
-    for level in range(value.depth):
-        yield from (f"layer={name} {'sub-' * level}sequence pos vector:", _vector(value.row_offsets(level).tolist()))
-
-
-def _vector(items: Iterable[Any]) -> str:
-    return f"[{''.join(f'{item} ' for item in items)}]"
+        for running, positions in frames_of(np.diff(starts), chain[0].reverse):
+            yield from _runs(items.take(starts[running] + positions), chain[1:], looping)

@@ -1,4 +1,4 @@
-"""The machine's gradients against differences of the float64 reference."""
+"""Checking the machine's gradients against finite differences of the float64 reference."""
 
 from __future__ import annotations
 
@@ -22,20 +22,37 @@ ROWS = 500  # the reference is slow, so it takes the first samples that fit in t
 
 
 class GradientCheck(NamedTuple):
-    """The cost's slope along a random direction in one parameter."""
+    """The result of checking one parameter's gradient, by the cost's slope along a random direction.
+
+    Args:
+        name: The parameter's name.
+        analytic: The slope according to the machine's gradient.
+        numeric: The slope according to finite differences of the float64 reference.
+        error: Their difference, relative to the size of the gradient.
+        passed: Whether the error is at most 0.001.
+    """
 
     name: str
-    analytic: float  # from the machine's gradient
-    numeric: float  # from differences of the float64 reference
-    error: float  # relative
+    analytic: float
+    numeric: float
+    error: float
     passed: bool
 
 
 def check_gradients(
     graph: Graph, parameters: Parameters, batch: Batch, seed: int, threads: int | None
 ) -> list[GradientCheck]:
+    """Check the gradient of each trainable parameter.
+
+    Args:
+        graph: The model.
+        parameters: Its parameters, which are left as they are.
+        batch: Labelled samples, of which only the first few are used.
+        seed: Draws the directions, and drives dropout.
+        threads: The machine's threads.
+    """
     graph, random = _with_true_gradients(graph), np.random.default_rng(seed)
-    parameters = _off_corners(parameters, random)
+    parameters = _without_ties(parameters, random)
     count = max(1, int(np.sum(np.cumsum(feed.token_counts(batch.fields, len(batch))) <= ROWS)))
     fields = {name: value.slice(0, count) for name, value in batch.fields.items()}
     machine = RecurrentGradientMachine(graph, parameters, threads=threads)
@@ -53,7 +70,7 @@ def check_gradients(
     return checks
 
 
-def _off_corners(parameters: Parameters, random: np.random.Generator) -> Parameters:
+def _without_ties(parameters: Parameters, random: np.random.Generator) -> Parameters:
     """A copy with noise in place of all-zero parameters, which make rows tie where a maximum has no slope."""
     copy = Parameters(parameters.specifications, seed=None)
     for name, values in parameters.items():
@@ -62,5 +79,5 @@ def _off_corners(parameters: Parameters, random: np.random.Generator) -> Paramet
 
 
 def _with_true_gradients(graph: Graph) -> Graph:
-    """Error clipping and CTC's `norm_by_times` make a gradient differ from the cost's slope on purpose."""
+    """The graph without error clipping or CTC's `norm_by_times`, which bend the gradient on purpose."""
     return rewrite(graph, lambda node, _: replace(node, op=node.op.with_true_gradient()))

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from rgm import ops, passes
-from rgm.codegen.instructions import Instruction, Label
-from rgm.debug.frames import frames_of
-from rgm.debug.inspection import FieldStatistics, Part, Sorting, Spread, parts_of, sortings
-from rgm.debug.printing import count_of, shortened, word
-from rgm.debug.tables import tabulate
+from rgm import passes
+from rgm.debug.frames import FrameSchedule, frame_schedules, frames_of
+from rgm.debug.listings import list_instructions, list_nodes
+from rgm.debug.printing import id_name
+from rgm.debug.statistics import FieldStatistics, RunningStatistics
+from rgm.debug.text import count_of, shortened, tabulate
 from rgm.errors import ConfigError, DataError, suggest
-from rgm.frames.operands import SELF, Operand
-from rgm.graph.emitter import Carried, Rows
-from rgm.graph.nodes import Graph, Node, Parameter, Type
+from rgm.graph.nodes import Graph, Parameter, Type
 from rgm.machine import Parameters, RecurrentGradientMachine
-from rgm.passes.vectorise import vectorise
+from rgm.machine.search.split import generates, split
+from rgm.passes.vectorise import Request, vectorise
 from rgm.quantization.packed import stored_bytes
+from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching, Source
 from rgm.runtime.resources import format_size
 from rgm.spec.initialisation import zero_parameters
@@ -32,6 +32,27 @@ _FRAMES_SHOWN, _SEQUENCES_SHOWN, _RUNS_SHOWN, _PIECES_SHOWN = 8, 16, 2, 18
 _NO_DATA = "Name some with --train_data or --test_data."
 
 
+@dataclass(frozen=True)
+class Subgraph:
+    """A part of a model that runs as one program. Its `title` ends the headings of its sections."""
+
+    title: str
+    graph: Graph
+    request: Request
+
+
+def _subgraphs(graph: Graph) -> Iterator[Subgraph]:
+    """The programs of training, or else of prediction. A search has one before it, and another for each step."""
+    request = Request(costs=graph.costs, training=True, backward=True) if graph.costs else Request(graph.outputs)
+    if not generates(graph, request):
+        yield Subgraph("", graph, request)
+    while generates(graph, request):
+        cut = split(graph, request)
+        for title, part in (("before", cut.before), ("each step of", cut.step)):
+            yield Subgraph(f" ({title} search '{cut.search.group.name}')", part, Request(tuple(part.layers)))
+        graph = cut.after
+
+
 class Summary:
     """The sections of a job's summary. None of them reads the model's weights."""
 
@@ -41,7 +62,7 @@ class Summary:
         self._without, self._passes = without_passes, passes.choose(without_passes)
         named = {"train": job.train, "dev": job.dev, "test": job.test}
         self._sources = {name: source for name, source in named.items() if source is not None}
-        self._parts = list(parts_of(job.graph))
+        self._parts = list(_subgraphs(job.graph))
 
     def sections(self, show: Sequence[str]) -> Iterator[str]:
         """The text of the named views in turn, or with no names an overview."""
@@ -62,10 +83,10 @@ class Summary:
 
     @cached_property
     def _zeros(self) -> Parameters:
-        """No view depends on the weights' values."""
+        """Parameters of zeros, which will do since no view depends on their values."""
         return zero_parameters(self._graph)
 
-    def _stages(self, part: Part) -> list[tuple[str, Graph]]:
+    def _stages(self, part: Subgraph) -> list[tuple[str, Graph]]:
         return list(passes.stages(vectorise(part.graph, part.request), self._passes))
 
     def _overview(self) -> Iterator[str]:
@@ -75,7 +96,7 @@ class Summary:
             yield from self._frames()
             yield from self._memory()
         for part in self._parts:
-            rows = [(name, *_counts(graph)) for name, graph in self._stages(part)]
+            rows = [(name, *_loop_counts(graph)) for name, graph in self._stages(part)]
             yield _section(f"Passes{part.title}", tabulate(("after", "nodes", "in loops", "loops"), rows))
         yield "--show passes lists the graph after each pass, and --show program the instructions."
 
@@ -84,15 +105,17 @@ class Summary:
         rows, counted = [], set[str]()
         for name, node in graph.visible_layers.items():
             own = [graph.parameters[each] for each in owned.get(name, ())]
-            shapes = [_held(each) + " (shared)" * (each.name in counted) for each in own]
+            shapes = [_weights_shape(each) + (" (shared)" if each.name in counted else "") for each in own]
             count = sum(each.size for each in own if each.name not in counted)
             counted.update(each.name for each in own)
             roles = {"input": name in graph.inputs, "output": name in graph.outputs, "cost": name in graph.costs}
-            rows.append((name, ", ".join(filter(roles.get, roles)), _shape(node.type), count or "", " + ".join(shapes)))
+            rows.append(
+                (name, ", ".join(filter(roles.get, roles)), _sample_shape(node.type), count or "", " + ".join(shapes))
+            )
         total = sum(each.size for each in graph.parameters.values())
         static = sum(each.size for each in graph.parameters.values() if each.is_static)
         size = format_size(sum(map(stored_bytes, graph.parameters.values())))
-        summary = f"{count_of(total, 'parameter')} ({size})" + f", {static:,} static" * bool(static)
+        summary = f"{count_of(total, 'parameter')} ({size})" + (f", {static:,} static" if static else "")
         table = tabulate(("name", "role", "shape of a sample", "parameters", "weights"), rows)
         yield _section("Layers", [*table, summary + ". A * is a level of nesting, of any length."])
 
@@ -102,7 +125,7 @@ class Summary:
         for name, source in self._sources.items():
             samples, fields = self._count(source)
             rows = [
-                (field, " > ".join(map(_lengths, found.lengths)) or "-", self._contents(field, found))
+                (field, " > ".join(map(_format_lengths, found.lengths)) or "-", self._contents(field, found))
                 for field, found in fields.items()
             ]
             whole = samples < self._max_samples or samples == source.sample_count
@@ -112,14 +135,14 @@ class Summary:
     def _frames(self) -> Iterator[str]:
         batch, part = self._first_batch, self._parts[0]
         with batch.located():
-            found = sortings(part.graph, self._stages(part)[-1][1], batch.fields)
-        lines = [line for each in found for line in _sorting(each)]
+            found = frame_schedules(part.graph, self._stages(part)[-1][1], batch.fields)
+        lines = [line for each in found for line in _schedule_lines(each)]
         title = f"Frames of the first batch{part.title}, {count_of(len(batch), 'sample')}"
         yield _section(title, lines or ["No group keeps a loop here, so nothing runs frame by frame."])
 
     def _memory(self) -> Iterator[str]:
         batch, (part, *later) = self._first_batch, self._parts
-        title = f"Memory for the values{' and gradients' * part.request.backward} of the first batch"
+        title = f"Memory for the values{' and gradients' if part.request.backward else ''} of the first batch"
         if later:
             yield _section(title, ["It depends on what the search finds, so it cannot be planned."])
             return
@@ -133,18 +156,12 @@ class Summary:
         )
         with batch.located():
             pieces = machine.memory_plan(batch.fields, backward=part.request.backward)
-        rows = [
-            (
-                each.thread + 1,
-                _some(each.samples + 1, _SEQUENCES_SHOWN),
-                format_size(each.bytes),
-                len(each.windows) or "",
-            )
-            for each in pieces
-        ]
-        peak = sum(
-            max(each.bytes for each in pieces if each.thread == thread) for thread in {each.thread for each in pieces}
-        )
+        rows, peaks = [], dict[int, int]()
+        for each in pieces:
+            samples = _few(each.samples + 1)
+            rows.append((each.thread + 1, samples, format_size(each.bytes), len(each.windows) or ""))
+            peaks[each.thread] = max(peaks.get(each.thread, 0), each.bytes)
+        peak = sum(peaks.values())
         summary = f"At most {format_size(peak)} at once, of a budget of {format_size(machine.memory_budget)}."
         table = tabulate(("thread", "samples", "memory", "windows"), rows)
         yield _section(title, [*shortened(table, _PIECES_SHOWN), summary])
@@ -153,7 +170,7 @@ class Summary:
         for part in self._parts:
             before: list[str] = []
             for name, graph in self._stages(part):
-                listing, title = _listing(graph), f"After {name}{part.title}: {count_of(len(graph.nodes), 'node')}"
+                listing, title = list_nodes(graph), f"After {name}{part.title}: {count_of(len(graph.nodes), 'node')}"
                 yield _section(title, ["no change"] if listing == before else listing)
                 before = listing
 
@@ -162,14 +179,10 @@ class Summary:
             machine = RecurrentGradientMachine(part.graph, self._zeros, threads=1, without_passes=self._without)
             program = machine.task(part.request).program
             work = "Forward and backward" if part.request.backward else "Forward"
-            for title, is_plan in (("Plan, which sorts each batch", True), (work, False)):
-                rows = [
-                    (position, each.kernel.name, each.layer, _operands(each))
-                    for position, each in program.instructions.items()
-                    if (position < program.planned_until) == is_plan
-                ]
-                table = tabulate(("at", "kernel", "layer", "operands"), rows)
-                yield _section(f"{title}{part.title}: {count_of(len(rows), 'instruction')}", table)
+            plan = {at: each for at, each in program.instructions.items() if at < program.planned_until}
+            rest = {at: each for at, each in program.instructions.items() if at not in plan}
+            for title, code in (("Plan, which sorts each batch", plan), (work, rest)):
+                yield _section(f"{title}{part.title}: {count_of(len(code), 'instruction')}", list_instructions(code))
 
     def _count(self, source: Source) -> tuple[int, dict[str, FieldStatistics]]:
         samples, fields = 0, {name: FieldStatistics(kind) for name, kind in source.input_types.items()}
@@ -188,7 +201,7 @@ class Summary:
         if not found.occurrences.any():
             return "nothing"
         names = self._job.encoding.names(field) if self._job.encoding else None
-        commonest = " ".join(f"{word(id, names)} ({share:.0%})" for id, share in found.commonest(4))
+        commonest = " ".join(f"{id_name(id, names)} ({share:.0%})" for id, share in found.commonest(4))
         return f"{np.count_nonzero(found.occurrences):,} of {found.type.size:,} ids occur: {commonest}"
 
     @cached_property
@@ -203,92 +216,52 @@ def _section(title: str, lines: Iterable[str]) -> str:
     return "\n".join([title, *(f"  {line}" for line in lines), ""])
 
 
-def _held(parameter: Parameter) -> str:
+def _weights_shape(parameter: Parameter) -> str:
     form = parameter.quantization
     return f"{parameter.height}x{parameter.width}" + (f" int{form.bits}" if form else "")
 
 
-def _shape(kind: Type) -> str:
+def _sample_shape(kind: Type) -> str:
     row = {"ids": f"id < {kind.width}", "sparse": f"{kind.width} sparse"}.get(kind.kind, str(kind.width))
     return " x ".join([*"*" * (len(kind.scope.chain) + kind.depth), row])
 
 
-def _lengths(spread: Spread) -> str:
-    if not spread.count:
+def _format_lengths(lengths: RunningStatistics) -> str:
+    if not lengths.count:
         return "-"
-    return f"{spread.low:.0f}/{spread.mean:.1f}/{spread.high:.0f}" + f" ({spread.zeros:,} empty)" * bool(spread.zeros)
+    text = f"{lengths.low:.0f}/{lengths.mean:.1f}/{lengths.high:.0f}"
+    return f"{text} ({lengths.zeros:,} empty)" if lengths.zeros else text
 
 
-def _some(items: Any, limit: int) -> str:
-    return " ".join(map(str, shortened(list(items), limit)))
+def _few(numbers: Array) -> str:
+    """The first and last few numbers, on one line."""
+    return " ".join(map(str, shortened(numbers.tolist(), _SEQUENCES_SHOWN)))
 
 
-def _sorting(found: Sorting) -> Iterator[str]:
+def _schedule_lines(found: FrameSchedule) -> Iterator[str]:
     group, runs = found.group, found.runs
     unit = "sample" if len(group.chain) == 1 else "sequence"
     steps, sequences = sum(int(each.sum()) for each in runs), sum(map(len, runs))
     counts = f"{count_of(sequences, unit)}, {count_of(steps, 'step')}, {count_of(found.frame_count, 'frame')}"
-    yield f"group '{group.name}'{' (reversed)' * group.reverse}: {counts}"
+    yield f"group '{group.name}'{' (reversed)' if group.reverse else ''}: {counts}"
     if len(group.chain) > 1 and not found.within:
         yield f"  it needs no memory of '{group.chain[-2].name}', so all its sequences are sorted together"
     for number, lengths in enumerate(runs[:_RUNS_SHOWN]):
         indent = "    " if found.within else "  "
         if found.within:
             yield f"  in frame {number + 1} of '{found.within[-1].name}':"
-        yield f"{indent}lengths:  {_some(lengths, _SEQUENCES_SHOWN)}"
+        yield f"{indent}lengths:  {_few(lengths)}"
         for each in shortened(list(enumerate(frames_of(lengths, group.reverse), 1)), _FRAMES_SHOWN):
             if isinstance(each, str):
                 yield indent + each
             else:
                 frame, (running, _) = each
-                yield f"{indent}frame {frame}:  {unit}{'s' * (len(running) > 1)} {_some(running + 1, _SEQUENCES_SHOWN)}"
+                yield f"{indent}frame {frame}:  {unit}{'s' if len(running) > 1 else ''} {_few(running + 1)}"
     if len(runs) > _RUNS_SHOWN:
         yield f"  and so on, in {count_of(len(runs) - _RUNS_SHOWN, 'more frame')} of '{found.within[-1].name}'"
 
 
-def _counts(graph: Graph) -> tuple[int, int, int]:
-    """Of nodes, of those in loops, and of loops."""
+def _loop_counts(graph: Graph) -> tuple[int, int, int]:
+    """The numbers of nodes, of nodes in loops, and of loops."""
     looping = [node for node in graph.nodes if node.loops]
     return len(graph.nodes), len(looping), len({loop for node in looping for loop in node.loops})
-
-
-def _loops(node: Node) -> str:
-    return " > ".join(loop.group.name + f" #{loop.number + 1}" * bool(loop.number) for loop in node.loops)
-
-
-def _listing(graph: Graph) -> list[str]:
-    nodes = [node for node in graph.nodes if not node.is_weights]
-    names = {node: f"%{number}" for number, node in enumerate(nodes)}
-    names |= {node: node.op.name for node in graph.nodes if isinstance(node.op, ops.Weights)}
-    rows = [
-        (
-            names[node],
-            " ".join([str(node.op), *(names[each] for each in graph.sources(node))]),
-            node.width,
-            node.layer,
-            _loops(node) + " (weights' gradient deferred)" * node.deferred,
-        )
-        for node in nodes
-    ]
-    return tabulate(("node", "op and inputs", "size", "layer", "loops"), rows)
-
-
-def _operands(instruction: Instruction) -> str:
-    """Registers and plain numbers. An address differs from run to run, so it is only marked."""
-
-    def show(operand: Any) -> str:
-        if isinstance(operand, Label):
-            return f"to {operand.position:,}"
-        if isinstance(operand, np.ndarray):
-            return "array"
-        if isinstance(operand, Operand):
-            if not operand.register:
-                return str(operand.offset) if abs(operand.offset) < 2**31 else "array"
-            if operand.register == SELF.register and operand.offset:
-                return f"&r{operand.offset // 8}"
-            return f"r{operand.register}" + f"{operand.offset:+}" * bool(operand.offset)
-        if isinstance(operand, Rows | Carried):
-            return f"[{show((operand.find() if isinstance(operand, Carried) else operand).start)}]"
-        return "-" if operand is None else f"{operand:g}"
-
-    return " ".join(map(show, instruction.operands))

@@ -12,7 +12,7 @@ import numpy as np
 
 from rgm import ops
 from rgm.builder import Builder
-from rgm.debug.frames import records
+from rgm.debug.printing import matrix_lines
 from rgm.errors import DataError, SampleError
 from rgm.graph.nodes import Graph
 from rgm.metrics.classes import LabelSetError
@@ -44,14 +44,14 @@ class ValuePrinter(_Printer):
 
     def add(self, result: Result) -> None:
         name = self.layers["input"]
-        _show(records(name, result.values[name]))
+        _show(matrix_lines(name, result.values[name]))
 
 
 class GradientPrinter(_Printer):
     def add(self, result: Result) -> None:
         name = self.layers["input"]
         if name in result.gradients:  # a test has no backward run
-            _show(records(name, result.gradients[name], gradient=True))
+            _show(matrix_lines(name, result.gradients[name], gradient=True))
 
 
 class MaxIdPrinter(_Printer):

@@ -26,7 +26,7 @@ def plot_curves(
         metrics: The names of the scores to draw. By default, all.
         output: A .png, .svg or .pdf file to write.
     """
-    require_matplotlib()
+    _require_matplotlib()
     from rgm.plots.canvas import canvas
     from rgm.plots.curves import draw_curves
 
@@ -39,7 +39,7 @@ def plot_layer(
     job: Job, machine: RecurrentGradientMachine, layer: str, source: Source | None, sample: int, output: Path
 ) -> None:
     """Draw a layer's values for one sample of a source, counted from 1."""
-    require_matplotlib()
+    _require_matplotlib()
     from rgm.plots.canvas import canvas
     from rgm.plots.layer import draw_layer
 
@@ -47,6 +47,6 @@ def plot_layer(
         draw_layer(figure, job, machine, layer, source, sample)
 
 
-def require_matplotlib() -> None:
+def _require_matplotlib() -> None:
     if importlib.util.find_spec("matplotlib") is None:
         raise RgmError("drawing needs matplotlib, which is rgm's extra 'plot'. Install it with: pip install matplotlib")

@@ -1,4 +1,4 @@
-"""A figure in which users' text stays text, and its file."""
+"""The figure that a plot is drawn on, and writing it to a file."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ FORMATS = (".png", ".svg", ".pdf")
 
 @contextmanager
 def canvas(output: Path) -> Iterator[Figure]:
-    """The file is written only once the whole picture is drawn."""
+    """Give a figure whose text is never read as TeX, and write it to `output` once the whole picture is drawn."""
     if output.suffix.lower() not in FORMATS:
         raise RgmError(f"--output must end in {', '.join(FORMATS[:-1])} or {FORMATS[-1]}, but is {output}")
     picture = io.BytesIO()

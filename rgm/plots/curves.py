@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rgm.checkpoint.run_folder import METRICS
-from rgm.debug.printing import printable
+from rgm.debug.text import escaped
 from rgm.errors import DataError, suggest
 
 Curves = dict[str, dict[str, dict[int, float]]]  # by metric, by data set and by pass
@@ -20,8 +20,8 @@ _ACROSS = 3
 
 
 def draw_curves(figure: Figure, runs: Sequence[Path], chosen: Sequence[str]) -> None:
-    """A panel for each metric. Colours tell runs apart, or the data sets of a lone run."""
-    read = {run: _read(run / METRICS if run.is_dir() else run) for run in runs}
+    """Draw a panel for each chosen metric, or for all. Colours tell runs apart, or the data sets of a single run."""
+    read = {run: _read_curves(run / METRICS if run.is_dir() else run) for run in runs}
     known = list(dict.fromkeys(metric for curves in read.values() for metric in curves))
     for metric in chosen:
         if metric not in known:
@@ -31,26 +31,26 @@ def draw_curves(figure: Figure, runs: Sequence[Path], chosen: Sequence[str]) -> 
     across = math.ceil(len(metrics) / down)
     figure.set_size_inches(4.2 * across, 3.2 * down)
     for place, metric in enumerate(metrics, 1):
-        axes = figure.add_subplot(down, across, place, title=printable(metric), xlabel="pass")
+        axes = figure.add_subplot(down, across, place, title=escaped(metric), xlabel="pass")
         lines, labels = [], []
         for number, (run, curves) in enumerate(read.items()):
             for data, points in curves.get(metric, {}).items():
                 colour = f"C{number if len(read) > 1 else list(_STYLES).index(data)}"
                 lines += axes.plot(list(points), list(points.values()), _STYLES[data], marker=".", color=colour)
-                labels.append(f"{printable(str(run))}: {data}" if len(read) > 1 else data)
+                labels.append(f"{escaped(str(run))}: {data}" if len(read) > 1 else data)
         axes.legend(lines, labels, frameon=False)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
 
 
-def _read(file: Path) -> Curves:
+def _read_curves(file: Path) -> Curves:
     if not file.is_file():
         raise DataError(f"{file} does not exist. `rgm train --save_dir DIR` writes DIR/{METRICS} after each pass.")
     curves: Curves = {}
     for number, line in enumerate(file.read_bytes().splitlines(), 1):
         try:
             record = json.loads(line) if line.strip() else {}
-            for data in filter(record.__contains__, _STYLES):
+            for data in [name for name in _STYLES if name in record]:
                 for metric, value in {"cost": record[data]["cost"], **record[data]["evaluators"]}.items():
                     points = curves.setdefault(metric, {}).setdefault(data, {})
                     points[int(record["pass"])] = math.nan if value is None else float(value)

@@ -1,4 +1,4 @@
-"""A layer's values for one sample, beside the tokens that they belong to."""
+"""Drawing a layer's values for one sample, beside the tokens that they belong to."""
 
 from __future__ import annotations
 
@@ -15,10 +15,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from rgm.debug.inspection import fields_by_level
-from rgm.debug.printing import printable, shape_of
+from rgm.debug.printing import shape_of
+from rgm.debug.text import escaped, truncated
 from rgm.errors import ConfigError, DataError
+from rgm.graph.nodes import Graph
 from rgm.machine import RecurrentGradientMachine
+from rgm.machine.search.split import generates
+from rgm.passes.vectorise import Request, vectorise
 from rgm.ragged import Ragged
 from rgm.ragged.nested import leaves
 from rgm.ragged.value import Array
@@ -32,7 +35,7 @@ _CHARACTER = 0.0753  # inches, in the monospaced font
 
 
 @dataclass(frozen=True)
-class Text:
+class FieldText:
     """One field of the sample, as nested lists of strings."""
 
     tokens: Any
@@ -45,16 +48,17 @@ class Text:
 
     def _joined(self, item: Any, depth: int) -> str:
         glue = "" if self.is_spelt and depth == 1 else " "
-        return glue.join(self._joined(each, depth - 1) for each in item) if depth else printable(str(item))
+        return glue.join(self._joined(each, depth - 1) for each in item) if depth else escaped(str(item))
 
     def fits(self, value: Ragged) -> bool:
+        """Whether the value is nested as this field's outer levels are."""
         return self.shape.depth >= value.depth and all(map(np.array_equal, self.shape.offsets, value.offsets))
 
 
 def draw_layer(
     figure: Figure, job: Job, machine: RecurrentGradientMachine, layer: str, source: Source | None, sample: int
 ) -> None:
-    """Shaded words for a layer of one number a token, and otherwise a heat map."""
+    """Draw a layer's values for one sample: as shaded words if it has one number a token, or else as a heat map."""
     fields, kind = job.graph.inputs_needed_by([layer]), job.graph.layers[layer].type
     if kind.kind != "dense":
         raise ConfigError(f"'{layer}' holds {kind}, and only numbers can be drawn. To see it, use --print {layer}")
@@ -63,10 +67,10 @@ def draw_layer(
         value = machine.forward(batch.fields, [layer]).values[layer]
     if not len(value.rows):
         raise DataError(f"{batch.origin(0)}: '{layer}' has no rows for this sample, so there is nothing to draw")
-    texts, owners = _texts(job, batch, fields), fields_by_level(job.graph, layer)
+    texts, owners = _texts(job, batch, fields), _fields_by_level(job.graph, layer)
     _draw(figure, value, texts, owners, job.names(layer))
     shape = shape_of(value).partition(" > ")[2]
-    figure.suptitle(printable(f"{layer} ({shape})") + "\n" + printable(batch.origin(0)))
+    figure.suptitle(escaped(f"{layer} ({shape})") + "\n" + escaped(batch.origin(0)))
 
 
 def _find_sample(source: Source | None, sample: int) -> Batch:
@@ -79,7 +83,7 @@ def _find_sample(source: Source | None, sample: int) -> Batch:
     raise DataError(f"there is no sample {sample}: the data has {count}")
 
 
-def _texts(job: Job, batch: Batch, fields: Sequence[str]) -> dict[str, Text]:
+def _texts(job: Job, batch: Batch, fields: Sequence[str]) -> dict[str, FieldText]:
     """The fields of ids, those with the largest vocabulary first, since they are likeliest to be words."""
     texts = {}
     for name in sorted(fields, key=lambda name: (-job.graph.inputs[name].size, name)):
@@ -89,14 +93,23 @@ def _texts(job: Job, batch: Batch, fields: Sequence[str]) -> dict[str, Text]:
             if len(own) != len(ids.rows):  # marks were added, or the file's words are not kept
                 own = [names[id] if names else id for id in ids.array.tolist()]
             is_spelt = bool(job.encoding and "characters" in job.encoding.fields[name].split)
-            texts[name] = Text(ids.nest(own)[0], ids, is_spelt)
+            texts[name] = FieldText(ids.nest(own)[0], ids, is_spelt)
     return texts
 
 
+def _fields_by_level(graph: Graph, layer: str) -> list[str]:
+    """For each level of a layer's nesting, from the outermost, the input that gives it its lengths, or else ''."""
+    request, kind = Request((layer,)), graph.layers[layer].type
+    if generates(graph, request):
+        return [""] * (len(kind.scope.chain) + kind.depth)
+    (value,) = vectorise(graph, request).layers.values()
+    return [level.field for level in value.space.levels[1:]]
+
+
 def _draw(
-    figure: Figure, value: Ragged, texts: dict[str, Text], owners: list[str], names: Sequence[str] | None
+    figure: Figure, value: Ragged, texts: dict[str, FieldText], owners: list[str], names: Sequence[str] | None
 ) -> None:
-    """`owners` are the fields that give the value's levels their lengths."""
+    """Choose the kind of picture and draw it. `owners` are the fields that give the value's levels their lengths."""
     axes, rows = figure.add_subplot(), value.array
     text = next((each for each in texts.values() if value.depth and each.fits(value)), None)
     lengths = np.diff(value.offsets[-1]) if value.depth > 1 else np.zeros(0)
@@ -114,26 +127,23 @@ def _draw(
     else:
         _heat_map(figure, axes, rows, text.labels(value.depth) if text else None, names)
         axes.set(xlabel="" if names else "column", ylabel="" if text else "row")
-        for border in value.offsets[-1][1:-1] if value.depth > 1 else ():
-            if border < MOST_ROWS:
+        if value.depth > 1:
+            borders = value.offsets[-1][1:-1]
+            for border in borders[borders < MOST_ROWS]:
                 axes.axhline(border - 0.5, color="black", linewidth=0.8)
 
 
-def _labels(text: Text | None, count: int) -> list[str] | None:
-    """Those of the outermost level that has this many items."""
+def _labels(text: FieldText | None, count: int) -> list[str] | None:
+    """The labels of the text's outermost level that has `count` items, if any has."""
     levels = map(text.labels, range(1, text.shape.depth + 1)) if text else ()
     return next((labels for labels in levels if len(labels) == count), None)
 
 
 def _colours(numbers: Array) -> dict[str, Any]:
-    """The palest colour is always zero."""
+    """The colour map and its limits, such that zero is the palest colour."""
     finite = numbers[np.isfinite(numbers)]
     largest, is_signed = float(np.abs(finite).max(initial=0)) or 1.0, finite.min(initial=0) < 0
-    return {"cmap": "RdBu_r" if is_signed else "Reds", "vmin": -largest * is_signed, "vmax": largest}
-
-
-def _cut(label: str, length: int = _LABEL_LENGTH) -> str:
-    return label if len(label) <= length else label[: length - 3] + "..."
+    return {"cmap": "RdBu_r" if is_signed else "Reds", "vmin": -largest if is_signed else 0, "vmax": largest}
 
 
 def _heat_map(
@@ -147,10 +157,10 @@ def _heat_map(
     figure.colorbar(axes.imshow(matrix, aspect="auto", interpolation="nearest", **_colours(matrix)), aspect=30)
     margins, cell = [], max(_CELL, 4 / width) if across else 6 / width
     for axis, given in ((axes.yaxis, down), (axes.xaxis, across)):
-        labels = [_cut(printable(label)) for label in given or ()]
+        labels = [truncated(escaped(label), _LABEL_LENGTH) for label in given or ()]
         margins.append(_CHARACTER * max(map(len, labels), default=4))
         if labels:
-            axis.set_ticks(range(len(labels)), labels, rotation=90 * (axis is axes.xaxis and margins[-1] > cell))
+            axis.set_ticks(range(len(labels)), labels, rotation=90 if axis is axes.xaxis and margins[-1] > cell else 0)
         else:
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.set_size_inches(
@@ -159,14 +169,14 @@ def _heat_map(
 
 
 def _shade_words(figure: Figure, axes: Axes, weights: Array, labels: list[str], starts: Array) -> None:
-    """The text itself, each sequence from a new line, and each token on the colour of its number."""
+    """Draw each token on the colour of its weight. A new line begins at each of `starts`."""
     if len(labels) > MOST_TOKENS:
         logging.getLogger("rgm").warning(f"only the first {MOST_TOKENS} of {len(labels)} tokens are drawn.")
     colours = _colours(weights)
     scale = ScalarMappable(Normalize(colours["vmin"], colours["vmax"]), colours["cmap"])
     openings, line, column = set(starts.tolist()), -1.4, 0
     for place, (label, colour) in enumerate(zip(labels[:MOST_TOKENS], scale.to_rgba(weights), strict=False)):
-        label = _cut(label, _LINE_LENGTH - 1)
+        label = truncated(label, _LINE_LENGTH - 1)
         if place in openings or column + len(label) >= _LINE_LENGTH:
             line, column = line + (1.4 if place in openings else 1), 0
         axes.add_patch(Rectangle((column, line), len(label) + 0.8, 0.9, facecolor=colour))

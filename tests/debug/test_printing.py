@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from rgm import layers as L
-from rgm.debug.frames import Shown
-from rgm.debug.printing import for_people, render_batch
+from rgm.debug.printing import PrintedLayer, render_batch, sample_lines
 from rgm.layers.base.network import Network
 from rgm.machine import RecurrentGradientMachine
 from rgm.ragged import InputType, from_nested
@@ -56,7 +55,7 @@ def test_frames_interleave_at_any_depth(reverse):
 
 def test_people_see_words_with_their_nesting_and_no_control_characters():
     value = from_nested([[[0, 1], [], [2, 3]], []], InputType("ids", 4, 2))
-    assert list(for_people(Shown("words", value), ["the", "New York", "\x1b[2J", "çay"])) == [
+    assert list(sample_lines(PrintedLayer("words", value), ["the", "New York", "\x1b[2J", "çay"])) == [
         "words: 2 samples > 3 sequences > 4 ids",
         "  sample 1:",
         "    [[the 'New York']",
@@ -68,7 +67,7 @@ def test_people_see_words_with_their_nesting_and_no_control_characters():
 
 def test_long_values_keep_their_ends_and_say_what_is_left_out():
     value = from_nested(np.arange(20 * 30 * 40).reshape(20, 30, 40), InputType("dense", 40, 1))
-    lines = list(for_people(Shown("h", value)))
+    lines = list(sample_lines(PrintedLayer("h", value)))
     assert lines[0] == "h: 20 samples > 600 rows of 40"
     assert lines[2] == "    [[ 0.0000  1.0000  2.0000  3.0000  4.0000 ... 33 more ...  38.0000  39.0000]"
     assert lines[-1].endswith("23999.0000]]") and "  ... 13 more ..." in lines and len(lines) == 51
