@@ -9,12 +9,13 @@ from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, LinearActivation
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, check_number
-from rgm.layers.base.layer import Build, Implied, Layer, Meaning
+from rgm.layers.base.layer import Implied, Layer, Meaning
 from rgm.layers.base.network import require
 from rgm.layers.base.parts import (
     Layers,
     activation,
     add_layer,
+    applying,
     bias_of,
     expect_size,
     function,
@@ -42,11 +43,7 @@ __all__ = [
     "sum_to_one_norm_layer",
 ]
 
-SHORTEST_NORM = 1e-9  # the derivative of a cosine divides by its fourth power, which float32 must still hold
-
-
-def _just(op: ops.Op) -> Build:
-    return lambda builder, *nodes: builder.add(op, *nodes)
+NORM_EPSILON = 1e-9  # the derivative of a cosine divides by a norm's fourth power, which float32 must still hold
 
 
 def addto_layer(
@@ -56,7 +53,15 @@ def addto_layer(
     bias_attr: BiasAttr = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """act(sum of the inputs + bias), with no bias by default."""
+    """The element-wise sum of layers: `act(sum of the inputs + bias)`.
+
+    Args:
+        input: A layer, or a list of layers of one size, which the output has too.
+        act: The activation. By default there is none.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is none.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind, layers = "addto_layer", listed(input)
     size, bias = size_of(kind, *layers), bias_of(kind, bias_attr, default=False)
 
@@ -68,9 +73,13 @@ def addto_layer(
 
 
 def dropout_layer(input: Layer, dropout_rate: float, name: str | None = None, *, hold_mask: bool = False) -> Layer:
-    """Training zeroes elements at this rate, and testing multiplies by 1 - rate.
+    """Dropout: training zeroes elements at random, and testing multiplies all by `1 - dropout_rate`.
 
-    With `hold_mask`, a sample has one mask for all its steps.
+    Args:
+        input: A layer of any size.
+        dropout_rate: The probability that an element is zeroed: at least 0, and below 1.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        hold_mask: Whether a sample has one mask for all its steps.
     """
     extra = ExtraAttr(drop_rate=dropout_rate, hold_mask=hold_mask)
     return add_layer("dropout", name, [input], size_of("dropout_layer", input), lambda _, x: x, layer_attr=extra)
@@ -83,18 +92,32 @@ def slope_intercept_layer(
     intercept: float = 0.0,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """slope * x + intercept."""
+    """An affine function of each element: `slope * x + intercept`.
+
+    Args:
+        input: A layer of any size.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        slope, intercept: Fixed numbers, which are not learnt.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "slope_intercept_layer"
     check_number(f"{kind}: slope", slope)
     check_number(f"{kind}: intercept", intercept)
-    build = _just(ops.Affine(float(slope), float(intercept)))
+    build = applying(ops.Affine(float(slope), float(intercept)))
     layer = add_layer(kind, name, [input], size_of(kind, input), build, layer_attr=layer_attr)
     layer.implies = input.implies
     return layer
 
 
 def scaling_layer(input: Layer, weight: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
-    """Each row times the one number in that row of `weight`."""
+    """Each row times a number of its own: `w * x`.
+
+    Args:
+        input: The rows `x`, of any size.
+        weight: A layer of size 1, with a number `w` for each row.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "scaling_layer"
     expect_size(kind, "weight", weight, 1)
 
@@ -110,7 +133,14 @@ def scaling_layer(input: Layer, weight: Layer, name: str | None = None, layer_at
 def interpolation_layer(
     input: Sequence[Layer], weight: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None
 ) -> Layer:
-    """w a + (1 - w) b, for `input=[a, b]` and a `weight` of size 1."""
+    """Linear interpolation between two layers: `w * a + (1 - w) * b`.
+
+    Args:
+        input: The list `[a, b]` of two layers of one size.
+        weight: A layer of size 1, with a number `w` for each row.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "interpolation_layer"
     ends = usable(kind, input)
     require(len(ends) == 2, f"{kind}: input must be a list of two layers, not of {len(ends)}")
@@ -124,18 +154,27 @@ def interpolation_layer(
 
 
 def power_layer(input: Layer, weight: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
-    """x to the power of w, for a `weight` of size 1."""
+    """Each element raised to a power: `x ** w`.
+
+    Args:
+        input: The bases `x`, of any size.
+        weight: A layer of size 1, with an exponent `w` for each row. It gets no gradient from bases of 0 or less.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "power_layer"
     expect_size(kind, "weight", weight, 1)
-
-    def build(builder: Builder, x: Node, exponent: Node) -> Node:
-        return builder.add(ops.Power(), x, exponent)
-
-    return add_layer(kind, name, [input, weight], size_of(kind, input), build, layer_attr=layer_attr)
+    return add_layer(kind, name, [input, weight], size_of(kind, input), applying(ops.Power()), layer_attr=layer_attr)
 
 
 def sum_to_one_norm_layer(input: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
-    """Each row over its sum."""
+    """Each row divided by its sum: `x / sum(x)`.
+
+    Args:
+        input: A layer of any size, whose rows do not sum to 0.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "sum_to_one_norm_layer"
 
     def build(builder: Builder, x: Node) -> Node:
@@ -147,7 +186,16 @@ def sum_to_one_norm_layer(input: Layer, name: str | None = None, layer_attr: Ext
 def cos_sim(
     a: Layer, b: Layer, scale: float = 5, size: int = 1, name: str | None = None, layer_attr: ExtraAttr | None = None
 ) -> Layer:
-    """scale * the cosine between `a` and each of the `size` consecutive vectors in `b`; 0 for a zero vector."""
+    """Cosine similarity, times `scale`, between a vector and each of `size` others. A zero vector gives 0.
+
+    Args:
+        a: One vector in each row.
+        b: `size` vectors side by side in each row, so its size is `size * a.size`.
+        scale: A fixed factor. It is 5 by default, so give 1 for the plain cosine.
+        size: The number of vectors in `b`, which is the width of the output.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind, size = "cos_sim", whole("cos_sim: size", size)
     expect_size(kind, "b", b, size * size_of(kind, a))
     check_number(f"{kind}: scale", scale)
@@ -157,7 +205,7 @@ def cos_sim(
             return builder.add(ops.Reduce(size, each=True), builder.add(ops.Multiply(), x, y))
 
         a = builder.add(ops.Repeat(size), a) if size > 1 else a
-        squares = (builder.add(ops.Affine(1.0, SHORTEST_NORM**2), dots(x, x)) for x in (a, b))
+        squares = (builder.add(ops.Affine(1.0, NORM_EPSILON**2), dots(x, x)) for x in (a, b))
         norms = builder.add(ops.Multiply(), *(function(builder, "sqrt", square) for square in squares))
         cosines = builder.add(ops.Multiply(), dots(a, b), function(builder, "reciprocal", norms))
         return builder.add(ops.Affine(float(scale)), cosines)
@@ -172,7 +220,15 @@ def linear_comb_layer(
     name: str | None = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """The sum of the consecutive vectors in `vectors`, each times its column of `weights`."""
+    """A weighted sum of vectors: `sum of weights[j] * vectors[j]`. Also called `convex_comb_layer`.
+
+    Args:
+        weights: One weight for each vector. They are used as they are, not normalised.
+        vectors: `weights.size` vectors side by side in each row.
+        size: The width of one vector, and of the output. By default `vectors.size / weights.size`.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "linear_comb_layer"
     count = size_of(kind, weights)
     width = max(size_of(kind, vectors) // count, 1) if size is None else whole(f"{kind}: size", size)
@@ -189,41 +245,71 @@ convex_comb_layer = linear_comb_layer
 
 
 def out_prod_layer(input1: Layer, input2: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
-    """The outer product of two rows, as one row."""
+    """The outer product of two rows, as one row: column `i * input2.size + j` is `input1[i] * input2[j]`.
+
+    Args:
+        input1, input2: Layers of any sizes. The output's size is the product of theirs.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "out_prod_layer"
 
     def build(builder: Builder, a: Node, b: Node) -> Node:
-        repeated = builder.add(ops.Repeat(b.width, each=True), a), builder.add(ops.Repeat(a.width), b)
-        return builder.add(ops.Multiply(), *repeated)
+        left = builder.add(ops.Repeat(b.width, each=True), a)
+        return builder.add(ops.Multiply(), left, builder.add(ops.Repeat(a.width), b))
 
     size = size_of(kind, input1) * size_of(kind, input2)
     return add_layer(kind, name, [input1, input2], size, build, layer_attr=layer_attr)
 
 
 def conv_shift_layer(a: Layer, b: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
-    """Column i is the sum of a[i + j - b.size // 2] * b[j], where the columns of `a` form a ring."""
+    """Circular convolution: column i is the sum over j of `a[(i + j - b.size // 2) % a.size] * b[j]`.
+
+    Args:
+        a: The rows to convolve. The output has their size.
+        b: A kernel for each row. Its size must be odd.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "conv_shift_layer"
     size, taps = size_of(kind, a), size_of(kind, b)
-    require(taps % 2, f"{kind}: b must have an odd size, not {taps}")
+    require(taps % 2 == 1, f"{kind}: b must have an odd size, not {taps}")
 
     def build(builder: Builder, a: Node, b: Node) -> Node:
-        ring = builder.add(ops.Repeat(2), a)
-        turned = [builder.add(ops.Columns((tap - taps // 2) % size, size), ring) for tap in range(taps)]
-        factors = [builder.add(ops.Columns(tap, 1), b) for tap in range(taps)]
-        return summed(builder, [builder.add(ops.Scale(), *pair) for pair in zip(turned, factors, strict=True)])
+        doubled = builder.add(ops.Repeat(2), a)  # every rotation of `a` is a run of these columns
+        terms = []
+        for tap in range(taps):
+            rotated = builder.add(ops.Columns((tap - taps // 2) % size, size), doubled)
+            terms.append(builder.add(ops.Scale(), rotated, builder.add(ops.Columns(tap, 1), b)))
+        return summed(builder, terms)
 
     return add_layer(kind, name, [a, b], size, build, layer_attr=layer_attr)
 
 
 def repeat_layer(input: Layer, num_repeats: int, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
-    """[a, b] twice is [a, b, a, b]."""
-    kind, times = "repeat_layer", whole("repeat_layer: num_repeats", num_repeats)
-    return add_layer(kind, name, [input], times * size_of(kind, input), _just(ops.Repeat(times)), layer_attr=layer_attr)
+    """Copies of each row, side by side: `[a, b]` twice is `[a, b, a, b]`.
+
+    Args:
+        input: A layer of any size.
+        num_repeats: The number of copies. The output's size is `num_repeats * input.size`.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
+    kind = "repeat_layer"
+    times = whole(f"{kind}: num_repeats", num_repeats)
+    size = times * size_of(kind, input)
+    return add_layer(kind, name, [input], size, applying(ops.Repeat(times)), layer_attr=layer_attr)
 
 
 def maxid_layer(input: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
-    """The column of each row's first maximum, as an id."""
+    """Argmax: the column of each row's first maximum, as an id. No gradient passes through it.
+
+    Args:
+        input: Scores or probabilities. Its size is the number of possible ids.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: An `ExtraAttr`. Dropout and error clipping are refused, since the output holds ids.
+    """
     kind = "maxid_layer"
-    layer = add_layer(kind, name, [input], size_of(kind, input), _just(ops.MaxId()), layer_attr=layer_attr)
+    layer = add_layer(kind, name, [input], size_of(kind, input), applying(ops.MaxId()), layer_attr=layer_attr)
     layer.meanings.append(Meaning("choice", input))
     return layer

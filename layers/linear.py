@@ -41,7 +41,17 @@ def fc_layer(
     bias_attr: BiasAttr = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """act(sum of x W over the inputs + bias), with tanh by default."""
+    """A fully connected layer: `act(sum of x W over the inputs + bias)`. For ids, use `embedding_layer`.
+
+    Args:
+        input: A layer or a list of layers, dense or sparse. Each has a matrix `W` of [its size, size].
+        size: The width of the output.
+        act: The activation. By default tanh.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        param_attr: How the weights start and learn, as a `ParamAttr`, or a list with one for each input.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is one.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     act = activation("fc_layer", act, TanhActivation)
     return _fully_connected("fc_layer", input, size, act, name, param_attr, bias_attr, layer_attr)
 
@@ -55,7 +65,19 @@ def fused_linear(
     bias_attr: BiasAttr = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """`fc_layer` with no activation by default. Both run product, bias and activation as one kernel."""
+    """A fully connected layer with no activation by default: `act(sum of x W over the inputs + bias)`.
+
+    Only that default sets it apart from `fc_layer`. Both run product, bias and activation as one kernel.
+
+    Args:
+        input: A layer or a list of layers, dense or sparse. Each has a matrix `W` of [its size, size].
+        size: The width of the output.
+        act: The activation. By default there is none.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        param_attr: How the weights start and learn, as a `ParamAttr`, or a list with one for each input.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is one.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     act = activation("fused_linear", act, LinearActivation)
     return _fully_connected("fused_linear", input, size, act, name, param_attr, bias_attr, layer_attr)
 
@@ -71,9 +93,21 @@ def weight_only_linear(
     weight_dtype: str = "int8",
     group_size: int | None = None,
 ) -> Layer:
-    """`fused_linear` with frozen 'int8' or 'int4' weights. The bias and the layers below still learn.
+    """A fully connected layer with frozen, quantised weights: `act(sum of x W over the inputs + bias)`.
 
-    `group_size` rows share a scale in each column: 32, 64, 128 or -1 for all. By default -1 for int8, and 64 for int4.
+    The bias and the layers below still learn. Weights that other layers share are frozen and quantised there too.
+
+    Args:
+        input: A layer or a list of layers, dense or sparse. Each has a matrix `W` of [its size, size].
+        size: The width of the output.
+        act: The activation. By default there is none.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        param_attr: How the weights start, as a `ParamAttr`, or a list with one for each input.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is one.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+        weight_dtype: 'int8' or 'int4'.
+        group_size: How many rows share a scale in each column: 32, 64, 128, or -1 for all. By default -1 for int8, and
+            64 for int4.
     """
     kind = "weight_only_linear"
     try:
@@ -99,16 +133,16 @@ def _fully_connected(
     attrs, bias = weight_attrs(kind, param_attr, len(layers)), bias_of(kind, bias_attr, default=True)
 
     def build(builder: Builder, *nodes: Node) -> Node:
-        matrices = [weights(builder, attrs[at], at, x.width, size) for at, x in enumerate(nodes)]
+        matrices = [weights(builder, attrs[slot], slot, x.width, size) for slot, x in enumerate(nodes)]
         if form:
-            _hold_as(builder, matrices, form)
+            _mark_quantized(builder, matrices, form)
         return summed(builder, [product(builder, *pair) for pair in zip(nodes, matrices, strict=True)], bias)
 
     return add_layer(kind, name, layers, size, build, act=act, layer_attr=layer_attr, keeps_sparse=not form)
 
 
-def _hold_as(builder: Builder, matrices: list[Node], form: Quantization) -> None:
-    """A shared parameter has one form, so this holds for the other layers that read it too."""
+def _mark_quantized(builder: Builder, matrices: list[Node], form: Quantization) -> None:
+    """Freeze and quantise parameters. A shared one has one form, so this holds for all layers that read it."""
     for matrix in matrices:
         assert isinstance(matrix.op, ops.Weights)
         known = builder.parameters[matrix.op.name]
@@ -127,7 +161,16 @@ def embedding_layer(
     param_attr: ParamAttr | None = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """For each id, its row of a table of [input.size, size]."""
+    """An embedding: for each id, its row of a learnt table of [input.size, size].
+
+    Args:
+        input: Ids below `input.size`, or sparse rows, each of which gives the weighted sum of its ids' rows. Dense rows
+            are refused.
+        size: The width of the output.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        param_attr: How the weights start and learn, as a `ParamAttr`.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     usable("embedding_layer", [input])
     table = table_projection(input, whole("embedding_layer: size", size), param_attr)
 
@@ -147,7 +190,19 @@ def tensor_layer(
     bias_attr: BiasAttr = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """Column k is a W_k b. The parameter holds the `size` matrices of [a.size, b.size] one after another."""
+    """A bilinear layer: column k is `a W_k b + bias[k]`, and the activation follows.
+
+    One parameter holds the `size` matrices `W_k` of [a.size, b.size], one after another.
+
+    Args:
+        a, b: Layers of any sizes.
+        size: The width of the output.
+        act: The activation. By default there is none.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        param_attr: How the weights start and learn, as a `ParamAttr`.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is one.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "tensor_layer"
     height, width, size = size_of(kind, a), size_of(kind, b), whole(f"{kind}: size", size)
     (attr,), bias = weight_attrs(kind, param_attr), bias_of(kind, bias_attr, default=True)
@@ -158,6 +213,5 @@ def tensor_layer(
         terms = builder.add(ops.Multiply(), builder.add(ops.Repeat(size), a), right)
         return summed(builder, [builder.add(ops.Reduce(size, each=True), terms)], bias)
 
-    return add_layer(
-        kind, name, [a, b], size, build, act=activation(kind, act, LinearActivation), layer_attr=layer_attr
-    )
+    act = activation(kind, act, LinearActivation)
+    return add_layer(kind, name, [a, b], size, build, act=act, layer_attr=layer_attr)

@@ -18,18 +18,18 @@ from rgm.layers.projections import dotmul_operator, identity_projection
 
 
 def add(a: Layer, b: Layer | float) -> Layer:
-    """a + b. A layer of size 1 stands for every column."""
+    """a + b. A layer of size 1 is broadcast."""
     if not isinstance(b, Layer):
         return slope_intercept_layer(a, intercept=b)
-    if a.size == 1 < b.size:
+    if a.size == 1 and b.size > 1:
         a, b = b, a
-    if b.size == 1 < a.size:
+    if b.size == 1 and a.size > 1:
         b = repeat_layer(b, a.size)
     return mixed_layer(input=[identity_projection(a), identity_projection(b)])
 
 
 def multiply(a: Layer, b: Layer | float) -> Layer:
-    """a * b, element by element. A layer of size 1 stands for every column."""
+    """a * b, element by element. A layer of size 1 is broadcast."""
     if not isinstance(b, Layer):
         return slope_intercept_layer(a, slope=b)
     if a.size == 1:
@@ -42,6 +42,12 @@ Layer.operators.update({"+": add, "*": multiply})
 
 def _unary(act: activations.BaseActivation) -> Callable[..., Any]:
     def apply(input: Any, *args: Any, **keywords: Any) -> Any:
+        """The function of this name, applied to each element of a layer.
+
+        Args:
+            input: A layer. Anything else goes to the standard `math` module's function, if there is one.
+            args, keywords: For a layer, only the new layer's `name`. Otherwise those of the standard function.
+        """
         if not isinstance(input, Layer) and hasattr(math, act.name):
             return getattr(math, act.name)(input, *args, **keywords)
         return of_layer(input, *args, **keywords)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Self
 
 from rgm import ops
@@ -23,20 +22,10 @@ from rgm.layers.base.parts import (
     summed,
     usable,
     whole,
-    written_out,
 )
+from rgm.layers.projections import Projection, identity
 
 __all__ = ["concat_layer", "mixed_layer"]
-
-
-@dataclass(frozen=True)
-class Projection:
-    """One term of a mixed layer."""
-
-    kind: str
-    inputs: tuple[Layer, ...]
-    size: int  # 0 where the layer decides
-    build: Callable[..., Node]  # (builder, position in the layer, size, one node for each input)
 
 
 class MixedLayer(Layer):
@@ -46,12 +35,12 @@ class MixedLayer(Layer):
         self, name: str, size: int, act: BaseActivation, bias: ParamAttr | None, layer_attr: ExtraAttr | None
     ) -> None:
         def total(builder: Builder, *nodes: Node) -> Node:
-            return summed(builder, _project(builder, self._parts, [self.size] * len(self._parts), nodes), bias)
+            return summed(builder, _project(builder, self._projections, nodes, self.size), bias)
 
         build = completed("mixed_layer", total, act, layer_attr, keeps_sparse=True)
         super().__init__("mixed", name, size, (), current().scope, here(), build, act)
         self.meanings += activation_meanings(act, layer_attr)
-        self._parts: list[Projection] = []
+        self._projections: list[Projection] = []
 
     def __iadd__(self, other: Projection | Layer | float) -> Layer:
         if self.inputs and not isinstance(other, Projection):
@@ -65,7 +54,7 @@ class MixedLayer(Layer):
             f"mixed_layer '{self.name}' has size {self.size},"
             f" but its {other.kind} of '{other.inputs[0].name}' has size {other.size}",
         )
-        self._parts.append(other)
+        self._projections.append(other)
         return self
 
     def __enter__(self) -> Self:
@@ -74,7 +63,7 @@ class MixedLayer(Layer):
     def __exit__(self, exception: type[BaseException] | None, *details: object) -> None:
         if exception is None:
             kind = f"mixed_layer '{self.name}'"
-            self.inputs = tuple(usable(kind, [layer for part in self._parts for layer in part.inputs]))
+            self.inputs = tuple(usable(kind, [layer for part in self._projections for layer in part.inputs]))
             require(self.size, f"{kind} needs a size, since none of its projections has one")
             current().add(self)
 
@@ -87,7 +76,21 @@ def mixed_layer(
     bias_attr: BiasAttr = False,
     layer_attr: ExtraAttr | None = None,
 ) -> MixedLayer:
-    """act(sum of projections + bias). Without `input`, write `with mixed_layer(...) as m: m += projection`."""
+    """The sum of projections: `act(sum of the projections + bias)`.
+
+    Args:
+        size: The width of the output, and of every projection. By default that of the projections that have one.
+        input: A projection or a list of them, such as `full_matrix_projection(x)`. Without it, use `with` and `+=`.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        act: The activation. By default there is none.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is none.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+
+    Example:
+        with mixed_layer(size=32) as hidden:
+            hidden += full_matrix_projection(x)
+            hidden += table_projection(ids)
+    """
     kind = "mixed_layer"
     size, bias = whole(f"{kind}: size", size or 0, 0), bias_of(kind, bias_attr, default=False)
     layer = MixedLayer(current().name(name, "mixed"), size, activation(kind, act, LinearActivation), bias, layer_attr)
@@ -105,29 +108,33 @@ def concat_layer(
     layer_attr: ExtraAttr | None = None,
     bias_attr: BiasAttr = None,
 ) -> Layer:
-    """The columns of layers or projections, side by side."""
+    """Concatenation: the columns of layers or projections, side by side. The output's size is the sum of theirs.
+
+    Args:
+        input: A layer, a projection, or a list of them. Each projection must have a size of its own.
+        act: The activation. By default there is none.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is none.
+    """
     kind = "concat_layer"
     given: list[Layer | Projection] = listed(input)
-    parts = [each if isinstance(each, Projection) else unchanged(kind, each) for each in given]
+    parts = [each if isinstance(each, Projection) else identity(kind, each) for each in given]
     for part in parts:
         require(part.size, f"{kind}: the {part.kind} of '{part.inputs[0].name}' needs a size")
-    sizes, bias = [part.size for part in parts], bias_of(kind, bias_attr, default=False)
+    size, bias = sum(part.size for part in parts), bias_of(kind, bias_attr, default=False)
 
     def build(builder: Builder, *nodes: Node) -> Node:
-        return summed(builder, [builder.add(ops.Concat(), *_project(builder, parts, sizes, nodes))], bias)
+        return summed(builder, [builder.add(ops.Concat(), *_project(builder, parts, nodes))], bias)
 
     layers, act = [layer for part in parts for layer in part.inputs], activation(kind, act, LinearActivation)
-    return add_layer("concat", name, layers, sum(sizes), build, act=act, layer_attr=layer_attr, keeps_sparse=True)
+    return add_layer("concat", name, layers, size, build, act=act, layer_attr=layer_attr, keeps_sparse=True)
 
 
-def unchanged(kind: str, layer: Layer) -> Projection:
-    usable(kind, [layer])
-    return Projection(kind, (layer,), layer.size, lambda builder, slot, size, x: written_out(builder, x))
-
-
-def _project(builder: Builder, parts: Sequence[Projection], sizes: Sequence[int], nodes: Sequence[Node]) -> list[Node]:
+def _project(builder: Builder, parts: Sequence[Projection], nodes: Sequence[Node], size: int = 0) -> list[Node]:
+    """Build each projection from its own inputs among `nodes`. `size` is for those that have none."""
     remaining = iter(nodes)
     return [
-        part.build(builder, slot, size, *(next(remaining) for _ in part.inputs))
-        for slot, (part, size) in enumerate(zip(parts, sizes, strict=True))
+        part.build(builder, slot, part.size or size, *(next(remaining) for _ in part.inputs))
+        for slot, part in enumerate(parts)
     ]

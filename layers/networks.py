@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from rgm.layers.base.activations import BaseActivation, SequenceSoftmaxActivation, TanhActivation
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.layer import Layer
@@ -52,7 +50,25 @@ def simple_lstm(
     mixed_layer_attr: Extra = None,
     lstm_cell_attr: Extra = None,
 ) -> Layer:
-    """A projection to 4 * size, and `lstmemory`."""
+    """An LSTM with its input projection: `x W` of width `4 * size`, and then `lstmemory`.
+
+    It starts from zeros. On nested input it runs over all tokens of a sample, and the output is nested alike.
+
+    Args:
+        input: A sequence of dense or sparse rows, of any size.
+        size: The width of the output.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        reverse: Whether to run from the last token to the first. The outputs keep the order of the input.
+        mat_param_attr: How the projection's weights start and learn, as a `ParamAttr`.
+        bias_param_attr: Whether there are a bias and peepholes, or a `ParamAttr` for the one parameter of `7 * size`
+            that holds both. By default there are.
+        inner_param_attr: How the recurrent weights start and learn, as a `ParamAttr`.
+        act: The activation of the candidate. By default tanh.
+        gate_act: The activation of the gates. By default a sigmoid.
+        state_act: The activation of the cell state, on its way to the output. By default tanh.
+        mixed_layer_attr: Dropout and error clipping of the projection, as an `ExtraAttr`.
+        lstm_cell_attr: Dropout and error clipping of the LSTM, as an `ExtraAttr`.
+    """
     name, size = current().name(name, "lstm"), whole("simple_lstm: size", size)
     gates = _projected(f"lstm_transform_{name}", input, 4 * size, mat_param_attr, False, mixed_layer_attr)
     return lstmemory(
@@ -74,10 +90,30 @@ def lstmemory_unit(
     lstm_layer_attr: Extra = None,
     get_output_layer_attr: Extra = None,
 ) -> Layer:
-    """One step of an LSTM with its two memories, for use in a step function."""
+    """One step of an LSTM with its recurrent weights and both memories, for a step function.
+
+    It is `lstm_step_layer` on the gates `x + h' W`, where `h'` is the previous output. The cell state is the layer
+    `NAME_state`.
+
+    Args:
+        input: This step's input `x`, already projected to `4 * size`.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        size: The width of the output. By default `input.size / 4`, and any other is refused.
+        param_attr: How the recurrent weights start and learn, as a `ParamAttr`.
+        act: The activation of the candidate. By default tanh.
+        gate_act: The activation of the gates. By default a sigmoid.
+        state_act: The activation of the cell state, on its way to the output. By default a sigmoid, not tanh as in
+            `lstmemory`.
+        mixed_bias_attr: Whether the gates have a bias, or a `ParamAttr` for it. By default they have none.
+        lstm_bias_attr: Whether there are peepholes, or a `ParamAttr` for their `3 * size` weights. By default there
+            are.
+        mixed_layer_attr: Dropout and error clipping of the summed gates, as an `ExtraAttr`.
+        lstm_layer_attr: Dropout and error clipping of the output, as an `ExtraAttr`.
+        get_output_layer_attr: Dropout and error clipping of the cell state, as an `ExtraAttr`.
+    """
     name, size = current().name(name, "lstm_unit"), cell_size("lstmemory_unit", input, 4, size)
-    before, state = memory(name, size), memory(f"{name}_state", size)
-    parts = [identity_projection(input), full_matrix_projection(before, param_attr=param_attr)]
+    previous, state = memory(name, size), memory(f"{name}_state", size)
+    parts = [identity_projection(input), full_matrix_projection(previous, param_attr=param_attr)]
     gates = mixed_layer(4 * size, parts, f"{name}_input_recurrent", None, mixed_bias_attr, mixed_layer_attr)
     output = lstm_step_layer(gates, state, size, act, name, gate_act, state_act, lstm_bias_attr, lstm_layer_attr)
     get_output_layer(output, "state", f"{name}_state", get_output_layer_attr)
@@ -99,7 +135,27 @@ def lstmemory_group(
     lstm_layer_attr: Extra = None,
     get_output_layer_attr: Extra = None,
 ) -> Layer:
-    """`lstmemory_unit` in a group of its own."""
+    """An LSTM over a sequence that is already projected, as a group whose step is `lstmemory_unit`.
+
+    It starts from zeros. On nested input it runs over all tokens of a sample, and the output is nested alike.
+
+    Args:
+        input: A sequence of width `4 * size`.
+        size: The width of the output. By default `input.size / 4`, and any other is refused.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        reverse: Whether to run from the last token to the first. The outputs keep the order of the input.
+        param_attr: How the recurrent weights start and learn, as a `ParamAttr`.
+        act: The activation of the candidate. By default tanh.
+        gate_act: The activation of the gates. By default a sigmoid.
+        state_act: The activation of the cell state, on its way to the output. By default a sigmoid, not tanh as in
+            `lstmemory`.
+        mixed_bias_attr: Whether the gates have a bias, or a `ParamAttr` for it. By default they have none.
+        lstm_bias_attr: Whether there are peepholes, or a `ParamAttr` for their `3 * size` weights. By default there
+            are.
+        mixed_layer_attr: Dropout and error clipping of the summed gates, as an `ExtraAttr`.
+        lstm_layer_attr: Dropout and error clipping of the output, as an `ExtraAttr`.
+        get_output_layer_attr: Dropout and error clipping of the cell state, as an `ExtraAttr`.
+    """
     name = current().name(name, "lstm_group")
 
     def step(x: Layer) -> Layer:
@@ -118,7 +174,7 @@ def lstmemory_group(
             get_output_layer_attr,
         )
 
-    return _stepped(name, step, input, reverse)
+    return token_group(step, input, reverse, f"{name}_recurrent_group")
 
 
 def gru_unit(
@@ -130,7 +186,17 @@ def gru_unit(
     gate_act: Act = None,
     gru_layer_attr: Extra = None,
 ) -> Layer:
-    """One step of a GRU with its memory, for use in a step function."""
+    """One step of a GRU, for a step function: `gru_step_layer` with a memory of its own output.
+
+    Args:
+        input: This step's input, already projected to `3 * size`.
+        size: The width of the output. By default `input.size / 3`, and any other is refused.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        gru_bias_attr: Whether the GRU has a bias, or a `ParamAttr` for it. By default it has one.
+        act: The activation of the candidate. By default tanh.
+        gate_act: The activation of the gates. By default a sigmoid.
+        gru_layer_attr: Dropout and error clipping of the output, as an `ExtraAttr`.
+    """
     name, size = current().name(name, "gru_unit"), cell_size("gru_unit", input, 3, size)
     return gru_step_layer(input, memory(name, size), size, act, name, gate_act, gru_bias_attr, gru_layer_attr)
 
@@ -145,11 +211,26 @@ def gru_group(
     gate_act: Act = None,
     gru_layer_attr: Extra = None,
 ) -> Layer:
-    """`gru_unit` in a group of its own."""
+    """A GRU over a sequence that is already projected, as a group whose step is `gru_unit`.
+
+    It starts from zeros. On nested input it runs over all tokens of a sample, and the output is nested alike.
+
+    Args:
+        input: A sequence of width `3 * size`.
+        size: The width of the output. By default `input.size / 3`, and any other is refused.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        reverse: Whether to run from the last token to the first. The outputs keep the order of the input.
+        gru_bias_attr: Whether the GRU has a bias, or a `ParamAttr` for it. By default it has one.
+        act: The activation of the candidate. By default tanh.
+        gate_act: The activation of the gates. By default a sigmoid.
+        gru_layer_attr: Dropout and error clipping of the output, as an `ExtraAttr`.
+    """
     name = current().name(name, "gru_group")
-    return _stepped(
-        name, lambda x: gru_unit(x, size, name, gru_bias_attr, act, gate_act, gru_layer_attr), input, reverse
-    )
+
+    def step(x: Layer) -> Layer:
+        return gru_unit(x, size, name, gru_bias_attr, act, gate_act, gru_layer_attr)
+
+    return token_group(step, input, reverse, f"{name}_recurrent_group")
 
 
 def simple_gru(
@@ -165,7 +246,23 @@ def simple_gru(
     gate_act: Act = None,
     gru_layer_attr: Extra = None,
 ) -> Layer:
-    """A projection to 3 * size, and `gru_group`."""
+    """A GRU with its input projection: `x W` of width `3 * size`, and then `gru_group`.
+
+    It starts from zeros. On nested input it runs over all tokens of a sample, and the output is nested alike.
+
+    Args:
+        input: A sequence of dense or sparse rows, of any size.
+        size: The width of the output.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        reverse: Whether to run from the last token to the first. The outputs keep the order of the input.
+        mixed_param_attr: How the projection's weights start and learn, as a `ParamAttr`.
+        mixed_bias_param_attr: Whether the projection has a bias, or a `ParamAttr` for it. By default it has none.
+        mixed_layer_attr: Dropout and error clipping of the projection, as an `ExtraAttr`.
+        gru_bias_attr: Whether the GRU has a bias, or a `ParamAttr` for it. By default it has one.
+        act: The activation of the candidate. By default tanh.
+        gate_act: The activation of the gates. By default a sigmoid.
+        gru_layer_attr: Dropout and error clipping of the output, as an `ExtraAttr`.
+    """
     name, size = current().name(name, "simple_gru"), whole("simple_gru: size", size)
     gates = _projected(f"{name}_transform", input, 3 * size, mixed_param_attr, mixed_bias_param_attr, mixed_layer_attr)
     return gru_group(gates, size, name, reverse, gru_bias_attr, act, gate_act, gru_layer_attr)
@@ -185,7 +282,24 @@ def simple_gru2(
     mixed_layer_attr: Extra = None,
     gru_cell_attr: Extra = None,
 ) -> Layer:
-    """A projection to 3 * size, and `grumemory`."""
+    """A GRU with its input projection: `x W` of width `3 * size`, and then `grumemory`.
+
+    It starts from zeros. On nested input it runs over all tokens of a sample, and the output is nested alike.
+
+    Args:
+        input: A sequence of dense or sparse rows, of any size.
+        size: The width of the output.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        reverse: Whether to run from the last token to the first. The outputs keep the order of the input.
+        mixed_param_attr: How the projection's weights start and learn, as a `ParamAttr`.
+        mixed_bias_attr: Whether the projection has a bias, or a `ParamAttr` for it. By default it has none.
+        gru_param_attr: How the recurrent weights start and learn, as a `ParamAttr`.
+        gru_bias_attr: Whether the GRU has a bias, or a `ParamAttr` for it. By default it has one.
+        act: The activation of the candidate. By default tanh.
+        gate_act: The activation of the gates. By default a sigmoid.
+        mixed_layer_attr: Dropout and error clipping of the projection, as an `ExtraAttr`.
+        gru_cell_attr: Dropout and error clipping of the GRU, as an `ExtraAttr`.
+    """
     name, size = current().name(name, "simple_gru2"), whole("simple_gru2: size", size)
     gates = _projected(f"{name}_transform", input, 3 * size, mixed_param_attr, mixed_bias_attr, mixed_layer_attr)
     return grumemory(gates, name, reverse, act, gate_act, size, gru_bias_attr, gru_param_attr, gru_cell_attr)
@@ -217,7 +331,29 @@ def bidirectional_lstm(
     concat_attr: Extra = None,
     concat_act: Act = None,
 ) -> Layer:
-    """An LSTM each way: both sequences side by side, or else both final outputs."""
+    """A bidirectional LSTM: one `simple_lstm` in each direction, with their outputs side by side.
+
+    The `fwd_` arguments are for the forward one, and the `bwd_` arguments for the backward one.
+
+    Args:
+        input: A sequence of dense or sparse rows, of any size. If it is nested, both run over all tokens of a sample.
+        size: The width of each direction. The output's is `2 * size`.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        return_seq: Whether to give a row for each token. By default a sample has one row, of both final outputs.
+        fwd_mat_param_attr, bwd_mat_param_attr: How the projection's weights start and learn, as a `ParamAttr`.
+        fwd_bias_param_attr, bwd_bias_param_attr: Whether there are a bias and peepholes, or a `ParamAttr` for the one
+            parameter of `7 * size` that holds both. By default there are.
+        fwd_inner_param_attr, bwd_inner_param_attr: How the recurrent weights start and learn, as a `ParamAttr`.
+        fwd_act, bwd_act: The activation of the candidate. By default tanh.
+        fwd_gate_act, bwd_gate_act: The activation of the gates. By default a sigmoid.
+        fwd_state_act, bwd_state_act: The activation of the cell state, on its way to the output. By default tanh.
+        fwd_mixed_layer_attr, bwd_mixed_layer_attr: Dropout and error clipping of the projection, as an `ExtraAttr`.
+        fwd_lstm_cell_attr, bwd_lstm_cell_attr: Dropout and error clipping of the LSTM, as an `ExtraAttr`.
+        last_seq_attr, first_seq_attr: Dropout and error clipping of the forward and the backward final output, as an
+            `ExtraAttr`. They are ignored with `return_seq`.
+        concat_attr: Dropout and error clipping of the output, as an `ExtraAttr`.
+        concat_act: The activation of the output. By default there is none.
+    """
     name = current().name(name, "bidirectional_lstm")
     forward = simple_lstm(
         input,
@@ -247,7 +383,7 @@ def bidirectional_lstm(
         bwd_mixed_layer_attr,
         bwd_lstm_cell_attr,
     )
-    return _both_ways(name, forward, backward, return_seq, last_seq_attr, first_seq_attr, concat_attr, concat_act)
+    return _merged(name, forward, backward, return_seq, last_seq_attr, first_seq_attr, concat_attr, concat_act)
 
 
 def bidirectional_gru(
@@ -276,7 +412,30 @@ def bidirectional_gru(
     concat_attr: Extra = None,
     concat_act: Act = None,
 ) -> Layer:
-    """A GRU each way: both sequences side by side, or else both final outputs."""
+    """A bidirectional GRU: one `simple_gru2` in each direction, with their outputs side by side.
+
+    The `fwd_` arguments are for the forward one, and the `bwd_` arguments for the backward one.
+
+    Args:
+        input: A sequence of dense or sparse rows, of any size. If it is nested, both run over all tokens of a sample.
+        size: The width of each direction. The output's is `2 * size`.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        return_seq: Whether to give a row for each token. By default a sample has one row, of both final outputs.
+        fwd_mixed_param_attr, bwd_mixed_param_attr: How the projection's weights start and learn, as a `ParamAttr`.
+        fwd_mixed_bias_attr, bwd_mixed_bias_attr: Whether the projection has a bias, or a `ParamAttr` for it. By default
+            it has none.
+        fwd_gru_param_attr, bwd_gru_param_attr: How the recurrent weights start and learn, as a `ParamAttr`.
+        fwd_gru_bias_attr, bwd_gru_bias_attr: Whether the GRU has a bias, or a `ParamAttr` for it. By default it has
+            one.
+        fwd_act, bwd_act: The activation of the candidate. By default tanh.
+        fwd_gate_act, bwd_gate_act: The activation of the gates. By default a sigmoid.
+        fwd_mixed_layer_attr, bwd_mixed_layer_attr: Dropout and error clipping of the projection, as an `ExtraAttr`.
+        fwd_gru_cell_attr, bwd_gru_cell_attr: Dropout and error clipping of the GRU, as an `ExtraAttr`.
+        last_seq_attr, first_seq_attr: Dropout and error clipping of the forward and the backward final output, as an
+            `ExtraAttr`. They are ignored with `return_seq`.
+        concat_attr: Dropout and error clipping of the output, as an `ExtraAttr`.
+        concat_act: The activation of the output. By default there is none.
+    """
     name = current().name(name, "bidirectional_gru")
     forward = simple_gru2(
         input,
@@ -306,7 +465,7 @@ def bidirectional_gru(
         bwd_mixed_layer_attr,
         bwd_gru_cell_attr,
     )
-    return _both_ways(name, forward, backward, return_seq, last_seq_attr, first_seq_attr, concat_attr, concat_act)
+    return _merged(name, forward, backward, return_seq, last_seq_attr, first_seq_attr, concat_attr, concat_act)
 
 
 def sequence_conv_pool(
@@ -327,7 +486,28 @@ def sequence_conv_pool(
     context_attr: Extra = None,
     pool_attr: Extra = None,
 ) -> Layer:
-    """A convolution along the sequence, and pooling."""
+    """A convolution along a sequence, and pooling to one row for each sample. Also called `text_conv_pool`.
+
+    It is `context_projection`, `fc_layer` and `pooling_layer`.
+
+    Args:
+        input: A sequence. If it is nested, windows run over all tokens of a sample.
+        context_len: The number of rows in a window.
+        hidden_size: The number of filters, which is the width of the output.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        context_start: Where a window starts, relative to its token. By default `-(context_len // 2)`, which centres it.
+        pool_type: The pooling. By default `MaxPooling()`.
+        context_proj_layer_name: The name of the layer of windows. By default `NAME_conv_proj`.
+        context_proj_param_attr: Whether the rows beyond the ends are learnt, or a `ParamAttr` for them. By default they
+            are zeros.
+        fc_layer_name: The name of the convolution's layer. By default `NAME_conv_fc`.
+        fc_param_attr: How the filters start and learn, as a `ParamAttr`.
+        fc_bias_attr: Whether the convolution has a bias, or a `ParamAttr` for it. By default it has one.
+        fc_act: The activation of the convolution. By default tanh.
+        pool_bias_attr: Whether a bias follows the pooling, or a `ParamAttr` for it. By default none does.
+        fc_attr, context_attr, pool_attr: Dropout and error clipping of the convolution, the windows and the output, as
+            an `ExtraAttr`.
+    """
     name = current().name(name, "sequence_conv_pooling")
     window = context_projection(input, context_len, context_start, context_proj_param_attr)
     windows = mixed_layer(input=window, name=context_proj_layer_name or f"{name}_conv_proj", layer_attr=context_attr)
@@ -348,26 +528,36 @@ def simple_attention(
     weight_act: Act = None,
     name: str | None = None,
 ) -> Layer:
-    """The mean of the sequence, weighted by softmax(weight_act(state W + encoded_proj) v)."""
+    """Additive attention: the mean of a sequence, weighted by `softmax(weight_act(state W + encoded_proj) v)`.
+
+    Args:
+        encoded_sequence: The sequence to attend to. The output is one row of its size. In a step function it is a
+            `StaticInput`, as `encoded_proj` is.
+        encoded_proj: The keys: a row for each row of `encoded_sequence`, usually a projection of it.
+        decoder_state: The query `state`: one row, of any size.
+        transform_param_attr: How `W` starts and learns, as a `ParamAttr`.
+        softmax_param_attr: How `v` starts and learns, as a `ParamAttr`.
+        weight_act: The activation before `v`. By default tanh.
+        name: The prefix of its layers' names: the output is `NAME_pooling`, and the attention weights are
+            `NAME_softmax`. By default one is made up.
+    """
     name, size = current().name(name, "simple_attention"), size_of("simple_attention", encoded_proj)
     query = _projected(f"{name}_transform", decoder_state, size, transform_param_attr)
-    parts = map(identity_projection, [expand_layer(query, encoded_sequence, f"{name}_expand"), encoded_proj])
-    combined = mixed_layer(size, list(parts), f"{name}_combine", weight_act or TanhActivation())
-    shares = fc_layer(combined, 1, SequenceSoftmaxActivation(), f"{name}_softmax", softmax_param_attr, False)
-    return pooling_layer(scaling_layer(encoded_sequence, shares, f"{name}_scaling"), SumPooling(), f"{name}_pooling")
+    queries = expand_layer(query, encoded_sequence, f"{name}_expand")
+    parts = [identity_projection(queries), identity_projection(encoded_proj)]
+    combined = mixed_layer(size, parts, f"{name}_combine", weight_act or TanhActivation())
+    weights = fc_layer(combined, 1, SequenceSoftmaxActivation(), f"{name}_softmax", softmax_param_attr, False)
+    return pooling_layer(scaling_layer(encoded_sequence, weights, f"{name}_scaling"), SumPooling(), f"{name}_pooling")
 
 
 def _projected(
     name: str, input: Layer, size: int, weight: Weight, bias: BiasAttr = False, extra: Extra = None
 ) -> Layer:
+    """`x W`, as a layer."""
     return mixed_layer(size, full_matrix_projection(input, param_attr=weight), name, bias_attr=bias, layer_attr=extra)
 
 
-def _stepped(name: str, step: Callable[[Layer], Layer], input: Layer, reverse: bool) -> Layer:
-    return token_group(step, input, reverse, f"{name}_recurrent_group")
-
-
-def _both_ways(
+def _merged(
     name: str,
     forward: Layer,
     backward: Layer,
@@ -377,6 +567,7 @@ def _both_ways(
     concat_attr: Extra,
     concat_act: Act,
 ) -> Layer:
+    """The two directions of a bidirectional layer, side by side."""
     if not return_seq:
         forward = last_seq(forward, f"{name}_fw_last", layer_attr=last_attr)
         backward = first_seq(backward, f"{name}_bw_last", layer_attr=first_attr)

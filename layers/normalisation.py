@@ -24,7 +24,17 @@ def layer_norm(
     epsilon: float = 1e-5,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """Give each row mean 0 and variance 1, then a learnt gain that starts at 1, and a bias that starts at 0."""
+    """Layer normalisation of each row: `act(gain * (x - mean) / sqrt(variance + epsilon) + bias)`.
+
+    Args:
+        input: A layer of any size, which the output has too.
+        act: The activation. By default there is none.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        param_attr: How the gain starts and learns, as a `ParamAttr`. By default it starts at 1.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is one, which starts at 0.
+        epsilon: What is added to the variance: from 1e-30 to 1e30.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "layer_norm"
     check_number(f"{kind}: epsilon", epsilon, 0)
     size, act = size_of(kind, input), activation(kind, act, LinearActivation)
@@ -39,7 +49,7 @@ def layer_norm(
 
 
 def _starting_at(attr: ParamAttr, value: float) -> ParamAttr:
-    """Unless it says otherwise."""
+    """`attr` with a constant initial value, unless it gives a distribution of its own."""
     if attr.initial_min is not None:
         return attr
     mean = value if attr.initial_mean is None else attr.initial_mean

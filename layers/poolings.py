@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, cast
+from typing import Literal
 
 from rgm import ops
 from rgm.builder import Builder
@@ -15,16 +15,26 @@ from rgm.layers.base.parts import ZEROS, ParamAttrs, function, weight_attrs, wei
 __all__ = ["AttentionPooling", "AvgPooling", "BasePoolingType", "MaxPooling", "SquareRootNPooling", "SumPooling"]
 
 Method = Literal["max", "sum", "average", "sqrt"]
+_METHODS: dict[str, Method] = {"average": "average", "sum": "sum", "squarerootn": "sqrt"}  # by strategy
 
 
 class BasePoolingType:
+    """The base class of the values of `pooling_layer`'s `pooling_type`. An empty sequence gives zeros in all."""
+
     method: Method
 
     def apply(self, builder: Builder, sequence: Node, levels: int) -> Node:
+        """Build the node that pools away the innermost `levels` of `sequence`."""
         return builder.add(ops.Pool(self.method, levels), sequence)
 
 
 class MaxPooling(BasePoolingType):
+    """Pooling by the maximum of each column. The gradient goes to the first row that reaches it.
+
+    Args:
+        output_max_index: Not supported: True is refused.
+    """
+
     method = "max"
 
     def __init__(self, output_max_index: bool | None = None) -> None:
@@ -32,30 +42,41 @@ class MaxPooling(BasePoolingType):
 
 
 class AvgPooling(BasePoolingType):
+    """Pooling by the mean of the rows.
+
+    Args:
+        strategy: 'average' for the mean. 'sum' makes it `SumPooling`, and 'squarerootn' makes it `SquareRootNPooling`.
+    """
+
     STRATEGY_AVG = "average"
     STRATEGY_SUM = "sum"
     STRATEGY_SQROOTN = "squarerootn"
 
     def __init__(self, strategy: str = STRATEGY_AVG) -> None:
-        methods = {self.STRATEGY_AVG: "average", self.STRATEGY_SUM: "sum", self.STRATEGY_SQROOTN: "sqrt"}
-        require(strategy in methods, f"AvgPooling has no strategy {strategy!r}. {suggest(str(strategy), methods)}")
-        self.method = cast("Method", methods[strategy])
+        require(strategy in _METHODS, f"AvgPooling has no strategy {strategy!r}. {suggest(str(strategy), _METHODS)}")
+        self.method = _METHODS[strategy]
 
 
 class SumPooling(BasePoolingType):
+    """Pooling by the sum of the rows."""
+
     method = "sum"
 
 
 class SquareRootNPooling(BasePoolingType):
-    """The sum over the root of the length."""
+    """Pooling by the sum of the rows, divided by the square root of their number."""
 
     method = "sqrt"
 
 
 class AttentionPooling(BasePoolingType):
-    """The mean of the rows, weighted by softmax(tanh(x W + b) v). The weights are the layer `NAME.weights`.
+    """Pooling by attention: the mean of the rows, weighted by `softmax(tanh(x W + b) v)`.
 
-    `size` is the width of W, by default that of the input. `param_attr` is for W and v.
+    `get_output_layer(pooled, "weights")` gives the attention weights, which can also be asked for as `NAME.weights`.
+
+    Args:
+        size: The width of `W`. By default that of the input.
+        param_attr: How `W` and `v` start and learn, as a `ParamAttr`, or a list with one for each.
     """
 
     method = "sum"
@@ -69,5 +90,5 @@ class AttentionPooling(BasePoolingType):
         keys = builder.add(ops.Linear(), sequence, weights(builder, self.attrs[0], 0, sequence.width, size))
         keys = function(builder, "tanh", builder.add(ops.Add(), keys, weights(builder, ZEROS, "keybias", 1, size)))
         scores = builder.add(ops.Linear(), keys, weights(builder, self.attrs[1], 1, size, 1))
-        shares = builder.name(part_name(builder.layer, "weights"), builder.add(ops.SequenceSoftmax(levels), scores))
-        return super().apply(builder, builder.add(ops.Scale(), sequence, shares), levels)
+        alphas = builder.name(part_name(builder.layer, "weights"), builder.add(ops.SequenceSoftmax(levels), scores))
+        return super().apply(builder, builder.add(ops.Scale(), sequence, alphas), levels)

@@ -1,26 +1,30 @@
-"""The terms that `mixed_layer` sums."""
+"""Projections: the terms that `mixed_layer` sums, and that `concat_layer` puts side by side."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from rgm import ops
 from rgm.builder import Builder
 from rgm.errors import ConfigError
 from rgm.graph.nodes import Node
 from rgm.layers.base.attributes import BiasAttr, ParamAttr, check_number
-from rgm.layers.base.layer import Layer
-from rgm.layers.base.network import refuse
+from rgm.layers.base.layer import Build, Layer
+from rgm.layers.base.network import require
 from rgm.layers.base.parts import (
+    applying,
     bias_of,
     flattened,
     nested_as,
     product,
     size_of,
+    usable,
     weight_attrs,
     weights,
     whole,
     written_out,
 )
-from rgm.layers.mixed import Projection, unchanged
 
 __all__ = [
     "context_projection",
@@ -33,49 +37,70 @@ __all__ = [
     "trans_full_matrix_projection",
 ]
 
+Shape = Callable[[int], tuple[int, int]]  # the shape of a projection's weights, given its size
+
+
+@dataclass(frozen=True)
+class Projection:
+    """One term of a mixed layer."""
+
+    kind: str
+    inputs: tuple[Layer, ...]
+    size: int  # 0 where the layer decides
+    build: Build  # (builder, position in the layer, size, one node for each input)
+
 
 def full_matrix_projection(input: Layer, size: int = 0, param_attr: ParamAttr | None = None) -> Projection:
-    """x W, with W of [input.size, size]."""
-    kind = "full_matrix_projection"
-    height, (attr,) = size_of(kind, input), weight_attrs(kind, param_attr)
+    """The projection `x W`, with a learnt `W` of [input.size, size].
 
-    def build(builder: Builder, slot: int, size: int, x: Node) -> Node:
-        return product(builder, x, weights(builder, attr, slot, height, size))
-
-    return Projection(kind, (input,), whole(f"{kind}: size", size, 0), build)
+    Args:
+        input: Dense or sparse rows. For ids, use `table_projection`.
+        size: The width of the result. By default that of the `mixed_layer`.
+        param_attr: How the weights start and learn, as a `ParamAttr`.
+    """
+    return _weighted("full_matrix_projection", input, size, param_attr, product, lambda size: (input.size, size))
 
 
 def trans_full_matrix_projection(input: Layer, size: int = 0, param_attr: ParamAttr | None = None) -> Projection:
-    """x times the transpose of W, with W of [size, input.size]."""
-    kind = "trans_full_matrix_projection"
-    width, (attr,) = size_of(kind, input), weight_attrs(kind, param_attr)
+    """The projection `x W.T`, with a learnt `W` of [size, input.size], which can be an embedding's table.
 
-    def build(builder: Builder, slot: int, size: int, x: Node) -> Node:
-        matrix = weights(builder, attr, slot, size, width)
-        return builder.add(ops.Linear(transposed=True), written_out(builder, x), matrix)
-
-    return Projection(kind, (input,), whole(f"{kind}: size", size, 0), build)
+    Args:
+        input: Dense or sparse rows.
+        size: The width of the result. By default that of the `mixed_layer`.
+        param_attr: How the weights start and learn, as a `ParamAttr`. Give it another parameter's name to tie the two.
+    """
+    multiply = applying(ops.Linear(transposed=True))
+    return _weighted("trans_full_matrix_projection", input, size, param_attr, multiply, lambda size: (size, input.size))
 
 
 def table_projection(input: Layer, size: int = 0, param_attr: ParamAttr | None = None) -> Projection:
-    """For each id, its row of a table of [input.size, size]. A sparse row gives the weighted sum of its ids' rows."""
-    kind = "table_projection"
-    height, (attr,) = size_of(kind, input), weight_attrs(kind, param_attr)
+    """An embedding as a projection: for each id, its row of a learnt table of [input.size, size].
 
-    def build(builder: Builder, slot: int, size: int, x: Node) -> Node:
+    Args:
+        input: Ids below `input.size`, or sparse rows, each of which gives the weighted sum of its ids' rows. Dense rows
+            are refused.
+        size: The width of the result. By default that of the `mixed_layer`.
+        param_attr: How the weights start and learn, as a `ParamAttr`.
+    """
+
+    def look_up(builder: Builder, x: Node, table: Node) -> Node:
         if x.type.kind == "dense":
             raise ConfigError(f"a table needs ids, but '{input.name}' holds {x.type}. For vectors, use fc_layer.")
-        table = weights(builder, attr, slot, height, size)
         return builder.add(ops.Lookup() if x.type.kind == "ids" else ops.SparseProduct(), x, table)
 
-    return Projection(kind, (input,), whole(f"{kind}: size", size, 0), build)
+    return _weighted("table_projection", input, size, param_attr, look_up, lambda size: (input.size, size))
 
 
 def identity_projection(input: Layer, offset: int | None = None) -> Projection:
-    """The input itself, or as many columns from `offset` on as the layer has."""
+    """The projection that is its input, or a slice of its input's columns. It has no weights.
+
+    Args:
+        input: A layer of any size.
+        offset: The first column of the slice, which is as wide as the `mixed_layer`. By default there is no slice.
+    """
     kind = "identity_projection"
     if offset is None:
-        return unchanged(kind, input)
+        return identity(kind, input)
     start = whole(f"{kind}: offset", offset, 0)
 
     def build(builder: Builder, slot: int, size: int, x: Node) -> Node:
@@ -85,39 +110,44 @@ def identity_projection(input: Layer, offset: int | None = None) -> Projection:
 
 
 def dotmul_projection(input: Layer, param_attr: ParamAttr | None = None) -> Projection:
-    """Each column times a weight of its own."""
+    """The projection `x * w`, with a learnt weight for each column.
+
+    Args:
+        input: A layer of any size, which the result has too.
+        param_attr: How the weights start and learn, as a `ParamAttr`.
+    """
     kind = "dotmul_projection"
-    (attr,) = weight_attrs(kind, param_attr)
-
-    def build(builder: Builder, slot: int, size: int, x: Node) -> Node:
-        return builder.add(ops.Multiply(), written_out(builder, x), weights(builder, attr, slot, 1, size))
-
-    return Projection(kind, (input,), size_of(kind, input), build)
+    return _weighted(kind, input, size_of(kind, input), param_attr, applying(ops.Multiply()), lambda size: (1, size))
 
 
 def scaling_projection(input: Layer, param_attr: ParamAttr | None = None) -> Projection:
-    """The input times a single weight."""
+    """The projection `x * w`, with one learnt number `w`.
+
+    Args:
+        input: A layer of any size, which the result has too.
+        param_attr: How the weights start and learn, as a `ParamAttr`.
+    """
     kind = "scaling_projection"
-    (attr,) = weight_attrs(kind, param_attr)
-
-    def build(builder: Builder, slot: int, size: int, x: Node) -> Node:
-        return builder.add(ops.Scale(), written_out(builder, x), weights(builder, attr, slot, 1, 1))
-
-    return Projection(kind, (input,), size_of(kind, input), build)
+    return _weighted(kind, input, size_of(kind, input), param_attr, applying(ops.Scale()), lambda size: (1, 1))
 
 
 def dotmul_operator(
     a: Layer | None = None, b: Layer | None = None, scale: float = 1, *, x: Layer | None = None, y: Layer | None = None
 ) -> Projection:
-    """scale * a * b, element by element. `x` and `y` are older names for `a` and `b`."""
+    """The element-wise product `scale * a * b`, as a term of a `mixed_layer`. It has no weights.
+
+    Args:
+        a, b: Two layers of one size, which the result has too.
+        scale: A fixed factor.
+        x, y: Older names for `a` and `b`.
+    """
     kind = "dotmul_operator"
     factors = tuple(layer for layer in (a, x, b, y) if layer is not None)
-    if len(factors) != 2:
-        refuse(f"{kind} needs two layers, a and b")
+    require(len(factors) == 2, f"{kind} needs two layers, a and b")
     check_number(f"{kind}: scale", scale)
 
     def build(builder: Builder, slot: int, size: int, *nodes: Node) -> Node:
-        result = builder.add(ops.Multiply(), *(written_out(builder, node) for node in nodes))
+        result = applying(ops.Multiply())(builder, *nodes)
         return result if scale == 1 else builder.add(ops.Affine(float(scale)), result)
 
     return Projection(kind, factors, size_of(kind, *factors), build)
@@ -126,10 +156,20 @@ def dotmul_operator(
 def context_projection(
     input: Layer, context_len: int, context_start: int | None = None, padding_attr: BiasAttr = None
 ) -> Projection:
-    """A window of rows around each token, side by side. The padding is learnt, unless `padding_attr=False`."""
+    """The projection that gives each token a window of the rows around it, side by side.
+
+    Its size is `context_len * input.size`. On nested input, windows run over all tokens of a sample.
+
+    Args:
+        input: A sequence.
+        context_len: The number of rows in a window.
+        context_start: Where a window starts, relative to its token. By default `-(context_len // 2)`, which centres it.
+        padding_attr: Whether the rows beyond the ends are learnt, or a `ParamAttr` for them. By default they are. With
+            False they are zeros.
+    """
     kind = "context_projection"
     width, length = size_of(kind, input), whole(f"{kind}: context_len", context_len)
-    start = -(length - 1) // 2 if context_start is None else whole(f"{kind}: context_start", context_start, None)
+    start = -(length // 2) if context_start is None else whole(f"{kind}: context_start", context_start, None)
     before, after = max(0, -start), max(0, start + length - 1)
     attr = bias_of(kind, padding_attr, default=True)
 
@@ -140,3 +180,20 @@ def context_projection(
         return nested_as(builder, builder.add(ops.Concat(), *shifted), sequence)
 
     return Projection(kind, (input,), width * length, build)
+
+
+def identity(kind: str, layer: Layer) -> Projection:
+    """A layer as a projection of itself. `kind` names the caller in messages."""
+    return Projection(kind, (layer,), size_of(kind, layer), lambda builder, slot, size, x: written_out(builder, x))
+
+
+def _weighted(
+    kind: str, input: Layer, size: int, param_attr: ParamAttr | None, combine: Build, shape: Shape
+) -> Projection:
+    """The projection `combine(builder, x, weights)`, with one parameter."""
+    inputs, (attr,) = usable(kind, [input]), weight_attrs(kind, param_attr)
+
+    def build(builder: Builder, slot: int, size: int, x: Node) -> Node:
+        return combine(builder, x, weights(builder, attr, slot, *shape(size)))
+
+    return Projection(kind, tuple(inputs), whole(f"{kind}: size", size, 0), build)

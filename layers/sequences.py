@@ -28,11 +28,25 @@ __all__ = [
 
 
 class AggregateLevel:
-    EACH_TIMESTEP = "non-seq"  # remove all levels
-    EACH_SEQUENCE = "seq"  # remove the innermost
+    """The values of `agg_level`, which says how many levels of nesting a layer removes.
+
+    Attributes:
+        EACH_TIMESTEP: All levels, which leaves one row for each sample.
+        EACH_SEQUENCE: The innermost level of a nested sequence, which leaves one row for each subsequence.
+    """
+
+    EACH_TIMESTEP = "non-seq"
+    EACH_SEQUENCE = "seq"
 
 
 class ExpandLevel:
+    """The values of `expand_layer`'s `expand_level`. The depths of its inputs decide what is repeated.
+
+    Attributes:
+        FROM_TIMESTEP: The input may have any depth.
+        FROM_SEQUENCE: The input must be a sequence.
+    """
+
     FROM_TIMESTEP = AggregateLevel.EACH_TIMESTEP
     FROM_SEQUENCE = AggregateLevel.EACH_SEQUENCE
 
@@ -47,13 +61,24 @@ def pooling_layer(
     *,
     levels: int | None = None,
 ) -> Layer:
-    """One row for the innermost `levels`, by default all of them. Nothing pools to zeros."""
+    """Sequence pooling: one row from all rows of each sequence. An empty sequence gives zeros, plus any bias.
+
+    Args:
+        input: A sequence, nested to any depth. The output has its size.
+        pooling_type: `MaxPooling()`, which is the default, `AvgPooling()`, `SumPooling()`, `SquareRootNPooling()` or
+            `AttentionPooling()`.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is none.
+        agg_level: `AggregateLevel.EACH_SEQUENCE` is `levels=1`, but refuses input that is not nested.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+        levels: How many of the innermost levels to remove. By default all. It cannot be given with `EACH_SEQUENCE`.
+    """
     kind, pooling = "pooling_layer", pooling_type or MaxPooling()
     require(
         isinstance(pooling, BasePoolingType),
         f"{kind} needs a pooling_type such as AvgPooling(), with the brackets, but was given {pooling!r}",
     )
-    count_levels, bias = _levels(kind, agg_level, levels), bias_of(kind, bias_attr, default=False)
+    count_levels, bias = _level_counter(kind, agg_level, levels), bias_of(kind, bias_attr, default=False)
 
     def build(builder: Builder, sequence: Node) -> Node:
         return summed(builder, [pooling.apply(builder, sequence, count_levels(sequence))], bias)
@@ -69,8 +94,18 @@ def last_seq(
     *,
     levels: int | None = None,
 ) -> Layer:
-    """The last row of the innermost `levels`. That of an empty group is its boot value, and otherwise zeros."""
-    return _edge("last_seq", input, name, _levels("last_seq", agg_level, levels), layer_attr)
+    """The last row of each sequence, such as the final state of a group that runs forwards.
+
+    An empty sequence gives zeros, or if the row is such a final state, the boot value of its memory.
+
+    Args:
+        input: A sequence, nested to any depth. The output has its size.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        agg_level: `AggregateLevel.EACH_SEQUENCE` is `levels=1`, but refuses input that is not nested.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+        levels: How many of the innermost levels to remove. By default all. It cannot be given with `EACH_SEQUENCE`.
+    """
+    return _first_or_last("last_seq", input, name, agg_level, levels, layer_attr)
 
 
 def first_seq(
@@ -81,8 +116,18 @@ def first_seq(
     *,
     levels: int | None = None,
 ) -> Layer:
-    """The first row of the innermost `levels`: the final state of a reversed group."""
-    return _edge("first_seq", input, name, _levels("first_seq", agg_level, levels), layer_attr)
+    """The first row of each sequence, such as the final state of a group that runs in reverse.
+
+    An empty sequence gives zeros, or if the row is such a final state, the boot value of its memory.
+
+    Args:
+        input: A sequence, nested to any depth. The output has its size.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        agg_level: `AggregateLevel.EACH_SEQUENCE` is `levels=1`, but refuses input that is not nested.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+        levels: How many of the innermost levels to remove. By default all. It cannot be given with `EACH_SEQUENCE`.
+    """
+    return _first_or_last("first_seq", input, name, agg_level, levels, layer_attr)
 
 
 def expand_layer(
@@ -93,7 +138,18 @@ def expand_layer(
     expand_level: str = ExpandLevel.FROM_TIMESTEP,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """Repeat each row through the deeper levels of `expand_as`."""
+    """Broadcasting along sequences: each row of `input`, repeated through the deeper levels of `expand_as`.
+
+    Args:
+        input: The rows to repeat. The output has their size.
+        expand_as: A layer that is nested more deeply, with equal lengths at the levels that both have. The output is
+            nested as it is. Its values are not read.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        bias_attr: A `ParamAttr` for a bias. Otherwise there is none, even with True.
+        expand_level: With `ExpandLevel.FROM_SEQUENCE`, an input that is not a sequence is refused. The result is the
+            same with either value.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "expand_layer"
     require(
         expand_level in (ExpandLevel.FROM_TIMESTEP, ExpandLevel.FROM_SEQUENCE),
@@ -119,7 +175,15 @@ def seq_concat_layer(
     layer_attr: ExtraAttr | None = None,
     bias_attr: BiasAttr = None,
 ) -> Layer:
-    """For each sample, the items of `a` and then those of `b`."""
+    """Concatenation in time: for each sample, the items of `a` and then those of `b`.
+
+    Args:
+        a, b: Sequences of one size and one depth. Nested ones are joined at their outermost level.
+        act: The activation. By default there is none.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+        bias_attr: Whether there is a bias, or a `ParamAttr` for it. By default there is none.
+    """
     kind = "seq_concat_layer"
     bias, act = bias_of(kind, bias_attr, default=False), activation(kind, act, LinearActivation)
 
@@ -129,8 +193,8 @@ def seq_concat_layer(
     return add_layer(kind, name, [a, b], size_of(kind, a, b), build, act=act, layer_attr=layer_attr)
 
 
-def _levels(kind: str, agg_level: str, levels: int | None) -> Callable[[Node], int]:
-    """How many levels to remove from a sequence."""
+def _level_counter(kind: str, agg_level: str, levels: int | None) -> Callable[[Node], int]:
+    """Check the arguments, and return the function that says how many levels to remove from a sequence."""
     each_sequence = agg_level == AggregateLevel.EACH_SEQUENCE
     require(
         each_sequence or agg_level == AggregateLevel.EACH_TIMESTEP,
@@ -148,43 +212,42 @@ def _levels(kind: str, agg_level: str, levels: int | None) -> Callable[[Node], i
     return count
 
 
-def _edge(
-    kind: str, input: Layer, name: str | None, count_levels: Callable[[Node], int], layer_attr: ExtraAttr | None
+def _first_or_last(
+    kind: str, input: Layer, name: str | None, agg_level: str, levels: int | None, layer_attr: ExtraAttr | None
 ) -> Layer:
+    count_levels = _level_counter(kind, agg_level, levels)
+
     def build(builder: Builder, sequence: Node) -> Node:
-        edge = ops.FirstOrLast(kind == "last_seq", count_levels(sequence))
-        return _taken(builder, edge, sequence, _before_any_step(builder, edge, sequence))
+        pick = ops.FirstOrLast(kind == "last_seq", count_levels(sequence))
+        return builder.add(pick, sequence, *_fallback(builder, pick, sequence))
 
     return add_layer(kind, name, [input], size_of(kind, input), build, layer_attr=layer_attr)
 
 
-def _taken(builder: Builder, edge: ops.FirstOrLast, sequence: Node, fallback: Node | None) -> Node:
-    return builder.add(edge, sequence, *([fallback] if fallback else []))
-
-
-def _before_any_step(builder: Builder, edge: ops.FirstOrLast, sequence: Node) -> Node | None:
-    """What stands for the edge of an empty sequence: the boot value, if it holds the states of a group."""
-    if not isinstance(sequence.op, ops.Exit | ops.Enter | ops.Static):
-        return None
+def _fallback(builder: Builder, pick: ops.FirstOrLast, sequence: Node) -> list[Node]:
+    """The optional input of `pick` for an empty sequence: the boot value, if the sequence holds a group's states."""
+    op = sequence.op
+    if not (op.crosses_scopes and op.moves_rows) or isinstance(op, ops.Memory):
+        return []
     steps, value = sequence.inputs
-    if not isinstance(sequence.op, ops.Exit) or value.type.depth >= edge.levels:
-        # The levels to remove lie on the other side of this border, so the answer crosses it the same way.
-        beyond = _before_any_step(builder, edge, value)
-        return beyond and builder.add(sequence.op, steps, beyond)
-    booted = [memory.inputs[1] for memory in builder.memories_of(value) if memory.inputs[1:]]
-    boot = booted[0] if booted and edge.last != steps.type.scope.reverse else None
-    if edge.levels == 1:
-        return boot
-    inner = ops.FirstOrLast(edge.last, edge.levels - 1)
-    start = _before_any_step(builder, inner, value)
-    if start is None:
-        return boot and builder.add(inner, boot)
-    # If all inner sequences are empty, the last one's boot value counts. If there are none, what that starts as.
-    return _taken(builder, ops.FirstOrLast(edge.last, 1), builder.add(ops.Exit(), steps, start), _from_outside(start))
+    if not isinstance(op, ops.Exit) or value.type.depth >= pick.levels:
+        # The levels to remove lie on the other side of the group's border, so the fallback crosses it the same way.
+        return [builder.add(op, steps, each) for each in _fallback(builder, pick, value)]
+    is_final = pick.last != steps.type.scope.reverse
+    boots = [boot for memory in builder.memories_of(value) for boot in memory.inputs[1:]]
+    first_boot = boots[:1] if is_final else []
+    if pick.levels == 1:
+        return first_boot
+    inner = ops.FirstOrLast(pick.last, pick.levels - 1)
+    starts = _fallback(builder, inner, value)
+    if not starts:
+        return [builder.add(inner, boot) for boot in first_boot]
+    # If all inner sequences are empty, the last one's boot value counts. If there are none, its origin does.
+    return [builder.add(ops.FirstOrLast(pick.last, 1), builder.add(op, steps, *starts), *_origin(*starts))]
 
 
-def _from_outside(start: Node) -> Node | None:
-    """The value from around its group that a boot value passes on while all sequences are empty."""
-    if not isinstance(start.op, ops.FirstOrLast | ops.Memory | ops.Static) or not start.inputs[1:]:
-        return None
-    return _from_outside(start.inputs[1]) if isinstance(start.op, ops.FirstOrLast) else start.inputs[1]
+def _origin(start: Node) -> tuple[Node, ...]:
+    """The value from around its group, if any, that a boot value passes on while all sequences are empty."""
+    if isinstance(start.op, ops.FirstOrLast) and start.inputs[1:]:
+        return _origin(start.inputs[1])
+    return start.inputs[1:] if start.op.enters_whole else ()

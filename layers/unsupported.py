@@ -43,6 +43,7 @@ def refusal(name: str, advice: str) -> Callable[..., NoReturn]:
     def refused(*args: object, **keywords: object) -> NoReturn:
         refuse(f"{name} is not supported. {advice}")
 
+    refused.__doc__ = f"Not supported: a call raises `ConfigError`. {advice}\n\nArgs:\n    args, keywords: Ignored."
     refused.__name__ = refused.__qualname__ = name
     return refused
 

@@ -167,6 +167,11 @@ def written_out(builder: Builder, x: Node) -> Node:
     return builder.add(ops.Densify(x.width), x) if x.type.kind == "sparse" else x
 
 
+def applying(op: ops.Op) -> Build:
+    """The build function that is one op. Sparse inputs are made dense for it."""
+    return lambda builder, *nodes: builder.add(op, *(written_out(builder, node) for node in nodes))
+
+
 def difference(builder: Builder, a: Node, b: Node) -> Node:
     return builder.add(ops.Add(), a, builder.add(ops.Affine(-1.0), b))
 

@@ -11,7 +11,7 @@ from rgm.layers import BaseActivation, BasePoolingType, ExtraAttr, Layer, ParamA
 from rgm.layers.base.network import PlacedError
 from rgm.layers.config.toml_file import Table, TomlValidator
 from rgm.layers.config.toml_types import ACTIVATIONS, POOLINGS
-from rgm.layers.mixed import Projection
+from rgm.layers.projections import Projection
 from rgm.schema import NO_FIT
 
 Find = Callable[[Table, str, Any], Any]  # (table, key, a layer's name or an inline table) -> the layer
