@@ -11,8 +11,9 @@ import numpy as np
 
 from rgm.errors import SampleError
 from rgm.inference.digits import likeliest, shortest
+from rgm.metrics.sequences import collapse_ctc, keep_rows
 from rgm.ragged import Ragged, Sparse
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array
 from rgm.spec.heads import Head
 from rgm.spec.job import Job
 
@@ -28,6 +29,11 @@ class Decoder:
     A record holds the sample's `id`; each output, under the name of the field that it predicts or else its own;
     `NAME_probabilities` for a classifier, likeliest first; `NAME_candidates` and `NAME_scores` for a beam; and under
     `layers` any others that were asked for.
+
+    Args:
+        job: The model's job.
+        layers: Other layers whose values each record should hold.
+        top: How many of the likeliest labels get their probabilities written. By default all, or 10 of more than 100.
 
     Attributes:
         layers: The layers whose values `records` needs.
@@ -46,14 +52,16 @@ class Decoder:
             self._outputs[head.field if head.field and is_free else head.layer] = _HeadDecoder(job, head, top)
 
     def records(self, ids: Iterable[Any], values: Values) -> list[Record]:
-        """Raises `SampleError` for a value that is not finite."""
+        """Make each sample's record. Raises `SampleError` for a value that is not finite."""
         for layer in self.layers:
             _require_finite(layer, values[layer])
         columns: Columns = {"id": list(ids)}
         for key, output in self._outputs.items():
             columns |= output.columns(key, values)
         if self._extra:
-            columns["layers"] = _by_sample({name: _plain(values[name], names) for name, names in self._extra.items()})
+            columns["layers"] = _by_sample(
+                {name: _to_lists(values[name], names) for name, names in self._extra.items()}
+            )
         return _by_sample(columns)
 
 
@@ -80,7 +88,7 @@ class _HeadDecoder:
         return list(_named(np.arange(self._width), self._names) if self._names else map(str, range(self._width)))
 
     def _rows(self, key: str, values: Values) -> Columns:
-        return {key: _plain(values[self._head.layer], self._names)}
+        return {key: _to_lists(values[self._head.layer], self._names)}
 
     def _numbers(self, key: str, values: Values) -> Columns:
         if self._encoding and self._head.field:
@@ -107,14 +115,12 @@ class _HeadDecoder:
 
     def _ctc(self, key: str, values: Values) -> Columns:
         value = values[self._head.layer]
-        path, blank, starts = value.array.argmax(axis=1), value.array.shape[1] - 1, value.offsets[-1]
-        is_new = np.diff(path, prepend=-1) != 0
-        is_new[starts[starts < len(path)]] = True
-        return {key: _plain(_only(Ragged(path, value.offsets), is_new & (path != blank)), self._names)}
+        path = Ragged(value.array.argmax(axis=1), value.offsets)
+        return {key: _to_lists(collapse_ctc(path, blank=self._width - 1), self._names)}
 
     def _generated(self, key: str, values: Values) -> Columns:
         value = values[self._head.layer]
-        results = _plain(_only(value, value.array != self._head.end_id), self._names)
+        results = _to_lists(keep_rows(value, value.array != self._head.end_id), self._names)
         if self._head.scores is None:
             return {key: results}
         scores = values[self._head.scores]
@@ -125,31 +131,23 @@ class _HeadDecoder:
         }
 
 
-def _only(value: Ragged, kept: Array) -> Ragged:
-    """Sequences without some of their rows."""
-    return Ragged.trusted(value.array[kept], [*value.offsets[:-1], offsets_of(kept)[value.offsets[-1]]])
-
-
 def _require_finite(layer: str, value: Ragged) -> None:
-    if (
-        not isinstance(value.rows, Sparse)
-        and value.rows.ndim == 2
-        and not math.isfinite(np.vdot(value.rows, value.rows))
-    ):
-        broken = np.flatnonzero(~np.isfinite(value.rows).all(axis=1))
-        if len(broken):
-            sample = int(np.searchsorted(value.row_offsets(), broken[0], side="right")) - 1
-            raise SampleError(sample, f"layer '{layer}' holds a NaN or an infinity")
+    rows = value.rows
+    if isinstance(rows, Sparse) or rows.ndim != 2 or math.isfinite(np.vdot(rows, rows)):
+        return
+    if len(broken := np.flatnonzero(~np.isfinite(rows).all(axis=1))):  # the quick test may only have overflowed
+        raise SampleError(value.sample_of(broken[0]), f"layer '{layer}' holds a NaN or an infinity")
 
 
-def _plain(value: Ragged, names: Sequence[str] | None) -> list[Any]:
+def _to_lists(value: Ragged, names: Sequence[str] | None) -> list[Any]:
+    """A value as nested lists, with names for ids and with floats in their shortest form."""
     if isinstance(value.rows, Sparse):
         return value.tolist()
     return value.nest(_named(value.rows, names) if value.rows.ndim == 1 else shortest(value.rows))
 
 
 def _named(ids: Array, names: Sequence[str] | None) -> Any:
-    """Nested lists of names. An id that has none, such as the -1 of an empty sequence, stays a number."""
+    """Ids as nested lists of names. An id that has none, such as the -1 of an empty sequence, stays a number."""
     if names is None:
         return ids.tolist()
     if ids.ndim > 1:

@@ -4,87 +4,73 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Mapping
-from typing import Any
 
 from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.metrics.classes import LabelSetError
-from rgm.metrics.metric import THRESHOLD, Metric, Nodes, predicted_class, ratio
+from rgm.metrics.metric import THRESHOLD, Mean, Nodes, predicted_class, ratio
 from rgm.ops.base import expect
 from rgm.runtime.results import Result
 
 _LARGEST_EXPONENT = 700.0  # beyond it, a float64 overflows
 
 
-class Average(Metric):
+class _GraphMean(Mean):
+    """A weighted mean of an amount that the graph computes for each row."""
+
     summed = ("amount", "weight")
     derived = ("amount",)
-    size = 2
 
-    @classmethod
-    def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:
-        """What each row contributes."""
+    def amount(self, builder: Builder) -> Node:
+        """Build the node that holds each row's amount."""
         raise NotImplementedError
 
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        amount = cls.amount(builder, nodes, options)
-        return {"amount": builder.add(ops.Scale(), amount, nodes["weight"]) if "weight" in nodes else amount}
+    def prepare(self, builder: Builder) -> Nodes:
+        amount = self.amount(builder)
+        return {"amount": builder.add(ops.Scale(), amount, self.nodes["weight"]) if "weight" in self.nodes else amount}
 
     def add(self, result: Result) -> None:
         amount, weight = result.totals[self.layers["amount"]], self.layers.get("weight")
         self.sums[0] += amount.sum
         self.sums[1] += result.totals[weight].sum if weight else amount.rows
 
-    @property
-    def mean(self) -> float:
-        return ratio(*self.sums)
 
-    def logged(self) -> dict[str, float]:
-        return {self.name: self.mean}
+class Sum(_GraphMean):
+    """The sum of all values, over the number of rows."""
 
-
-class Sum(Average):
     lower_is_better = True
 
-    @classmethod
-    def choose(cls, nodes: Nodes) -> type[Metric]:
-        return IdSum if nodes["input"].type.kind == "ids" else cls
-
-    @classmethod
-    def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:
-        expect(nodes["input"].type, "dense")
-        return nodes["input"]
+    def amount(self, builder: Builder) -> Node:
+        expect(self.nodes["input"].type, "dense")
+        return self.nodes["input"]
 
 
-class IdSum(Metric):
+class IdSum(Mean):
+    """`Sum` for a layer of ids, which the machine does not total."""
+
     read = ("input", "weight")
     lower_is_better = True
-    size = 2
 
     def add(self, result: Result) -> None:
         weights = self.weights(result, "input")
         self.sums += ((weights * result.values[self.layers["input"]].array).sum(), weights.sum())
 
-    def logged(self) -> dict[str, float]:
-        return {self.name: ratio(*self.sums)}
 
+class ColumnSum(_GraphMean):
+    """The mean of the last column."""
 
-class ColumnSum(Average):
     lower_is_better = True
 
-    @classmethod
-    def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:
-        return builder.add(ops.Columns(nodes["input"].width - 1, 1), nodes["input"])
+    def amount(self, builder: Builder) -> Node:
+        return builder.add(ops.Columns(self.nodes["input"].width - 1, 1), self.nodes["input"])
 
 
-class Accuracy(Average):
-    @classmethod
-    def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:
-        predicted = predicted_class(builder, nodes["input"], options.get("threshold", THRESHOLD))
-        return builder.add(ops.Mismatch(), predicted, nodes["label"])
+class Accuracy(_GraphMean):
+    """The share of rows whose predicted class is the label. Its sums count the errors."""
+
+    def amount(self, builder: Builder) -> Node:
+        predicted = predicted_class(builder, self.nodes["input"], self.options.get("threshold", THRESHOLD))
+        return builder.add(ops.Mismatch(), predicted, self.nodes["label"])
 
     @property
     def accuracy(self) -> float:
@@ -98,59 +84,58 @@ class Accuracy(Average):
 
 
 class ClassificationError(Accuracy):
+    """The share of rows whose predicted class is not the label. It reports the accuracy too."""
+
     lower_is_better = True
 
-    @classmethod
-    def choose(cls, nodes: Nodes) -> type[Metric]:
-        return cls if nodes["label"].type.kind == "ids" else LabelSetError
-
-    @classmethod
-    def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:
-        if options.get("threshold", THRESHOLD) != THRESHOLD and nodes["input"].width > 1:
+    def amount(self, builder: Builder) -> Node:
+        if self.options.get("threshold", THRESHOLD) != THRESHOLD and self.nodes["input"].width > 1:
             logging.getLogger("rgm").warning(
                 "The threshold on '%s' has no effect: with one label for each row, the best class is the answer.",
-                nodes["input"].layer,
+                self.nodes["input"].layer,
             )
-        return super().amount(builder, nodes, options)
+        return super().amount(builder)
 
     def logged(self) -> dict[str, float]:
         return {self.name: self.mean}
 
 
-class Perplexity(Average):
+class Perplexity(_GraphMean):
+    """The exponential of the mean cross-entropy."""
+
     lower_is_better = True
 
-    @classmethod
-    def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:
-        return builder.add(ops.CrossEntropy(), nodes["input"], nodes["label"])
+    def amount(self, builder: Builder) -> Node:
+        return builder.add(ops.CrossEntropy(), self.nodes["input"], self.nodes["label"])
 
     def logged(self) -> dict[str, float]:
         return {self.name: math.exp(min(self.mean, _LARGEST_EXPONENT))}
 
 
-class MeanAbsoluteError(Average):
-    """`scale` turns a difference back into the units of the data."""
+class MeanAbsoluteError(_GraphMean):
+    """The mean absolute error of an element, times the option `scale`, which restores the data's units."""
 
     function = "abs"
     lower_is_better = True
 
-    @classmethod
-    def amount(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Node:
-        output, label = nodes["input"], nodes["label"]
+    def amount(self, builder: Builder) -> Node:
+        output, label = self.nodes["input"], self.nodes["label"]
         expect(output.type, "dense")
         expect(label.type, "dense", output.width, "the label")
         difference = builder.add(ops.Add(), output, builder.add(ops.Affine(-1.0), label))
-        return builder.add(ops.Activate(cls.function), difference)
+        return builder.add(ops.Activate(self.function), difference)
 
     @property
     def mean(self) -> float:
-        return super().mean / self.graph.layers[self.layers["input"]].width
+        return super().mean / self.nodes["input"].width
 
     def logged(self) -> dict[str, float]:
         return {self.name: self.mean * self.options.get("scale", 1.0)}
 
 
 class RootMeanSquareError(MeanAbsoluteError):
+    """The root of the mean squared error of an element, times the option `scale`."""
+
     function = "square"
 
     @property

@@ -1,48 +1,47 @@
-"""Precision, recall and their kin, for one label in each row or several."""
+"""Classification metrics: precision, recall, F1 and error, for one label in each row or for a set of labels."""
 
 from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from rgm.builder import Builder
-from rgm.graph.nodes import Graph
 from rgm.metrics.metric import (
     THRESHOLD,
     Metric,
     Nodes,
+    class_count,
     expect_label_sets,
     f1_score,
     label_pairs,
     predicted_class,
     ratio,
 )
-from rgm.ops.base import expect, require
+from rgm.ops.base import require
 from rgm.ragged.value import Array
 from rgm.runtime.results import Result
 from rgm.spec.job import Evaluator
 
 
-class _Counts(Metric):
-    """For each class, the weight of the rows where it was predicted, where it was true, and where it was both."""
+class _ClassCounts(Metric):
+    """Precision and recall by class. The sums are weighted counts, [3, classes]: predicted, true, and both."""
 
-    def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
-        super().__init__(evaluator, graph)
-        self.classes = graph.layers[self.layers.get("predicted", self.layers["input"])].width
+    def __init__(self, evaluator: Evaluator, layers: Nodes) -> None:
+        super().__init__(evaluator, layers)
+        scores, positive = self.nodes["input"], self.options.get("positive_label", 0)
+        self.classes = class_count(scores) if "predicted" in self.derived else scores.width
+        require(0 <= positive < self.classes, f"positive_label must be from 0 to {self.classes - 1}, not {positive}")
         self.sums = np.zeros((3, self.classes))
 
     def micro(self, chosen: int | slice = slice(None)) -> tuple[float, float, float]:
-        """Precision, recall and F1 over the rows of some classes."""
+        """Micro-averaged precision, recall and F1 over some classes. With nothing to count, each is 1."""
         predicted, true, both = (counts[chosen].sum() for counts in self.sums)
         precision, recall = ratio(both, predicted, 1.0), ratio(both, true, 1.0)
         return precision, recall, f1_score(precision, recall)
 
     def logged(self) -> dict[str, float]:
         if (positive := self.options.get("positive_label")) is not None:
-            figures = (positive, *self.micro(positive))
-            return dict(zip(("positive_label", "precision", "recall", "F1-score"), figures, strict=True))
+            precision, recall, f1 = self.micro(positive)
+            return {"positive_label": positive, "precision": precision, "recall": recall, "F1-score": f1}
         shares = np.divide(self.sums[2], self.sums[:2], out=np.ones((2, self.classes)), where=self.sums[:2] != 0)
         precision, recall = shares.mean(axis=1).tolist()
         return {
@@ -53,25 +52,14 @@ class _Counts(Metric):
         }
 
 
-def _check_positive_label(options: Mapping[str, Any], classes: int) -> None:
-    positive = options.get("positive_label", 0)
-    require(0 <= positive < classes, f"positive_label must be from 0 to {classes - 1}, not {positive}")
+class PrecisionRecall(_ClassCounts):
+    """Precision, recall and F1 with one label in each row. Rows with a negative label are ignored."""
 
-
-class PrecisionRecall(_Counts):
     read = ("predicted", "label", "weight")
     derived = ("predicted",)
 
-    @classmethod
-    def choose(cls, nodes: Nodes) -> type[Metric]:
-        return cls if nodes["label"].type.kind == "ids" else LabelSetPrecisionRecall
-
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        expect(nodes["label"].type, "ids", role="the label")
-        predicted = predicted_class(builder, nodes["input"])
-        _check_positive_label(options, predicted.width)
-        return {"predicted": predicted}
+    def prepare(self, builder: Builder) -> Nodes:
+        return {"predicted": predicted_class(builder, self.nodes["input"])}
 
     def add(self, result: Result) -> None:
         predicted, labels = (each.array for each in self.aligned(result, "predicted", "label"))
@@ -82,24 +70,26 @@ class PrecisionRecall(_Counts):
             counts += np.bincount(np.maximum(ids, 0), amounts, self.classes)
 
 
-class _LabelSets(Metric):
+class LabelSetMetric(Metric):
+    """A multi-label metric. A class is predicted where its score reaches the threshold."""
+
     read = ("input", "label", "weight")
 
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        expect_label_sets(nodes)
-        _check_positive_label(options, nodes["input"].width)
+    def prepare(self, builder: Builder) -> Nodes:
+        expect_label_sets(self.nodes)
         return {}
 
     def decisions(self, result: Result) -> tuple[Array, Array, Array]:
-        """Which classes were predicted and which were true, as [rows, classes], and the rows' weights."""
+        """The predicted and the true classes as booleans, [n_rows, classes], and the rows' weights."""
         scores, labels = self.aligned(result, "input", "label")
         true = np.zeros(scores.array.shape, bool)
         true[label_pairs(labels)] = True
         return scores.array >= self.options.get("threshold", THRESHOLD), true, self.weights(result, "input")
 
 
-class LabelSetPrecisionRecall(_LabelSets, _Counts):
+class LabelSetPrecisionRecall(LabelSetMetric, _ClassCounts):
+    """Precision, recall and F1 with a set of labels in each row."""
+
     def add(self, result: Result) -> None:
         predicted, true, weights = self.decisions(result)
         for counts, chosen in zip(self.sums, (predicted, true, predicted & true), strict=True):
@@ -112,8 +102,11 @@ class LabelSetPrecisionRecall(_LabelSets, _Counts):
         return figures
 
 
-class LabelSetError(_LabelSets):
-    """The share of wrong decisions. Its `accuracy` is the share of rows that have none."""
+class LabelSetError(LabelSetMetric):
+    """The Hamming loss: the share of wrong decisions. Its `accuracy` is the share of rows that have none.
+
+    The sums are the weight of: all rows, wrong decisions, right rows, and the classes predicted, true and both.
+    """
 
     size = 6
     lower_is_better = True
@@ -132,7 +125,7 @@ class LabelSetError(_LabelSets):
 
 
 class LabelSetF1(LabelSetError):
-    """F1 over all decisions together."""
+    """Micro-averaged F1, precision and recall, with a set of labels in each row."""
 
     lower_is_better = False
 

@@ -1,4 +1,4 @@
-"""What every evaluator is: some nodes in the graph, and a state that adds up over batches."""
+"""The base classes of metrics, and the helpers that several kinds share."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from rgm import ops
 from rgm.builder import Builder
 from rgm.errors import DataError, SampleError
-from rgm.graph.nodes import Graph, Node
+from rgm.graph.nodes import Node
 from rgm.ops.base import expect
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
@@ -24,13 +24,19 @@ THRESHOLD = 0.5
 
 
 def derived_name(evaluator: Evaluator, role: str) -> str:
-    """Checkpoints store these names. Evaluators may share a name, so it is what they read that tells them apart."""
+    """The name of a layer that a metric adds to the graph. Checkpoints store it.
+
+    It is a hash of what the evaluator reads, since two evaluators may have one name.
+    """
     identity = json.dumps([evaluator.kind, dict(evaluator.layers), dict(evaluator.options)], sort_keys=True)
     return f"#{role}-{zlib.crc32(identity.encode()):08x}"
 
 
 def layers_read(evaluator: Evaluator, layers: Nodes) -> dict[str, str]:
-    """By role. A decoder that knows its label has two faces, ids and errors, and it is the errors that are summed."""
+    """The name of the layer in each of an evaluator's roles.
+
+    A decoder with a label has both ids and errors, and a sum over it reads the errors.
+    """
     name, at, groups = evaluator.layers["input"].partition("@")
     errors = f"{name}.error{at}{groups}"
     is_summed = evaluator.kind in ("sum", "column_sum") and errors in layers
@@ -38,40 +44,55 @@ def layers_read(evaluator: Evaluator, layers: Nodes) -> dict[str, str]:
 
 
 class Metric:
-    """Its state is a vector of sums, so that batches, periods and processes merge by adding."""
+    """The running state of one evaluator. It is an array of sums, so batches and ranks merge by adding.
 
-    read: ClassVar[tuple[str, ...]] = ()  # the roles of which it needs the rows
-    summed: ClassVar[tuple[str, ...]] = ()  # those of which the machine's sum will do
-    derived: ClassVar[tuple[str, ...]] = ()  # those that `prepare` adds
+    A role is the part that a layer plays for the evaluator, such as `input`, `label` or `weight`.
+
+    Args:
+        evaluator: The evaluator, as the config states it.
+        layers: The model's layers, by name.
+
+    Attributes:
+        layers: The name of the layer in each role, derived ones included.
+        nodes: The node in each role that the config states.
+        read: The roles whose rows `add` needs.
+        summed: The roles of which `add` needs only the total.
+        derived: The roles whose layers `prepare` adds to the graph.
+        size: The number of sums.
+        in_training: Whether it runs on training batches too.
+        is_printer: Whether it shows each batch, and so needs all ranks' results together.
+        lower_is_better: The direction of its main figure.
+    """
+
+    read: ClassVar[tuple[str, ...]] = ()
+    summed: ClassVar[tuple[str, ...]] = ()
+    derived: ClassVar[tuple[str, ...]] = ()
     size: ClassVar[int] = 0
     in_training: ClassVar[bool] = True
     is_printer: ClassVar[bool] = False
     lower_is_better: ClassVar[bool] = False
 
-    def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
-        self.name, self.options, self.graph = evaluator.name, evaluator.options, graph
-        self.layers = layers_read(evaluator, graph.layers)
+    def __init__(self, evaluator: Evaluator, layers: Nodes) -> None:
+        self.name, self.options = evaluator.name, evaluator.options
+        self.layers = layers_read(evaluator, layers)
+        self.nodes = {role: layers[name] for role, name in self.layers.items()}
         self.layers |= {role: derived_name(evaluator, role) for role in self.derived}
         self.sums: Array = np.zeros(self.size)
 
-    @classmethod
-    def choose(cls, nodes: Nodes) -> type[Metric]:
-        """The class that serves inputs of these types."""
-        return cls
-
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        """Check the inputs' types, and build the `derived`."""
+    def prepare(self, builder: Builder) -> Nodes:
+        """Check the types of `nodes`, and build the node of each `derived` role."""
         return {}
 
     def add(self, result: Result) -> None:
+        """Accumulate the result of one batch."""
         raise NotImplementedError
 
     def logged(self) -> dict[str, float]:
-        """The figures of a log line."""
+        """The figures that the training log shows, by name."""
         return {}
 
     def report(self) -> dict[str, float]:
+        """All figures, by name. They include the logged ones."""
         return self.logged()
 
     def is_loss(self, figure: str) -> bool:
@@ -79,19 +100,21 @@ class Metric:
         return self.lower_is_better and (figure == self.name or figure != "accuracy")
 
     def merge(self, other: Self) -> None:
+        """Add the state of another metric of the same evaluator."""
         self.sums += other.sums
 
     def clear(self) -> None:
         self.sums.fill(0)
 
     def state(self) -> list[Any]:
+        """The state as lists of numbers, which `restore` takes."""
         return list(self.sums.tolist())
 
     def restore(self, state: list[Any]) -> None:
         self.sums[:] = state
 
     def aligned(self, result: Result, *roles: str) -> list[Ragged]:
-        """The values in these roles, which must have equally many rows in each sample."""
+        """The values in some roles. Raises `SampleError` unless each sample has equally many rows in all."""
         first, *others = values = [result.values[self.layers[role]] for role in roles]
         for role, other in zip(roles[1:], others, strict=True):
             ours, theirs = first.row_offsets(), other.row_offsets()
@@ -102,17 +125,32 @@ class Metric:
         return values
 
     def weights(self, result: Result, like: str) -> Array:
-        """A weight for each row of a role: 1, unless the evaluator was given a layer of weights."""
+        """The weight of each row in the role `like`, [n_rows]. It is 1 unless the evaluator has a weight layer."""
         if "weight" not in self.layers:
             return np.ones(len(result.values[self.layers[like]].rows))
         return self.aligned(result, like, "weight")[1].array[:, 0].astype(np.float64)
 
     def require_below(self, labels: Array, limit: int) -> None:
+        """Raise a `DataError` if any label is `limit` or more."""
         if labels.max(initial=-1) >= limit:
             raise DataError(f"evaluator '{self.name}' knows {limit} classes, but meets the id {labels.max()}")
 
 
+class Mean(Metric):
+    """A weighted mean. Its two sums are the numerator and the denominator."""
+
+    size = 2
+
+    @property
+    def mean(self) -> float:
+        return ratio(*self.sums)
+
+    def logged(self) -> dict[str, float]:
+        return {self.name: self.mean}
+
+
 def ratio(part: float, whole: float, otherwise: float = 0.0) -> float:
+    """`part / whole`, or `otherwise` if the whole is 0."""
     return float(part / whole) if whole else otherwise
 
 
@@ -121,7 +159,10 @@ def f1_score(precision: float, recall: float) -> float:
 
 
 def predicted_class(builder: Builder, scores: Node, threshold: float = THRESHOLD) -> Node:
-    """Ids as they are, the best column, or whether a lone column is above the threshold."""
+    """The predicted id of each row: the argmax, or for one column whether it is above the threshold.
+
+    A layer of ids is returned as it is.
+    """
     if scores.type.kind == "ids":
         return scores
     expect(scores.type, "dense")
@@ -130,15 +171,20 @@ def predicted_class(builder: Builder, scores: Node, threshold: float = THRESHOLD
     return builder.add(ops.MaxId(), scores)
 
 
+def class_count(scores: Node) -> int:
+    """The number of classes among which `predicted_class` chooses."""
+    return max(scores.width, 2) if scores.type.kind == "dense" else scores.width
+
+
 def expect_label_sets(nodes: Nodes) -> None:
-    """Scores for each class, and a label that says of each class whether it applies."""
+    """Raise a `ConfigError` unless the input is dense scores and the label is multi-hot rows of that width."""
     scores, label = nodes["input"].type, nodes["label"].type
     expect(scores, "dense")
     expect(label, "sparse" if label.kind == "sparse" else "dense", scores.width, "a label of several classes")
 
 
 def label_pairs(labels: Ragged) -> tuple[Array, Array]:
-    """The row and the class of each label that applies, from ids, sparse rows or rows of 0 and 1."""
+    """The row and the class of each positive label, as two int64 arrays, from ids, sparse rows or multi-hot rows."""
     if isinstance(labels.rows, Sparse):
         rows = np.repeat(np.arange(len(labels.rows)), np.diff(labels.rows.offsets))
         applies = labels.rows.values > THRESHOLD

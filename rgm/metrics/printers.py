@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -14,65 +13,69 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.debug.printing import matrix_lines
 from rgm.errors import DataError, SampleError
-from rgm.graph.nodes import Graph
-from rgm.metrics.classes import LabelSetError
+from rgm.metrics.classes import LabelSetMetric
 from rgm.metrics.metric import Metric, Nodes, predicted_class
 from rgm.metrics.result_file import format_results
 from rgm.ops.base import expect, expect_value
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.runtime.results import Result
-from rgm.spec.job import Evaluator
-
-_log = logging.getLogger("rgm")
 
 
-def _show(lines: Iterable[str]) -> None:
-    _log.info("%s", "\n".join(lines))
+def _log_lines(lines: Iterable[str]) -> None:
+    logging.getLogger("rgm").info("%s", "\n".join(lines))
 
 
-def _best(scores: Array, count: int) -> str:
+def _top_scores(scores: Array, count: int) -> str:
     return "".join(f"{place} : {scores[place]:g}, " for place in np.argsort(-scores, kind="stable")[:count])
 
 
-class _Printer(Metric):
+class _BatchPrinter(Metric):
     is_printer = True
 
 
-class ValuePrinter(_Printer):
+class ValuePrinter(_BatchPrinter):
+    """Logs a layer's values."""
+
     read = ("input",)
 
     def add(self, result: Result) -> None:
         name = self.layers["input"]
-        _show(matrix_lines(name, result.values[name]))
+        _log_lines(matrix_lines(name, result.values[name]))
 
 
-class GradientPrinter(_Printer):
+class GradientPrinter(_BatchPrinter):
+    """Logs a layer's gradient, in batches that have a backward pass."""
+
     def add(self, result: Result) -> None:
         name = self.layers["input"]
-        if name in result.gradients:  # a test has no backward run
-            _show(matrix_lines(name, result.gradients[name], gradient=True))
+        if name in result.gradients:
+            _log_lines(matrix_lines(name, result.gradients[name], gradient=True))
 
 
-class MaxIdPrinter(_Printer):
+class MaxIdPrinter(_BatchPrinter):
+    """Logs the best columns of each row, with their scores."""
+
     read = ("input",)
 
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        expect(nodes["input"].type, "dense")
+    def prepare(self, builder: Builder) -> Nodes:
+        expect(self.nodes["input"].type, "dense")
         return {}
 
     def add(self, result: Result) -> None:
         name, count = self.layers["input"], self.options["num_results"]
-        _show([f"layer={name} row max id vector:", *(_best(row, count) for row in result.values[name].array)])
+        _log_lines(
+            [f"layer={name} row max id vector:", *(_top_scores(row, count) for row in result.values[name].array)]
+        )
 
 
-class MaxFramePrinter(_Printer):
+class MaxFramePrinter(_BatchPrinter):
+    """Logs the best steps of each sequence of single scores."""
+
     read = ("input",)
 
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        given = nodes["input"].type
+    def prepare(self, builder: Builder) -> Nodes:
+        given = self.nodes["input"].type
         expect(given, "dense", 1)
         expect_value(given, 0 if given.scope.chain else 1)
         return {}
@@ -81,62 +84,51 @@ class MaxFramePrinter(_Printer):
         name, count = self.layers["input"], self.options["num_results"]
         scores = result.values[name]
         sequences = (scores.array[start:stop, 0] for start, stop in pairwise(scores.row_offsets()))
-        lines = (f"{_best(each, count)}total {len(each)} frames" for each in sequences)
-        _show([f"layer={name} sequence max frames:", *lines])
+        lines = (f"{_top_scores(each, count)}total {len(each)} frames" for each in sequences)
+        _log_lines([f"layer={name} sequence max frames:", *lines])
 
 
-class ErrorPrinter(_Printer):
+class ErrorPrinter(_BatchPrinter):
+    """Logs whether each row is misclassified."""
+
     read = derived = ("errors",)
 
-    @classmethod
-    def choose(cls, nodes: Nodes) -> type[Metric]:
-        return cls if nodes["label"].type.kind == "ids" else LabelSetErrorPrinter
-
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        predicted = predicted_class(builder, nodes["input"], options["threshold"])
-        return {"errors": builder.add(ops.Mismatch(), predicted, nodes["label"])}
+    def prepare(self, builder: Builder) -> Nodes:
+        predicted = predicted_class(builder, self.nodes["input"], self.options["threshold"])
+        return {"errors": builder.add(ops.Mismatch(), predicted, self.nodes["label"])}
 
     def add(self, result: Result) -> None:
         errors = result.values[self.layers["errors"]]
-        _show_errors(self.name, errors.array[:, 0], errors)
+        _log_errors(self.name, errors.array[:, 0], errors)
 
 
-class LabelSetErrorPrinter(LabelSetError):
-    is_printer = True
+class LabelSetErrorPrinter(LabelSetMetric, _BatchPrinter):
+    """Logs the share of wrong decisions in each row, where a row has a set of labels."""
+
+    size = 6  # always zeros, but checkpoints hold them
 
     def add(self, result: Result) -> None:
         predicted, true, _ = self.decisions(result)
-        _show_errors(self.name, (predicted != true).mean(axis=1), result.values[self.layers["input"]])
-
-    def logged(self) -> dict[str, float]:
-        return {}
-
-    def report(self) -> dict[str, float]:
-        return {}
+        _log_errors(self.name, (predicted != true).mean(axis=1), result.values[self.layers["input"]])
 
 
-def _show_errors(name: str, errors: Array, like: Ragged) -> None:
+def _log_errors(name: str, errors: Array, like: Ragged) -> None:
     lines = [f"Printer={name} Classification Error:", *(f"{error:g} " for error in errors)]
     if like.depth:
         lines += [f"Printer={name} sequence pos vector:", f"[{' '.join(map(str, like.row_offsets()))} ]"]
-    _show(lines)
+    _log_lines(lines)
 
 
-class TextPrinter(_Printer):
-    """The first batch replaces the result file, and later ones are added to it."""
+class TextPrinter(_BatchPrinter):
+    """Writes ids, or their words, to a result file. The first batch replaces the file, and later ones append."""
 
     read = ("input", "scores", "id")
+    _mode = "w"
 
-    def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
-        super().__init__(evaluator, graph)
-        self._mode = "w"
-
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        expect(nodes["input"].type, "ids")
-        if "id" in nodes:
-            expect(nodes["id"].type, "ids", role="id_input")
+    def prepare(self, builder: Builder) -> Nodes:
+        expect(self.nodes["input"].type, "ids")
+        if "id" in self.nodes:
+            expect(self.nodes["id"].type, "ids", role="id_input")
         return {}
 
     @cached_property
@@ -161,6 +153,7 @@ class TextPrinter(_Printer):
 
 
 def _first_of_each(ids: Ragged) -> list[int]:
+    """The first id of each sample."""
     starts = ids.row_offsets()
     if len(empty := np.flatnonzero(np.diff(starts) == 0)):
         raise SampleError(int(empty[0]), "id_input is empty")

@@ -1,18 +1,16 @@
-"""How well scores put things in order: the area under the ROC curve, concordant pairs, and recall at k."""
+"""Ranking metrics: the area under the ROC curve, concordant pairs, and recall at k."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from rgm import ops
 from rgm.builder import Builder
-from rgm.graph.nodes import Graph
 from rgm.kernels.jit import kernel
 from rgm.kernels.types import Ints, Matrix
-from rgm.metrics.metric import Metric, Nodes, expect_label_sets, label_pairs, ratio
+from rgm.metrics.metric import Mean, Metric, Nodes, expect_label_sets, label_pairs, ratio
 from rgm.ops.base import expect, require
 from rgm.ragged.value import Array
 from rgm.runtime.results import Result
@@ -22,32 +20,31 @@ AUC_BINS = np.float32(2**24 - 1)
 _PARTS_BETWEEN_COMPACTIONS = 256
 
 
-class _Table(Metric):
-    """A metric of each row's last column that no fixed number of sums can hold. Its state is a table."""
+class _TableMetric(Metric):
+    """A metric whose state is a growing table in place of sums. A row's score is its last column."""
 
     derived = ("score",)
     columns: ClassVar[int]
+    _parts: list[Array]
 
-    def __init__(self, evaluator: Evaluator, graph: Graph) -> None:
-        super().__init__(evaluator, graph)
-        self._parts: list[Array]
+    def __init__(self, evaluator: Evaluator, layers: Nodes) -> None:
+        super().__init__(evaluator, layers)
         self.clear()
 
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        label = nodes["label"].type
+    def prepare(self, builder: Builder) -> Nodes:
+        label = self.nodes["label"].type
         one_number = label.kind == "ids" or (label.kind, label.width) == ("dense", 1)
         require(one_number, f"the label must be an id or one number, but is {label}")
-        if "info" in nodes:
-            expect(nodes["info"].type, "ids", role="info")
-        return {"score": builder.add(ops.Columns(nodes["input"].width - 1, 1), nodes["input"])}
+        if "info" in self.nodes:
+            expect(self.nodes["info"].type, "ids", role="info")
+        return {"score": builder.add(ops.Columns(self.nodes["input"].width - 1, 1), self.nodes["input"])}
 
     def compact(self, table: Array) -> Array:
         """An equivalent table that may be shorter."""
         return table
 
     def table(self) -> Array:
-        """[columns, rows]."""
+        """All that was appended, compacted, as [columns, n_rows]."""
         self._parts = [self.compact(np.hstack(self._parts))]
         return self._parts[0]
 
@@ -69,8 +66,8 @@ class _Table(Metric):
         self._parts = [np.array(state, np.float64).reshape(self.columns, len(state[0]))]
 
 
-class Auc(_Table):
-    """The table has each bin of scores, with the weight of its negative and of its positive rows."""
+class Auc(_TableMetric):
+    """The area under the ROC curve. The table has each bin of scores, with its negative and its positive weight."""
 
     read = ("score", "label", "weight")
     columns = 3
@@ -90,8 +87,8 @@ class Auc(_Table):
         return {self.name: ratio((positive * beaten).sum(), positive.sum() * negative.sum())}
 
 
-class ConcordantPairs(_Table):
-    """Among rows of one query, pairs that score in the order of their labels over pairs that score against it.
+class ConcordantPairs(_TableMetric):
+    """The ratio of concordant to discordant pairs, among rows of one query. Tied scores count as neither.
 
     A pair weighs the mean of its rows' weights. A query's rows may come in any batches.
     """
@@ -119,17 +116,15 @@ class ConcordantPairs(_Table):
         return {self.name: ratio(pairs[0], pairs[1], float(pairs[0]))}
 
 
-class RecallAtK(Metric):
+class RecallAtK(Mean):
     """The share of a row's labels that are among its k best classes, averaged over the rows that have labels."""
 
     read = ("input", "label", "weight")
-    size = 2
 
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        expect(nodes["input"].type, "dense")
-        if nodes["label"].type.kind != "ids":
-            expect_label_sets(nodes)
+    def prepare(self, builder: Builder) -> Nodes:
+        expect(self.nodes["input"].type, "dense")
+        if self.nodes["label"].type.kind != "ids":
+            expect_label_sets(self.nodes)
         return {}
 
     def add(self, result: Result) -> None:
@@ -142,13 +137,10 @@ class RecallAtK(Metric):
         weights = self.weights(result, "input") * (wanted > 0)
         self.sums += ((weights * found / np.maximum(wanted, 1)).sum(), weights.sum())
 
-    def logged(self) -> dict[str, float]:
-        return {self.name: ratio(*self.sums)}
-
 
 @kernel
 def rank_classes(ranks: Ints, scores: Matrix, width: int, rows: Ints, classes: Ints, count: int) -> None:
-    """How many classes come before the given one. Of equal scores, the lower id is first."""
+    """Rank each given class within its row's scores, from 0. Of equal scores, the lower id is first."""
     for pair in range(count):
         row, own, rank = scores[rows[pair]], classes[pair], 0
         for column in range(own):

@@ -1,4 +1,4 @@
-"""Reporters, which a model tells of its progress. Remarks in words go to the `rgm` logger instead."""
+"""Reporters: the callbacks through which a model tells of its progress. Other messages go to the `rgm` logger."""
 
 from __future__ import annotations
 
@@ -22,28 +22,28 @@ class Reporter:
     """The callbacks of training, testing and prediction. These do nothing; a subclass overrides some."""
 
     def started(self, data: str, pass_number: int, sample_count: int | None) -> None:
-        """A pass over the train, dev or test data begins. A test may fall within a training pass."""
+        """Called as a pass over the train, dev or test data begins. A test may fall within a training pass."""
 
     def advanced(self, data: str, samples: int, cost: float) -> None:
-        """After every batch, so keep it quick: the samples so far in this pass, and their mean cost."""
+        """Called after every batch, with the samples so far in this pass and their mean cost. It must be quick."""
 
     def logged(self, so_far: Report, recent: Report) -> None:
-        """Every `log_period` training batches: this pass, and the batches since the last call."""
+        """Called every `log_period` training batches, with this pass and with the batches since the last call."""
 
     def finished(self, report: Report) -> None:
-        """A pass over the train, dev or test data is over."""
+        """Called when a pass over the train, dev or test data is over."""
 
     def saved(self, folder: Path) -> None:
-        """A checkpoint is whole."""
+        """Called once a checkpoint is completely written."""
 
     def printed(self, batch: Batch, values: Mapping[str, Ragged], gradients: Mapping[str, Ragged | None]) -> None:
-        """After every batch, if any layers are to be printed. None is a gradient that does not reach its layer."""
+        """Called after every batch if layers are to be printed. A gradient is None if none reaches its layer."""
 
     def measured(self, statistics: Sequence[ParameterStatistics]) -> None:
-        """Every `show_parameter_stats_period` batches."""
+        """Called every `show_parameter_stats_period` batches."""
 
     def profiled(self, timings: Sequence[Timing]) -> None:
-        """At the end of a job with `profile`: where the time went, longest first."""
+        """Called at the end of a job with `profile`, with the longest timing first."""
 
 
 class Printer(Reporter):

@@ -12,7 +12,7 @@ from pathlib import Path
 class Report:
     """The cost and the scores of a pass (an epoch) over one data set, or of some of its batches.
 
-    Attributes:
+    Args:
         data: Which data: 'train', 'dev' or 'test'.
         pass_number: The pass, counted from 0.
         batches: The number of batches.
@@ -40,5 +40,5 @@ class Report:
 
 
 def finite_or_none(figures: Mapping[str, float]) -> dict[str, float | None]:
-    """Figures as JSON can hold them: it has no NaN and no infinity."""
+    """Replace each NaN and infinity with None, since JSON cannot hold them."""
     return {name: figure if math.isfinite(figure) else None for name, figure in figures.items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rgm.errors import ConfigError, DataError
+from rgm.errors import ConfigError
 from rgm.ragged import Ragged
 
 
@@ -15,18 +15,22 @@ def format_results(
     words: Sequence[str] | None = None,
     delimited: bool = True,
 ) -> str:
-    """One batch: a line for each flat sample, and a paragraph for each that is nested or has ranked results.
+    """Format a batch: a line for each flat sample, and a paragraph for each that is nested or ranked.
 
-    A sample starts with its label, by default its place in the batch. `words` are written in place of the ids.
+    Args:
+        ids: The ids, nested at most twice.
+        scores: For a beam, the score of each inner sequence.
+        labels: The number that starts each sample. By default its place in the batch.
+        words: The word to write for each id. There must be one for every id.
+        delimited: Whether a space comes before each token.
     """
-    if ids.array.ndim != 1 or ids.depth > 2:
+    if ids.depth > 2:
         raise ConfigError("a result file holds ids that are nested at most twice")
-    if words is not None and (highest := ids.array.max(initial=-1)) >= len(words):
-        raise DataError(f"id {highest} has no word: the dictionary has only {len(words)} lines")
+    separator = " " if delimited else ""
 
     def tokens(sequence: list[int]) -> str:
         spelt = (str(each) if words is None or each < 0 else words[each] for each in sequence)
-        return "".join(" " * delimited + word for word in spelt)
+        return "".join(separator + word for word in spelt)
 
     lines, ranked = [], None if scores is None else scores.tolist()
     for number, sample in enumerate(ids.tolist()):

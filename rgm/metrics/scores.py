@@ -1,16 +1,17 @@
-"""All of a model's evaluators together."""
+"""The kinds of evaluator, and the collection of a model's metrics."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Sequence
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from rgm.builder import Builder
 from rgm.errors import ConfigError, suggest
 from rgm.graph.nodes import Graph
 from rgm.metrics import averages, classes, printers, ranking, sequences
-from rgm.metrics.metric import Metric, Nodes, derived_name, layers_read
+from rgm.metrics.metric import Metric, Nodes, layers_read
 from rgm.ops.base import expect
 from rgm.readers.source import Batch
 from rgm.runtime.results import Result
@@ -40,26 +41,36 @@ KINDS: dict[str, type[Metric]] = {
     "sum": averages.Sum,
     "value_printer": printers.ValuePrinter,
 }
+_FOR_LABEL_SETS: dict[type[Metric], type[Metric]] = {
+    averages.ClassificationError: classes.LabelSetError,
+    classes.PrecisionRecall: classes.LabelSetPrecisionRecall,
+    printers.ErrorPrinter: printers.LabelSetErrorPrinter,
+}
 
 
-def _resolve(evaluator: Evaluator, layers: Nodes) -> tuple[type[Metric], Nodes]:
+def _new_metric(evaluator: Evaluator, layers: Nodes) -> Metric:
+    """The metric for an evaluator. Its class depends on the kind, and for some kinds on the types of the layers."""
     if evaluator.kind not in KINDS:
         raise ConfigError(f"there is no kind of evaluator '{evaluator.kind}'. {suggest(evaluator.kind, KINDS)}")
     for name in evaluator.layers.values():
         if name not in layers:
             raise ConfigError(f"evaluator '{evaluator.name}' reads no known layer '{name}'. {suggest(name, layers)}")
-    nodes = {role: layers[name] for role, name in layers_read(evaluator, layers).items()}
-    return KINDS[evaluator.kind].choose(nodes), nodes
+    kind, names = KINDS[evaluator.kind], layers_read(evaluator, layers)
+    if kind in _FOR_LABEL_SETS and layers[names["label"]].type.kind != "ids":
+        kind = _FOR_LABEL_SETS[kind]
+    elif kind is averages.Sum and layers[names["input"]].type.kind == "ids":
+        kind = averages.IdSum
+    return kind(evaluator, layers)
 
 
 def add_derived_layers(builder: Builder, evaluator: Evaluator) -> None:
-    """Check an evaluator against its layers, and add to the graph whatever the machine can compute for it."""
-    kind, nodes = _resolve(evaluator, builder.layers)
+    """Check an evaluator against its layers, and add the layers that compute its metric in the graph."""
+    metric = _new_metric(evaluator, builder.layers)
     builder.layer = evaluator.name
-    if "weight" in nodes:
-        expect(nodes["weight"].type, "dense", 1, "the weight")
-    for role, node in kind.prepare(builder, nodes, evaluator.options).items():
-        builder.name(derived_name(evaluator, role), node)
+    if "weight" in metric.nodes:
+        expect(metric.nodes["weight"].type, "dense", 1, "the weight")
+    for role, node in metric.prepare(builder).items():
+        builder.name(metric.layers[role], node)
 
 
 class Figure(NamedTuple):
@@ -70,44 +81,61 @@ class Figure(NamedTuple):
 
 
 class Scores:
-    """Ask the machine for `values`, `totals` and `gradients`, and `add` each result once: printers print then."""
+    """The running state of all of a model's evaluators. Give `add` each batch's result once.
+
+    Args:
+        evaluators: The evaluators.
+        graph: The model's graph, with their derived layers.
+        training: Whether to leave out the evaluators that judge generated output.
+
+    Attributes:
+        values: The layers whose values a result must hold.
+        totals: Those whose totals it must hold.
+        gradients: Those whose gradients it should hold.
+        has_printer: Whether any evaluator shows each batch.
+    """
 
     def __init__(self, evaluators: Iterable[Evaluator], graph: Graph, *, training: bool = False) -> None:
-        """`training` leaves out the evaluators that judge generated output."""
-        built = [(each, _resolve(each, graph.layers)[0](each, graph)) for each in evaluators]
+        built = [(each, _new_metric(each, graph.layers)) for each in evaluators]
         used = [(each, metric) for each, metric in built if metric.in_training or not training]
         self._logged = [metric for each, metric in used if not each.implied]
-        self._watches = [metric for _, metric in used if isinstance(metric, sequences.UnfitLabels)]
-        self._metrics = [metric for _, metric in used if metric not in self._watches]
-        self.values = _unique(each.layers.get(role) for each in (*self._metrics, *self._watches) for role in each.read)
+        self._label_checks = [metric for _, metric in used if isinstance(metric, sequences.UnfitLabels)]
+        self._metrics = [metric for _, metric in used if metric not in self._label_checks]
+        readers = (*self._metrics, *self._label_checks)
+        self.values = _unique(each.layers.get(role) for each in readers for role in each.read)
         self.totals = _unique(each.layers.get(role) for each in self._metrics for role in each.summed)
         self.has_printer = any(metric.is_printer for metric in self._metrics)
-        watching = (each for each in self._metrics if isinstance(each, printers.GradientPrinter))
-        self.gradients = _unique(each.layers["input"] for each in watching)
+        self.gradients = _unique(
+            each.layers["input"] for each in self._metrics if isinstance(each, printers.GradientPrinter)
+        )
 
     def add(self, batch: Batch, result: Result) -> None:
+        """Accumulate a batch's result. Printers print now."""
         with batch.located():
             for metric in self._metrics:
                 metric.add(result)
-        for sample, problem in filter(None, (each.first_unfit(result) for each in self._watches)):
-            self._watches = []  # once is enough
-            message = "%s: %s. Such samples cost 0 and teach nothing."
-            logging.getLogger("rgm").warning(message, batch.origin(sample), problem)
+        for check in self._label_checks:
+            if unfit := check.first_unfit(result):
+                self._label_checks = []  # warn of one batch only
+                message = "%s: %s. Such samples cost 0 and teach nothing."
+                logging.getLogger("rgm").warning(message, batch.origin(unfit[0]), unfit[1])
 
     def merge(self, other: Scores) -> None:
+        """Add the state of another collection of the same evaluators."""
         for ours, theirs in zip(self._metrics, other._metrics, strict=True):
             ours.merge(theirs)
 
     def clear(self) -> None:
-        """Start again from nothing. A result file goes on where it was."""
+        """Reset every metric. A result file goes on where it was."""
         for metric in self._metrics:
             metric.clear()
 
     def state(self) -> list[Any]:
-        """Lists of numbers, which JSON can hold."""
+        """Each metric's state, as lists of numbers that JSON can hold."""
         return [metric.state() for metric in self._metrics]
 
     def restore(self, state: Sequence[Any]) -> None:
+        """Take up a saved `state`. Raises `ConfigError` if it is of other evaluators."""
         try:
             for metric, saved in zip(self._metrics, state, strict=True):
                 metric.restore(saved)
@@ -129,11 +157,11 @@ class Scores:
                 if taken and report.get(metric.name) == value and metric.name.endswith(key):
                     continue  # 'tag.accuracy' says it already
                 name = f"{metric.name}.{key}" if taken else key
-                figures[_free(name, figures)] = Figure(value, metric.is_loss(key))
+                figures[_unused_name(name, figures)] = Figure(value, metric.is_loss(key))
         return figures
 
     def line(self) -> str:
-        """What follows `Eval: ` in the original trainer's log."""
+        """The logged figures as text, which follows `Eval: ` in the original trainer's log."""
         figures = (each for metric in self._logged for each in metric.logged().items())
         return " ".join(
             f"{key}={figure:.0f}" if figure % 1 == 0 and figure < 2**53 else f"{key}={figure:g}"
@@ -145,5 +173,6 @@ def _unique(names: Iterable[str | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _free(name: str, taken: Mapping[str, Figure]) -> str:
-    return next(each for each in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 2))) if each not in taken)
+def _unused_name(name: str, taken: Container[str]) -> str:
+    numbered = (f"{name}_{number}" for number in count(2))
+    return next(each for each in chain([name], numbered) if each not in taken)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,45 +12,49 @@ from rgm.errors import DataError
 from rgm.graph.nodes import Node
 from rgm.kernels.jit import kernel
 from rgm.kernels.types import Ints, StoredIds
-from rgm.metrics.metric import Metric, Nodes, f1_score, predicted_class, ratio
+from rgm.metrics.metric import Metric, Nodes, class_count, f1_score, predicted_class, ratio
 from rgm.ops.base import expect, require
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.runtime.results import Result
 
 
-class Scheme(NamedTuple):
-    """For each tag, whether it always opens a chunk, and whether it always closes one."""
+class TaggingScheme(NamedTuple):
+    """A scheme such as IOB. For each tag, it says whether it always opens a chunk, and always closes one."""
 
     opens: tuple[bool, ...]
     closes: tuple[bool, ...]
 
 
 SCHEMES = {
-    "plain": Scheme((False,), (False,)),
-    "IOB": Scheme((True, False), (False, False)),
-    "IOE": Scheme((False, False), (False, True)),
-    "IOBES": Scheme((True, False, False, True), (False, False, True, True)),
+    "plain": TaggingScheme((False,), (False,)),
+    "IOB": TaggingScheme((True, False), (False, False)),
+    "IOE": TaggingScheme((False, False), (False, True)),
+    "IOBES": TaggingScheme((True, False, False, True), (False, False, True, True)),
 }
 
 
 def _levels(node: Node) -> int:
+    """A layer's depth of nesting, with a level for each group around it."""
     return len(node.type.scope.chain) + node.type.depth
 
 
-class _OfSequences(Metric):
+class _SequenceMetric(Metric):
+    """A metric that compares sequences of predicted ids with sequences of labels."""
+
     read = ("predicted", "label")
     derived = ("predicted",)
 
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        expect(nodes["label"].type, "ids", role="the label")
-        for role, node in nodes.items():
+    def prepare(self, builder: Builder) -> Nodes:
+        expect(self.nodes["label"].type, "ids", role="the label")
+        for role, node in self.nodes.items():
             require(_levels(node), f"the {role} must be a sequence, but is {node.type}")
-        return {"predicted": predicted_class(builder, nodes["input"])}
+        return {"predicted": predicted_class(builder, self.nodes["input"])}
 
 
-class Chunks(_OfSequences):
+class Chunks(_SequenceMetric):
+    """F1 of the chunks whose span and type both match. The sums count the true, predicted and correct chunks."""
+
     size = 3
 
     def add(self, result: Result) -> None:
@@ -79,19 +82,17 @@ class Chunks(_OfSequences):
         return {self.name: score, "true_chunks": true, "result_chunks": found, "correct_chunks": correct}
 
 
-class CtcError(_OfSequences):
+class CtcError(_SequenceMetric):
+    """The edit distance from the greedy CTC decoding to the label, over the longer of their lengths."""
+
     size = 6
     lower_is_better = True
 
     def add(self, result: Result) -> None:
-        path, labels = (result.values[self.layers[role]] for role in self.read)
-        blank, ids, starts = self.graph.layers[self.layers["predicted"]].width - 1, path.array, path.row_offsets()
-        fresh = np.append(np.diff(ids, prepend=-1) != 0, True)
-        fresh[starts] = True
-        found = _keep(ids, starts, fresh[:-1] & (ids != blank))
-        true = labels.array, labels.row_offsets()
+        path, true = (_by_sample(result.values[self.layers[role]]) for role in self.read)
+        found = collapse_ctc(path, blank=class_count(self.nodes["input"]) - 1)
         edits = count_edits(found, true)
-        longer = np.maximum(np.maximum(np.diff(found[1]), np.diff(true[1])), 1)
+        longer = np.maximum(np.maximum(np.diff(found.offsets[0]), np.diff(true.offsets[0])), 1)
         self.sums += np.append((edits / longer[:, None]).sum(axis=0), [int(np.count_nonzero(edits[:, 0])), len(edits)])
 
     def logged(self) -> dict[str, float]:
@@ -100,73 +101,89 @@ class CtcError(_OfSequences):
 
 
 class UnfitLabels(Metric):
-    """Watches a CTC cost, which is 0 for a label that cannot be aligned with its input, and has no figure."""
+    """A check for CTC labels that are too long for their input, and so cost 0. It reports no figure."""
 
     read = ("rows", "label")
     derived = ("rows",)
 
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        return {"rows": builder.add(ops.Columns(0, 1), nodes["input"])}  # only their number matters
+    def prepare(self, builder: Builder) -> Nodes:
+        return {"rows": builder.add(ops.Columns(0, 1), self.nodes["input"])}  # only their number matters
 
     def first_unfit(self, result: Result) -> tuple[int, str] | None:
-        """The first such sample, and what is wrong with it."""
-        rows, labels = (result.values[self.layers[role]] for role in self.read)
-        ids, starts = labels.array, labels.row_offsets()
-        repeats = np.append(np.diff(ids, prepend=-1) == 0, False)  # each needs a blank before it
-        repeats[starts] = False
-        needed, found = np.diff(starts + offsets_of(repeats)[starts]), np.diff(rows.row_offsets())
-        for sample in np.flatnonzero(needed > found).tolist():
-            return sample, f"its label needs {needed[sample]} rows of input, but '{self.name}' has {found[sample]}"
-        return None
+        """The first sample whose label is too long, with a description of the problem, or None."""
+        rows, labels = (_by_sample(result.values[self.layers[role]]) for role in self.read)
+        starts = labels.offsets[0]
+        needed = np.diff(starts + offsets_of(_repeats(labels))[starts])  # a repeat needs a blank before it
+        found = np.diff(rows.offsets[0])
+        if not (unfit := needed > found).any():
+            return None
+        sample = int(unfit.argmax())
+        return sample, f"its label needs {needed[sample]} rows of input, but '{self.name}' has {found[sample]}"
 
 
-class SequenceError(_OfSequences):
+class SequenceError(_SequenceMetric):
     """The share of innermost sequences that are not exactly right, and the edits for each token of the labels."""
 
     size = 4
     lower_is_better = True
     in_training = False  # generating costs far more than a step of training
 
-    @classmethod
-    def prepare(cls, builder: Builder, nodes: Nodes, options: Mapping[str, Any]) -> Nodes:
-        output, label = nodes["input"], nodes["label"]
+    def prepare(self, builder: Builder) -> Nodes:
+        output, label = self.nodes["input"], self.nodes["label"]
         require(_levels(output) - _levels(label) in (0, 1), f"the input is {output.type}, and the label {label.type}")
-        return super().prepare(builder, nodes, options)
+        return super().prepare(builder)
 
     def add(self, result: Result) -> None:
         output, labels = (result.values[self.layers[role]] for role in self.read)
         if output.depth > labels.depth:
-            output = _best(output)
-        found, true = (
-            _keep(each.array, each.offsets[-1], ~np.isin(each.array, self.options.get("ignore_ids", ())))
-            for each in (output, labels)
-        )
-        if len(found[1]) != len(true[1]):
-            raise DataError(f"evaluator '{self.name}' has {len(found[1]) - 1} sequences for {len(true[1]) - 1} labels")
+            output = _best_candidates(output)
+        ignored = self.options.get("ignore_ids", ())
+        found, true = (keep_rows(each, ~np.isin(each.array, ignored)) for each in (output, labels))
+        outputs, references = (len(each.offsets[-1]) - 1 for each in (found, true))
+        if outputs != references:
+            raise DataError(f"evaluator '{self.name}' has {outputs} sequences for {references} labels")
         distances = count_edits(found, true)[:, 0]
-        self.sums += np.array([np.count_nonzero(distances), len(distances), distances.sum(), len(true[0])])
+        self.sums += np.array([np.count_nonzero(distances), references, distances.sum(), len(true.rows)])
 
     def logged(self) -> dict[str, float]:
         return {self.name: ratio(*self.sums[:2]), f"{self.name}.edits_per_token": ratio(*self.sums[2:])}
 
 
-def _best(candidates: Ragged) -> Ragged:
+def _best_candidates(candidates: Ragged) -> Ragged:
     """The first of each list of sequences, or an empty one where the list has none."""
     lists, sequences = candidates.offsets[-2:]
     with_empty = Ragged.trusted(candidates.rows, [np.append(sequences, sequences[-1])])
     return with_empty.take(np.where(np.diff(lists) > 0, lists[:-1], len(sequences) - 1))
 
 
-def _keep(ids: Array, offsets: Array, kept: Array) -> tuple[Array, Array]:
-    return ids[kept], offsets_of(kept)[offsets]
+def _by_sample(value: Ragged) -> Ragged:
+    """Each sample's rows as one sequence."""
+    return Ragged.trusted(value.rows, [value.row_offsets()])
 
 
-def count_edits(found: tuple[Array, Array], true: tuple[Array, Array]) -> Array:
-    """For each pair of sequences, given as ids and offsets: distance, deletions, insertions and substitutions."""
-    edits = np.empty((len(true[1]) - 1, 4), np.int64)
-    scratch = np.empty((2, np.diff(found[1]).max(initial=0) + 1, 4), np.int64)
-    align_sequences(edits, len(edits), *found, *true, scratch[0], scratch[1])
+def keep_rows(value: Ragged, kept: Array) -> Ragged:
+    """Sequences with only the rows that the mask `kept` selects. A sequence may become empty."""
+    return Ragged.trusted(value.array[kept], [*value.offsets[:-1], offsets_of(kept)[value.offsets[-1]]])
+
+
+def collapse_ctc(path: Ragged, blank: int) -> Ragged:
+    """The labels that CTC paths spell: in each innermost sequence, repeats are merged and then blanks dropped."""
+    return keep_rows(path, ~_repeats(path) & (path.array != blank))
+
+
+def _repeats(ids: Ragged) -> Array:
+    """Whether each id equals the one before it in its innermost sequence."""
+    repeats = np.append(np.diff(ids.array, prepend=-1) == 0, False)
+    repeats[ids.offsets[-1]] = False
+    return repeats[:-1]
+
+
+def count_edits(found: Ragged, true: Ragged) -> Array:
+    """The edit distance, deletions, insertions and substitutions of each pair of innermost sequences, [n_seqs, 4]."""
+    found_at, true_at = found.offsets[-1], true.offsets[-1]
+    edits = np.empty((len(true_at) - 1, 4), np.int64)
+    scratch = np.empty((2, np.diff(found_at).max(initial=0) + 1, 4), np.int64)
+    align_sequences(edits, len(edits), found.rows, found_at, true.rows, true_at, *scratch)
     return edits
 
 
@@ -174,7 +191,10 @@ def count_edits(found: tuple[Array, Array], true: tuple[Array, Array]) -> Array:
 def align_sequences(
     edits: Ints, count: int, found: StoredIds, found_at: Ints, true: StoredIds, true_at: Ints, before: Ints, now: Ints
 ) -> None:
-    """Levenshtein's table, two rows at a time. A cell takes its counts from the one that tracing back would visit."""
+    """Compute Levenshtein alignments, keeping two rows of the table, `before` and `now`.
+
+    A cell takes its counts of edits from the one that tracing back would visit.
+    """
     for pair in range(count):
         length = found_at[pair + 1] - found_at[pair]
         for j in range(length + 1):

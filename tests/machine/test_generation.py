@@ -10,7 +10,7 @@ from random_graphs import assert_same
 
 from rgm import layers
 from rgm.checkpoint import graphs
-from rgm.errors import ConfigError, DataError, SampleError
+from rgm.errors import ConfigError, SampleError
 from rgm.graph import reference
 from rgm.layers import GeneratedInput, ParamAttr, SoftmaxActivation, StaticInput
 from rgm.machine import RecurrentGradientMachine
@@ -240,5 +240,3 @@ def test_result_file_formats():
     assert format_results(flat, None, [7, 9], "abc", delimited=False) == "7\tcb\n9\tb\n"
     assert format_results(nested) == "0\t 2 1\n\t 1\n\n1\t 0\n\n"
     assert format_results(nested, scores) == "0\n0\t-0.5\t 2 1\n1\t-1.25\t 1\n\n1\n0\t-3\t 0\n\n"
-    with pytest.raises(DataError, match="id 2 has no word: the dictionary has only 2 lines"):
-        format_results(flat, words="ab")
