@@ -14,17 +14,16 @@ from rgm.spec.job import Job
 __all__ = ["describe", "export_legacy", "load_job", "load_parameters", "save"]
 
 
-def save(folder: Path | str, job: Job, parameters: Parameters) -> None:
+def save(folder: Path, job: Job, parameters: Parameters) -> None:
     """Write a model. An earlier checkpoint in that folder is replaced, but nothing else is."""
-    ours = {MODEL, WEIGHTS, STATE, STATE_TENSORS, files.CHECKSUMS}
-    files.refuse_others(Path(folder), ours)
+    files.refuse_others(folder, {MODEL, WEIGHTS, STATE, STATE_TENSORS, files.CHECKSUMS})
     weights = tensors.encode(tensors.of(parameters))
-    files.write_folder(Path(folder), {MODEL: files.to_json(describe(job)), WEIGHTS: weights})
+    files.write_folder(folder, {MODEL: files.to_json(describe(job)), WEIGHTS: weights})
 
 
-def export_legacy(parameters: Parameters, folder: Path | str) -> None:
+def export_legacy(parameters: Parameters, folder: Path) -> None:
     """Write the original's files: one for each parameter, and its `done` marker. They can hold only floats."""
     contents = {tensors.legacy_name(name): tensors.encode_legacy(values) for name, values in parameters.items()}
     contents.setdefault("done", b"ok\n")
-    files.refuse_others(Path(folder), set(contents))
-    files.write_folder(Path(folder), contents, checksums=False)
+    files.refuse_others(folder, set(contents))
+    files.write_folder(folder, contents, checksums=False)

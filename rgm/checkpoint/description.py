@@ -43,7 +43,8 @@ def load_job(path: Path | str) -> Job:
     if not (folder / MODEL).exists():
         raise CheckpointError(f"{folder} has no {MODEL}. Parameters alone, such as the original's, need a --config.")
     job = interpret(folder, read_description(folder))
-    job = replace(job, evaluators=tuple(filter(_opens_no_file, job.evaluators)))
+    # A checkpoint may come from anyone, so it has no say in which files are read and written.
+    job = replace(job, evaluators=tuple(each for each in job.evaluators if each.kind != "seqtext_printer"))
     with files.damage_in(folder / MODEL):
         Scores(job.evaluators, job.graph)  # which checks them
     return job
@@ -64,8 +65,8 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 
 def interpret(folder: Path, stored: Mapping[str, Any]) -> Job:
-    """The reverse of `describe`. Describing the result fills in the keys that an older rgm did not have."""
-    with understanding(folder, stored):
+    """The job that a description stands for. Keys that an older rgm did not write take their defaults."""
+    with damage_in_description(folder, stored):
         job = Job(
             graphs.from_json(stored["graph"]),
             schema.read(Settings, stored["settings"], "settings"),
@@ -83,7 +84,7 @@ def interpret(folder: Path, stored: Mapping[str, Any]) -> Job:
 
 
 @contextmanager
-def understanding(folder: Path, stored: Mapping[str, Any]) -> Iterator[None]:
+def damage_in_description(folder: Path, stored: Mapping[str, Any]) -> Iterator[None]:
     """`damage_in` for model.json. A later release's file may have new ops or keys, so it asks for an upgrade."""
     try:
         with files.damage_in(folder / MODEL):
@@ -97,8 +98,3 @@ def understanding(folder: Path, stored: Mapping[str, Any]) -> Iterator[None]:
 
 def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"[0-9]{1,9}", version)[:3]]
-
-
-def _opens_no_file(evaluator: Evaluator) -> bool:
-    """A checkpoint may come from anyone, so it has no say in which files are read and written."""
-    return evaluator.kind != "seqtext_printer"

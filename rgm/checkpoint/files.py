@@ -1,4 +1,4 @@
-"""Folders that appear whole or not at all, and the checksums that show whether they stayed whole."""
+"""Atomic writing of files and folders, and the checksums that detect later damage."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Damaged(CheckpointError):
 
 @contextlib.contextmanager
 def writing(target: Path) -> Iterator[None]:
-    """Turn a full disk, or any other refusal, into a message."""
+    """Turn an `OSError`, such as a full disk, into a `CheckpointError` about `target`."""
     try:
         yield
     except OSError as error:
@@ -38,22 +38,22 @@ def writing(target: Path) -> Iterator[None]:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], *, checksums: bool = True) -> None:
-    """Whatever was there is replaced, and only once the new files are on the disk."""
+    """Write a folder atomically. Whatever was there is replaced only once the new files are on the disk."""
     if checksums:
-        lines = [f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in files.items()]
-        files = {**files, CHECKSUMS: "".join(lines).encode()}
+        listing = b"".join(_checksum_line(name, content) + b"\n" for name, content in files.items())
+        files = {**files, CHECKSUMS: listing}
     target = folder.resolve()
-    fresh, old = _beside(target), _beside(target)
+    fresh, old = _temporary_path(target), _temporary_path(target)
     with writing(folder):
         try:
             fresh.mkdir(parents=True)
             for name, content in files.items():
                 _write(fresh / name, content)
-            _flush(fresh)
+            _sync_folder(fresh)
             if target.exists():
                 target.rename(old)
             fresh.rename(target)
-            _flush(target.parent)
+            _sync_folder(target.parent)
         finally:
             if old.exists() and not target.exists():
                 old.rename(target)
@@ -62,7 +62,8 @@ def write_folder(folder: Path, files: Mapping[str, bytes], *, checksums: bool = 
 
 
 def write_file(file: Path, content: bytes) -> None:
-    fresh = _beside(file)
+    """Write a file atomically."""
+    fresh = _temporary_path(file)
     with writing(file):
         try:
             _write(fresh, content)
@@ -72,15 +73,16 @@ def write_file(file: Path, content: bytes) -> None:
 
 
 def remove(path: Path) -> None:
-    """A folder loses its name first, so that half of one is never taken for a checkpoint."""
+    """Delete a file or a folder. A folder is renamed first, so that half of one is never taken for a checkpoint."""
     with writing(path):
         if path.is_symlink() or not path.is_dir():
             path.unlink(missing_ok=True)
         else:
-            shutil.rmtree(path.rename(_beside(path)))
+            shutil.rmtree(path.rename(_temporary_path(path)))
 
 
 def read(file: Path) -> bytes:
+    """A regular file's content. Raises `Damaged` if there is no such file."""
     if not file.is_file():  # a pipe or a device might never end
         raise Damaged(f"{file} is missing")
     try:
@@ -90,12 +92,10 @@ def read(file: Path) -> bytes:
 
 
 def verified(file: Path, content: bytes | None = None) -> bytes:
-    """A file's content, held to its folder's checksums if there are any."""
-    content, listing = read(file) if content is None else content, file.parent / CHECKSUMS
-    if (
-        listing.exists()
-        and f"{hashlib.sha256(content).hexdigest()}  {file.name}".encode() not in read(listing).splitlines()
-    ):
+    """A file's content, checked against its folder's checksums if there are any. Give `content` if it is read."""
+    content = read(file) if content is None else content
+    listing = file.parent / CHECKSUMS
+    if listing.exists() and _checksum_line(file.name, content) not in read(listing).splitlines():
         raise Damaged(
             f"{file} is damaged: its {len(content)} bytes do not match the checksum in {CHECKSUMS}."
             f" If you changed it on purpose, delete {listing}."
@@ -104,10 +104,11 @@ def verified(file: Path, content: bytes | None = None) -> bytes:
 
 
 def to_json(value: Any) -> bytes:
-    return json.dumps(value, indent=1, default=_listed).encode() + b"\n"
+    return json.dumps(value, indent=1, default=lambda array: array.tolist()).encode() + b"\n"
 
 
 def from_json(file: Path, content: bytes) -> dict[str, Any]:
+    """Parse a file's content as a JSON object. Raises `Damaged` if it is anything else."""
     try:
         value = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -117,11 +118,11 @@ def from_json(file: Path, content: bytes) -> dict[str, Any]:
     return value
 
 
-def _listed(array: Any) -> Any:
-    return array.tolist()
+def _checksum_line(name: str, content: bytes) -> bytes:
+    return f"{hashlib.sha256(content).hexdigest()}  {name}".encode()
 
 
-def _beside(path: Path) -> Path:
+def _temporary_path(path: Path) -> Path:
     return path.parent / f"{UNFINISHED}{uuid.uuid4().hex}"
 
 
@@ -132,7 +133,7 @@ def _write(file: Path, content: bytes) -> None:
         os.fsync(stream.fileno())
 
 
-def _flush(folder: Path) -> None:
+def _sync_folder(folder: Path) -> None:
     with contextlib.suppress(OSError):  # not every file system can
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -143,7 +144,7 @@ def _flush(folder: Path) -> None:
 
 @contextlib.contextmanager
 def damage_in(file: Path) -> Iterator[None]:
-    """Around code that interprets a stored file: whatever it trips over is that file's fault."""
+    """Turn any error in interpreting a stored file into `Damaged`."""
     try:
         yield
     except CheckpointError:

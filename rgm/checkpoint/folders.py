@@ -14,7 +14,7 @@ _NAME = re.compile(r"pass-(\d{5,9})(?:-(\d{3,12}))?")
 
 
 def folder_name(pass_number: int, batches: int | None = None) -> str:
-    """Of the checkpoint after a pass, or after some batches of it."""
+    """The name of the checkpoint after a pass, or after some batches of it."""
     return f"pass-{pass_number:05d}" + ("" if batches is None else f"-{batches:06d}")
 
 

@@ -23,14 +23,14 @@ from rgm.ragged.nested import MAX_DEPTH
 
 
 @dataclass(frozen=True)
-class _Group:
+class _StoredGroup:
     name: str
     parent: int  # groups are numbered from 1, after the root
     reverse: bool = False
 
 
 @dataclass(frozen=True)
-class _Node:
+class _StoredNode:
     op: str
     layer: str
     inputs: tuple[int, ...] = ()
@@ -38,13 +38,13 @@ class _Node:
 
 
 @dataclass(frozen=True)
-class _Graph:
-    """Nodes and groups refer to earlier ones by number."""
+class _StoredGraph:
+    """A graph in which nodes and groups refer to earlier ones by number."""
 
     inputs: Mapping[str, InputType]
     parameters: tuple[Parameter, ...]
-    groups: tuple[_Group, ...]
-    nodes: tuple[_Node, ...]
+    groups: tuple[_StoredGroup, ...]
+    nodes: tuple[_StoredNode, ...]
     memories: tuple[tuple[int, int], ...]
     layers: tuple[tuple[str, int], ...]
     costs: tuple[str, ...]
@@ -53,18 +53,19 @@ class _Graph:
 
 
 def to_json(graph: Graph) -> dict[str, Any]:
+    """A graph as the values that JSON holds."""
     numbers = {node: number for number, node in enumerate(graph.nodes)}
     groups = [ROOT, *dict.fromkeys(group for node in graph.nodes for group in node.type.scope.chain)]
 
-    def stored(node: Node) -> _Node:
+    def stored(node: Node) -> _StoredNode:
         inputs = tuple(numbers[each] for each in node.inputs)
         assert node.op.stored_as is not None, f"{node.op} cannot be stored"
-        return _Node(node.op.stored_as, node.layer, inputs, schema.write(type(node.op), node.op, {Group: groups}))
+        return _StoredNode(node.op.stored_as, node.layer, inputs, schema.write(type(node.op), node.op, {Group: groups}))
 
-    whole = _Graph(
+    whole = _StoredGraph(
         graph.inputs,
         tuple(graph.parameters.values()),
-        tuple(_Group(group.name, groups.index(group.parent or ROOT), group.reverse) for group in groups[1:]),
+        tuple(_StoredGroup(group.name, groups.index(group.parent or ROOT), group.reverse) for group in groups[1:]),
         tuple(map(stored, graph.nodes)),
         tuple((numbers[node], numbers[graph.memories[node]]) for node in graph.nodes if node in graph.memories),
         tuple((name, numbers[node]) for name, node in graph.layers.items()),
@@ -72,12 +73,12 @@ def to_json(graph: Graph) -> dict[str, Any]:
         graph.outputs,
         graph.prints,
     )
-    return dict(schema.write(_Graph, whole))
+    return dict(schema.write(_StoredGraph, whole))
 
 
 def from_json(given: Any) -> Graph:
-    """Raises `ConfigError` for anything but a graph that the machine can safely run."""
-    stored: _Graph = schema.read(_Graph, given, "graph")
+    """Rebuild a stored graph. Raises `ConfigError` for anything but one that the machine can safely run."""
+    stored: _StoredGraph = schema.read(_StoredGraph, given, "graph")
     builder, groups = Builder(stored.inputs), _groups(stored)
     builder.parameters.update(_checked(stored.parameters))
     nodes: list[Node] = []
@@ -92,9 +93,9 @@ def from_json(given: Any) -> Graph:
     return graph
 
 
-def parameters_from_json(given: Any) -> list[Parameter]:
-    """Of a stored graph, without building it."""
-    return list(_checked(schema.read(tuple[Parameter, ...], given["parameters"], "graph.parameters")).values())
+def parameters_from_json(given: Any) -> dict[str, Parameter]:
+    """The checked parameters of a stored graph, by name, without building the graph."""
+    return _checked(schema.read(tuple[Parameter, ...], given["parameters"], "graph.parameters"))
 
 
 def _checked(parameters: tuple[Parameter, ...]) -> dict[str, Parameter]:
@@ -107,7 +108,7 @@ def _checked(parameters: tuple[Parameter, ...]) -> dict[str, Parameter]:
     return by_name
 
 
-def _groups(stored: _Graph) -> list[Group]:
+def _groups(stored: _StoredGraph) -> list[Group]:
     groups = [ROOT]
     for each in stored.groups:
         groups.append(Group(each.name, schema.pick(groups, each.parent, f"the parent of {each.name!r}"), each.reverse))
@@ -116,7 +117,7 @@ def _groups(stored: _Graph) -> list[Group]:
     return groups
 
 
-def _add(builder: Builder, node: _Node, earlier: list[Node], groups: list[Group]) -> Node:
+def _add(builder: Builder, node: _StoredNode, earlier: list[Node], groups: list[Group]) -> Node:
     place = f"graph.nodes[{len(earlier)}]"
     if node.op not in REGISTRY:
         raise ConfigError(f"{place} is the op {node.op!r}, which this version of rgm does not have")

@@ -26,8 +26,8 @@ LOCK, METRICS = ".lock", "metrics.jsonl"
 log = logging.getLogger("rgm")
 
 
-class Saved(NamedTuple):
-    """A checkpoint that is whole, with what resuming needs."""
+class SavedRun(NamedTuple):
+    """The verified contents of a checkpoint from which a run can resume. `arrays` holds the optimiser's."""
 
     folder: Path
     model: dict[str, Any]
@@ -37,12 +37,14 @@ class Saved(NamedTuple):
 
 
 class RunFolder:
+    """The folder in which one training run keeps its checkpoints and metrics."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock however the process ends."""
+        """Create and lock the folder, and delete unfinished writes. The lock is freed however the process ends."""
         if self.path.is_file() or (self.path / WEIGHTS).exists():
             kind = "file" if self.path.is_file() else "checkpoint"
             raise CheckpointError(f"{self.path} is a {kind}, but --save_dir names a folder to keep checkpoints in")
@@ -68,13 +70,15 @@ class RunFolder:
         return [*later, self.path / BEST] if (later or not start_pass) and (self.path / BEST).exists() else later
 
     def require_unused(self) -> None:
+        """Raise a `CheckpointError` if the folder holds any checkpoint."""
         if earlier := self.earlier():
             raise CheckpointError(
                 f"{self.path} holds the checkpoints of an earlier run, such as {earlier[0].name}."
                 " Add --resume to continue it or --overwrite to replace it, or choose another --save_dir."
             )
 
-    def newest_whole(self) -> Saved | None:
+    def newest_whole(self) -> SavedRun | None:
+        """The newest checkpoint that is not damaged, or None."""
         for folder in reversed(folders.series(self.path)):
             try:
                 return read_saved(folder)
@@ -98,11 +102,12 @@ class RunFolder:
             )
 
     def mark_best(self, pass_number: int) -> None:
-        """A copy and not a link, so that it can be passed around."""
+        """Copy a pass's model to `best`. It is not a link, so that it can be passed around."""
         source = self.path / folders.folder_name(pass_number)
         files.write_folder(self.path / BEST, {name: files.verified(source / name) for name in (MODEL, WEIGHTS)})
 
     def prune(self, keep_last: int, best_pass: int | None) -> None:
+        """Delete all checkpoints but the last `keep_last` and that of the best pass."""
         for folder in folders.series(self.path)[:-keep_last]:
             if folders.position(folder) != (best_pass, math.inf):
                 files.remove(folder)
@@ -115,13 +120,14 @@ class RunFolder:
             files.write_file(file, b"".join(line + b"\n" for line in lines if _pass_of(line) < pass_number))
 
     def add_metrics(self, reports: Sequence[Report], learning_rate: float) -> None:
+        """Append a line for one pass's reports to metrics.jsonl."""
         record: dict[str, Any] = {"pass": reports[0].pass_number, "learning_rate": learning_rate}
         for report in reports:
-            sizes = {"samples": report.samples, "seconds": round(report.seconds, 3)}
             record[report.data] = {
                 **finite_or_none({"cost": report.cost}),
                 "evaluators": finite_or_none(report.evaluators),
-                **sizes,
+                "samples": report.samples,
+                "seconds": round(report.seconds, 3),
             }
         with files.writing(self.path / METRICS), (self.path / METRICS).open("a") as stream:
             stream.write(json.dumps(record) + "\n")
@@ -129,13 +135,14 @@ class RunFolder:
             os.fsync(stream.fileno())
 
 
-def read_saved(folder: Path) -> Saved:
+def read_saved(folder: Path) -> SavedRun:
+    """Read a checkpoint to resume from. Raises `Damaged` if any file is missing or fails its checksum."""
     if not (folder / MODEL).exists() and (folder / "done").exists():
         raise CheckpointError(f"{folder} is the original trainer's and has no state to resume. Use --start_pass.")
     model = read_description(folder)
     files.read(folder / files.CHECKSUMS)
     state = files.from_json(folder / STATE, files.verified(folder / STATE))
-    return Saved(folder, model, state, tensors.read(folder / WEIGHTS), tensors.read(folder / STATE_TENSORS))
+    return SavedRun(folder, model, state, tensors.read(folder / WEIGHTS), tensors.read(folder / STATE_TENSORS))
 
 
 def _pass_of(line: bytes) -> float:

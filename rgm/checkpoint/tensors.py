@@ -11,7 +11,6 @@ import safetensors.numpy
 
 from rgm.checkpoint import files
 from rgm.checkpoint.files import CheckpointError, Damaged
-from rgm.errors import DataError
 from rgm.graph.nodes import Parameter
 from rgm.ragged.value import Array
 from rgm.runtime.parameters import Parameters
@@ -20,10 +19,12 @@ LEGACY_HEADER = struct.Struct("<iIQ")  # version 0, bytes in an element, element
 
 
 def encode(tensors: Mapping[str, Array]) -> bytes:
+    """Arrays as the content of a safetensors file."""
     return bytes(safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in tensors.items()}))
 
 
 def read(file: Path) -> dict[str, Array]:
+    """The arrays in a safetensors file, checked against its folder's checksums."""
     content = files.verified(file)
     try:
         return dict(safetensors.numpy.load(content))
@@ -39,13 +40,13 @@ def of_floats(parameters: Parameters) -> dict[str, Array]:
 def of(parameters: Parameters) -> dict[str, Array]:
     """All parameters, as a checkpoint holds them."""
     packed = {name: array for held in parameters.quantized.values() for name, array in held.tensors().items()}
-    for name in packed.keys() & parameters.keys():
-        raise CheckpointError(f"parameter {name!r} has the name of a part of a quantised one. Give it another.")
+    if taken := packed.keys() & parameters.keys():
+        raise CheckpointError(f"parameter {min(taken)!r} has the name of a part of a quantised one. Give it another.")
     return of_floats(parameters) | packed
 
 
 def restore(parameters: Parameters, stored: Mapping[str, Array], file: Path) -> None:
-    """The reverse of `of`, with every check."""
+    """Check stored tensors, as `of` gives them, and copy them into the parameters. Errors name `file`."""
     for name, wanted in parameters.specifications.items():
         if wanted.quantization:
             restore_quantized(parameters, name, stored, file)
@@ -54,10 +55,9 @@ def restore(parameters: Parameters, stored: Mapping[str, Array], file: Path) -> 
 
 
 def restore_quantized(parameters: Parameters, name: str, stored: Mapping[str, Array], file: Path) -> None:
-    try:
+    """`restore` for one quantised parameter."""
+    with files.damage_in(file):
         parameters.quantized[name].load(stored)
-    except DataError as error:
-        raise Damaged(f"{file} is damaged: {error}") from None
     parameters.changed()
 
 
@@ -80,17 +80,19 @@ def _size(shape: tuple[int, ...]) -> str:
 
 
 def legacy_name(parameter: str) -> str:
-    """The original names a file after its parameter, and no name may lead out of the folder."""
+    """The name of a parameter's file in the original's format. Refuses one that could lead out of the folder."""
     if parameter in ("", ".", "..") or any(mark in parameter for mark in "/\\\0") or not parameter.isprintable():
         raise CheckpointError(f"parameter {parameter!r} cannot be the name of a file in the original's format")
     return parameter
 
 
 def encode_legacy(values: Array) -> bytes:
+    """A parameter as the content of its file in the original's format."""
     return LEGACY_HEADER.pack(0, 4, values.size) + values.astype("<f4").tobytes()
 
 
 def read_legacy(file: Path, wanted: Parameter) -> Array:
+    """A parameter's flat values, from its file in the original's format."""
     content, needed = files.read(file), LEGACY_HEADER.size + 4 * wanted.size
     sizes = f"it has {len(content)} bytes, and the model's {_size((wanted.height, wanted.width))} values take {needed}"
     if len(content) < LEGACY_HEADER.size:
@@ -98,8 +100,8 @@ def read_legacy(file: Path, wanted: Parameter) -> Array:
     version, item_size, count = LEGACY_HEADER.unpack_from(content)
     if (version, item_size) != (0, 4):
         raise Damaged(f"{file} is not a float32 parameter file (version {version}, elements of {item_size} bytes)")
-    if count == wanted.size and len(content) != needed:
-        raise Damaged(f"{file} is {'cut short' if len(content) < needed else 'too long'}: {sizes}")
     if count != wanted.size:
         raise CheckpointError(f"{file} holds {count} values, which is the wrong size: {sizes}")
+    if len(content) != needed:
+        raise Damaged(f"{file} is {'cut short' if len(content) < needed else 'too long'}: {sizes}")
     return np.frombuffer(content, "<f4", offset=LEGACY_HEADER.size).astype(np.float32)

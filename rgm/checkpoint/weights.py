@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rgm.checkpoint import graphs, tensors
-from rgm.checkpoint.description import read_description, understanding
+from rgm.checkpoint.description import damage_in_description, read_description
 from rgm.checkpoint.files import CheckpointError, Damaged
 from rgm.checkpoint.folders import MODEL, WEIGHTS, resolve
 from rgm.graph.nodes import Graph, Parameter, Quantization
@@ -24,17 +24,27 @@ from rgm.spec.job import Job
 def load_parameters(
     path: Path | str, graph: Graph, missing: str = "fail", seed: int = 1, initial: Mapping[str, Any] | None = None
 ) -> Parameters:
-    """A graph's parameters, from our files or the original's. Floats are quantised where the graph says so.
+    """Read a graph's parameters from our files or the original's. Floats are quantised where the graph says so.
 
-    One that is `missing` is an error (fail), starts as in a new run (rand, or `initial`), or is zeros (zero).
+    Args:
+        path: A checkpoint, or a run's folder.
+        graph: The graph whose parameters are wanted.
+        missing: What becomes of one that is absent: an error ('fail'), a fresh start ('rand'), or zeros ('zero').
+        seed: The seed for a fresh start.
+        initial: Starting values by parameter, which a fresh start takes in place of random ones.
     """
     folder = resolve(path)
     quantized = _quantized_in(folder, graph)
     stored, floats = _stored_values(folder, graph, quantized)
     absent = [each for name, each in graph.parameters.items() if name not in floats and name not in quantized]
-    _allow_absent(folder, absent, missing, has_others=bool(floats or quantized))
-    for name in quantized.keys() - forms_of(graph).keys():
-        raise CheckpointError(f"{folder} holds {name!r} quantised, but this model needs its floats")
+    if absent and not (floats or quantized):
+        raise CheckpointError(f"{folder} is missing {_listed(absent)}. Is it a checkpoint of this model?")
+    if absent and missing == "fail":
+        raise CheckpointError(
+            f"{folder} is missing {_listed(absent)}. --load_missing_parameter_strategy=rand or zero starts without."
+        )
+    if unwanted := quantized.keys() - forms_of(graph).keys():
+        raise CheckpointError(f"{folder} holds {min(unwanted)!r} quantised, but this model needs its floats")
     parameters = zero_parameters(graph)
     for each in absent:
         logging.getLogger("rgm").info(f"{folder} has no parameter {each.name!r}, so it starts as '{missing}'.")
@@ -56,24 +66,20 @@ def with_stored_forms(job: Job, path: Path | str | None) -> Job:
 
 
 def require_one_form(folders: Sequence[Path], graph: Graph) -> None:
-    """For checkpoints that take turns on one machine, where floats would be quantised unasked."""
+    """Refuse checkpoints that differ in which parameters are quantised, since one machine is to run them all."""
     first = _quantized_in(folders[0], graph).keys()
     for folder in folders[1:]:
-        for name in sorted(first ^ _quantized_in(folder, graph).keys()):
-            raise CheckpointError(f"{name!r} is quantised in only one of {folders[0]} and {folder}. Test them apart.")
+        if mixed := first ^ _quantized_in(folder, graph).keys():
+            raise CheckpointError(
+                f"{min(mixed)!r} is quantised in only one of {folders[0]} and {folder}. Test them apart."
+            )
 
 
-def _allow_absent(folder: Path, absent: Sequence[Parameter], missing: str, *, has_others: bool) -> None:
-    if absent and (missing == "fail" or not has_others):
-        listed = ", ".join(f"{each.name!r} ({each.height} x {each.width} = {each.size} values)" for each in absent[:5])
-        hint = (
-            " --load_missing_parameter_strategy=rand or zero starts without."
-            if has_others
-            else " Is it a checkpoint of this model?"
-        )
-        raise CheckpointError(
-            f"{folder} is missing the parameter{'s' * (len(absent) > 1)} {listed}{', ...' * (len(absent) > 5)}.{hint}"
-        )
+def _listed(parameters: Sequence[Parameter]) -> str:
+    shown = [f"{each.name!r} ({each.height} x {each.width} = {each.size} values)" for each in parameters[:5]]
+    if len(parameters) > 5:
+        shown.append("...")
+    return f"the parameters {', '.join(shown)}" if len(shown) > 1 else f"the parameter {shown[0]}"
 
 
 def _quantized_in(folder: Path, graph: Graph) -> dict[str, Quantization]:
@@ -81,14 +87,15 @@ def _quantized_in(folder: Path, graph: Graph) -> dict[str, Quantization]:
     if not (folder / MODEL).exists():
         return {}
     description, forms = read_description(folder), {}
-    with understanding(folder, description):
+    with damage_in_description(folder, description):
         parameters = graphs.parameters_from_json(description["graph"])
-    for stored in parameters:
+    for stored in parameters.values():
         if (form := stored.quantization) and (wanted := graph.parameters.get(stored.name)):
             held = f"{folder} holds {stored.name!r} as"
             if (stored.height, stored.width) != (wanted.height, wanted.width):
-                shapes = (f"{each.height} x {each.width}" for each in (stored, wanted))
-                raise CheckpointError(f"{held} {', but the model needs '.join(shapes)}")
+                raise CheckpointError(
+                    f"{held} {stored.height} x {stored.width}, but the model needs {wanted.height} x {wanted.width}"
+                )
             if wanted.quantization and wanted.quantization != form:
                 raise CheckpointError(
                     f"{held} {described(form)}, but the model asks for {described(wanted.quantization)}."

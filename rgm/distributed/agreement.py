@@ -21,11 +21,12 @@ _ABSENT = "nothing"
 
 
 def require_same(ranks: Communicator, facts: Mapping[str, Any]) -> None:
-    """Each key completes 'the ranks differ in', and each value is plain data. Only digests travel, if all is well."""
-    if ranks.size == 1:
-        return
+    """Raise a `ConfigError` that says where the ranks' facts differ. If they agree, only digests are sent.
+
+    Each key of `facts` completes 'the ranks differ in', and each value is one that JSON can hold.
+    """
     text = json.dumps(facts, default=str, sort_keys=True)
-    if (odd := _odd_one(ranks.all_gather(hashlib.sha256(text.encode()).digest()))) is None:
+    if (odd := _first_to_differ(ranks.all_gather(hashlib.sha256(text.encode()).digest()))) is None:
         return
     texts = ranks.all_gather(text if ranks.rank in (0, odd) else "")
     first, other = json.loads(texts[0]), json.loads(texts[odd])
@@ -35,21 +36,22 @@ def require_same(ranks: Communicator, facts: Mapping[str, Any]) -> None:
     raise ConfigError(f"the ranks differ in {what}: {where}rank 0 has {ours}, but rank {odd} has {theirs}")
 
 
-def _odd_one(values: Iterable[object]) -> int | None:
+def _first_to_differ(values: Iterable[object]) -> int | None:
+    """The lowest rank whose value is not that of rank 0, or None."""
     first, *others = values
     return next((rank for rank, value in enumerate(others, 1) if value != first), None)
 
 
 def _difference(ours: Any, theirs: Any) -> tuple[list[str], str, str]:
-    """The way to the first place where two values differ, and what each has there."""
+    """The path to the first place where two values differ, and what each has there."""
     if isinstance(ours, list) and isinstance(theirs, list):
         ours, theirs = dict(enumerate(ours)), dict(enumerate(theirs))
     if isinstance(ours, dict) and isinstance(theirs, dict):
         for key in (*ours, *theirs):
             if (one := ours.get(key, _ABSENT)) != (other := theirs.get(key, _ABSENT)):
-                path, *found = _difference(one, other)
+                path, our_text, their_text = _difference(one, other)
                 name = one.get("layer", one.get("name")) if isinstance(one, dict) and isinstance(key, int) else None
-                return [str(name or key), *path], found[0], found[1]
+                return [str(name or key), *path], our_text, their_text
     return [], _shown(ours), _shown(theirs)
 
 
@@ -59,13 +61,14 @@ def _shown(value: Any) -> str:
 
 
 def require_same_weights(ranks: Communicator, parameters: Parameters) -> None:
+    """Raise a `ConfigError` unless all ranks have the same parameters, by their checksums."""
     if ranks.size > 1:
         sums = {name: f"checksum {zlib.crc32(each.ravel().data):08x}" for name, each in tensors.of(parameters).items()}
         require_same(ranks, {"their starting weights": sums})
 
 
-def about_data(source: Source | None) -> Any:
-    """What can be known of a source without running a provider."""
+def data_fingerprint(source: Source | None) -> Any:
+    """A source's size and checksums, as far as they can be known without running a provider."""
     if not isinstance(source, Dataset):
         return None if source is None else "a provider"
     sums = {name: f"checksum {_checksum(value):08x}" for name, value in source.columns.items()}
@@ -73,7 +76,7 @@ def about_data(source: Source | None) -> Any:
 
 
 def same_batches(ranks: Communicator, batches: Iterable[Batch], data: str) -> Iterator[Batch]:
-    """The batches, each compared with the other ranks' before it is used, and the end of the pass too."""
+    """Yield the batches, checking that every rank has the same ones and as many. Raises `DataError` if not."""
     if ranks.size == 1:
         yield from batches
         return
@@ -85,7 +88,7 @@ def same_batches(ranks: Communicator, batches: Iterable[Batch], data: str) -> It
 
 def _compare(ranks: Communicator, batch: Batch | None, where: str) -> None:
     sums = {name: _checksum(value) for name, value in batch.fields.items()} if batch else {}
-    odd = _odd_one(ranks.all_gather_numbers(sum(sums.values()) + len(batch or ()))[0])
+    odd = _first_to_differ(ranks.all_gather_numbers(sum(sums.values()) + len(batch or ()))[0])
     if odd is None:
         return
     found = ranks.all_gather((where, len(batch or ()), sums, batch.origin(0) if batch else ""))

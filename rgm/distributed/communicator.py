@@ -1,4 +1,4 @@
-"""What the processes of a job do together. All must make the same calls in the same order."""
+"""The communicator: collective operations among the processes (ranks) of a job."""
 
 from __future__ import annotations
 
@@ -12,10 +12,19 @@ Value = TypeVar("Value")
 
 
 class Communicator:
-    """A process that is alone. `MpiCommunicator` has company."""
+    """Single-process communicator: collectives return their input. `MpiCommunicator` has several ranks.
+
+    All ranks must make the same calls in the same order. Values are pickled on their way.
+
+    Attributes:
+        rank: This process's number, from 0.
+        size: The number of ranks.
+        host_rank: This process's number among the ranks on its host.
+        host_size: The number of ranks on its host.
+    """
 
     rank, size = 0, 1
-    host_rank, host_size = 0, 1  # among the ranks on this machine
+    host_rank, host_size = 0, 1
 
     @property
     def is_first(self) -> bool:
@@ -27,7 +36,7 @@ class Communicator:
         return [value]
 
     def gather(self, value: Value) -> list[Value]:
-        """As `share`, but all ranks other than the first get an empty list."""
+        """Every rank's value on the first rank, and an empty list on the others."""
         return [value]
 
     def broadcast(self, value: Value) -> Value:
@@ -35,14 +44,14 @@ class Communicator:
         return value
 
     def all_gather_numbers(self, *numbers: float) -> list[tuple[float, ...]]:
-        """For each number, every rank's. Quick enough for every batch."""
+        """For each number, every rank's. It needs no pickling, so it is quick enough for every batch."""
         return [(number,) for number in numbers]
 
     def barrier(self) -> None:
-        """Wait for all."""
+        """Wait until all ranks have come here."""
 
     def reducer(self, machine: RecurrentGradientMachine) -> Reducer | None:
-        """What sums a machine's gradients over the ranks."""
+        """The reducer that sums a machine's gradients over the ranks, or None if there is only one rank."""
         return None
 
 

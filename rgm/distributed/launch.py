@@ -1,4 +1,4 @@
-"""Telling from the environment whether `mpiexec` or `srun` started several of us."""
+"""Detecting a launcher such as `mpiexec` or `srun` from the environment, and connecting to MPI."""
 
 from __future__ import annotations
 
@@ -24,12 +24,14 @@ OPT_OUT = "RGM_NO_MPI"
 
 
 class Launch(NamedTuple):
+    """A process's rank and the number of ranks, as the launcher states them."""
+
     rank: int
     size: int | None  # some launchers tell only MPI
 
 
 def detect(environment: Mapping[str, str] = os.environ) -> Launch | None:
-    """None for a process that is alone."""
+    """The launch that environment variables describe, or None for a single process."""
     if environment.get(OPT_OUT, "0") not in ("", "0"):
         return None
     for names in VARIABLES:
@@ -41,6 +43,7 @@ def detect(environment: Mapping[str, str] = os.environ) -> Launch | None:
 
 
 def join(launch: Launch) -> MpiCommunicator:
+    """Initialise MPI. Raises `ConfigError` if it is not installed, or does not belong with the launcher."""
     try:
         from rgm.distributed.mpi import MpiCommunicator
     except (ImportError, RuntimeError) as error:

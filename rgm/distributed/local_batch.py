@@ -26,13 +26,14 @@ class LocalBatch:
 
     @cached_property
     def parts(self) -> list[Array]:
+        """For each rank, the positions of its samples in the whole batch."""
         if self.ranks.size == 1:
             return [np.arange(len(self.whole))]
         return feed.divide(feed.token_counts(self.whole.fields, len(self.whole)), self.ranks.size)
 
     @property
     def places(self) -> Array:
-        """Of this rank's samples in the whole batch."""
+        """The positions of this rank's samples in the whole batch."""
         return self.parts[self.ranks.rank]
 
     @property
@@ -48,6 +49,7 @@ class LocalBatch:
 
     @cached_property
     def batch(self) -> Batch:
+        """This rank's samples."""
         whole, places = self.whole, self.places
         if self.ranks.size == 1:
             return whole
@@ -55,7 +57,7 @@ class LocalBatch:
         return Batch(fields, lambda sample: whole.origin(int(places[sample])))
 
     def whole_result(self, result: Result) -> Result | None:
-        """On the first rank, the result that one process would have had."""
+        """Gather the ranks' results into the one that a single process would have had. None on all but the first."""
         if not (results := self.ranks.gather(result)):
             return None
         parts = [part for part in self.parts if len(part)]
@@ -63,7 +65,7 @@ class LocalBatch:
         return combine(results, lambda values: in_sample_order(values, parts))
 
     def in_order(self, items: list[Any]) -> list[Any]:
-        """On the first rank, an item for each sample of the whole batch, from each rank's for its own."""
+        """Gather an item for each sample, in the order of the whole batch. Empty on all ranks but the first."""
         if self.ranks.size == 1:
             return items
         gathered = [item for part in self.ranks.gather(items) for item in part]

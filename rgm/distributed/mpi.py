@@ -1,7 +1,7 @@
-"""Ranks over MPI. Importing this starts it.
+"""The MPI communicator. Importing this module initialises MPI.
 
 Every call is a nonblocking collective that is then waited for here. MPI's own waiting spins, which starves the other
-ranks of a crowded host and keeps Python from hearing signals.
+ranks of a crowded host and keeps Python from handling signals.
 """
 
 from __future__ import annotations
@@ -28,12 +28,14 @@ if TYPE_CHECKING:
     from rgm.machine import RecurrentGradientMachine
 
 Request = MPI.Request
-SPIN_SECONDS, NAP_SECONDS = 0.05, 0.0002
-PIECE = 1 << 30  # bytes; MPI counts in 32 bits
-GRACE_SECONDS, TURN_SECONDS, LAST_TURN = 2.0, 0.25, 16
+SPIN_SECONDS, POLL_SECONDS = 0.05, 0.0002
+CHUNK_BYTES = 1 << 30  # MPI counts in 32 bits
+GRACE_SECONDS, STAGGER_SECONDS, MAX_STAGGER = 2.0, 0.25, 16
 
 
 class MpiCommunicator(Communicator):
+    """A communicator over all the ranks that the launcher started."""
+
     in_place = MPI.IN_PLACE
 
     def __init__(self) -> None:
@@ -42,9 +44,9 @@ class MpiCommunicator(Communicator):
         self.host = MPI.Get_processor_name()
         self.library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split())
         self.received = 0  # bytes of gradients so far, from other ranks
-        self._open = 0  # requests
-        self._under_way = threading.Event()
-        self._mover: threading.Thread | None = None
+        self._pending = 0  # requests that are not yet complete
+        self._polling = threading.Event()
+        self._progress_thread: threading.Thread | None = None
         hosts = self.all_gather(self.host)
         self.host_rank, self.host_size = hosts[: self.rank].count(self.host), hosts.count(self.host)
         neighbours = self._world.Split_type(MPI.COMM_TYPE_SHARED)
@@ -52,32 +54,37 @@ class MpiCommunicator(Communicator):
         neighbours.Free()
 
     def start(self, collective: str, *arguments: Any) -> Request:
-        """Every exchange begins here, by the name of mpi4py's method."""
-        self._open += 1
+        """Begin a nonblocking collective, by the name of mpi4py's method. Every exchange goes through here."""
+        self._pending += 1
         request: Request = getattr(self._world, collective)(*arguments)
         return request
 
     def wait(self, *requests: Request) -> None:
+        """Wait for requests to complete, spinning at first and then sleeping."""
         began = time.perf_counter()
         while not Request.Testall(requests):
             if time.perf_counter() - began < SPIN_SECONDS:
                 os.sched_yield()
             else:
-                time.sleep(NAP_SECONDS)
-        self._open -= len(requests)
+                time.sleep(POLL_SECONDS)
+        self._pending -= len(requests)
 
-    def keep_moving(self, wanted: bool) -> None:
-        """MPI moves data only while it is called, so over a network a thread calls it while ours compute."""
-        if self._has_network:
-            if self._mover is None:
-                self._mover = threading.Thread(target=self._move, name="rgm transfers", daemon=True)
-                self._mover.start()
-            (self._under_way.set if wanted else self._under_way.clear)()
+    def set_async_progress(self, enabled: bool) -> None:
+        """Start or pause a thread that polls MPI, which moves data over a network only while it is being called."""
+        if not self._has_network:
+            return
+        if self._progress_thread is None:
+            self._progress_thread = threading.Thread(target=self._poll, name="rgm transfers", daemon=True)
+            self._progress_thread.start()
+        if enabled:
+            self._polling.set()
+        else:
+            self._polling.clear()
 
-    def _move(self) -> None:
-        while self._under_way.wait() and self._has_network:
+    def _poll(self) -> None:
+        while self._polling.wait() and self._has_network:
             self._world.Iprobe()
-            time.sleep(NAP_SECONDS)
+            time.sleep(POLL_SECONDS)
 
     def all_gather(self, value: Value) -> list[Value]:
         return self._collect(value, "Iallgatherv", receives=True)
@@ -88,7 +95,7 @@ class MpiCommunicator(Communicator):
     def _collect(self, value: Value, collective: str, *, receives: bool) -> list[Value]:
         sent = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         sizes = [int(size) for size in self.all_gather_numbers(len(sent))[0]]
-        received = memoryview(bytearray(sum(sizes) * receives))
+        received = memoryview(bytearray(sum(sizes) if receives else 0))
         self.wait(self.start(collective, sent, [received, sizes] if receives else None))
         edges = pairwise(accumulate(sizes, initial=0)) if receives else ()
         return [pickle.loads(received[start:stop]) for start, stop in edges]
@@ -97,15 +104,15 @@ class MpiCommunicator(Communicator):
         sent = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.is_first else b""
         size = int(self.all_gather_numbers(len(sent))[0][0])
         content = memoryview(bytearray(sent or size))
-        for start in range(0, size, PIECE):
-            self.wait(self.start("Ibcast", content[start : start + PIECE]))
+        for start in range(0, size, CHUNK_BYTES):
+            self.wait(self.start("Ibcast", content[start : start + CHUNK_BYTES]))
         return value if self.is_first else pickle.loads(content)
 
     def all_gather_numbers(self, *numbers: float) -> list[tuple[float, ...]]:
         ours = array("d", numbers)
-        everyones = ours * self.size
-        self.wait(self.start("Iallgather", ours, everyones))
-        return [tuple(everyones[place :: len(ours)]) for place in range(len(ours))]
+        gathered = ours * self.size
+        self.wait(self.start("Iallgather", ours, gathered))
+        return [tuple(gathered[place :: len(ours)]) for place in range(len(ours))]
 
     def barrier(self) -> None:
         self.wait(self.start("Ibarrier"))
@@ -115,28 +122,26 @@ class MpiCommunicator(Communicator):
 
         return Reducer(self, machine.gradients, machine.executor.pool) if self.size > 1 else None
 
-    # Ending
-
     def finalize(self) -> None:
-        """When all ranks are done."""
-        if self._mover:
+        """Shut MPI down. Every rank must call it."""
+        if self._progress_thread:
             self._has_network = False
-            self._under_way.set()
-            self._mover.join()
+            self._polling.set()
+            self._progress_thread.join()
         MPI.Finalize()
 
     def common_failure(self, message: str) -> Sequence[str] | None:
-        """Every rank's message if all have failed, as they do at a mistake in the config. Else None, after a while.
+        """Gather every rank's message if all have failed, as at a mistake in the config, or else time out with None.
 
-        Lower ranks give up sooner, so that of many with one fault only the first has to tell it.
+        Lower ranks time out sooner, so that of many with one fault only the first has to report it.
         """
-        everyone = self._failures.Ibarrier()
-        deadline = time.monotonic() + GRACE_SECONDS + TURN_SECONDS * min(self.rank, LAST_TURN)
-        while not everyone.Test():
+        barrier = self._failures.Ibarrier()
+        deadline = time.monotonic() + GRACE_SECONDS + STAGGER_SECONDS * min(self.rank, MAX_STAGGER)
+        while not barrier.Test():
             if time.monotonic() > deadline:
                 return None
-            time.sleep(NAP_SECONDS)
-        messages, unfinished = zip(*self._failures.allgather((message, self._open)), strict=True)
+            time.sleep(POLL_SECONDS)
+        messages, unfinished = zip(*self._failures.allgather((message, self._pending)), strict=True)
         if any(unfinished) and not self.is_first:
             time.sleep(GRACE_SECONDS)  # the first rank will abort
         return None if any(unfinished) else messages

@@ -1,4 +1,4 @@
-"""Summing gradients over the ranks, a bucket at a time, while the rest of backward runs.
+"""All-reduce of gradients: summing them over the ranks, a bucket at a time, while the rest of backward runs.
 
 MPI only moves the numbers. Its own reductions may add in any order, and even give each rank other bits, so all adding
 is done here, in an order that the ranks' numbers fix. Which call comes when depends on the program alone.
@@ -14,7 +14,7 @@ import numpy as np
 
 from rgm.codegen.instructions import Instruction
 from rgm.distributed import agreement
-from rgm.distributed.sums import add_parts, add_rows_by_id, measure_rows
+from rgm.distributed.sums import add_parts, add_row_squares, add_rows_by_id
 from rgm.kernels.memory import allocate, round_up
 from rgm.ragged.value import Array
 from rgm.runtime.gradients import Gradients, share_of
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from rgm.distributed.mpi import MpiCommunicator
 
 BUCKET_BYTES = 1 << 18  # a bucket is sent once it has this much
-Steps = Iterator[None]  # of an exchange; between two, its data is on the way
+Steps = Iterator[None]  # a coroutine for one all-reduce, which yields while its data is in flight
 
 
 def cut_into_buckets(finals: Mapping[str, int], gradients: Gradients) -> list[tuple[str, ...]]:
-    """Runs of the parameters, in the order in which they become final. A table is a bucket of its own."""
+    """Group the parameters into buckets, in the order in which they become final. A table has its own bucket."""
     buckets: list[tuple[str, ...]] = []
     for is_table, names in groupby(finals, gradients.tables.__contains__):
         size = BUCKET_BYTES
@@ -42,14 +42,14 @@ def cut_into_buckets(finals: Mapping[str, int], gradients: Gradients) -> list[tu
 
 
 class Reducer:
-    """Give it to `backward` as the listener, and then call `finish`."""
+    """Sums gradients over the ranks during backward. Give it to `backward` as the listener, and then call `finish`."""
 
     def __init__(self, ranks: MpiCommunicator, gradients: Gradients, pool: ThreadPool) -> None:
         self._ranks, self._gradients, self._pool = ranks, gradients, pool
         self._finals: Mapping[str, int] | None = None
         self._buckets: list[tuple[str, ...]] = []
-        self._exchanges: list[_Dense | _Table] = []
-        self._under_way: list[Steps] = []
+        self._exchanges: list[_DenseAllReduce | _SparseAllReduce] = []
+        self._in_flight: list[Steps] = []
         self._squares = np.zeros((pool.size, 8))  # of this rank's parts of the sum; a cache line for each thread
 
     def buckets(self, finals: Mapping[str, int]) -> Sequence[tuple[str, ...]]:
@@ -57,35 +57,35 @@ class Reducer:
             self._finals, self._buckets = finals, cut_into_buckets(finals, self._gradients)
             agreement.require_same(self._ranks, {"the order of their gradients": self._buckets})
             self._exchanges = [
-                _Table(self._ranks, self._gradients, names[0], self._squares[0])
+                _SparseAllReduce(self._ranks, self._gradients, names[0], self._squares[0])
                 if names[0] in self._gradients.tables
-                else _Dense(self._ranks, self._gradients, names, self._squares, self._pool)
+                else _DenseAllReduce(self._ranks, self._gradients, names, self._squares, self._pool)
                 for names in self._buckets
             ]
         return self._buckets
 
     def hear(self, bucket: int) -> None:
         """Send this bucket, and take each earlier one a step further: its data has had a stage's time to arrive."""
-        self._under_way.insert(0, self._exchanges[bucket].steps())
+        self._in_flight.insert(0, self._exchanges[bucket].steps())
         self._advance()
-        self._ranks.keep_moving(True)
+        self._ranks.set_async_progress(True)
 
     def finish(self, cost: float) -> float:
-        """Leave the sum in the gradients, and return that of the ranks' costs."""
-        self._ranks.keep_moving(False)
-        while self._under_way:
+        """Complete the all-reduce, which leaves the sum in the gradients, and return the sum of the ranks' costs."""
+        self._ranks.set_async_progress(False)
+        while self._in_flight:
             self._advance()
         costs, squares = self._ranks.all_gather_numbers(cost, sum(self._squares[:, 0].tolist()))
         self._squares[:, 0] = 0
-        self._gradients.squared_norm = sum(squares)  # from the same figures everywhere, so that all clip alike
+        self._gradients.squared_norm = sum(squares)  # from the same numbers everywhere, so that all clip alike
         return sum(costs)
 
     def _advance(self) -> None:
-        self._under_way = [steps for steps in self._under_way if next(steps, True) is None]
+        self._in_flight = [steps for steps in self._in_flight if next(steps, True) is None]
 
 
-class _Dense:
-    """Each rank collects one part of the bucket from all, adds it up, and sends the sum to all."""
+class _DenseAllReduce:
+    """Reduce-scatter, then all-gather: each rank sums one part of a bucket, and sends that sum to all."""
 
     def __init__(
         self, ranks: MpiCommunicator, gradients: Gradients, names: Sequence[str], squares: Array, pool: ThreadPool
@@ -121,14 +121,15 @@ class _Dense:
         yield
         ranks.wait(request)
         ranks.received += self._bytes
-        start = 0
-        for span in self._spans if is_scattered else ():
-            span[:] = self._values[start : start + len(span)]
-            start += len(span)
+        if is_scattered:
+            start = 0
+            for span in self._spans:
+                span[:] = self._values[start : start + len(span)]
+                start += len(span)
 
 
 def _spans(gradients: Gradients, names: Sequence[str]) -> list[Array]:
-    """The stretches of the flat gradient that hold these. Neighbours make one, which needs no copying."""
+    """The slices of the flat gradient that hold some parameters. Neighbours share one, which needs no copying."""
     parameters = gradients.parameters
     edges: list[tuple[int, int]] = []
     for name in sorted(names, key=parameters.offsets.__getitem__):
@@ -138,8 +139,8 @@ def _spans(gradients: Gradients, names: Sequence[str]) -> list[Array]:
     return [gradients.flat[start:stop] for start, stop in edges]
 
 
-class _Table:
-    """Each rank sends the rows that it used to all, and all add them up by rank."""
+class _SparseAllReduce:
+    """All-gather of the rows of a table that each rank used. Every rank then adds them up in order of rank."""
 
     def __init__(self, ranks: MpiCommunicator, gradients: Gradients, name: str, squares: Array) -> None:
         self._ranks, self._squares, self._used = ranks, squares, gradients.used(name)
@@ -164,4 +165,4 @@ class _Table:
         ranks.wait(*requests)
         ranks.received += (total - own) * (8 + 4 * width)
         add_rows_by_id(region, used, height, width, self._rows, self._ids, total)
-        measure_rows(region, used, width, ranks.rank, ranks.size, self._squares)
+        add_row_squares(region, used, width, ranks.rank, ranks.size, self._squares)

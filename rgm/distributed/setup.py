@@ -36,7 +36,7 @@ def require_same_job(ranks: Communicator, job: Job, flags: Mapping[str, Any]) ->
         "their model": described["graph"],
         "their settings": described["settings"],
         "their evaluators": described["evaluators"],
-        **{f"their {data} data": agreement.about_data(getattr(job, data)) for data in ("train", "dev", "test")},
+        **{f"their {data} data": agreement.data_fingerprint(getattr(job, data)) for data in ("train", "dev", "test")},
     }
     agreement.require_same(ranks, facts)
 
@@ -56,11 +56,11 @@ def new_machine(
 
 
 def _fair_resources(ranks: Communicator, parameters: Parameters) -> tuple[int, int]:
-    """The threads and the memory budget that a rank takes by default. The weakest sets the pace, so all take as it."""
+    """A rank's default threads and memory budget. All take the least, since the slowest rank sets the pace."""
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
     host = os.uname().nodename
-    rivals = sum(their_host == host and bool(cores & theirs) for their_host, theirs in ranks.all_gather((host, cores)))
-    threads = int(min(ranks.all_gather_numbers(max(usable_cores() // rivals, 1))[0]))
+    sharers = sum(their_host == host and bool(cores & theirs) for their_host, theirs in ranks.all_gather((host, cores)))
+    threads = int(min(ranks.all_gather_numbers(max(usable_cores() // sharers, 1))[0]))
     budget = default_budget(parameters.flat.nbytes * ranks.host_size, threads) // ranks.host_size
     return threads, max(int(min(ranks.all_gather_numbers(budget)[0])), SMALLEST_DEFAULT)
 

@@ -1,4 +1,4 @@
-"""The adding that follows an exchange of gradients."""
+"""The kernels that add up gradients after an exchange."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from rgm.runtime.gradients import BLOCK, add_squares
 
 @kernel
 def add_parts(own: Floats, count: int, theirs: Floats, stride: int, others: int, squares: Doubles) -> None:
-    """Add the other ranks' parts to this one's, by rank, and measure the sum."""
+    """Add the other ranks' parts to this one's in order of rank, and the result's squared norm to `squares`."""
     for first in range(0, count, BLOCK):
         size = min(BLOCK, count - first)
         for other in range(others):
@@ -30,8 +30,8 @@ def add_rows_by_id(values: Floats, used: Ints, height: int, width: int, rows: Fl
 
 
 @kernel
-def measure_rows(values: Floats, used: Ints, width: int, part: int, parts: int, squares: Doubles) -> None:
-    """One of some equal parts of a table's used rows."""
+def add_row_squares(values: Floats, used: Ints, width: int, part: int, parts: int, squares: Doubles) -> None:
+    """Add to `squares` the squared norm of one of `parts` equal parts of a table's used rows."""
     stop = used[0] * (part + 1) // parts * width
     for first in range(used[0] * part // parts * width, stop, BLOCK):
         add_squares(squares, values + first, min(BLOCK, stop - first))

@@ -29,7 +29,17 @@ def evaluate(
     values: tuple[str, ...] = (),
     after_batch: Callable[[Result], None] | None = None,
 ) -> Report:
-    """One pass over the dev or test `data`. `after_batch` sees each result, which on the first rank has `values`."""
+    """Score one pass over some data, without updates.
+
+    Args:
+        runner: The model's runner.
+        source: The labelled data.
+        data: What the report calls it: 'dev' or 'test'.
+        pass_number: The pass that the report states.
+        model: The checkpoint that the report states.
+        values: Layers whose values each result should hold, on the first rank.
+        after_batch: Called with each batch's result.
+    """
     machine, tally, began = runner.machine, Tally(runner.job, training=False), time.perf_counter()
     earlier_peak, machine.peak_memory = machine.peak_memory, 0
     runner.reporter.started(data, pass_number, source.sample_count)
@@ -41,7 +51,7 @@ def evaluate(
             after_batch(result)
     if not tally.samples:
         raise DataError(f"the {data} data has no samples")
-    tally.pool(runner.ranks)
+    tally.gather_scores(runner.ranks)
     tally.seconds = time.perf_counter() - began
     report = finish_pass(runner, replace(tally.report(data, pass_number), model=model))
     machine.peak_memory = earlier_peak
@@ -59,7 +69,7 @@ def finish_pass(runner: Runner, report: Report) -> Report:
 
 
 def checkpoints_to_test(options: Options, num_passes: int) -> list[Path]:
-    """Those that `model_list` names, or those from `test_pass` on. With neither option, none."""
+    """The checkpoints that `model_list` names, or those from `test_pass` on. With neither option, none."""
     if options.model_list:
         lines = files.read(options.model_list).decode("utf-8-sig", "surrogateescape").splitlines()
         found = [folders.resolve(line.strip()) for line in lines if line.strip()]

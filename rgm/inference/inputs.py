@@ -48,13 +48,14 @@ def one_sample(job: Job, data: Any, wanted: Collection[str]) -> Columns | None:
 
 
 def is_in_memory(data: object) -> bool:
+    """Whether data holds its samples itself, and is not a source or the names of files."""
     return isinstance(data, dict | list) or not (
         isinstance(data, str | os.PathLike | FileNames) or hasattr(data, "batches")
     )
 
 
 def open_source(job: Job, data: Any, wanted: Collection[str], *, shuffle: bool = False) -> Source:
-    """Any kind of `Data`, with at least the wanted fields."""
+    """Open any kind of `Data` as a source that has at least the wanted fields."""
     if is_in_memory(data):
         fields = encode(job, data, wanted)
         return Samples({name: job.graph.inputs[name] for name in fields}, fields, shuffle)

@@ -14,6 +14,7 @@ from rgm.runtime.results import Result
 
 
 def output_writer(folder: Path, graph: Graph) -> Callable[[Result], None]:
+    """Start an empty file in `folder`, and return a function that appends the outputs in a batch's result."""
     for name in graph.outputs:
         if graph.layers[name].type.kind == "sparse":
             raise ConfigError(f"--predict_output_dir cannot write '{name}', which is sparse")

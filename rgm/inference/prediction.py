@@ -37,10 +37,15 @@ class Stream:
     """Prediction that keeps a one-way model's state between calls. Make one with `Model.stream`.
 
     Each sample of a batch is one stream, such as a dialogue, so every call brings the same number of samples.
+
+    Args:
+        job: The model's job.
+        machine: The model's machine.
+        decoder: What turns the outputs into records.
     """
 
-    def __init__(self, job: Job, machine: RecurrentGradientMachine, predictions: Decoder) -> None:
-        self._job, self._decoder, self._stream = job, predictions, machine.stream()
+    def __init__(self, job: Job, machine: RecurrentGradientMachine, decoder: Decoder) -> None:
+        self._job, self._decoder, self._stream = job, decoder, machine.stream()
 
     def feed(self, data: Columns | Records) -> list[Record]:
         """Predict from the new steps of each sample, as if all the earlier ones had come with them.

@@ -1,4 +1,4 @@
-"""Quantising a trained model: which parameters, and at what price."""
+"""Quantising a trained model: choosing the parameters, and measuring the saving and the error."""
 
 from __future__ import annotations
 
@@ -37,9 +37,18 @@ class Outcome:
 def quantize(
     graph: Graph, parameters: Parameters, bits: int, group_size: int | None = None, exclude: Sequence[str] = ()
 ) -> tuple[Graph, Parameters, list[Outcome]]:
-    """A new graph and new parameters. `exclude` holds shell patterns for the names of parameters or layers."""
+    """Quantise every matrix that allows it, and return the new graph, new parameters and each one's outcome.
+
+    Args:
+        graph: A model graph with no quantised parameter.
+        parameters: Its parameters, which are not changed.
+        bits: 8 or 4.
+        group_size: The rows that share a scale, or None for the default with those bits.
+        exclude: Shell patterns for the names of parameters or layers that stay floats.
+    """
     form = chosen_form(bits, group_size)
-    for name, held in forms_of(graph).items():
+    if quantized := forms_of(graph):
+        name, held = next(iter(quantized.items()))
         raise ConfigError(
             f"this model is already quantised: parameter {name!r} is int{held.bits}. Start from the float model."
         )
@@ -56,23 +65,24 @@ def quantize(
 
 
 def _matching(graph: Graph, patterns: Sequence[str]) -> set[str]:
-    meanings = {name: {name} for name in graph.parameters}
+    """The parameters that match any pattern, by their own name or that of a layer that reads them."""
+    parameters_of = {name: {name} for name in graph.parameters}
     for node in graph.nodes:
         for each in node.inputs:
             if isinstance(each.op, ops.Weights):
-                meanings.setdefault(node.layer, set()).add(each.op.name)
+                parameters_of.setdefault(node.layer, set()).add(each.op.name)
     found: set[str] = set()
     for pattern in patterns:
-        names = [name for name in meanings if name == pattern or fnmatchcase(name, pattern)]
+        names = [name for name in parameters_of if name == pattern or fnmatchcase(name, pattern)]
         if not names:
-            raise ConfigError(
-                f"cannot exclude {pattern!r}: no parameter, or layer with one, matches. {suggest(pattern, meanings)}"
-            )
-        found.update(*(meanings[name] for name in names))
+            hint = suggest(pattern, parameters_of)
+            raise ConfigError(f"cannot exclude {pattern!r}: no parameter, or layer with one, matches. {hint}")
+        found.update(*(parameters_of[name] for name in names))
     return found
 
 
 def _reason(parameter: Parameter, form: Quantization | None, is_excluded: bool) -> str | None:
+    """Why a parameter stays floats, or None if it is to be quantised."""
     if 1 in (parameter.height, parameter.width):
         return VECTOR
     if is_excluded:

@@ -19,9 +19,10 @@ from rgm.spec.options import Options
 
 
 class Runner:
-    """A model's machine for the length of one call, with that call's options.
+    """Runs batches on a model's machine for the length of one call, with that call's options.
 
-    Every rank makes the same calls on its own runner. Only the first rank reports.
+    Every rank makes the same calls on its own runner. Only the first rank reports. With no `reporter`, the graph's own
+    print layers are not computed.
     """
 
     def __init__(
@@ -33,7 +34,6 @@ class Runner:
         options: Options,
         reporter: Reporter | None,
     ) -> None:
-        """With no `reporter`, the graph's own print layers are not computed."""
         self.job, self.machine, self.ranks, self.seed, self.options = job, machine, ranks, seed, options
         self.reporter = reporter if reporter and ranks.is_first else Reporter()
         for name in (*options.print_layers, *options.print_gradients):

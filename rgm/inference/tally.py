@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from rgm.distributed.communicator import Communicator
@@ -14,32 +15,34 @@ from rgm.spec.job import Job
 
 
 class Tally:
-    """Among several ranks, each has all the counts and costs, but only its own scores until they are pooled."""
+    """The running totals of some batches: their samples, cost, time and scores.
+
+    Among several ranks, each has all the counts and costs, but only its own scores until `gather_scores`.
+    """
 
     def __init__(self, job: Job, *, training: bool) -> None:
-        self._job, self._training = job, training
-        self.scores = Scores(job.evaluators, job.graph, training=training)
-        self.batches = self.samples = 0
-        self.cost = self.seconds = 0.0
+        self._new_scores = partial(Scores, job.evaluators, job.graph, training=training)
+        self.scores = self._new_scores()
+        self.clear()
 
     def add(self, samples: int, scored: LocalBatch | None, result: Result) -> None:
-        """A batch of this many samples, of which this rank scores some or none."""
+        """Count a batch of this many samples, and score the part that `result` is for, if any."""
         self.batches += 1
         self.samples += samples
         self.cost += result.cost
         if scored and scored.batch:
             self.scores.add(scored.batch, result)
 
-    def pool(self, ranks: Communicator) -> None:
+    def gather_scores(self, ranks: Communicator) -> None:
         """Move all ranks' scores to the first."""
         for state in ranks.gather(None if ranks.is_first else self.scores.state())[1:]:
-            theirs = Scores(self._job.evaluators, self._job.graph, training=self._training)
+            theirs = self._new_scores()
             theirs.restore(state or ())
             self.scores.merge(theirs)
         if not ranks.is_first:
             self.scores.clear()
 
-    def take(self, other: Tally) -> None:
+    def absorb(self, other: Tally) -> None:
         """Move another's sums into this one."""
         self.batches += other.batches
         self.samples += other.samples

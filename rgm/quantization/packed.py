@@ -29,16 +29,6 @@ def check_form(parameter: Parameter) -> None:
                 raise ConfigError(f"it must be static, and its matrices' widths must add up to {parameter.width}")
 
 
-def tensor_names(name: str, form: Quantization) -> list[tuple[str, str]]:
-    """The names in a checkpoint of `q` and `scale`, for each matrix of a parameter.
-
-    Args:
-        name: The parameter.
-        form: How it is quantised.
-    """
-    return [(f"{name}/q{number}", f"{name}/scale{number}") for number in range(len(form.widths) or 1)]
-
-
 def stored_bytes(parameter: Parameter) -> int:
     """The bytes that `parameter` takes in a checkpoint, quantised or not."""
     if not (form := parameter.quantization):
@@ -126,7 +116,8 @@ class QuantizedParameter:
         assert form is not None
         self._parameter, self._form = parameter, form
         check_form(parameter)
-        self._names, widths = tensor_names(parameter.name, form), form.widths or (parameter.width,)
+        widths = form.widths or (parameter.width,)
+        self._names = [(f"{parameter.name}/q{at}", f"{parameter.name}/scale{at}") for at in range(len(widths))]
         offsets = [parameter.height * sum(widths[:number]) for number in range(len(widths))]
         self.matrices = {
             at: QuantizedMatrix(parameter.height, width, form) for at, width in zip(offsets, widths, strict=True)
@@ -154,7 +145,7 @@ class QuantizedParameter:
         return flat.reshape(self._parameter.height, self._parameter.width)
 
     def tensors(self) -> dict[str, Array]:
-        """Its contents as a checkpoint holds them, by their `tensor_names`."""
+        """Its contents as a checkpoint holds them: `NAME/q0` and `NAME/scale0` for the first matrix, and so on."""
         tensors = {}
         for (q_name, scale_name), matrix in zip(self._names, self.matrices.values(), strict=True):
             levels, scales = matrix.levels()

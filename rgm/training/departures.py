@@ -12,8 +12,8 @@ def warn_of_departures(job: Job) -> None:
     """Warn of such settings, in a job that the original trainer could have run."""
     settings, parameters = job.settings, job.graph.parameters.values()
     method = settings.learning_method.name
-    novelties = settings.batch_tokens, settings.warmup_batches, settings.gradient_clipping_norm, job.encoding
-    if not job.is_legacy or any(novelties) or method == "adamw" or settings.learning_rate_schedule == "cosine":
+    new_settings = settings.batch_tokens, settings.warmup_batches, settings.gradient_clipping_norm, job.encoding
+    if not job.is_legacy or any(new_settings) or method == "adamw" or settings.learning_rate_schedule == "cosine":
         return
     is_adam, learning = method in ("adam", "adamax"), [each for each in parameters if not each.is_static]
     ignored = {

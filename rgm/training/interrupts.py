@@ -7,12 +7,17 @@ import threading
 from pathlib import Path
 from typing import Any, Self
 
-from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
+from rgm.distributed.communicator import Communicator
 from rgm.errors import RgmError
 
 
 class Interrupted(RgmError):
-    """A signal ended the run, after it had saved what it could."""
+    """A signal, such as Ctrl-C, stopped training. The run was saved first, if it has a `save_dir`.
+
+    Args:
+        number: The signal's number, which is kept as the attribute `signal`.
+        saved: The checkpoint to resume from, or None if nothing was saved.
+    """
 
     def __init__(self, number: int, saved: Path | None) -> None:
         outcome = f"Add --resume to continue from {saved}." if saved else "Nothing was saved."
@@ -21,34 +26,39 @@ class Interrupted(RgmError):
 
 
 class StopRequested(Exception):
-    """Leaves a pass, for whoever can save the run."""
+    """Raised between batches after a signal. The training loop catches it, and saves the run."""
 
 
 class Interrupts:
-    """A second Ctrl-C stops at once. Only the main thread can hear signals."""
+    """A context that defers SIGINT and SIGTERM until `check` is called. A second Ctrl-C stops at once.
 
-    def __init__(self, ranks: Communicator = SINGLE_PROCESS) -> None:
+    Outside the main thread it installs no handlers, since Python allows none there.
+    """
+
+    def __init__(self, ranks: Communicator) -> None:
         self.received = 0  # by any rank
-        self._heard = 0
+        self._own_signal = 0
         self._ranks = ranks
-        self._before: dict[int, Any] = {}
+        self._old_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._before = {number: signal.signal(number, self._hear) for number in (signal.SIGINT, signal.SIGTERM)}
+            self._old_handlers = {
+                number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)
+            }
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._old_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _hear(self, number: int, _: object) -> None:
-        if self._heard == number == signal.SIGINT:
+    def _handle(self, number: int, _: object) -> None:
+        if self._own_signal == number == signal.SIGINT:
             raise KeyboardInterrupt
-        self._heard = number
+        self._own_signal = number
 
     def check(self, *_: object) -> None:
-        """A signal to any rank stops all, at the same batch."""
-        self.received = int(max(self._ranks.all_gather_numbers(self._heard)[0]))
+        """Raise `StopRequested` on all ranks if any has had a signal. It is a collective."""
+        self.received = int(max(self._ranks.all_gather_numbers(self._own_signal)[0]))
         if self.received:
             raise StopRequested

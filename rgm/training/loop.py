@@ -14,7 +14,7 @@ from pathlib import Path
 from rgm import checkpoint, schema
 from rgm.checkpoint import files, folders, tensors
 from rgm.checkpoint.folders import BEST, MODEL, STATE, STATE_TENSORS, WEIGHTS
-from rgm.checkpoint.run_folder import RunFolder, Saved
+from rgm.checkpoint.run_folder import RunFolder, SavedRun
 from rgm.debug import divergence
 from rgm.debug.statistics import parameter_statistics
 from rgm.errors import ConfigError, DataError
@@ -75,12 +75,12 @@ class TrainingLoop:
         self._last_saved: tuple[Path | None, int] = None, 0  # and the updates in it
         self._same_order = True
 
-    def train(self, saved: Saved | None = None) -> list[Report]:
+    def train(self, saved: SavedRun | None = None) -> list[Report]:
         """Run the passes, from the start or from a `saved` checkpoint, and return their reports.
 
         It leaves the final weights in the parameters: averaged, and those of the best pass if there is dev data.
         """
-        self._recall_best(self._resume(saved) if saved else self._start())
+        self._restore_best(self._resume(saved) if saved else self._start())
         if self.folder:
             self.folder.keep_metrics_before(self.state.pass_number)
         self.machine.peak_memory = 0
@@ -112,12 +112,12 @@ class TrainingLoop:
             for batch in itertools.islice(batches, updates):
                 self._step(batch)
             self.recent.seconds = time.perf_counter() - began
-        self.recent.pool(self.ranks)
+        self.recent.gather_scores(self.ranks)
         return self.recent.report("train", 0)
 
     @contextmanager
     def _truncated(self) -> Iterator[None]:
-        """A run may stop gradients at another interval than the model's own."""
+        """Give the machine this run's interval for truncating gradients, which may not be the model's own."""
         own, self.machine.truncate = self.machine.truncate, self.conditions.truncate or self.job.settings.truncate
         try:
             yield
@@ -133,7 +133,7 @@ class TrainingLoop:
 
     @cached_property
     def _run_samples(self) -> int:
-        """Only a cosine over the whole run needs this, and a provider tells its length only by being read."""
+        """The samples in the whole run if a cosine spans it, or else 0. Counting them may mean reading a provider."""
         settings = self.job.settings
         if settings.learning_rate_schedule != "cosine" or settings.learning_rate_decay_a:
             return 0
@@ -168,6 +168,7 @@ class TrainingLoop:
             raise DataError("the training data has no samples")
 
     def _remaining_batches(self) -> Iterator[Batch]:
+        """This pass's batches, without those that were done before the run was resumed."""
         batches, done = self.runner.batches(self.source, "train", self.state.pass_number), self._batches
         skipped = 0
         for batch in itertools.islice(batches, done):
@@ -182,9 +183,9 @@ class TrainingLoop:
     def _after_batch(self, batches: int) -> None:
         options, pass_number = self.options, self.state.pass_number
         if _is_due(batches, options.log_period):
-            self.recent.pool(self.ranks)
+            self.recent.gather_scores(self.ranks)
             recent = self.recent.report("train", pass_number)
-            self.logged.take(self.recent)
+            self.logged.absorb(self.recent)
             self.reporter.logged(self.logged.report("train", pass_number), recent)
         if _is_due(batches, options.show_parameter_stats_period):
             self.reporter.measured(parameter_statistics(self.machine))
@@ -204,11 +205,11 @@ class TrainingLoop:
             ]
 
     def _finish_pass(self) -> None:
-        """A stop during the tests saves the pass as unfinished, so that they are run again."""
+        """Test, record and save a pass. A stop during the tests saves it as unfinished, so that they are run again."""
         state = self.state
         self.optimiser.finish_pass()
-        self.recent.pool(self.ranks)
-        self.logged.take(self.recent)
+        self.recent.gather_scores(self.ranks)
+        self.logged.absorb(self.recent)
         trained = finish_pass(self.runner, self.logged.report("train", state.pass_number))
         reports = [trained, *self._test()]
         self.reports += reports
@@ -219,7 +220,7 @@ class TrainingLoop:
         self.logged.clear()
         state.pass_number += 1
         if is_best or trained.pass_number % self.options.saving_period == 0 or self._is_over(state.pass_number):
-            self._save(None)
+            self._save(0)
 
     # Checkpoints
 
@@ -227,15 +228,15 @@ class TrainingLoop:
     def _description(self) -> bytes:
         return files.to_json(checkpoint.describe(self.job))
 
-    def _save(self, batches: int | None) -> None:
-        """After some batches of this pass, or else after the pass that has just ended."""
+    def _save(self, batches: int) -> None:
+        """Write a checkpoint after some batches of this pass, or with 0 after the pass that has just ended."""
         parameters, state = self.machine.parameters, self.state
         pass_number = state.pass_number if batches else state.pass_number - 1
         if broken := divergence.overflowed(parameters):
             raise divergence.Diverged(
                 f"pass {pass_number}: parameter '{broken}' has overflowed. Try a lower learning_rate."
             )
-        self.recent.pool(self.ranks)
+        self.recent.gather_scores(self.ranks)
         if self.folder is None:
             self._last_saved = None, self.optimiser.counts.update
             return
@@ -251,6 +252,7 @@ class TrainingLoop:
         self.reporter.saved(path)
 
     def _resume_files(self) -> dict[str, bytes]:
+        """The contents of state.json and state.safetensors, by name."""
         machine, (counts, arrays) = self.machine, self.optimiser.state()
         if self.optimiser.averages:
             arrays |= {f"raw/{name}": values for name, values in tensors.of_floats(machine.parameters).items()}
@@ -279,7 +281,7 @@ class TrainingLoop:
             self.folder.set_aside(earlier)
         return state_before(self.folder, self.options.start_pass)
 
-    def _resume(self, saved: Saved) -> RunState:
+    def _resume(self, saved: SavedRun) -> RunState:
         """Restore the weights, the optimiser and the scores of the unfinished pass, and return the saved state."""
         parameters, stored = self.machine.parameters, saved.state
         with files.damage_in(saved.folder / STATE):
@@ -304,7 +306,7 @@ class TrainingLoop:
             log.info(f"Resuming from {saved.folder}.")
         return state
 
-    def _recall_best(self, earlier: RunState) -> None:
+    def _restore_best(self, earlier: RunState) -> None:
         """Go on from an earlier run's best pass, and copy it again in case a kill came before that was done."""
         best = None
         if self.folder and earlier.best_pass is not None:

@@ -37,8 +37,8 @@ STAGGER = 208  # floats between planes, so that the same element of each does no
 
 
 @dataclass
-class Counts:
-    """In updates, but for the rate."""
+class UpdateCounts:
+    """The optimiser's counters, which a checkpoint stores. All but `rate` count updates."""
 
     update: int = 0
     rate: float = 0.0
@@ -51,9 +51,20 @@ class Counts:
 
 
 class Optimiser:
+    """Updates parameters from their gradients, with clipping, weight decay and parameter averaging.
+
+    Its state is held in planes: arrays that are laid out as the flat parameters are, one for each name in `PLANES`.
+    A table with `sparse_update` is lazy: a row catches up with decay and averaging when it is next used.
+
+    Args:
+        settings: The method and its constants.
+        gradients: The machine's gradients, which also know its parameters.
+        pool: The threads that share the work.
+    """
+
     def __init__(self, settings: Settings, gradients: Gradients, pool: ThreadPool) -> None:
         self.settings, self.gradients, self.parameters, self.pool = settings, gradients, gradients.parameters, pool
-        self.counts = Counts()
+        self.counts = UpdateCounts()
         self.averages = settings.average_window > 0
         self._rules = {name: _rule(settings, self.parameters.specifications[name]) for name in gradients.trainable}
         self._lazy = [name for name, rule in self._rules.items() if rule[updates.LAZY]]
@@ -63,19 +74,22 @@ class Optimiser:
         self._stride = round_up(len(self.parameters.flat), 1024) + STAGGER
         self._planes = allocate(len(PLANES) * self._stride).reshape(len(PLANES), -1)  # unused ones take no memory
         self._now, self._clock = allocate(4), allocate(4, np.int64)
-        self._script = TaskList([list(self._instructions(thread, pool.size)) for thread in range(pool.size)])
+        self._tasks = TaskList([list(self._instructions(thread, pool.size)) for thread in range(pool.size)])
 
     def update(self, rate: float) -> None:
         """One step along the gradients that the machine holds."""
         counts, method, limit = self.counts, self.settings.learning_method, self.settings.gradient_clipping_norm
-        counts.update, counts.rate, counts.window = counts.update + 1, rate, counts.window + self.averages
+        counts.update += 1
+        counts.rate = rate
+        if self.averages:
+            counts.window += 1
         correction = 1 / (1 - method.beta1**counts.update)
         if method.name != "adamax":
             correction *= math.sqrt(1 - method.beta2**counts.update)
         scale = limit / max(limit, math.sqrt(self.gradients.squared_norm)) if limit else 1.0
-        self._now[:] = rate, correction, scale, self.averages and 1 / counts.window
+        self._now[:] = rate, correction, scale, 1 / counts.window if self.averages else 0
         self._clock[:] = counts.update, counts.decayed_at, counts.averaged_at, counts.window
-        self.pool.run(self._script.jobs)
+        self.pool.run(self._tasks.jobs)
         self.parameters.changed()
         if self.averages and self._window_is_full():
             self._settle_average()
@@ -91,7 +105,9 @@ class Optimiser:
         for name in self._lazy:
             rule, weights = self._rules[name], self.parameters.region(self.parameters.flat, name)
             if rule[updates.L1] or rule[updates.DIVISOR]:
-                rates = self._behind(name, counts.decayed_at) * np.float32(counts.rate * rule[updates.RATE_FACTOR])
+                rates = self._missed_updates(name, counts.decayed_at) * np.float32(
+                    counts.rate * rule[updates.RATE_FACTOR]
+                )
                 if updates.MOMENTUM < rule[updates.METHOD] < updates.ADAM:
                     rates = rates * self._plane(updates.LAST_FACTOR, name)
                 sizes = np.maximum(np.abs(weights) - rates * rule[updates.L1], 0) / (1 + rates * rule[updates.DIVISOR])
@@ -101,7 +117,7 @@ class Optimiser:
         counts.shortest_window = min(counts.shortest_window, counts.update)
 
     def averaged(self) -> Array:
-        """What tests and checkpoints use in place of `parameters.flat`. Asking changes nothing."""
+        """A copy of `parameters.flat` with the averaged weights, if averaging is on, for tests and checkpoints."""
         counts, flat = self.counts, self.parameters.flat.copy()
         if total := counts.window + counts.earlier_window:
             for name in self._rules:
@@ -124,24 +140,27 @@ class Optimiser:
             self.set_weights(raw)
 
     def set_weights(self, flat: Array) -> None:
+        """Replace all the float parameters with an array that is laid out as `parameters.flat`."""
         self.parameters.flat[:] = flat
         self.parameters.changed()
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Numbers, and views of arrays: all that `restore` needs."""
+        """The counters and views of the arrays, which are all that `restore` needs."""
         arrays = {f"last_used/{name}": rows for name, rows in self._last_used.items()}
         for name, rule in self._rules.items():
             arrays |= {f"{PLANES[plane]}/{name}": self._plane(plane, name) for plane in self._planes_of(rule)}
         return asdict(self.counts), arrays
 
     def restore(self, counts: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-        self.counts = Counts(**{name: type(zero)(counts[name]) for name, zero in asdict(Counts()).items()})
+        """Take up a saved `state`. Raises `ConfigError` if an array is missing or has another shape."""
+        self.counts = UpdateCounts(**{name: type(zero)(counts[name]) for name, zero in asdict(UpdateCounts()).items()})
         for name, array in self.state()[1].items():
             if name not in arrays or arrays[name].shape != array.shape:
                 raise ConfigError(f"the saved state of the optimiser has no '{name}' of shape {array.shape}")
             array[:] = arrays[name]
 
     def _planes_of(self, rule: Array) -> list[int]:
+        """The planes that a parameter with this rule uses."""
         method = rule[updates.METHOD]
         needed = (
             method >= updates.ADAM or rule[updates.KEEP_1],
@@ -156,21 +175,23 @@ class Optimiser:
     def _plane(self, plane: int, name: str) -> Array:
         return self.parameters.region(self._planes[plane], name)
 
-    def _behind(self, name: str, since: int) -> Array:
-        """A column of how many updates have passed each row by."""
+    def _missed_updates(self, name: str, since: int) -> Array:
+        """For each row of a table, the updates since it was last used or since `since`, [height, 1]."""
         missed: Array = self.counts.update - np.maximum(self._last_used[name], since)
         return missed.astype(np.float32)[:, None]
 
     def _mean(self, name: str) -> Array:
         mean = self._plane(updates.MEAN, name)
         if name in self._lazy and self.counts.window:
-            shares = self._behind(name, self.counts.averaged_at) / np.float32(self.counts.window)
+            shares = self._missed_updates(name, self.counts.averaged_at) / np.float32(self.counts.window)
             mean = mean + (self.parameters[name] - mean) * shares
         return mean
 
     def _settle_average(self) -> None:
-        for name in self._lazy if self.averages else ():
-            self._plane(updates.MEAN, name)[:] = self._mean(name)
+        """Bring the average of lazy rows up to date."""
+        if self.averages:
+            for name in self._lazy:
+                self._plane(updates.MEAN, name)[:] = self._mean(name)
         self.counts.averaged_at = self.counts.update
 
     def _window_is_full(self) -> bool:
@@ -181,14 +202,17 @@ class Optimiser:
     def _instructions(self, thread: int, threads: int) -> Iterator[Instruction]:
         for name, rule in self._rules.items():
             arrays = [self.parameters.region(each, name) for each in (self.parameters.flat, self.gradients.flat)]
-            arrays.append(self._plane(0, name))
+            arrays.append(self._plane(updates.VELOCITY, name))
             (height, width), shared = arrays[0].shape, (rule, self._now, self._clock)
             if name not in self._last_used:
                 parts = [share_of(array.ravel(), thread, threads) for array in arrays]
                 yield Instruction(updates.update_dense, (*parts, self._stride, len(parts[0]), *shared))
                 continue
             table, last_used = (*arrays, self._stride, width, *shared), self._last_used[name]
-            used, changing = self.gradients.used(name) if name in self.gradients.tables else None, self._changing(rule)
+            used, changing = (
+                self.gradients.used(name) if name in self.gradients.tables else None,
+                self._rows_to_visit(rule),
+            )
             if used is None or changing == updates.ROWS_USED:
                 yield Instruction(updates.update_used_rows, (*table, used, last_used, height, thread, threads))
                 continue
@@ -198,8 +222,8 @@ class Optimiser:
                 rows = start, min(start + stripe, height)
                 yield Instruction(updates.update_table, (*table, used[1:], last_used, *rows, changing, None))
 
-    def _changing(self, rule: Array) -> int:
-        """A row with no gradient, no state and no decay stays exactly as it is, so it need not be visited."""
+    def _rows_to_visit(self, rule: Array) -> int:
+        """Which rows of a table an update can change. One with no gradient, state or decay stays as it is."""
         if rule[updates.LAZY]:
             return updates.ROWS_USED
         if self.averages or rule[updates.L2 : updates.WEIGHT_DECAY + 1].any():
@@ -209,6 +233,7 @@ class Optimiser:
 
 
 def _rule(settings: Settings, parameter: Parameter) -> Array:
+    """A parameter's constants for the kernels, in the order that `optimiser_kernels` gives."""
     method, rule = settings.learning_method, np.zeros(updates.LAZY + 1, np.float32)
     code, l1 = METHODS[method.name], parameter.l1_rate or 0.0
     l2 = settings.l2_rate if parameter.l2_rate is None else parameter.l2_rate

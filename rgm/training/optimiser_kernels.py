@@ -29,13 +29,13 @@ def _clipped(gradient: Floats, at: int, scale: float, limit: float) -> Vector:
 
 
 @inline
-def _shrunk(w: Vector, rate: Vector, l1: float, divisor: float) -> Vector:
+def _soft_threshold(w: Vector, rate: Vector, l1: float, divisor: float) -> Vector:
     size = maximum(absolute(w) - rate * l1, 0.0) / fma(rate, divisor, 1.0)
     return if_less(w, 0.0, 0.0 - size, size)
 
 
 @inline
-def _approach(mean: Floats, w: Vector, share: float, left: int) -> None:
+def _update_mean(mean: Floats, w: Vector, share: float, left: int) -> None:
     store(mean, fma(w - load(mean), share, load(mean)), left)
 
 
@@ -43,6 +43,7 @@ def _approach(mean: Floats, w: Vector, share: float, left: int) -> None:
 def _adam(
     weights: Floats, gradient: Floats, state: Floats, stride: int, count: int, rule: Floats, now: Floats, batches: float
 ) -> None:
+    """Adam, AdamW or Adamax on a run of elements."""
     keep_1, take_1, keep_2, take_2 = rule[KEEP_1], rule[TAKE_1], rule[KEEP_2], rule[TAKE_2]
     scale, limit, l2, epsilon, share = now[SCALE], rule[LIMIT], rule[L2], rule[EPSILON], now[SHARE]
     rate, l1, divisor = now[RATE] * rule[RATE_FACTOR], rule[L1] * batches, rule[DIVISOR] * batches
@@ -66,16 +67,18 @@ def _adam(
             u = fma(load(squares + at), keep_2, g * g * take_2)
             w = w * kept - m * step / (sqrt(u) + epsilon)
         if shrinks:
-            w = _shrunk(w, splat(rate), l1, divisor)
+            w = _soft_threshold(w, splat(rate), l1, divisor)
         store(state + at, m, left)
         store(squares + at, u, left)
         store(weights + at, w, left)
         if share:
-            _approach(state + MEAN * stride + at, w, share, left)
+            _update_mean(state + MEAN * stride + at, w, share, left)
 
 
 @inline
-def _factor(method: int, g: Vector, state: Floats, stride: int, left: int, rule: Floats, first: bool) -> Vector:
+def _adaptive_factor(
+    method: int, g: Vector, state: Floats, stride: int, left: int, rule: Floats, first: bool
+) -> Vector:
     """What an adaptive method multiplies each element's rate by."""
     keep, take, epsilon, other = rule[KEEP_2], rule[TAKE_2], rule[EPSILON], state + OTHER * stride
     squares = g * g if first and method != ADADELTA else fma(load(state + SQUARES * stride), keep, g * g * take)
@@ -92,7 +95,7 @@ def _factor(method: int, g: Vector, state: Floats, stride: int, left: int, rule:
 
 
 @routine
-def _descend(
+def _sgd(
     weights: Floats,
     gradient: Floats,
     state: Floats,
@@ -103,13 +106,14 @@ def _descend(
     batches: float,
     first: bool,
 ) -> None:
+    """Gradient descent with momentum on a run of elements, scaled by `_adaptive_factor` for the adaptive methods."""
     method, momentum, scale, limit, share = int(rule[METHOD]), rule[KEEP_1], now[SCALE], rule[LIMIT], now[SHARE]
     l2, l1, divisor = rule[L2], rule[L1] * batches, rule[DIVISOR] * batches
     base, shrinks = splat(now[RATE] * rule[RATE_FACTOR]), l1 + divisor > 0
     for at in range(0, count, LANES):
         w, g, left, rate = load(weights + at), _clipped(gradient, at, scale, limit), count - at, base
         if method != MOMENTUM:
-            factor = _factor(method, g, state + at, stride, left, rule, first)
+            factor = _adaptive_factor(method, g, state + at, stride, left, rule, first)
             rate = base * factor
             if shrinks and rule[LAZY]:
                 store(state + LAST_FACTOR * stride + at, factor, left)
@@ -119,10 +123,10 @@ def _descend(
             store(state + at, step, left)
         w -= step
         if shrinks:
-            w = _shrunk(w, rate, l1, divisor)
+            w = _soft_threshold(w, rate, l1, divisor)
         store(weights + at, w, left)
         if share:
-            _approach(state + MEAN * stride + at, w, share, left)
+            _update_mean(state + MEAN * stride + at, w, share, left)
 
 
 @inline
@@ -137,17 +141,18 @@ def _update(
     clock: Ints,
     batches: int,
 ) -> None:
-    """A run of elements, with the decay of so many batches. A null gradient is zeros."""
+    """Update a run of elements, with the decay of so many `batches`. A null gradient is zeros."""
     if rule[METHOD] >= ADAM:
         _adam(weights, gradient, state, stride, count, rule, now, batches)
     else:
-        _descend(weights, gradient, state, stride, count, rule, now, batches, clock[UPDATE] == 1)
+        _sgd(weights, gradient, state, stride, count, rule, now, batches, clock[UPDATE] == 1)
 
 
 @kernel
 def update_dense(
     weights: Floats, gradient: Floats, state: Floats, stride: int, count: int, rule: Floats, now: Floats, clock: Ints
 ) -> None:
+    """Update `count` elements of a parameter whose gradient is dense."""
     _update(weights, gradient, state, stride, count, rule, now, clock, 1)
 
 
@@ -166,9 +171,9 @@ def update_table(
     start: int,
     stop: int,
     changing: int,
-    nothing: Floats,
+    null: Floats,
 ) -> None:
-    """Rows `start` to `stop`, whether the batch used them or not. `nothing` is null."""
+    """Update a table's rows from `start` to `stop`, whether the batch used them or not. `null` is a null pointer."""
     row = start
     while row < stop:
         at, end = row * width, row + 1
@@ -178,7 +183,7 @@ def update_table(
         elif changing == ALL_ROWS or last_used[row]:
             while end < stop and not slots[end] and (changing == ALL_ROWS or last_used[end]):
                 end += 1
-            _update(weights + at, nothing, state + at, stride, (end - row) * width, rule, now, clock, 1)
+            _update(weights + at, null, state + at, stride, (end - row) * width, rule, now, clock, 1)
         row = end
 
 
@@ -198,7 +203,7 @@ def update_used_rows(
     thread: int,
     threads: int,
 ) -> None:
-    """One thread's share of the rows that the batch used; with a null `used`, that is all rows.
+    """Update one thread's share of the rows that the batch used; with a null `used`, that is all rows.
 
     Each first catches up with the averaging that it missed, and takes the decay that it missed after its step.
     """
@@ -209,7 +214,7 @@ def update_used_rows(
         if now[SHARE] and missed:
             for column in range(at, at + width, LANES):
                 share = missed / (clock[WINDOW] - 1)
-                _approach(state + MEAN * stride + column, load(weights + column), share, at + width - column)
+                _update_mean(state + MEAN * stride + column, load(weights + column), share, at + width - column)
         batches = clock[UPDATE] - max(last_used[row], clock[DECAYED_AT])
         _update(weights + at, gradient + slot * width, state + at, stride, width, rule, now, clock, batches)
         last_used[row] = clock[UPDATE]

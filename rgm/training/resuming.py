@@ -12,7 +12,7 @@ from typing import Any
 from rgm import schema
 from rgm.checkpoint import files, folders
 from rgm.checkpoint.description import describe, interpret
-from rgm.checkpoint.run_folder import RunFolder, Saved
+from rgm.checkpoint.run_folder import RunFolder, SavedRun
 from rgm.checkpoint.weights import with_stored_forms
 from rgm.distributed.communicator import Communicator
 from rgm.errors import ConfigError
@@ -25,7 +25,7 @@ FIXED_SETTINGS = ("batch_size", "batch_tokens", "learning_method", "average_wind
 
 
 @contextmanager
-def open_run(options: Options, ranks: Communicator) -> Iterator[tuple[RunFolder | None, Saved | None]]:
+def open_run(options: Options, ranks: Communicator) -> Iterator[tuple[RunFolder | None, SavedRun | None]]:
     """The locked `save_dir`, which only the first rank has, and the checkpoint to resume from, if any."""
     if options.save_dir is None or not ranks.is_first:
         yield None, ranks.broadcast(None)
@@ -37,7 +37,7 @@ def open_run(options: Options, ranks: Communicator) -> Iterator[tuple[RunFolder 
         yield folder, ranks.broadcast(folder.newest_whole() if options.resume else None)
 
 
-def resumed(job: Job, conditions: Conditions, saved: Saved, ranks: Communicator) -> tuple[Job, Conditions]:
+def resumed(job: Job, conditions: Conditions, saved: SavedRun, ranks: Communicator) -> tuple[Job, Conditions]:
     """Check that a checkpoint is of this job, and take from it the conditions that are not given anew.
 
     The job gets the checkpoint's graph and evaluators, since the saved scores are those of the evaluators that were

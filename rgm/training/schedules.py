@@ -8,13 +8,18 @@ from rgm.spec.settings import Settings
 
 
 def learning_rate(settings: Settings, samples: int, update: int, pass_number: int, run_samples: int = 0) -> float:
-    """`samples` and `update` count from the start of the run, and include this batch.
+    """The learning rate of one update, with warm-up. It is infinite if the schedule overflows.
 
-    `run_samples` is the length of the whole run, which a cosine spans unless the settings give it another.
+    Args:
+        settings: The settings that hold the schedule.
+        samples: The samples since the start of the run, including this batch.
+        update: The updates since the start of the run, including this one.
+        pass_number: The pass, from 0.
+        run_samples: The samples in the whole run, which a cosine spans unless the settings give it another length.
     """
-    warmth = min(1.0, update / settings.warmup_batches) if settings.warmup_batches else 1.0
+    warmup = min(1.0, update / settings.warmup_batches) if settings.warmup_batches else 1.0
     try:
-        return warmth * _scheduled(settings, samples, pass_number, run_samples)
+        return warmup * _scheduled(settings, samples, pass_number, run_samples)
     except OverflowError:
         return math.inf
 
@@ -43,6 +48,7 @@ def _scheduled(settings: Settings, samples: int, pass_number: int, run_samples: 
 
 
 def is_constant(settings: Settings) -> bool:
+    """Whether every update has the same learning rate."""
     name = settings.learning_rate_schedule
     plain_poly = name == "poly" and not settings.learning_rate_decay_a * settings.learning_rate_decay_b
     return (name == "constant" or plain_poly) and not settings.warmup_batches
