@@ -38,7 +38,17 @@ def classification_cost(
     evaluator: Evaluate | Sequence[Evaluate] | None = classification_error_evaluator,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """-log p[label] of a softmax, together with an evaluator of the error rate."""
+    """The cross-entropy of a softmax, `-log p[label]` for each row, with an evaluator of the error rate.
+
+    Args:
+        input: A probability for each class. A layer that ends with any activation but `SoftmaxActivation` is refused.
+        label: The true class of each row, as an id.
+        weight: A layer of size 1 that multiplies each row's cost.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        evaluator: An evaluator function, a list of them, or None. Each is called with this `input`, `label` and
+            `weight`.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "classification_cost"
     size_of(kind, input)
     require(
@@ -46,7 +56,7 @@ def classification_cost(
         f"{kind} needs a softmax, but '{input.name}' has {input.activation}."
         " Give it act=SoftmaxActivation(), or use cross_entropy for other probabilities.",
     )
-    cost = _cost("cost", name, [input, label], _log_loss, layer_attr, weight=weight, role="class")
+    cost = add_cost("cost", name, [input, label], _log_loss, layer_attr, weight=weight, role="class")
     cost.implies = Implied("accuracy", {"input": input, "label": label} | ({"weight": weight} if weight else {}))
     for evaluate in [] if evaluator is None else listed(evaluator):
         require(callable(evaluate), f"{kind}: evaluator must be a function such as auc_evaluator, not {evaluate!r}")
@@ -57,8 +67,16 @@ def classification_cost(
 def cross_entropy(
     input: Layer, label: Layer, name: str | None = None, coeff: float = 1.0, layer_attr: ExtraAttr | None = None
 ) -> Layer:
-    """-log p[label]."""
-    cost = _cost("cross_entropy", name, [input, label], _log_loss, layer_attr, coeff=coeff, role="class")
+    """The cross-entropy `-log p[label]` for each row.
+
+    Args:
+        input: A probability for each class, from any activation.
+        label: The true class of each row, as an id.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        coeff: A number that multiplies the cost.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
+    cost = add_cost("cross_entropy", name, [input, label], _log_loss, layer_attr, coeff=coeff, role="class")
     cost.implies = Implied("accuracy", {"input": input, "label": label})
     return cost
 
@@ -71,16 +89,25 @@ def cross_entropy_with_selfnorm(
     softmax_selfnorm_alpha: float = 0.1,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """-log(x[label] / Z) + alpha log(Z)^2, where Z is the sum of the positive row x."""
+    """Self-normalising cross-entropy: `-log(x[label] / Z) + alpha * log(Z) ** 2` for each row, with `Z = sum(x)`.
+
+    Args:
+        input: A positive, unnormalised score `x` for each class, as `ExpActivation` gives.
+        label: The true class of each row, as an id.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        coeff: A number that multiplies the cost.
+        softmax_selfnorm_alpha: `alpha`, the weight of the penalty that draws `Z` towards 1.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     kind = "cross_entropy_with_selfnorm"
-    check_number(f"{kind}: softmax_selfnorm_alpha", softmax_selfnorm_alpha)
+    alpha = check_number(f"{kind}: softmax_selfnorm_alpha", softmax_selfnorm_alpha)
 
     def build(builder: Builder, x: Node, label: Node) -> Node:
-        log_total = function(builder, "log", builder.add(ops.Reduce(1), x))
-        penalty = builder.add(ops.Affine(float(softmax_selfnorm_alpha)), function(builder, "square", log_total))
+        log_total = function(builder, "log", _row_sum(builder, x))
+        penalty = builder.add(ops.Affine(alpha), function(builder, "square", log_total))
         return builder.add(ops.Add(), _log_loss(builder, x, label), log_total, penalty)
 
-    return _cost(kind, name, [input, label], build, layer_attr, coeff=coeff, role="class")
+    return add_cost(kind, name, [input, label], build, layer_attr, coeff=coeff, role="class")
 
 
 def regression_cost(
@@ -90,19 +117,35 @@ def regression_cost(
     name: str | None = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """The sum of squared differences."""
+    """The squared error `sum((input - label) ** 2)` for each row.
+
+    Args:
+        input: The predicted values.
+        label: The true values, of the same size.
+        weight: A layer of size 1 that multiplies each row's cost.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     size_of("regression_cost", input, label)
 
     def build(builder: Builder, x: Node, target: Node) -> Node:
-        return builder.add(ops.Reduce(1), function(builder, "square", difference(builder, x, target)))
+        return _row_sum(builder, function(builder, "square", difference(builder, x, target)))
 
-    return _cost("regression_cost", name, [input, label], build, layer_attr, weight=weight)
+    return add_cost("regression_cost", name, [input, label], build, layer_attr, weight=weight, role="trained")
 
 
 def multi_binary_label_cross_entropy(
     input: Layer, label: Layer, name: str | None = None, coeff: float = 1.0, layer_attr: ExtraAttr | None = None
 ) -> Layer:
-    """The cross-entropy of each column as a probability of its own. The label is a row of 0 and 1, or one id."""
+    """Binary cross-entropy summed over the classes: `-sum(y * log(p) + (1 - y) * log(1 - p))` for each row.
+
+    Args:
+        input: The probability `p` that each class applies, as `SigmoidActivation` gives.
+        label: `y`: a dense or sparse row of 0 and 1 of the same size, or the id of the one class that applies.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        coeff: A number that multiplies the cost.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
 
     def build(builder: Builder, probabilities: Node, label: Node) -> Node:
         if label.type.kind == "ids":
@@ -114,15 +157,27 @@ def multi_binary_label_cross_entropy(
 
         opposites = (builder.add(ops.Affine(-1.0, 1.0), each) for each in (probabilities, label))
         both = builder.add(ops.Add(), term(probabilities, label), term(*opposites))
-        return builder.add(ops.Affine(-1.0), builder.add(ops.Reduce(1), both))
+        return builder.add(ops.Affine(-1.0), _row_sum(builder, both))
 
-    return _cost("multi_binary_label_cross_entropy", name, [input, label], build, layer_attr, coeff=coeff)
+    return add_cost(
+        "multi_binary_label_cross_entropy", name, [input, label], build, layer_attr, coeff=coeff, role="trained"
+    )
 
 
 def huber_cost(
     input: Layer, label: Layer, name: str | None = None, coeff: float = 1.0, layer_attr: ExtraAttr | None = None
 ) -> Layer:
-    """For a score and a label of 0 or 1, with the margin m: 0 above 1, (1 - m)^2 down to -1, and -4m below."""
+    """The modified Huber loss of a binary classifier, for each row.
+
+    With the margin `m = input * (2 * label - 1)`, it is 0 above 1, `(1 - m) ** 2` down to -1, and `-4 * m` below that.
+
+    Args:
+        input: A score of size 1, which is positive for class 1.
+        label: 0 or 1, as an id or a number.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        coeff: A number that multiplies the cost.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     expect_size("huber_cost", "its input", input, 1)
 
     def build(builder: Builder, score: Node, label: Node) -> Node:
@@ -130,7 +185,7 @@ def huber_cost(
         short, far = (function(builder, "relu", builder.add(ops.Affine(-1.0, edge), margin)) for edge in (1.0, -1.0))
         return builder.add(ops.Multiply(), difference(builder, short, far), builder.add(ops.Add(), short, far))
 
-    return _cost("huber_cost", name, [input, label], build, layer_attr, coeff=coeff)
+    return add_cost("huber_cost", name, [input, label], build, layer_attr, coeff=coeff, role="trained")
 
 
 def rank_cost(
@@ -142,26 +197,45 @@ def rank_cost(
     coeff: float = 1.0,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """The cross-entropy of sigmoid(left - right), for a label that is the chance that `left` ranks higher."""
+    """The pairwise ranking loss of RankNet: `log(1 + exp(o)) - label * o` for each row.
+
+    `o` is `left - right`, clamped to [-40, 40]. Prediction gives both scores.
+
+    Args:
+        left, right: The scores of the two items, each of size 1.
+        label: The probability that `left` ranks higher, as a number or as the id 0 or 1.
+        weight: A layer of size 1 that multiplies each row's cost.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        coeff: A number that multiplies the cost.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     expect_size("rank_cost", "left", left, 1)
     expect_size("rank_cost", "right", right, 1)
 
     def build(builder: Builder, left: Node, right: Node, label: Node) -> Node:
-        lead = _clamped(builder, difference(builder, left, right), RANK_LIMIT)
-        expected = builder.add(ops.Multiply(), lead, _zero_or_one(builder, label))
-        return difference(builder, function(builder, "softrelu", lead), expected)
+        gap = _clamped(builder, difference(builder, left, right), RANK_LIMIT)
+        expected = builder.add(ops.Multiply(), gap, _zero_or_one(builder, label))
+        return difference(builder, function(builder, "softrelu", gap), expected)
 
-    cost = _cost("rank_cost", name, [left, right, label], build, layer_attr, weight=weight, coeff=coeff, role=None)
+    cost = add_cost("rank_cost", name, [left, right, label], build, layer_attr, weight=weight, coeff=coeff)
     cost.predicts = (left, right)
     return cost
 
 
 def sum_cost(input: Layer, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:
-    """The sum of the row."""
-    return _cost("sum_cost", name, [input], lambda builder, x: builder.add(ops.Reduce(1), x), layer_attr, role=None)
+    """The sum of each row, as a cost. It turns any dense layer into one that training minimises.
+
+    Args:
+        input: The values to sum.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
+    cost = add_cost("sum_cost", name, [input], _row_sum, layer_attr)
+    cost.predicts = (input,)
+    return cost
 
 
-def _cost(
+def add_cost(
     kind: str,
     name: str | None,
     inputs: Sequence[Layer],
@@ -170,23 +244,28 @@ def _cost(
     *,
     weight: Layer | None = None,
     coeff: float = 1.0,
-    role: Role | None = "trained",
+    role: Role | None = None,
 ) -> Layer:
-    """A cost that predicts its first input. Unless `role` is None, the second input is that prediction's label."""
-    check_number(f"{kind}: coeff", coeff)
+    """Add a cost, times its `weight` and `coeff`. With a `role`, it predicts its first input, whose label is next."""
+    coeff = check_number(f"{kind}: coeff", coeff)
     if weight is not None:
         expect_size(kind, "weight", weight, 1)
 
     def weighted(builder: Builder, *nodes: Node) -> Node:
         cost = build(builder, *nodes[: len(inputs)])
         cost = builder.add(ops.Scale(), cost, nodes[-1]) if weight else cost
-        return cost if coeff == 1 else builder.add(ops.Affine(float(coeff)), cost)
+        return cost if coeff == 1 else builder.add(ops.Affine(coeff), cost)
 
     layer = add_layer(kind, name, [*inputs, weight] if weight else inputs, 1, weighted, layer_attr=layer_attr)
-    layer.is_cost, layer.predicts = True, (inputs[0],)
+    layer.is_cost = True
     if role:
+        layer.predicts = (inputs[0],)
         inputs[0].meanings.append(Meaning(role, inputs[1]))
     return layer
+
+
+def _row_sum(builder: Builder, x: Node) -> Node:
+    return builder.add(ops.Reduce(1), x)
 
 
 def _log_loss(builder: Builder, probabilities: Node, label: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Generating sequences: a group that feeds on its own choices."""
+"""Generating sequences: a group whose input at each step is the id that it chose at the step before."""
 
 from __future__ import annotations
 
@@ -24,7 +24,13 @@ PREDICTION = "__beam_search_predict__"  # the original's name for the result
 
 @dataclass(frozen=True)
 class GeneratedInput:
-    """The id chosen at the step before, one of `size`, as its row of the parameter `embedding_name`."""
+    """The input of `beam_search` through which a step gets the embedding of the id chosen at the step before.
+
+    Args:
+        size: The number of ids to choose from.
+        embedding_name: The name of the embedding's table. Give the one that training used, as in `ParamAttr(name=...)`.
+        embedding_size: The embedding's width.
+    """
 
     size: int
     embedding_name: str
@@ -53,11 +59,36 @@ def beam_search(
     length_penalty: float = 0.0,
     temperature: float = 0.0,
 ) -> Layer:
-    """Generate ids, from `step`'s probabilities for the next one, until `eos_id` or `max_length`.
+    """Generate sequences of ids from a step function: by beam search, greedily, or by sampling.
 
-    Beam 1, and any search inside a group, gives one sequence; a wider beam gives a list of them, best first. Their
-    scores, in `NAME.score`, are log-probabilities over `length ** length_penalty`. With a `temperature`, `beam_size`
-    sequences are drawn at random instead.
+    A result's score is the sum of its log-probabilities, divided by `length ** length_penalty`. The layer `NAME.score`
+    holds the scores. No gradient flows through a search.
+
+    Args:
+        step: Takes one layer for each input, and returns the probabilities of the next id. It may use memories and
+            inner groups.
+        input: Exactly one `GeneratedInput`, alone or in a list with any number of `StaticInput`s.
+        bos_id: The id before the first, which is no part of a result.
+        eos_id: The id that ends a result, and is part of it.
+        beam_size: How many paths are kept for each sample. 1 is greedy search.
+        max_length: The most ids in a result.
+        name: The name of the result and of the group. Give that of the `recurrent_group` that was trained, so that
+            their parameters have the same names. By default one is made up.
+        num_results_per_sample: How many results to return. By default, and at most, `beam_size`.
+        length_penalty: From 0 to 10. With 1, a score is the mean log-probability of an id.
+        temperature: Above 0, `beam_size` sequences are drawn independently, each id with a chance in proportion to `p
+            ** (1 / temperature)`.
+
+    Returns:
+        For each sample, a list of sequences, best first. With `beam_size=1`, or inside a group, the best one alone.
+
+    Example:
+        def step(word):
+            state = fc_layer([word, memory("state", size=32)], size=32, name="state")
+            return fc_layer(state, size=1000, act=SoftmaxActivation(), name="next")
+
+        previous = GeneratedInput(size=1000, embedding_name="words", embedding_size=16)
+        sentences = beam_search(step, previous, bos_id=0, eos_id=1, beam_size=5, max_length=20)
     """
     network = current()
     name, outer = network.name(name, "beam_search"), network.scope
@@ -66,24 +97,22 @@ def beam_search(
     require(callable(step), f"{kind}: step must be a function, not {step!r}")
     generated = _generated_input(kind, inputs)
     beam = whole(f"{kind}: beam_size", beam_size)
-    wanted = (
-        beam if num_results_per_sample is None else whole(f"{kind}: num_results_per_sample", num_results_per_sample)
-    )
-    check_number(f"{kind}: length_penalty", length_penalty, 0)
-    check_number(f"{kind}: temperature", temperature, 0)
-    rules = (
+    wanted = beam if num_results_per_sample is None else num_results_per_sample
+    results = min(whole(f"{kind}: num_results_per_sample", wanted), beam)
+    end_id = whole(f"{kind}: eos_id", eos_id, 0)
+    options = (
         whole(f"{kind}: bos_id", bos_id, 0),
-        whole(f"{kind}: eos_id", eos_id, 0),
+        end_id,
         beam,
         whole(f"{kind}: max_length", max_length),
-        min(wanted, beam) if beam > 1 and outer is ROOT else 0,
-        float(length_penalty),
-        float(temperature),
+        results if beam > 1 and outer is ROOT else 0,
+        check_number(f"{kind}: length_penalty", length_penalty, 0),
+        check_number(f"{kind}: temperature", temperature, 0),
     )
 
     def opening(builder: Builder, *statics: Node) -> Node:
         samples = builder.bring(builder.add(ops.ConstantId(0, 1)), outer)
-        return builder.add(ops.Search(group, generated.size, *rules, salt(builder)), samples)
+        return builder.add(ops.Search(group, generated.size, *options, salt(builder)), samples)
 
     def build(builder: Builder, probabilities: Node) -> Node:
         search = builder.steps(group), builder.bring(probabilities, group)
@@ -100,7 +129,7 @@ def beam_search(
     result = Layer(
         "beam_search", name, generated.size, (probabilities,), outer, here(), build, needs=needs, is_link=True
     )
-    result.meanings.append(Meaning("generated", end_id=rules[1]))
+    result.meanings.append(Meaning("generated", end_id=end_id))
     network.aliases[PREDICTION] = network.add(result)
     return result
 
@@ -114,6 +143,7 @@ def _generated_input(kind: str, inputs: Sequence[SearchInput]) -> GeneratedInput
 
 
 def _previous(given: GeneratedInput) -> Layer:
+    """What the step function gets for a `GeneratedInput`: the embedding of the previous id."""
     network = current()
     group = network.scope
 

@@ -19,8 +19,8 @@ from rgm.layers.base.network import PlacedError, current, here, refuse, require
 from rgm.layers.base.parts import (
     activation,
     bias_of,
-    expect_size,
     flattened,
+    input_size,
     listed,
     nested_as,
     usable,
@@ -32,26 +32,36 @@ from rgm.layers.base.parts import (
 __all__ = ["StaticInput", "SubsequenceInput", "memory", "recurrent_group"]
 
 DELAY = "+delay1"
-GIVE_IDS = ("maxid_layer", "sampling_id_layer", "crf_decoding_layer", "beam_search")
+ID_LAYERS = ("maxid_layer", "sampling_id_layer", "crf_decoding_layer", "beam_search")
 
 
 @dataclass(frozen=True)
 class StaticInput:
-    """An input that every step sees whole."""
+    """An input of `recurrent_group` or `beam_search` that every step sees whole, such as an encoder's output.
+
+    Args:
+        input: The layer.
+        is_seq: Whether to insist that it is a sequence. A sequence is passed whole either way.
+        size: If given, it must be the layer's size.
+    """
 
     input: Layer
     is_seq: bool = False
     size: int | None = None
 
     def __post_init__(self) -> None:
-        usable("StaticInput", [self.input])
-        if self.size is not None:
-            expect_size("StaticInput", "its input", self.input, self.size)
+        input_size("StaticInput", self.input, self.size)
 
 
 @dataclass(frozen=True)
 class SubsequenceInput:
-    """A nested input, of which each step sees one subsequence. The bare layer does the same."""
+    """A nested input of `recurrent_group`, of which each step sees one subsequence.
+
+    The bare layer does the same, so this only adds a check of the depth.
+
+    Args:
+        input: A layer of depth 2 or more.
+    """
 
     input: Layer
 
@@ -70,26 +80,47 @@ def recurrent_group(
     targetInlink: Layer | SubsequenceInput | None = None,
     is_generating: bool = False,
 ) -> Any:
-    """Run `step` along the outermost level of the inputs. Each layer that it returns comes back as a sequence.
+    """Run a step function along sequences, with `memory` to carry state from one step to the next.
 
-    Results keep their own lengths, so `targetInlink` has nothing to decide.
+    `step` is called once, and the layers that it makes are run at each item of the inputs' outermost level: a row of a
+    sequence, or a subsequence of a nested one. Groups nest to any depth, and an inner group starts afresh at each outer
+    step.
+
+    Args:
+        step: Takes one layer for each input, and returns a layer or a list of them. It may also use layers from
+            outside, which it sees whole.
+        input: A layer, `SubsequenceInput` or `StaticInput`, or a list of them. All but the static ones are stepped
+            over: there must be at least one, and in each sample they need equally many items.
+        reverse: Whether to run from the last item to the first. The results keep the order of the inputs.
+        name: The group's name. A layer within it has the full name `LAYER@NAME`. By default one is made up.
+        targetInlink: Has no effect, since results keep their own lengths. It must be an input that is stepped over.
+        is_generating: Must be False. Use `beam_search` to generate.
+
+    Returns:
+        Each layer that `step` returns, one level deeper: a layer if there is one, or else a list.
+
+    Example:
+        def step(word):
+            previous = memory("state", size=32)
+            return fc_layer([word, previous], size=32, name="state")
+
+        states = recurrent_group(step, embedding_layer(data_layer("words", 1000), size=16))
     """
-    name = current().name(name, "recurrent_group")
+    name, outer = current().name(name, "recurrent_group"), current().scope
     inputs: list[GroupInput] = listed(input)
     kind = f"recurrent_group '{name}'"
     require(not is_generating, f"{kind}: is_generating=True is not supported. Use beam_search.")
     require(callable(step), f"{kind}: step must be a function, not {step!r}")
-    stepped = [_layer_in(each) for each in inputs if not isinstance(each, StaticInput)]
+    stepped = [_unwrapped(each) for each in inputs if not isinstance(each, StaticInput)]
     require(stepped, f"{kind} has no sequence to step over. At least one input must not be a StaticInput.")
     usable(kind, stepped)
     require(
-        targetInlink is None or _layer_in(targetInlink) in stepped,
+        targetInlink is None or _unwrapped(targetInlink) in stepped,
         f"{kind}: targetInlink must be one of the inputs that it steps over",
     )
 
     def opening(builder: Builder, sequence: Node) -> Node:
-        assert group.parent is not None
-        return builder.add(ops.Steps(group), builder.bring(sequence, group.parent))
+        return builder.add(ops.Steps(group), builder.bring(sequence, outer))
 
     with open_group("recurrent_group", name, stepped[:1], opening, reverse=reverse) as group:
         returned = step(*(static_link(each) if isinstance(each, StaticInput) else _in_link(each) for each in inputs))
@@ -139,7 +170,7 @@ def open_group(
         yield group
         for layer in network.members(group):
             if layer.layer_type == "memory":
-                _close(layer)
+                _connect(layer)
     finally:
         network.scope = outer
 
@@ -165,7 +196,26 @@ def memory(
     boot_bias_active_type: BaseActivation | None = None,
     boot_with_const_id: int | None = None,
 ) -> Layer:
-    """The previous step's value of the layer called `name` in this group. It starts as zeros unless it is booted."""
+    """The value that a layer had at the previous step, for use in a step function.
+
+    At the first step it is zeros, unless one of `boot_layer`, `boot_bias` and `boot_with_const_id` is given.
+
+    Args:
+        name: The name of the layer to remember, which the same step function must make, before or after this call.
+        size: That layer's size.
+        is_seq: Whether it holds a whole sequence at each step. It then starts as `boot_layer`, or else empty.
+        boot_layer: The first value: a layer from outside the group, which may be an outer group's memory.
+        boot_bias: True, or a `ParamAttr`, for a first value that is a learnt row.
+        boot_bias_active_type: The activation of that row. By default none.
+        boot_with_const_id: The first value of a memory of ids.
+
+    Example:
+        def step(x):
+            previous = memory("total", size=x.size)
+            return addto_layer([x, previous], name="total")
+
+        running_totals = recurrent_group(step, data_layer("x", 4))
+    """
     network, kind = current(), f"memory '{name}'"
     group, outer = network.scope, network.scope.parent
     if outer is None:
@@ -185,7 +235,7 @@ def memory(
             boot = act.apply(builder, builder.add(ops.Broadcast(), weights(builder, bias, "bias", 1, size)))
         elif first_id is not None:
             boot = builder.add(ops.ConstantId(first_id, size))
-        holds_ids = boot.type.kind == "ids" if boot else layer.needs[0].layer_type in GIVE_IDS
+        holds_ids = boot.type.kind == "ids" if boot else layer.needs[0].layer_type in ID_LAYERS
         depth = max(boot.type.depth if boot else 0, 1) if is_seq else 0
         start = [builder.bring(written_out(builder, boot), outer)] if boot else []
         return builder.add(ops.Memory("ids" if holds_ids else "dense", size, depth), builder.steps(group), *start)
@@ -194,14 +244,14 @@ def memory(
     return network.add(layer)
 
 
-def _close(held: Layer) -> None:
-    """Tie a memory to the layer that it names, now that the whole step is known."""
-    network, group, name = current(), held.scope, held.name.rpartition(DELAY)[0]
+def _connect(delayed: Layer) -> None:
+    """Connect a memory to the layer that it names, now that the whole step is known."""
+    network, group, name = current(), delayed.scope, delayed.name.rpartition(DELAY)[0]
     source = network.layers.get(name_within(name, group))
     if source is None:
         names = ", ".join(layer.name for layer in network.members(group) if layer.layer_type != "memory")
         problem = f"memory '{name}': group '{group.name}' has no layer of that name. Its layers are: {names}."
-        raise PlacedError(held.place, problem)
+        raise PlacedError(delayed.place, problem)
 
     def build(builder: Builder, memory: Node, value: Node) -> Node:
         if value.type.depth > memory.type.depth == 0:
@@ -212,8 +262,8 @@ def _close(held: Layer) -> None:
         builder.remember(memory, written_out(builder, value))
         return memory
 
-    held.needs = (source,)
-    network.add(Layer("memory", name, held.size, (held, source), group, held.place, build), named=False)
+    delayed.needs = (source,)
+    network.add(Layer("memory", name, delayed.size, (delayed, source), group, delayed.place, build), named=False)
 
 
 def _outside(kind: str, boot: Layer, outer: Group) -> Layer:
@@ -228,11 +278,12 @@ def _outside(kind: str, boot: Layer, outer: Group) -> Layer:
     return boot
 
 
-def _layer_in(given: Any) -> Any:
+def _unwrapped(given: Any) -> Any:
     return given.input if isinstance(given, SubsequenceInput) else given
 
 
 def _in_link(given: Layer | SubsequenceInput) -> Layer:
+    """What the step function gets for a sequence: one of its items."""
     group = current().scope
 
     def build(builder: Builder, sequence: Node) -> Node:
@@ -241,10 +292,12 @@ def _in_link(given: Layer | SubsequenceInput) -> Layer:
             raise ConfigError(f"SubsequenceInput needs a nested sequence, but this is {sequence.type}")
         return builder.add(ops.Enter(), builder.steps(group), builder.bring(sequence, group.parent))
 
-    return _link("input", _layer_in(given), build)
+    return _link("input", _unwrapped(given), build)
 
 
 def _out_link(group: Group, result: Layer) -> Layer:
+    """What a group returns for a layer of its step: the sequence of that layer's values."""
+
     def build(builder: Builder, value: Node) -> Node:
         return builder.add(ops.Exit(), builder.steps(group), builder.bring(value, group))
 
@@ -254,6 +307,7 @@ def _out_link(group: Group, result: Layer) -> Layer:
 
 
 def _link(kind: str, source: Layer, build: Build) -> Layer:
+    """Add a layer that carries `source` across a group's border, under the same name."""
     network = current()
     link = Layer(kind, source.name, source.size, (source,), network.scope, here(), build, source.activation)
     link.is_link = True

@@ -23,7 +23,19 @@ TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 def data_layer(
     name: str, size: int, height: int | None = None, width: int | None = None, layer_attr: ExtraAttr | None = None
 ) -> Layer:
-    """The field of the data called `name`. For ids, `size` is the height of the tables that read it."""
+    """An input of the network: one field of the data.
+
+    The data decides whether it holds ids, dense vectors or sparse ones, and how deeply they are nested. A second call
+    with the same name and size, and no `layer_attr`, gives the same layer. A data layer that nothing uses needs no
+    data.
+
+    Args:
+        name: The field's name, which is also the layer's.
+        size: The width of dense vectors, or the most columns that sparse ones may have. For ids, the height of the
+            tables that read them.
+        height, width: Refused, since images are not supported.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
     network, kind = current(), f"data_layer '{name}'"
     require(height is None and width is None, f"{kind}: height and width are for images, which are not supported")
     size, extra = whole(f"{kind}: size", size), extra_attr(kind, layer_attr)
@@ -42,19 +54,38 @@ def data_layer(
 
 
 def print_layer(input: Layers, name: str | None = None) -> None:
-    """Show the values of some layers at every batch."""
+    """Show the values of some layers at every batch, for debugging. It also works in a step function.
+
+    Args:
+        input: A layer, or a list of them.
+        name: Has no effect, since no layer is made.
+    """
     network = current()
     network.name(name, "print")
     network.prints += [known("print_layer", layer) for layer in listed(input)]
 
 
 def inputs(layers: Named, *args: Named) -> None:
-    """State the order of the fields in a provider's samples."""
+    """State the order of the fields in a provider's samples, where those are lists. Also called `Inputs`.
+
+    Without this call, it is the order in which a walk from the outputs meets the data layers.
+
+    Args:
+        layers, args: Data layers, their names, or lists of either. A later call adds to them.
+    """
     current().inputs += _named("inputs", layers, *args)
 
 
 def outputs(layers: Named, *args: Named) -> None:
-    """State the costs to train on, and other layers to predict."""
+    """State the costs to train on, and the layers to predict. Also called `Outputs`.
+
+    Training minimises the sum of the outputs that are costs or are made from costs, or else of all dense outputs.
+    Prediction gives the other outputs, or else what the costs judge. Without this call, the outputs are the costs that
+    no layer reads, or else the last layer.
+
+    Args:
+        layers, args: Layers, their names, or lists of either. A later call adds to them.
+    """
     current().outputs += _named("outputs", layers, *args)
 
 
@@ -69,7 +100,13 @@ def _named(kind: str, *given: Any) -> list[tuple[Layer | str, str]]:
 
 
 def get_config_arg(name: str, type: Callable[[str], Any], default: Any = None) -> Any:
-    """A value from `--config_args=name=value,...`. An empty one, as from an unset shell variable, is the default."""
+    """A value given to the config from outside, as in `--config_args=size=64,generating=true`.
+
+    Args:
+        name: The argument's name.
+        type: Converts its text, as `int` or `float` does. `bool` takes true, false, 1 and 0.
+        default: What is returned if the argument is absent, or empty as an unset shell variable leaves it.
+    """
     network = current()
     network.read_config_args.add(name)
     text = network.config_args.get(name)
@@ -83,4 +120,8 @@ def get_config_arg(name: str, type: Callable[[str], Any], default: Any = None) -
 
 
 def default_device(device: int) -> None:
-    """Accepted for the original's configs. There is only the CPU."""
+    """Do nothing. It is accepted so that the original trainer's configs run.
+
+    Args:
+        device: Has no effect, since there is only the CPU.
+    """

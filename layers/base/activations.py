@@ -31,6 +31,8 @@ __all__ = [
 
 
 class BaseActivation:
+    """The base of the activations. An instance is passed to a layer, as in `act=TanhActivation()`."""
+
     name: ClassVar[str]
 
     def apply(self, builder: Builder, x: Node) -> Node:
@@ -41,6 +43,8 @@ class BaseActivation:
 
 
 class IdentityActivation(BaseActivation):
+    """No activation: `x` itself. Also called `LinearActivation`."""
+
     name = "linear"
 
     def apply(self, builder: Builder, x: Node) -> Node:
@@ -51,6 +55,8 @@ LinearActivation = IdentityActivation
 
 
 class SoftmaxActivation(BaseActivation):
+    """The softmax of each row, `exp(x) / sum(exp(x))`, which gives a probability for each column."""
+
     name = "softmax"
 
     def apply(self, builder: Builder, x: Node) -> Node:
@@ -58,7 +64,7 @@ class SoftmaxActivation(BaseActivation):
 
 
 class SequenceSoftmaxActivation(BaseActivation):
-    """Softmax of a layer of size 1 across a whole sequence, however it is nested."""
+    """The softmax of a layer of size 1 across all rows of a sequence, however it is nested."""
 
     name = "sequence_softmax"
 
@@ -67,31 +73,37 @@ class SequenceSoftmaxActivation(BaseActivation):
 
 
 class TanhActivation(BaseActivation):
+    """The hyperbolic tangent, `tanh(x)`."""
+
     name = "tanh"
 
 
 class SigmoidActivation(BaseActivation):
+    """The logistic function, `1 / (1 + exp(-x))`."""
+
     name = "sigmoid"
 
 
 class ReluActivation(BaseActivation):
+    """The rectified linear unit, `max(x, 0)`."""
+
     name = "relu"
 
 
 class BReluActivation(BaseActivation):
-    """x held to [0, 24]."""
+    """The bounded ReLU: `x` clamped to [0, 24]."""
 
     name = "brelu"
 
 
 class SoftReluActivation(BaseActivation):
-    """log(1 + exp(x))."""
+    """The softplus, `log(1 + exp(x))`."""
 
     name = "softrelu"
 
 
 class STanhActivation(BaseActivation):
-    """1.7159 tanh(2x / 3)."""
+    """The scaled hyperbolic tangent, `1.7159 * tanh(2x / 3)`."""
 
     name = "stanh"
 
@@ -103,24 +115,36 @@ class GeluActivation(BaseActivation):
 
 
 class AbsActivation(BaseActivation):
+    """The absolute value, `|x|`."""
+
     name = "abs"
 
 
 class SquareActivation(BaseActivation):
+    """The square, `x * x`."""
+
     name = "square"
 
 
 class SqrtActivation(BaseActivation):
+    """The square root of `x`."""
+
     name = "sqrt"
 
 
 class ReciprocalActivation(BaseActivation):
+    """The reciprocal, `1 / x`."""
+
     name = "reciprocal"
 
 
 class ExpActivation(BaseActivation):
+    """The exponential, `exp(x)`."""
+
     name = "exp"
 
 
 class LogActivation(BaseActivation):
+    """The natural logarithm, `log(x)`."""
+
     name = "log"

@@ -10,22 +10,41 @@ from numbers import Real
 from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node, Parameter
-from rgm.layers.base.network import require
+from rgm.layers.base.network import refuse, require
 
 __all__ = ["ExtraAttr", "ExtraLayerAttribute", "ParamAttr", "ParameterAttribute"]
 
 SMALL_DEVIATION = 0.01
 
 
-def check_number(role: str, value: object, low: float = -inf) -> None:
+def check_number(role: str, value: object, low: float = -inf) -> float:
+    """A finite number of at least `low`, as a float. `role` names it in the error."""
     bound = f" of at least {low:g}" if low > -inf else ""
-    fits = isinstance(value, Real) and isfinite(value) and float(value) >= low
-    require(fits, f"{role} must be a number{bound}, not {value!r}")
+    if not (isinstance(value, Real) and isfinite(value) and float(value) >= low):
+        refuse(f"{role} must be a number{bound}, not {value!r}")
+    return float(value)
 
 
 @dataclass(frozen=True)
 class ParameterAttribute:
-    """How a parameter starts and is updated. Equal names share one parameter."""
+    """How a parameter starts and learns: a layer's `param_attr` or `bias_attr`. Also called `ParamAttr`.
+
+    It starts from a normal distribution, unless `initial_min` and `initial_max` ask for a uniform one.
+
+    Args:
+        name: The parameter's name. Layers that give one name share the parameter, and the first use fixes its settings.
+            By default `_LAYER.wI` for the weights of input I, and `_LAYER.wbias` for a bias.
+        is_static: Whether it is frozen. Gradients still flow through it.
+        initial_std: The normal start's standard deviation. By default `1 / sqrt(rows)`, or 0.01 if the parameter is
+            static or `initial_mean` is given.
+        initial_mean: The normal start's mean. By default 0.
+        initial_max, initial_min: The bounds of a uniform start. Give both, and neither of the two above.
+        l1_rate: The rate of L1 regularisation. By default there is none.
+        l2_rate: The rate of L2 regularisation, in place of the one in `settings`.
+        learning_rate: A factor on the learning rate in `settings`. By default 1.
+        momentum: A momentum in place of the optimiser's. It is refused with Adam, AdamW and Adamax.
+        sparse_update: Whether to update only the rows of a table that a batch used.
+    """
 
     name: str | None = None
     is_static: bool = False
@@ -44,8 +63,7 @@ class ParameterAttribute:
         signed = ("initial_mean", "initial_max", "initial_min")
         for key in (*signed, "initial_std", "l1_rate", "l2_rate", "learning_rate", "momentum"):
             if (value := getattr(self, key)) is not None:
-                check_number(f"ParamAttr: {key}", value, -inf if key in signed else 0)
-                object.__setattr__(self, key, float(value))
+                object.__setattr__(self, key, check_number(f"ParamAttr: {key}", value, -inf if key in signed else 0))
         low, high = self.initial_min, self.initial_max
         if low is not None or high is not None:
             require(
@@ -58,6 +76,7 @@ class ParameterAttribute:
             )
 
     def parameter(self, default_name: str, height: int, width: int) -> Parameter:
+        """A parameter of this shape with these settings."""
         deviation = self.initial_std
         if deviation is None and (self.is_static or self.initial_mean is not None):
             deviation = SMALL_DEVIATION
@@ -80,11 +99,21 @@ class ParameterAttribute:
 
 @dataclass(frozen=True)
 class ExtraLayerAttribute:
-    """Dropout and error clipping of a layer's output. With `hold_mask`, a sample has one mask for all its steps."""
+    """Dropout and error clipping of a layer's output, as its `layer_attr`. Also called `ExtraAttr`.
+
+    Args:
+        error_clipping_threshold: Clamp each element of the output's gradient to plus or minus this. 0 or None means no
+            limit.
+        drop_rate: The probability, below 1, with which training zeroes each element of the output. Testing multiplies
+            by `1 - drop_rate` instead.
+        device: Has no effect, since there is only the CPU.
+        hold_mask: Whether a sample has one dropout mask for all its steps (variational dropout). It needs a
+            `drop_rate`.
+    """
 
     error_clipping_threshold: float | None = None
     drop_rate: float | None = None
-    device: int | None = None  # there is only the CPU
+    device: int | None = None
     _: KW_ONLY
     hold_mask: bool = False
 
@@ -96,6 +125,7 @@ class ExtraLayerAttribute:
         require(not self.hold_mask or self.drop_rate is not None, "hold_mask needs a drop_rate")
 
     def drop(self, builder: Builder, x: Node) -> Node:
+        """Apply the dropout, if there is any."""
         if not self.drop_rate:
             return x
         mask = ops.DropoutMask(x.width, salt(builder), float(self.drop_rate))
@@ -105,6 +135,7 @@ class ExtraLayerAttribute:
         return builder.add(ops.Multiply(), x, builder.add(ops.Expand(), held, x) if x.type.depth else held)
 
     def clip(self, builder: Builder, x: Node) -> Node:
+        """Apply the error clipping, if there is any."""
         limit = self.error_clipping_threshold
         return builder.add(ops.ClipGradient(float(limit)), x) if limit else x
 
@@ -115,5 +146,5 @@ BiasAttr = ParameterAttribute | bool | None
 
 
 def salt(builder: Builder) -> int:
-    """What tells the random numbers of the layer being built from those of others."""
+    """A hash of the name of the layer being built, which gives it random numbers of its own."""
     return zlib.crc32(builder.layer.encode())

@@ -42,7 +42,7 @@ class Meaning:
 
 @dataclass(frozen=True)
 class Implied:
-    """An evaluator that comes with a cost unasked: its kind, and the layers that it reads by role."""
+    """An evaluator that a cost adds by default: its kind, and the layers that it reads by role."""
 
     kind: Literal["accuracy", "ctc_fit"]
     layers: Mapping[str, Layer]
@@ -50,9 +50,12 @@ class Implied:
 
 @dataclass(eq=False, repr=False)
 class Layer:
-    """A layer of a network, as a layer function returns it. Layers can be added, subtracted and multiplied.
+    """A layer of a network, as a layer function returns it. Also called `LayerOutput`.
 
-    Attributes:
+    `+`, `-` and `*` work on layers and numbers, and `/` divides by a number. A config does not construct one itself,
+    but may read the arguments below as attributes.
+
+    Args:
         layer_type: The kind of layer, for messages.
         name: Its name within its group.
         size: Its number of columns, or for ids the number of values that they can take.
@@ -64,7 +67,7 @@ class Layer:
         is_cost: Whether training can minimise it.
         predicts: For a cost, the layers to output in its place when predicting.
         needs: Other layers that must be built with it, such as the one that a memory remembers.
-        is_link: Whether it leads a value across a group's border. A link gives up its name to a layer that wants it.
+        is_link: Whether it carries a value across a group's border. A link gives up its name to a layer that wants it.
         meanings: What is known of its rows, from which the model's heads are made.
         implies: For a cost or a decoder, the evaluator that comes with it.
     """

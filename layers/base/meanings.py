@@ -27,7 +27,7 @@ class Meanings:
         predictions = [layer.full_name for layer, each in declared if each.label or each.role == "generated"]
         self.heads, self.vocabularies = resolve(graph, encoding, declarations, predictions)
 
-    def completed(self, evaluator: Evaluator) -> Evaluator:
+    def with_scores(self, evaluator: Evaluator) -> Evaluator:
         """A printer of generated sequences also reads their scores."""
         head = self.heads.get(evaluator.layers["input"])
         if evaluator.kind == "seqtext_printer" and head and head.scores:

@@ -15,6 +15,7 @@ from rgm.builder import Builder
 from rgm.errors import ConfigError, suggest
 from rgm.frames.groups import ROOT, Group
 from rgm.graph.nodes import Graph, Node, in_order, reachable
+from rgm.layers.base.data import DataSources, DataStatement
 from rgm.layers.base.layer import Layer, name_within
 from rgm.layers.base.meanings import Meanings
 from rgm.metrics import add_derived_layers
@@ -36,13 +37,24 @@ class PlacedError(ConfigError):
 
 
 class Network:
-    """All that a config has stated. Within `with Network() as network:`, layer functions add to it."""
+    """The layers, evaluators, data and settings that a config states.
+
+    Within `with Network() as network:`, layer functions add to it. `build_graph` then makes the graph to run.
+
+    Args:
+        config_args: The values that `get_config_arg` reads, as text by name.
+
+    Example:
+        with Network() as network:
+            outputs(fc_layer(data_layer("x", 4), size=2))
+        graph = network.build_graph({"x": dense_vector(4)})
+    """
 
     def __init__(self, config_args: Mapping[str, str] | None = None) -> None:
         self.config_args = dict(config_args or {})
         self.read_config_args: set[str] = set()
         self.settings: Settings | None = None
-        self.data_sources: Any = None
+        self.data_sources = DataSources()
         self.initial_values: dict[str, Any] = {}  # by parameter
         self.scope = ROOT  # the innermost open group
         self.layers: dict[str, Layer] = {}  # by full name
@@ -88,19 +100,26 @@ class Network:
         self._order.append(layer)
         return layer
 
-    def add_evaluator(
-        self, kind: str, name: str, layers: Mapping[str, Layer], options: Mapping[str, Any] | None = None
-    ) -> None:
-        self._evaluators.append((kind, name, layers, options or {}, here()))
+    def add_evaluator(self, kind: str, name: str, layers: Mapping[str, Layer], options: Mapping[str, Any]) -> None:
+        """Record an evaluator, with the layers that it reads by role."""
+        self._evaluators.append((kind, name, layers, options, here()))
+
+    def state_data(self, statement: DataStatement) -> None:
+        """Record the config's statement of its data. A second one is refused."""
+        sources = self.data_sources
+        require(sources.statement is None, f"the data was already stated at {sources.place}")
+        sources.statement, sources.place = statement, here()
 
     @property
     def evaluators(self) -> tuple[Evaluator, ...]:
+        """The evaluators that were stated, in order."""
         return tuple(
             Evaluator(kind, name, {role: layer.full_name for role, layer in layers.items()}, options)
             for kind, name, layers, options, _ in self._evaluators
         )
 
     def members(self, group: Group) -> list[Layer]:
+        """The named layers of a group, without those of its inner groups."""
         return [layer for layer in self.layers.values() if layer.scope is group]
 
     def output_layers(self) -> list[Layer]:
@@ -116,13 +135,13 @@ class Network:
     def input_order(self) -> list[str]:
         """The data layers that `inputs` named, or else those in use, as a walk from the outputs meets them."""
         if self.inputs:
-            met = self._resolve(self.inputs)
-            for layer in met:
+            layers = self._resolve(self.inputs)
+            for layer in layers:
                 if layer.layer_type != "data":
                     raise PlacedError(self.inputs[0][1], f"'{layer.name}' is not a data layer, so it is not an input")
         else:
-            met = in_order(self.output_layers(), lambda layer: layer.inputs) + self._required()
-        return list(dict.fromkeys(layer.name for layer in met if layer.layer_type == "data"))
+            layers = in_order(self.output_layers(), lambda layer: layer.inputs) + self._required()
+        return list(dict.fromkeys(layer.name for layer in layers if layer.layer_type == "data"))
 
     def build_graph(self, input_types: Mapping[str, InputType]) -> Graph:
         """The graph that a `RecurrentGradientMachine` runs.
@@ -139,7 +158,7 @@ class Network:
         builder = Builder({name: self._widened(name, given) for name, given in input_types.items()})
         nodes, evaluators = self._build_layers(builder), self.evaluators
         for evaluator, (*_, place) in zip(evaluators, self._evaluators, strict=True):
-            with _blaming(place, f"evaluator '{evaluator.name}'"):
+            with placed_errors(place, f"evaluator '{evaluator.name}': "):
                 add_derived_layers(builder, evaluator)
         costs, outputs = self._costs_and_outputs(nodes)
         names = _names(costs), _names(outputs), [layer.full_name for layer in self.prints]
@@ -148,7 +167,7 @@ class Network:
         return Job(
             builder.finish(*names),
             self.settings or Settings(),
-            (*map(meanings.completed, evaluators), *implied),
+            (*map(meanings.with_scores, evaluators), *implied),
             encoding,
             meanings.heads,
             meanings.vocabularies,
@@ -157,12 +176,12 @@ class Network:
 
     def _build_layers(self, builder: Builder) -> dict[Layer, Node]:
         nodes: dict[Layer, Node] = {}
-        starved = self._starved(builder.inputs)
+        skipped = self._without_data(builder.inputs)
         for layer in self._order:
-            if layer in starved:
+            if layer in skipped:
                 continue
             builder.layer = layer.full_name
-            with _blaming(layer.place, f"{layer.layer_type} '{layer.full_name}'"):
+            with placed_errors(layer.place, f"{layer.layer_type} '{layer.full_name}': "):
                 nodes[layer] = layer.build(builder, *(nodes[each] for each in layer.inputs))
                 if self.layers.get(layer.full_name) is layer:
                     builder.name(layer.full_name, nodes[layer])
@@ -182,14 +201,15 @@ class Network:
         return costs or dense, [layer for layer in named if layer not in costs] or predicted or named
 
     def _claim_name(self, layer: Layer) -> None:
+        """Register a layer under its full name. Of two with one name, a link becomes NAME#2."""
         holder = self.layers.get(layer.full_name)
         if holder is not None:
             if not (layer.is_link or holder.is_link):
                 problem = f"there is already a layer '{layer.full_name}', made at {holder.place}. Give it another name."
                 raise PlacedError(layer.place, problem)
             link = layer if layer.is_link else holder
-            spares = (f"{link.name}#{number}" for number in count(2))
-            link.name = next(name for name in spares if name_within(name, link.scope) not in self.layers)
+            candidates = (f"{link.name}#{number}" for number in count(2))
+            link.name = next(name for name in candidates if name_within(name, link.scope) not in self.layers)
             self.layers[link.full_name] = link
         self.layers[layer.full_name] = layer
 
@@ -200,33 +220,27 @@ class Network:
                 raise PlacedError(place, f"there is no layer '{name}'. {suggest(name, known)}")
         return list(dict.fromkeys(known[each] if isinstance(each, str) else each for each, _ in named))
 
-    def _sources(self, layer: Layer) -> list[Layer]:
+    def _dependencies(self, layer: Layer) -> list[Layer]:
         opening = [self.openings[layer.scope]] if layer.scope in self.openings else []
         return [*layer.inputs, *layer.needs, *opening]
 
     def _required(self) -> list[Layer]:
+        """The layers that the outputs, the evaluators and the printed layers depend on."""
         evaluated = [layer for _, _, layers, *_ in self._evaluators for layer in layers.values()]
-        return reachable([*self.output_layers(), *evaluated, *self.prints], self._sources)
+        return reachable([*self.output_layers(), *evaluated, *self.prints], self._dependencies)
 
-    def _starved(self, fields: Mapping[str, InputType]) -> set[Layer]:
+    def _without_data(self, fields: Mapping[str, InputType]) -> set[Layer]:
+        """The unused layers that depend on a data layer whose field is absent or does not fit."""
         unused = set(self._order) - set(self._required())
         users = defaultdict(list)
         for layer in unused:
-            for source in self._sources(layer):
-                users[source].append(layer)
-        unfed = [layer for layer in unused if layer.layer_type == "data" and not _feeds(fields.get(layer.name), layer)]
-        return set(reachable(unfed, users.__getitem__))
+            for dependency in self._dependencies(layer):
+                users[dependency].append(layer)
+        missing = [layer for layer in unused if layer.layer_type == "data" and not _fits(fields.get(layer.name), layer)]
+        return set(reachable(missing, users.__getitem__))
 
 
-@contextmanager
-def _blaming(place: str, culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise PlacedError(place, f"{culprit}: {error}") from None
-
-
-def _feeds(given: InputType | None, layer: Layer) -> bool:
+def _fits(given: InputType | None, layer: Layer) -> bool:
     return given is not None and (given.kind == "ids" or given.size == layer.size)
 
 
@@ -240,6 +254,7 @@ def _names(layers: Iterable[Layer]) -> list[str]:
 
 
 def current() -> Network:
+    """The open network."""
     network = _open.get(None)
     if network is None:
         refuse("layers are made while a config is loaded, or within `with Network() as network:`")
@@ -263,5 +278,17 @@ def refuse(problem: str) -> NoReturn:
 
 
 def require(condition: object, problem: str) -> None:
+    """Raise an error at the user's call unless the condition holds."""
     if not condition:
         refuse(problem)
+
+
+@contextmanager
+def placed_errors(place: str = "", prefix: str = "") -> Iterator[None]:
+    """Give a place to each `ConfigError` that has none: by default the user's call. `prefix` goes before its text."""
+    try:
+        yield
+    except PlacedError:
+        raise
+    except ConfigError as error:
+        raise PlacedError(place or here(), f"{prefix}{error}") from None

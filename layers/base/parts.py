@@ -36,7 +36,7 @@ def add_layer(
 ) -> Layer:
     """Add a layer to the open group. Unnamed, it is `__kind_K__`.
 
-    `build(builder, *nodes)` gets its inputs in that group's scope, and sparse ones written out unless `keeps_sparse`.
+    `build(builder, *nodes)` gets its inputs in that group's scope, and sparse ones made dense unless `keeps_sparse`.
     The activation, dropout and error clipping follow what it returns.
     """
     network, complete = current(), completed(kind, build, act, layer_attr, keeps_sparse=keeps_sparse)
@@ -55,6 +55,7 @@ def activation_meanings(act: BaseActivation | None, layer_attr: ExtraAttr | None
 def completed(
     kind: str, build: Build, act: BaseActivation | None, layer_attr: ExtraAttr | None, *, keeps_sparse: bool
 ) -> Build:
+    """Wrap `build` as `add_layer` describes: its inputs are prepared, and its result activated, dropped and clipped."""
     scope, extra = current().scope, extra_attr(kind, layer_attr)
 
     def complete(builder: Builder, *nodes: Node) -> Node:
@@ -66,6 +67,7 @@ def completed(
 
 
 def listed(given: Item | Sequence[Item]) -> list[Item]:
+    """One item or a sequence of them, as a list."""
     return list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
 
 
@@ -103,8 +105,16 @@ def size_of(kind: str, *layers: Layer) -> int:
 
 
 def expect_size(kind: str, role: str, layer: Layer, size: int) -> None:
+    """Refuse a layer whose size is not `size`. `role` names it in the error."""
     found = size_of(kind, layer)
     require(found == size, f"{kind}: {role} must have size {size}, but '{layer.name}' has size {found}")
+
+
+def input_size(kind: str, input: Layer, size: int | None) -> int:
+    """The input's size, which must be `size` if that is given."""
+    if size is not None:
+        expect_size(kind, "its input", input, size)
+    return size_of(kind, input)
 
 
 def whole(role: str, value: object, low: int | None = 1) -> int:
@@ -117,6 +127,7 @@ def whole(role: str, value: object, low: int | None = 1) -> int:
 
 
 def activation(kind: str, given: BaseActivation | None, default: type[BaseActivation]) -> BaseActivation:
+    """An `act` argument, or else the default activation."""
     require(
         isinstance(given, BaseActivation | None),
         f"{kind} needs an activation such as TanhActivation(), with the brackets, but was given {given!r}",
@@ -125,13 +136,14 @@ def activation(kind: str, given: BaseActivation | None, default: type[BaseActiva
 
 
 def extra_attr(kind: str, given: ExtraAttr | None) -> ExtraAttr:
+    """A `layer_attr` argument, or else one that does nothing."""
     require(isinstance(given, ExtraAttr | None), f"{kind}: layer_attr must be an ExtraAttr(...), not {given!r}")
     return given or ExtraAttr()
 
 
 def weight_attrs(kind: str, given: ParamAttrs, count: int = 1) -> list[ParamAttr]:
     """A `param_attr` argument, as one for each of `count` inputs."""
-    attrs = list(given) if isinstance(given, list | tuple) else [given] * count
+    attrs = given if isinstance(given, list | tuple) else [given] * count
     require(len(attrs) == count, f"{kind} has {count} inputs, but {len(attrs)} items in param_attr")
     for attr in attrs:
         require(isinstance(attr, ParamAttr | None), f"{kind}: param_attr must be a ParamAttr(...), not {attr!r}")
@@ -158,12 +170,14 @@ def summed(builder: Builder, terms: Sequence[Node], bias: ParamAttr | None = Non
 
 
 def product(builder: Builder, x: Node, matrix: Node) -> Node:
+    """`x @ matrix`, for dense or sparse rows."""
     if x.type.kind == "ids":
         raise ConfigError(f"'{x.layer}' holds ids, which cannot be multiplied. Put an embedding_layer in between.")
     return builder.add(ops.SparseProduct() if x.type.kind == "sparse" else ops.Linear(), x, matrix)
 
 
 def written_out(builder: Builder, x: Node) -> Node:
+    """Sparse rows as dense ones. Anything else is returned as it is."""
     return builder.add(ops.Densify(x.width), x) if x.type.kind == "sparse" else x
 
 
@@ -173,10 +187,12 @@ def applying(op: ops.Op) -> Build:
 
 
 def difference(builder: Builder, a: Node, b: Node) -> Node:
+    """`a - b`."""
     return builder.add(ops.Add(), a, builder.add(ops.Affine(-1.0), b))
 
 
 def function(builder: Builder, name: str, x: Node) -> Node:
+    """The element-wise function of this name, such as 'log', applied to `x`."""
     return builder.add(ops.Activate(name), x)
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from rgm.errors import ConfigError, suggest
 from rgm.layers import Layer, Network, outputs
+from rgm.layers.base.data import DataSources, DataStatement, OpenedData
+from rgm.layers.base.data import Files as Files
 from rgm.layers.config.toml_config import state_network
 from rgm.layers.config.toml_file import parse_override
 from rgm.layers.legacy.provider_files import open_providers
 from rgm.layers.legacy.user_code import UserCode
-from rgm.layers.statements.data_sources import DataSources, DataStatement, OpenedData, data_sources
-from rgm.layers.statements.data_sources import Files as Files
 from rgm.ragged import InputType
 from rgm.readers import Encoding
 from rgm.spec.job import Job
@@ -83,7 +83,7 @@ def load_function(define: Callable[[], Layer | Sequence[Layer] | None], inputs: 
         inputs: The type of each data layer, or None if the function states its data.
     """
     with Network() as network:
-        data, returned = data_sources(), define()
+        data, returned = network.data_sources, define()
         if returned is not None:
             outputs(returned)
         if (data.statement is None) == (inputs is None):

@@ -10,10 +10,10 @@ from pathlib import Path
 from types import ModuleType
 
 from rgm.errors import ConfigError, suggest
+from rgm.layers.base.data import DataSources, OpenedData, ProviderSpec
 from rgm.layers.base.network import PlacedError
 from rgm.layers.legacy.provider_source import ProviderSource
 from rgm.layers.legacy.user_code import UserCode
-from rgm.layers.statements.data_sources import DataSources, OpenedData, ProviderSpec
 from rgm.layers.statements.provider import Provider
 from rgm.ragged import InputType
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from rgm.errors import suggest
 from rgm.layers.base.attributes import ParameterAttribute
+from rgm.layers.base.data import Files, OpenedData
 from rgm.layers.base.layer import Layer
-from rgm.layers.base.network import current, refuse, require
+from rgm.layers.base.network import current, placed_errors, refuse, require
+from rgm.layers.base.parts import listed
 from rgm.layers.interface import data_layer
-from rgm.layers.statements.data_sources import Files, OpenedData, data_sources
-from rgm.layers.statements.placing import placed_errors
 from rgm.readers import Encoding, Field, Format, load_vectors
 
 __all__ = ["Field", "Format", "read_data"]
@@ -28,7 +28,6 @@ class Data:
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
-        self._layers: dict[str, Layer] = {}
 
     def size(self, name: str) -> int:
         """A field's size: its number of words, labels or columns.
@@ -46,9 +45,7 @@ class Data:
         Args:
             name: The field.
         """
-        if name not in self._layers:
-            self._layers[name] = data_layer(name=name, size=self.size(name))
-        return self._layers[name]
+        return data_layer(name, self.size(name))
 
     def weight(self, name: str) -> Layer | None:
         """The `weight` for a target's cost: its class weights, and 0 at steps with no label.
@@ -105,13 +102,13 @@ class Data:
         words, attribute = self.encoding.names(self._field(name).name), param_attr or ParameterAttribute()
         if words is None:
             refuse(f"field '{name}' holds numbers, so it has no word vectors")
-        parameter, asked = attribute.name or f"_{name}.vectors", data_sources()
+        parameter, asked = attribute.name or f"_{name}.vectors", current().data_sources
         if asked.encoding is None:  # or else the checkpoint holds them, and the file may be gone
             current().initial_values[parameter] = load_vectors(asked.folder / os.path.expanduser(path), words)
         return replace(attribute, name=parameter)
 
     def _field(self, name: str) -> Field:
-        self.size(name)
+        self.size(name)  # refuses an unknown name
         with placed_errors():
             return self.encoding.field(name)
 
@@ -145,7 +142,7 @@ def read_data(
         data = read_data("csv", [Field("text", split="words"), Field("label", target=True)], train="train.csv")
         words = embedding_layer(data.layer("text"), size=64)
     """
-    asked = data_sources()
+    asked = current().data_sources
     require(not (dev and held_out), "read_data: give dev or held_out, but not both")
     train_files, dev_files = asked.train or _beside_config(train), asked.dev or _beside_config(dev)
     test_files = asked.test or _beside_config(test)
@@ -169,16 +166,16 @@ def read_data(
         training = train_source if asked.training else None
         return OpenedData(encoding.input_types, training, dev_source, test_source, encoding)
 
-    asked.state(open_all)
+    current().state_data(open_all)
     return Data(encoding)
 
 
 def _beside_config(files: Any) -> list[str]:
     if files is None:
         return []
-    paths = files if isinstance(files, list | tuple) else [files]
+    paths = listed(files)
     require(all(isinstance(path, str | os.PathLike) for path in paths), f"expected file names, not {files!r}")
-    return [path if path == "-" else str(data_sources().folder / os.path.expanduser(path)) for path in paths]
+    return [path if path == "-" else str(current().data_sources.folder / os.path.expanduser(path)) for path in paths]
 
 
 def _format(format: Any) -> Format:

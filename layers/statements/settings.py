@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rgm.errors import suggest
-from rgm.layers.base.network import current, refuse, require
-from rgm.layers.statements.placing import placed_errors
+from rgm.layers.base.network import current, placed_errors, refuse, require
 from rgm.runtime.resources import parse_size
 from rgm.spec.settings import Method, Settings
 
@@ -27,13 +27,20 @@ __all__ = [
 
 
 class Optimizer:
-    """The base of the optimisers that `settings` takes as its `learning_method`. It holds their checked `method`."""
+    """The base of the optimisers that `settings` takes. Each is a dataclass whose fields are those of a `Method`."""
 
-    def __init__(self, name: str, **numbers: float) -> None:
+    name: ClassVar[str]
+
+    def __post_init__(self) -> None:
         with placed_errors():
-            self.method = Method(name, **numbers)
+            _ = self.method  # so that a bad number is refused at the line that gives it
+
+    @property
+    def method(self) -> Method:
+        return Method(self.name, **vars(self))
 
 
+@dataclass(frozen=True)
 class MomentumOptimizer(Optimizer):
     """Stochastic gradient descent, with momentum if one is given.
 
@@ -42,11 +49,16 @@ class MomentumOptimizer(Optimizer):
         sparse: Must be False. Use `ParamAttr(sparse_update=True)` for sparse updates.
     """
 
-    def __init__(self, momentum: float | None = None, sparse: bool = False) -> None:
-        require(not sparse, "MomentumOptimizer(sparse=True) is not supported. Use ParamAttr(sparse_update=True).")
-        super().__init__("momentum", momentum=0.0 if momentum is None else momentum)
+    momentum: float | None = None
+    sparse: bool = False
+
+    @property
+    def method(self) -> Method:
+        require(not self.sparse, "MomentumOptimizer(sparse=True) is not supported. Use ParamAttr(sparse_update=True).")
+        return Method("momentum", 0.0 if self.momentum is None else self.momentum)
 
 
+@dataclass(frozen=True)
 class AdamOptimizer(Optimizer):
     """Adam. L2 regularisation is added to the gradient, and so passes through the moments.
 
@@ -56,10 +68,13 @@ class AdamOptimizer(Optimizer):
         epsilon: Added to the root of the latter, which divides the step.
     """
 
-    def __init__(self, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8) -> None:
-        super().__init__("adam", beta1=beta1, beta2=beta2, epsilon=epsilon)
+    name = "adam"
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
 
 
+@dataclass(frozen=True)
 class AdamWOptimizer(Optimizer):
     """AdamW: Adam with decoupled weight decay.
 
@@ -70,12 +85,14 @@ class AdamWOptimizer(Optimizer):
         weight_decay: Each update first multiplies every weight by `1 - learning_rate * weight_decay`.
     """
 
-    def __init__(
-        self, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, weight_decay: float = 0.01
-    ) -> None:
-        super().__init__("adamw", beta1=beta1, beta2=beta2, epsilon=epsilon, weight_decay=weight_decay)
+    name = "adamw"
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0.01
 
 
+@dataclass(frozen=True)
 class AdamaxOptimizer(Optimizer):
     """Adamax: Adam with a decaying maximum of the gradient's size in place of its root mean square.
 
@@ -84,17 +101,19 @@ class AdamaxOptimizer(Optimizer):
         beta2: The decay of the maximum.
     """
 
-    def __init__(self, beta1: float = 0.9, beta2: float = 0.999) -> None:
-        super().__init__("adamax", beta1=beta1, beta2=beta2)
+    name = "adamax"
+    beta1: float = 0.9
+    beta2: float = 0.999
 
 
+@dataclass(frozen=True)
 class AdaGradOptimizer(Optimizer):
     """AdaGrad: divides each step by the root of the sum of all squared gradients so far."""
 
-    def __init__(self) -> None:
-        super().__init__("adagrad")
+    name = "adagrad"
 
 
+@dataclass(frozen=True)
 class DecayedAdaGradOptimizer(Optimizer):
     """Decayed AdaGrad: divides each step by the root of a moving mean of squared gradients.
 
@@ -103,10 +122,12 @@ class DecayedAdaGradOptimizer(Optimizer):
         epsilon: Added under the square root, to avoid dividing by 0.
     """
 
-    def __init__(self, rho: float = 0.95, epsilon: float = 1e-6) -> None:
-        super().__init__("decayed_adagrad", rho=rho, epsilon=epsilon)
+    name = "decayed_adagrad"
+    rho: float = 0.95
+    epsilon: float = 1e-6
 
 
+@dataclass(frozen=True)
 class RMSPropOptimizer(Optimizer):
     """Centred RMSProp: divides each step by the gradient's moving standard deviation.
 
@@ -115,10 +136,12 @@ class RMSPropOptimizer(Optimizer):
         epsilon: Added under the square root, to avoid dividing by 0.
     """
 
-    def __init__(self, rho: float = 0.95, epsilon: float = 1e-6) -> None:
-        super().__init__("rmsprop", rho=rho, epsilon=epsilon)
+    name = "rmsprop"
+    rho: float = 0.95
+    epsilon: float = 1e-6
 
 
+@dataclass(frozen=True)
 class AdaDeltaOptimizer(Optimizer):
     """AdaDelta: scales each step by the root mean square of recent steps over that of recent gradients.
 
@@ -127,8 +150,9 @@ class AdaDeltaOptimizer(Optimizer):
         epsilon: Added under the square roots, to avoid dividing by 0.
     """
 
-    def __init__(self, rho: float = 0.95, epsilon: float = 1e-6) -> None:
-        super().__init__("adadelta", rho=rho, epsilon=epsilon)
+    name = "adadelta"
+    rho: float = 0.95
+    epsilon: float = 1e-6
 
 
 def _with_momentum(momentum: float = 0.9) -> Optimizer:

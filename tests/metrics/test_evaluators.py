@@ -355,7 +355,7 @@ def test_text_printer(tmp_path):
         (lambda data: L.precision_recall_evaluator(data.scores, data.label, 5), "from 0 to 4, not 5"),
         (lambda data: L.auc_evaluator(data.scores, data.sets), "an id or one number"),
         (lambda data: L.sum_evaluator(data.scores, weight=data.scores), "the weight must have size 1"),
-        (lambda data: L.recall_at_k_evaluator(data.scores, data.label, k=0), "k must be a whole number from 1"),
+        (lambda data: L.recall_at_k_evaluator(data.scores, data.label, k=0), "k must be a whole number of at least 1"),
         (lambda data: L.accuracy_evaluator(data.scores, "label"), "label must be one layer"),
     ],
 )
