@@ -10,7 +10,7 @@ from rgm.graph.nodes import Node
 from rgm.layers.base.attributes import ExtraAttr, check_number
 from rgm.layers.base.layer import Build, Implied, Layer, Meaning
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import add_layer, difference, expect_size, function, listed, size_of
+from rgm.layers.base.parts import activate, add_layer, applying, difference, expect_size, listed, size_of
 from rgm.layers.evaluators import classification_error_evaluator
 from rgm.spec.heads import Role
 
@@ -28,6 +28,9 @@ __all__ = [
 Evaluate = Callable[..., object]
 TINY = 1e-30
 RANK_LIMIT = 40.0
+
+_row_sum = applying(ops.Reduce(1))
+_log_loss = applying(ops.CrossEntropy())
 
 
 def classification_cost(
@@ -103,8 +106,8 @@ def cross_entropy_with_selfnorm(
     alpha = check_number(f"{kind}: softmax_selfnorm_alpha", softmax_selfnorm_alpha)
 
     def build(builder: Builder, x: Node, label: Node) -> Node:
-        log_total = function(builder, "log", _row_sum(builder, x))
-        penalty = builder.add(ops.Affine(alpha), function(builder, "square", log_total))
+        log_total = activate(builder, "log", _row_sum(builder, x))
+        penalty = builder.add(ops.Affine(alpha), activate(builder, "square", log_total))
         return builder.add(ops.Add(), _log_loss(builder, x, label), log_total, penalty)
 
     return add_cost(kind, name, [input, label], build, layer_attr, coeff=coeff, role="class")
@@ -129,7 +132,7 @@ def regression_cost(
     size_of("regression_cost", input, label)
 
     def build(builder: Builder, x: Node, target: Node) -> Node:
-        return _row_sum(builder, function(builder, "square", difference(builder, x, target)))
+        return _row_sum(builder, activate(builder, "square", difference(builder, x, target)))
 
     return add_cost("regression_cost", name, [input, label], build, layer_attr, weight=weight, role="trained")
 
@@ -153,7 +156,7 @@ def multi_binary_label_cross_entropy(
 
         def term(p: Node, y: Node) -> Node:
             # A probability that has rounded to 0 must cost nothing where its label is 0, and 0 * log(0) is NaN.
-            return builder.add(ops.Multiply(), function(builder, "log", builder.add(ops.Affine(1.0, TINY), p)), y)
+            return builder.add(ops.Multiply(), activate(builder, "log", builder.add(ops.Affine(1.0, TINY), p)), y)
 
         opposites = (builder.add(ops.Affine(-1.0, 1.0), each) for each in (probabilities, label))
         both = builder.add(ops.Add(), term(probabilities, label), term(*opposites))
@@ -182,7 +185,7 @@ def huber_cost(
 
     def build(builder: Builder, score: Node, label: Node) -> Node:
         margin = builder.add(ops.Multiply(), score, builder.add(ops.Affine(2.0, -1.0), _zero_or_one(builder, label)))
-        short, far = (function(builder, "relu", builder.add(ops.Affine(-1.0, edge), margin)) for edge in (1.0, -1.0))
+        short, far = (activate(builder, "relu", builder.add(ops.Affine(-1.0, edge), margin)) for edge in (1.0, -1.0))
         return builder.add(ops.Multiply(), difference(builder, short, far), builder.add(ops.Add(), short, far))
 
     return add_cost("huber_cost", name, [input, label], build, layer_attr, coeff=coeff, role="trained")
@@ -215,7 +218,7 @@ def rank_cost(
     def build(builder: Builder, left: Node, right: Node, label: Node) -> Node:
         gap = _clamped(builder, difference(builder, left, right), RANK_LIMIT)
         expected = builder.add(ops.Multiply(), gap, _zero_or_one(builder, label))
-        return difference(builder, function(builder, "softrelu", gap), expected)
+        return difference(builder, activate(builder, "softrelu", gap), expected)
 
     cost = add_cost("rank_cost", name, [left, right, label], build, layer_attr, weight=weight, coeff=coeff)
     cost.predicts = (left, right)
@@ -264,14 +267,6 @@ def add_cost(
     return layer
 
 
-def _row_sum(builder: Builder, x: Node) -> Node:
-    return builder.add(ops.Reduce(1), x)
-
-
-def _log_loss(builder: Builder, probabilities: Node, label: Node) -> Node:
-    return builder.add(ops.CrossEntropy(), probabilities, label)
-
-
 def _zero_or_one(builder: Builder, label: Node) -> Node:
     """A label that may come as an id, as a number."""
     return builder.add(ops.Columns(1, 1), builder.add(ops.Densify(2), label)) if label.type.kind == "ids" else label
@@ -279,5 +274,5 @@ def _zero_or_one(builder: Builder, label: Node) -> Node:
 
 def _clamped(builder: Builder, x: Node, limit: float) -> Node:
     """Held to [-limit, limit] in value only: a pair that is ranked very wrongly must still get its gradient."""
-    above, below = (function(builder, "relu", builder.add(ops.Affine(sign, -limit), x)) for sign in (1.0, -1.0))
+    above, below = (activate(builder, "relu", builder.add(ops.Affine(sign, -limit), x)) for sign in (1.0, -1.0))
     return builder.add(ops.Add(), x, builder.add(ops.ClipGradient(TINY), difference(builder, below, above)))

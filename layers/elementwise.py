@@ -13,12 +13,12 @@ from rgm.layers.base.layer import Implied, Layer, Meaning
 from rgm.layers.base.network import require
 from rgm.layers.base.parts import (
     Layers,
+    activate,
     activation,
     add_layer,
     applying,
     bias_of,
     expect_size,
-    function,
     listed,
     size_of,
     summed,
@@ -178,7 +178,7 @@ def sum_to_one_norm_layer(input: Layer, name: str | None = None, layer_attr: Ext
     kind = "sum_to_one_norm_layer"
 
     def build(builder: Builder, x: Node) -> Node:
-        return builder.add(ops.Scale(), x, function(builder, "reciprocal", builder.add(ops.Reduce(1), x)))
+        return builder.add(ops.Scale(), x, activate(builder, "reciprocal", builder.add(ops.Reduce(1), x)))
 
     return add_layer(kind, name, [input], size_of(kind, input), build, layer_attr=layer_attr)
 
@@ -206,8 +206,8 @@ def cos_sim(
 
         a = builder.add(ops.Repeat(size), a) if size > 1 else a
         squares = (builder.add(ops.Affine(1.0, NORM_EPSILON**2), dots(x, x)) for x in (a, b))
-        norms = builder.add(ops.Multiply(), *(function(builder, "sqrt", square) for square in squares))
-        cosines = builder.add(ops.Multiply(), dots(a, b), function(builder, "reciprocal", norms))
+        norms = builder.add(ops.Multiply(), *(activate(builder, "sqrt", square) for square in squares))
+        cosines = builder.add(ops.Multiply(), dots(a, b), activate(builder, "reciprocal", norms))
         return builder.add(ops.Affine(float(scale)), cosines)
 
     return add_layer(kind, name, [a, b], size, build, layer_attr=layer_attr)

@@ -23,10 +23,10 @@ from rgm.layers.base.parts import (
     input_size,
     listed,
     nested_as,
+    to_dense,
     usable,
     weights,
     whole,
-    written_out,
 )
 
 __all__ = ["StaticInput", "SubsequenceInput", "memory", "recurrent_group"]
@@ -237,7 +237,7 @@ def memory(
             boot = builder.add(ops.ConstantId(first_id, size))
         holds_ids = boot.type.kind == "ids" if boot else layer.needs[0].layer_type in ID_LAYERS
         depth = max(boot.type.depth if boot else 0, 1) if is_seq else 0
-        start = [builder.bring(written_out(builder, boot), outer)] if boot else []
+        start = [builder.bring(to_dense(builder, boot), outer)] if boot else []
         return builder.add(ops.Memory("ids" if holds_ids else "dense", size, depth), builder.steps(group), *start)
 
     layer = Layer("memory", name + DELAY, size, tuple(inputs), group, here(), build, is_link=True)
@@ -259,7 +259,7 @@ def _connect(delayed: Layer) -> None:
                 f"it holds one row, but '{name}' is a sequence at each step. A group steps over only one level:"
                 " read the rest with an inner group or pool it, or give the memory is_seq=True."
             )
-        builder.remember(memory, written_out(builder, value))
+        builder.remember(memory, to_dense(builder, value))
         return memory
 
     delayed.needs = (source,)

@@ -12,7 +12,7 @@ from rgm.graph.nodes import Node
 from rgm.layers.base.attributes import ExtraAttr
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current, here, refuse, require
-from rgm.layers.base.parts import Layers, extra_attr, known, listed, whole, written_out
+from rgm.layers.base.parts import Layers, extra_attr, known, listed, to_dense, whole
 
 __all__ = ["Inputs", "Outputs", "data_layer", "default_device", "get_config_arg", "inputs", "outputs", "print_layer"]
 
@@ -45,7 +45,7 @@ def data_layer(
         # Configs declare labels with any size. Ids are checked against the layers that consume them.
         if field.type.kind != "ids" and field.width != size:
             raise ConfigError(f"its size is {size}, but the data has rows of size {field.width}")
-        return extra.clip(builder, extra.drop(builder, written_out(builder, field) if extra.drop_rate else field))
+        return extra.clip(builder, extra.drop(builder, to_dense(builder, field) if extra.drop_rate else field))
 
     earlier = network.layers.get(name)
     if earlier and (earlier.layer_type, earlier.size) == ("data", size) and layer_attr is None:

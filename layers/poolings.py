@@ -10,7 +10,7 @@ from rgm.errors import suggest
 from rgm.graph.nodes import Node
 from rgm.layers.base.layer import part_name
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import ZEROS, ParamAttrs, function, weight_attrs, weights, whole
+from rgm.layers.base.parts import ZEROS, ParamAttrs, activate, weight_attrs, weights, whole
 
 __all__ = ["AttentionPooling", "AvgPooling", "BasePoolingType", "MaxPooling", "SquareRootNPooling", "SumPooling"]
 
@@ -88,7 +88,7 @@ class AttentionPooling(BasePoolingType):
     def apply(self, builder: Builder, sequence: Node, levels: int) -> Node:
         size = self.size or sequence.width
         keys = builder.add(ops.Linear(), sequence, weights(builder, self.attrs[0], 0, sequence.width, size))
-        keys = function(builder, "tanh", builder.add(ops.Add(), keys, weights(builder, ZEROS, "keybias", 1, size)))
+        keys = activate(builder, "tanh", builder.add(ops.Add(), keys, weights(builder, ZEROS, "keybias", 1, size)))
         scores = builder.add(ops.Linear(), keys, weights(builder, self.attrs[1], 1, size, 1))
         alphas = builder.name(part_name(builder.layer, "weights"), builder.add(ops.SequenceSoftmax(levels), scores))
         return super().apply(builder, builder.add(ops.Scale(), sequence, alphas), levels)

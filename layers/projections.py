@@ -19,11 +19,11 @@ from rgm.layers.base.parts import (
     nested_as,
     product,
     size_of,
+    to_dense,
     usable,
     weight_attrs,
     weights,
     whole,
-    written_out,
 )
 
 __all__ = [
@@ -104,7 +104,7 @@ def identity_projection(input: Layer, offset: int | None = None) -> Projection:
     start = whole(f"{kind}: offset", offset, 0)
 
     def build(builder: Builder, slot: int, size: int, x: Node) -> Node:
-        return builder.add(ops.Columns(start, size), written_out(builder, x))
+        return builder.add(ops.Columns(start, size), to_dense(builder, x))
 
     return Projection(kind, (input,), 0, build)
 
@@ -175,7 +175,7 @@ def context_projection(
 
     def build(builder: Builder, slot: int, size: int, sequence: Node) -> Node:
         padding = [weights(builder, attr, slot, before + after, width)] if attr and before + after else []
-        tokens = flattened(builder, written_out(builder, sequence))
+        tokens = flattened(builder, to_dense(builder, sequence))
         shifted = [builder.add(ops.Shift(by, before), tokens, *padding) for by in range(start, start + length)]
         return nested_as(builder, builder.add(ops.Concat(), *shifted), sequence)
 
@@ -184,7 +184,7 @@ def context_projection(
 
 def identity(kind: str, layer: Layer) -> Projection:
     """A layer as a projection of itself. `kind` names the caller in messages."""
-    return Projection(kind, (layer,), size_of(kind, layer), lambda builder, slot, size, x: written_out(builder, x))
+    return Projection(kind, (layer,), size_of(kind, layer), lambda builder, slot, size, x: to_dense(builder, x))
 
 
 def _weighted(

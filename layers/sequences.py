@@ -12,7 +12,7 @@ from rgm.layers.base.activations import BaseActivation, LinearActivation
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import activation, add_layer, bias_of, size_of, summed, whole, written_out
+from rgm.layers.base.parts import activation, add_layer, bias_of, size_of, summed, to_dense, whole
 from rgm.layers.poolings import BasePoolingType, MaxPooling
 from rgm.ops.base import expect_value
 
@@ -161,7 +161,7 @@ def expand_layer(
     def build(builder: Builder, x: Node, like: Node) -> Node:
         if expand_level == ExpandLevel.FROM_SEQUENCE:
             expect_value(x.type, 1, "with FROM_SEQUENCE, its input")
-        return summed(builder, [builder.add(ops.Expand(), written_out(builder, x), like)], bias)
+        return summed(builder, [builder.add(ops.Expand(), to_dense(builder, x), like)], bias)
 
     size = size_of(kind, input)
     return add_layer(kind, name, [input, expand_as], size, build, layer_attr=layer_attr, keeps_sparse=True)

@@ -14,6 +14,7 @@ from rgm.layers.base.parts import (
     Layers,
     ParamAttrs,
     add_layer,
+    applying,
     bias_of,
     input_size,
     size_of,
@@ -136,11 +137,7 @@ def ctc_layer(
         layer_attr: Dropout and error clipping, as an `ExtraAttr`.
     """
     op = ops.CtcCost(input_size("ctc_layer", input, size) - 1, bool(norm_by_times))
-
-    def build(builder: Builder, probabilities: Node, label: Node) -> Node:
-        return builder.add(op, probabilities, label)
-
-    cost = add_cost("ctc_layer", name, [input, label], build, layer_attr, role="ctc")
+    cost = add_cost("ctc_layer", name, [input, label], applying(op), layer_attr, role="ctc")
     cost.implies = Implied("ctc_fit", {"input": input, "label": label})
     return cost
 

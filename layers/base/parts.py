@@ -60,7 +60,7 @@ def completed(
 
     def complete(builder: Builder, *nodes: Node) -> Node:
         given = [builder.bring(node, scope) for node in nodes]
-        result = build(builder, *(node if keeps_sparse else written_out(builder, node) for node in given))
+        result = build(builder, *(node if keeps_sparse else to_dense(builder, node) for node in given))
         return extra.clip(builder, extra.drop(builder, act.apply(builder, result) if act else result))
 
     return complete
@@ -176,14 +176,14 @@ def product(builder: Builder, x: Node, matrix: Node) -> Node:
     return builder.add(ops.SparseProduct() if x.type.kind == "sparse" else ops.Linear(), x, matrix)
 
 
-def written_out(builder: Builder, x: Node) -> Node:
+def to_dense(builder: Builder, x: Node) -> Node:
     """Sparse rows as dense ones. Anything else is returned as it is."""
     return builder.add(ops.Densify(x.width), x) if x.type.kind == "sparse" else x
 
 
 def applying(op: ops.Op) -> Build:
     """The build function that is one op. Sparse inputs are made dense for it."""
-    return lambda builder, *nodes: builder.add(op, *(written_out(builder, node) for node in nodes))
+    return lambda builder, *nodes: builder.add(op, *(to_dense(builder, node) for node in nodes))
 
 
 def difference(builder: Builder, a: Node, b: Node) -> Node:
@@ -191,7 +191,7 @@ def difference(builder: Builder, a: Node, b: Node) -> Node:
     return builder.add(ops.Add(), a, builder.add(ops.Affine(-1.0), b))
 
 
-def function(builder: Builder, name: str, x: Node) -> Node:
+def activate(builder: Builder, name: str, x: Node) -> Node:
     """The element-wise function of this name, such as 'log', applied to `x`."""
     return builder.add(ops.Activate(name), x)
 
