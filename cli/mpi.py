@@ -75,8 +75,9 @@ def _fail(ranks: MpiCommunicator, error: BaseException) -> None:
     if messages is None:
         note(f"Rank {ranks.rank} of {ranks.size}, on {ranks.host}, has stopped the job.\n{message}".rstrip())
         ranks.abort(status or 1)
-    for text in dict.fromkeys(filter(None, messages)) if ranks.is_first else ():
-        note(text if len(set(messages)) == 1 else f"Rank {messages.index(text)}: {text}")
+    if ranks.is_first:
+        for text in dict.fromkeys(filter(None, messages)):
+            note(text if len(set(messages)) == 1 else f"Rank {messages.index(text)}: {text}")
     ranks.finalize()
     raise click.exceptions.Exit(status)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import click
 
@@ -64,12 +65,13 @@ def _refuse_servers(context: click.Context, option: click.Parameter, local: bool
         raise click.ClickException("--local=false: rgm has no parameter servers. Leave the flag out.")
 
 
-# These tuned the original's logging, devices and data pool, and no result depends on them.
+# The original trainer's flags for logging, devices and its data pool. No result depends on them.
+_IGNORED: dict[str, Any] = {"expose_value": False, "hidden": True}
 original = option_group(
-    switch("--use_gpu", callback=_refuse_gpu, expose_value=False, hidden=True),
-    switch("--local", default=True, callback=_refuse_servers, expose_value=False, hidden=True),
-    switch("--parallel_nn", expose_value=False, hidden=True),
-    switch("--test_all_data_in_one_period", expose_value=False, hidden=True),
-    click.option("--dot_period", type=int, expose_value=False, hidden=True),
-    click.option("--average_test_period", type=int, expose_value=False, hidden=True),
+    switch("--use_gpu", callback=_refuse_gpu, **_IGNORED),
+    switch("--local", default=True, callback=_refuse_servers, **_IGNORED),
+    switch("--parallel_nn", **_IGNORED),
+    switch("--test_all_data_in_one_period", **_IGNORED),
+    click.option("--dot_period", type=int, **_IGNORED),
+    click.option("--average_test_period", type=int, **_IGNORED),
 )

@@ -1,1 +1,1 @@
-"""Opening a model: from a Python or TOML config, a function or a checkpoint. Also drafting a config."""
+"""Configs: running a Python or TOML one, making a `Model` of it or of a checkpoint, and drafting one from data."""

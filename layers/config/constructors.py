@@ -1,4 +1,4 @@
-"""Opening a model: from a function, a config, a checkpoint, or a config with a checkpoint's weights."""
+"""The functions that make a `Model`: from a function, a config, a checkpoint, or a config and a checkpoint."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from rgm.checkpoint.folders import has_model
 from rgm.checkpoint.weights import with_stored_forms
 from rgm.errors import UsageError
 from rgm.inference.inputs import open_files
+from rgm.layers.base.data import Files
 from rgm.layers.base.layer import Layer
-from rgm.layers.config.loading import Files, file_names, load_config, load_function
+from rgm.layers.config.loading import file_names, load_config, load_function
 from rgm.layers.config.toml_file import parse_override
 from rgm.model import Model, Size
 from rgm.ragged import InputType
@@ -126,11 +127,20 @@ def open_model(
     training: bool = False,
     **conditions: Any,
 ) -> Model:
-    """The opener behind `from_config`, `load` and every command.
+    """Make a model from a config, a checkpoint or both. `from_config`, `load` and every command call this.
 
-    A config says what the model is, and a checkpoint what it has learnt; one of ours says both. A checkpoint's
-    vocabularies are always kept, since its parameters mean nothing under others. Without `training`, a config's
-    training data is not read.
+    A checkpoint's vocabularies are always kept, since its parameters mean nothing under others.
+
+    Args:
+        config: The config file, or None for the model that the checkpoint holds.
+        config_args: As for `from_config`.
+        overrides: As for `from_config`, or without a config as for `load`.
+        start: Where the parameters come from.
+        train_data: Files that replace the config's training data.
+        dev_data: The same for the dev data.
+        test_data: The same for the test data.
+        training: Whether the model is to be trained. If not, a config's training data is not read.
+        **conditions: The other arguments of `Model`, such as `seed` and `threads`.
     """
     if config is not None:
         encoding = checkpoint.load_job(start.path).encoding if start.path and has_model(start.path) else None
@@ -153,7 +163,7 @@ def open_model(
 
 
 def _with_layout(job: Job, overrides: Sequence[str]) -> Job:
-    """A checkpoint's model is settled, but new files may be laid out in another way."""
+    """A checkpoint's job, reading files that are laid out as the overrides say. The model cannot change."""
     if (encoding := job.encoding) is None:
         raise UsageError("--set changes a config: add --config.")
     layout, fields = encoding.format.to_json(), dict(encoding.fields)

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from rgm.errors import ConfigError, suggest
 from rgm.layers import Layer, Network, outputs
-from rgm.layers.base.data import DataSources, DataStatement, OpenedData
-from rgm.layers.base.data import Files as Files
-from rgm.layers.config.toml_config import state_network
+from rgm.layers.base.data import DataSources, DataStatement, Files, OpenedData
+from rgm.layers.config.toml_config import run_toml
 from rgm.layers.config.toml_file import parse_override
 from rgm.layers.legacy.provider_files import open_providers
 from rgm.layers.legacy.user_code import UserCode
@@ -48,9 +47,8 @@ def load_config(
     config = Path(path)
     if not config.is_file():
         beside = [str(file) for pattern in ("*.py", "*.toml", "*.conf") for file in config.parent.glob(pattern)]
-        raise ConfigError(
-            f"there is no config file '{config}'. {suggest(str(config), beside) if beside else ''}".strip()
-        )
+        hint = f" {suggest(str(config), beside)}" if beside else ""
+        raise ConfigError(f"there is no config file '{config}'.{hint}")
     if config.suffix.lower() in (".csv", ".tsv", ".jsonl", ".conllu", ".gz"):
         raise ConfigError(f"{config} is data, not a config. `rgm init {config}` writes a config for it.")
     data = DataSources(
@@ -61,7 +59,7 @@ def load_config(
     with Network(arguments) as network:
         network.data_sources = data
         if config.suffix.lower() == ".toml":
-            state_network(config, [*(f"{key}={value}" for key, value in arguments.items()), *overrides])
+            run_toml(config, [*(f"{key}={value}" for key, value in arguments.items()), *overrides])
         else:
             code = UserCode(config)
             code.run_config()
@@ -115,6 +113,7 @@ def _warn_of_unread_arguments(config: Path, network: Network) -> None:
 
 
 def _override_settings(network: Network, overrides: Sequence[str]) -> None:
+    """Apply `--set training.NAME=VALUE` to a Python config, which takes no other override."""
     known = [f"training.{field.name}" for field in fields(Settings) if field.name != "learning_method"]
     changes = {}
     for override in overrides:
@@ -127,6 +126,7 @@ def _override_settings(network: Network, overrides: Sequence[str]) -> None:
 
 
 def file_names(files: Files) -> list[str]:
+    """One file, several or None, as a list of names."""
     paths = [files] if isinstance(files, str | os.PathLike) else files
     return [os.fspath(path) for path in paths or ()]
 

@@ -1,4 +1,4 @@
-"""From a TOML table to a function's arguments. The function's own signature says which keys and values it takes."""
+"""Reading a TOML table as a function's arguments. The signature says which keys and values it takes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rgm.layers.config.toml_types import ACTIVATIONS, POOLINGS
 from rgm.layers.projections import Projection
 from rgm.schema import NO_FIT
 
-Find = Callable[[Table, str, Any], Any]  # (table, key, a layer's name or an inline table) -> the layer
+LayerFinder = Callable[[Table, str, Any], Any]  # (table, key, a layer's name or an inline table) -> the layer
 
 _NOT_IN_TOML = ("evaluator", "step", "targetInlink", "is_generating")  # functions, or of no use without them
 
@@ -36,7 +36,12 @@ def takes(function: Callable[..., Any], name: str) -> bool:
 
 
 def arguments(
-    function: Callable[..., Any], table: Table, find: Find, *, given: Sequence[str] = (), extra: Sequence[str] = ()
+    function: Callable[..., Any],
+    table: Table,
+    find: LayerFinder,
+    *,
+    given: Sequence[str] = (),
+    extra: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Read a table as a function's keyword arguments. Unknown keys, missing keys and wrong types are refused.
 
@@ -56,14 +61,14 @@ def arguments(
     return {key: _ArgumentReader(table, key, find).read(hint, table.values[key], key) for key, hint in hints.items()}
 
 
-def construct(table: Table, key: str, kinds: Mapping[str, Any], find: Find) -> Any:
+def construct(table: Table, key: str, kinds: Mapping[str, Any], find: LayerFinder) -> Any:
     """Make one of `kinds` from a key that holds its name alone, or a table with its `type` and its arguments."""
     if isinstance(table.get(key, str | dict), str):
         kind, inner = kinds[table.choice(key, kinds)], table.inner(key, {})
     else:
         inner = table.table(key)
         kind = kinds[inner.choice("type", kinds)]
-    with inner.stating():
+    with inner.located():
         return kind(**arguments(kind, inner, find, extra=["type"]))
 
 
@@ -79,7 +84,7 @@ class _ArgumentReader(TomlValidator):
         ExtraAttr: "a table, as in { drop_rate = 0.1 }",
     }
 
-    def __init__(self, table: Table, key: str, find: Find) -> None:
+    def __init__(self, table: Table, key: str, find: LayerFinder) -> None:
         super().__init__(partial(PlacedError, table.place(key)))
         self.table, self.key, self.find = table, key, find
 
@@ -93,7 +98,7 @@ class _ArgumentReader(TomlValidator):
             return construct(table, key, ACTIVATIONS if hint is BaseActivation else POOLINGS, self.find)
         if hint in (ParamAttr, ExtraAttr) and isinstance(value, dict):
             inner = table.inner(key, value)
-            with inner.stating():
+            with inner.located():
                 return hint(**arguments(hint, inner, self.find))
         if hint is int and key in ("size", "num_classes") and isinstance(value, str) and value.isidentifier():
             return self.find(table, key, value).size

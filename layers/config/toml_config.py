@@ -23,19 +23,19 @@ _FORMAT_KEYS = [key.name for key in fields(Format) if key.name != "kind"]
 _FIELD_KEYS = [key.name for key in fields(Field) if key.name not in ("name", "target")]
 
 
-def state_network(path: Path, overrides: Sequence[str]) -> None:
+def run_toml(path: Path, overrides: Sequence[str]) -> None:
     """Add a TOML config's settings, data, layers, targets and evaluators to the open network."""
     top = read_toml(path, overrides)
     top.allow(["data", "inputs", "targets", "layers", "evaluators", "training", "outputs"])
-    _state_training(top.table("training"))  # first, so that a slip here is found before the data is read
+    _read_settings(top.table("training"))  # first, so that a slip here is found before the data is read
     scope = Scope(_read_data(top), top.table("layers"))
-    scope.state_layers()
+    scope.add_layers()
     costs = [layer for layer in current().layers.values() if layer.is_cost and layer.scope.parent is None]
     predictions: list[Layer] = []
     targets = [table for table in top.table("targets").tables() if "input" in table or "prediction" in table]
     for position, table in enumerate(targets):
-        with table.stating():
-            cost, prediction = Target(table, scope, f"{table.name}_" if position else "").state()
+        with table.located():
+            cost, prediction = Target(table, scope, f"{table.name}_" if position else "").add()
         scope.known[prediction.name] = prediction
         costs.append(cost)
         predictions.append(prediction)
@@ -43,11 +43,11 @@ def state_network(path: Path, overrides: Sequence[str]) -> None:
         if table not in targets and (table.name not in current().layers or any(key in table for key in TARGET_KEYS)):
             table.refuse(None, 'nothing predicts this target. Name the layer to predict it from: input = "NAME"')
     for table in top.table("evaluators").tables():
-        scope.state_evaluator(table)
+        scope.add_evaluator(table)
     named = [scope.find(top, "outputs", name) for name in top.names("outputs")]
     if not (costs or named):
         top.refuse(None, "there is nothing to learn. Add a table [targets.NAME] for the column to predict.")
-    with top.stating():
+    with top.located():
         outputs(*costs, *predictions, *named)
 
 
@@ -59,7 +59,7 @@ def _read_data(top: Table) -> Data:
     if not described:
         top.refuse(None, "there are no inputs. Add a table [inputs.NAME] for each column that the model reads.")
     kind = table.choice("format", get_args(Kind))
-    with table.stating():
+    with table.located():
         format = Format.from_json({"kind": kind, **table.without(*_FILES, "held_out", "format")})
         files = {key: table.names(key) for key in _FILES}
         return read_data(format, described, **files, held_out=table.get("held_out", float, default=0.0))
@@ -67,15 +67,15 @@ def _read_data(top: Table) -> Data:
 
 def _field(table: Table, *, target: bool) -> Field:
     table.allow([*_FIELD_KEYS, *(TARGET_KEYS if target else ())])
-    with table.stating():
+    with table.located():
         return Field.from_json({"name": table.name, "target": target, **table.without(*TARGET_KEYS)})
 
 
-def _state_training(table: Table) -> None:
+def _read_settings(table: Table) -> None:
     def no_layers(table: Table, key: str, value: object) -> None:
         table.refuse(key, f"{key} cannot be {value!r:.60}")
 
-    with table.stating():
+    with table.located():
         values = arguments(settings, table, no_layers, given=["learning_method"], extra=["learning_method"])
         if "learning_method" in table:
             values["learning_method"] = construct(table, "learning_method", OPTIMISERS, no_layers)

@@ -32,12 +32,12 @@ def parse_override(override: str) -> tuple[Keys, Any]:
     if not equals or not re.fullmatch(_DOTTED, key):
         raise ConfigError(f"an override looks like training.batch_size=8, not {override!r}")
     try:
-        return _keys(key), tomllib.loads(f"value = {text}")["value"]
+        return _split_key(key), tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        return _keys(key), {"True": True, "False": False}.get(text, text)
+        return _split_key(key), {"True": True, "False": False}.get(text, text)
 
 
-def _keys(dotted: str) -> Keys:
+def _split_key(dotted: str) -> Keys:
     return tuple(key.strip("\"'") for key in re.findall(_KEY, dotted))
 
 
@@ -53,7 +53,7 @@ def read_toml(path: Path, overrides: Sequence[str]) -> Table:
         if line := re.search(r"at line (\d+)", str(error)):
             place, shown = f"{path}:{line[1]}", "\n    " + text.split("\n")[int(line[1]) - 1].strip()
         raise ConfigError(f"{place}: this is not valid TOML: {error}{shown}") from None
-    places = {(): str(path)} | {keys: f"{path}:{line}" for keys, line in reversed(list(_lines(text)))}
+    places = {(): str(path)} | {keys: f"{path}:{line}" for keys, line in reversed(list(_key_lines(text)))}
     for override in overrides:
         keys, value = parse_override(override)
         place, table = f"--set {override}", values
@@ -70,13 +70,13 @@ def read_toml(path: Path, overrides: Sequence[str]) -> Table:
     return Table(values, (), places)
 
 
-def _lines(text: str) -> Iterator[tuple[Keys, int]]:
+def _key_lines(text: str) -> Iterator[tuple[Keys, int]]:
     """The line of each table and key, which `tomllib` does not tell. It is approximate, and only serves messages."""
     table: Keys = ()
     for number, line in enumerate(text.split("\n"), 1):
         if found := _LINE.match(line):
-            table = _keys(found["table"]) if found["table"] else table
-            keys = table + _keys(found["key"] or "")
+            table = _split_key(found["table"]) if found["table"] else table
+            keys = table + _split_key(found["key"] or "")
             yield from ((keys[:depth], number) for depth in range(1, len(keys) + 1))
 
 
@@ -88,7 +88,7 @@ class TomlValidator(schema.Validator):
 
 @dataclass(frozen=True)
 class Table:
-    """A TOML table that knows where it stands in its file."""
+    """A TOML table, with the place of each key for error messages."""
 
     values: dict[str, Any]
     keys: Keys  # that lead to it from the top table
@@ -149,6 +149,7 @@ class Table:
         return Table(values, (*self.keys, key), self.places)
 
     def tables(self) -> list[Table]:
+        """Every value, each as a table."""
         return [self.table(key) for key in self.values]
 
     def without(self, *keys: str) -> dict[str, Any]:
@@ -156,7 +157,7 @@ class Table:
         return {key: value for key, value in self.values.items() if key not in keys}
 
     @contextmanager
-    def stating(self) -> Iterator[None]:
+    def located(self) -> Iterator[None]:
         """Give this table's place to the layers that are made within, and to errors that have none.
 
         An error moves to the line of the first key that its message mentions.

@@ -29,7 +29,7 @@ class Scope:
         self.known: ChainMap[str, Layer] = outer.known.new_child() if outer else ChainMap()
         self.later: set[str] = {*tables.values, *(outer.later if outer else ())}
 
-    def state_layers(self) -> None:
+    def add_layers(self) -> None:
         """Make a layer of each table, in the file's order."""
         for table in self.tables.tables():
             if table.name in self.data.encoding.input_types:
@@ -40,9 +40,10 @@ class Scope:
                 table.refuse("type", "a projection is no layer. Write it as an inline table in a mixed layer's input.")
             self.later.discard(table.name)
 
-    def state_evaluator(self, table: Table) -> None:
+    def add_evaluator(self, table: Table) -> None:
+        """Add the evaluator that a table of [evaluators] describes."""
         function = EVALUATOR_TYPES[table.choice("type", EVALUATOR_TYPES)]
-        with table.stating():
+        with table.located():
             function(name=table.name, **arguments(function, table, self.find, given=["name"], extra=["type"]))
 
     def find(self, table: Table, key: str, value: Any) -> Any:
@@ -56,11 +57,11 @@ class Scope:
         if value in self.later:
             table.refuse(key, f"'{value}' is not made yet. Move it above, or read its previous step through a memory.")
         hint = suggest(value, [*self.known, *self.data.encoding.fields])
-        return table.refuse(key, f"there is no layer or input '{value}'. {hint}")
+        table.refuse(key, f"there is no layer or input '{value}'. {hint}")
 
     def _make(self, table: Table, name: str | None) -> Any:
         function = LAYER_TYPES[table.choice("type", LAYER_TYPES)]
-        with table.stating():
+        with table.located():
             if advice := REFUSED.get(function.__name__):
                 table.refuse("type", f"{function.__name__} cannot be used here. {advice}")
             if function is memory:
@@ -71,6 +72,7 @@ class Scope:
             return layer
 
     def _call(self, function: Callable[..., Any], table: Table, name: str | None) -> Any:
+        """Call a layer function with a table's arguments, and apply the table's `vectors` and `within`."""
         extra = ["type"]
         if takes(function, "name") and function is not print_layer:
             extra += ["dropout", "within"]
@@ -107,7 +109,7 @@ class Scope:
 
         def step(*links: Layer) -> list[Layer]:
             inner.known.update(zip([*stepped, *static], links, strict=True))
-            inner.state_layers()
+            inner.add_layers()
             return [inner.find(table, "output", output) for output in outputs]
 
         inputs = [self.find(table, "input", each) for each in stepped]

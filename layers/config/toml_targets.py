@@ -26,7 +26,7 @@ class Target:
         self.weight = scope.data.weight(self.name)
         self.known = scope.data.known(self.name)
 
-    def state(self) -> tuple[Layer, Layer]:
+    def add(self) -> tuple[Layer, Layer]:
         """Add the layers and evaluators to the network, and return the cost and the prediction."""
         table = self.table
         if "input" in table and "prediction" in table:
@@ -34,11 +34,11 @@ class Target:
         kinds = {"category": self._one_class, "categories": self._several_classes, "numbers": self._numbers}
         uses_crf = table.get("crf", bool, default=False)
         cost, prediction = self._crf() if uses_crf else kinds[self.field.kind]()
-        for k in self._ranks(uses_crf):
+        for k in self._recall_cutoffs(uses_crf):
             layers.recall_at_k_evaluator(prediction, self.label, k, f"{self.prefix}recall@{k}", self.known)
         if (weight := table.get("cost_weight", float, default=1)) <= 0:
             table.refuse("cost_weight", f"cost_weight must be above 0, not {weight}")
-        return cost if weight == 1 else cost * weight, prediction
+        return (cost if weight == 1 else cost * weight), prediction
 
     def _scores(self, act: layers.BaseActivation, suffix: str = "prediction") -> Layer:
         """The layer that `prediction` names, or else a new fully connected layer over `input`."""
@@ -57,15 +57,14 @@ class Target:
         layers.accuracy_evaluator(probabilities, self.label, f"{self.prefix}accuracy", self.known)
         if self.field.next_step:
             layers.perplexity_evaluator(probabilities, self.label, f"{self.prefix}perplexity", self.known)
-        return layers.classification_cost(
-            probabilities, self.label, self.weight, f"{self.name}_cost", None
-        ), probabilities
+        cost = layers.classification_cost(probabilities, self.label, self.weight, f"{self.name}_cost", None)
+        return cost, probabilities
 
     def _several_classes(self) -> tuple[Layer, Layer]:
         probabilities = self._scores(layers.SigmoidActivation())
         layers.multi_label_f1_evaluator(probabilities, self.label, f"{self.prefix}f1", self.known)
         cost = layers.multi_binary_label_cross_entropy(probabilities, self.label, f"{self.name}_cost")
-        return layers.scaling_layer(cost, self.weight) if self.weight else cost, probabilities
+        return (layers.scaling_layer(cost, self.weight) if self.weight else cost), probabilities
 
     def _numbers(self) -> tuple[Layer, Layer]:
         numbers = self._scores(layers.LinearActivation())
@@ -89,12 +88,12 @@ class Target:
         layers.accuracy_evaluator(path, self.label, f"{self.prefix}accuracy")
         return cost, path
 
-    def _ranks(self, uses_crf: bool) -> list[int]:
+    def _recall_cutoffs(self, uses_crf: bool) -> list[int]:
         """Each k for which recall@k is reported: by default 5 and 10, when predicting the next class."""
-        has_ranks = self.field.kind != "numbers" and not uses_crf
-        usual = [k for k in (5, 10) if k < self.label.size and self.field.next_step and has_ranks]
+        is_ranked = self.field.kind != "numbers" and not uses_crf
+        usual = [k for k in (5, 10) if k < self.label.size and self.field.next_step and is_ranked]
         given = self.table.get("recall_at", int | list[int], default=usual)
-        ranks = given if isinstance(given, list) else [given]
-        if not all(k > 0 for k in ranks) or (ranks and not has_ranks):
+        cutoffs = given if isinstance(given, list) else [given]
+        if not all(k > 0 for k in cutoffs) or (cutoffs and not is_ranked):
             self.table.refuse("recall_at", "recall_at lists whole numbers from 1, for classes that no CRF predicts")
-        return list(dict.fromkeys(ranks))
+        return list(dict.fromkeys(cutoffs))

@@ -82,7 +82,7 @@ class _BinaryFile:
         return list(self)
 
 
-def _open(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+def _open_file(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
     if "b" in mode:
         opened = open(file, mode, *arguments, **options)  # noqa: SIM115
         return _BinaryFile(opened) if "r" in mode else opened
@@ -146,15 +146,15 @@ def module(name: str, *, python_2: bool) -> ModuleType | None:
     return None
 
 
-def _decode(text: str, encoding: str = "utf-8", errors: str = "strict") -> str:
+def _str_decode(text: str, encoding: str = "utf-8", errors: str = "strict") -> str:
     return text.encode(**_TEXT).decode(encoding, errors)
 
 
-def _encode(text: str, *arguments: Any, **options: Any) -> bytes:
+def _str_encode(text: str, *arguments: Any, **options: Any) -> bytes:
     return TextLikeBytes(text.encode(*arguments, **options))
 
 
-def _translate(text: str, table: Any, deleted: str = "") -> str:
+def _str_translate(text: str, table: Any, deleted: str = "") -> str:
     kept = text.translate(dict.fromkeys(map(ord, deleted)))
     return kept if table is None else kept.translate(table)
 
@@ -184,14 +184,14 @@ _REMOVED_METHODS: Methods = {
     "has_key": (Mapping, operator.contains),
     "next": (Iterator, next),
     "xreadlines": (io.IOBase | _BinaryFile, iter),
-    "decode": (str, _decode),
+    "decode": (str, _str_decode),
 }
 _CHANGED_METHODS: Methods = {
     "items": (dict, lambda mapping: list(mapping.items())),
     "keys": (dict, list),
     "values": (dict, lambda mapping: list(mapping.values())),
-    "encode": (str, _encode),
-    "translate": (str, _translate),
+    "encode": (str, _str_encode),
+    "translate": (str, _str_translate),
     "sort": (list, _sort),
 }
 
@@ -201,7 +201,7 @@ def methods(*, python_2: bool) -> Methods:
     return _REMOVED_METHODS | _CHANGED_METHODS if python_2 else _REMOVED_METHODS
 
 
-def _method(known: Methods, owner: Any, name: str) -> Any:
+def _look_up_method(known: Methods, owner: Any, name: str) -> Any:
     """Look up `owner.name`: the emulation from `known`, unless the owner's type has a method of its own."""
     kind, function = known[name]
     its_own = not isinstance(owner, kind) or (name in _REMOVED_METHODS and hasattr(owner, name))
@@ -237,7 +237,7 @@ class _UnicodeMeta(type):
     def __call__(cls, value: Any = "", *encoding: str, **options: str) -> str:
         if isinstance(value, bytes):
             return value.decode(*encoding, **options)
-        return _decode(value, *encoding, **options) if encoding or options else str(value)
+        return _str_decode(value, *encoding, **options) if encoding or options else str(value)
 
 
 def _filter(keep: Any, items: Any) -> Any:
@@ -251,7 +251,7 @@ def _print_to(file: IO[str], *values: Any, end: str = "\n") -> None:
     print(*values, file=file, end=end)
 
 
-def _listing(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+def _returning_list(function: Callable[..., Any]) -> Callable[..., list[Any]]:
     return lambda *arguments, **options: list(function(*arguments, **options))
 
 
@@ -265,21 +265,21 @@ def builtins_for(*, python_2: bool) -> dict[str, Any]:
         "long": int,
         "unichr": chr,
         "intern": sys.intern,
-        "file": _open,
+        "file": _open_file,
         "cmp": lambda left, right: int(left > right) - int(left < right),
         "reload": lambda module: module,
         "StandardError": Exception,
         "__print__": print,
         "__print_to__": _print_to,
-        "__method__": functools.partial(_method, methods(python_2=python_2)),
+        "__method__": functools.partial(_look_up_method, methods(python_2=python_2)),
     }
     changed = {
-        "map": _listing(map),
-        "zip": _listing(zip),
-        "range": _listing(range),
+        "map": _returning_list(map),
+        "zip": _returning_list(zip),
+        "range": _returning_list(range),
         "filter": _filter,
         "sorted": _sorted,
-        "open": _open,
+        "open": _open_file,
         "__divide__": functools.partial(_divide, set()),
     }
     return vars(builtins) | dropped | (changed if python_2 else {})

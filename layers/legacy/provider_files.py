@@ -32,10 +32,10 @@ def open_providers(
     """
 
     def source(spec: ProviderSpec, files: Sequence[str], is_train: bool = False) -> ProviderSource | None:
-        return _open(spec, files, code, order, is_train) if files else None
+        return _open_provider(spec, files, code, order, is_train) if files else None
 
-    train_files = (asked.train or _files(train, asked.folder)) if asked.training else ()
-    test_files = asked.test or _files(test, asked.folder)
+    train_files = (asked.train or _data_files(train, asked.folder)) if asked.training else ()
+    test_files = asked.test or _data_files(test, asked.folder)
     sources = (
         source(train, train_files, is_train=True),
         source(test, asked.dev if asked.training else ()),
@@ -44,8 +44,8 @@ def open_providers(
     if opened := [each for each in sources if each]:
         return OpenedData(_merged_types(opened, test.place), *sources)
     with suppress(ConfigError):  # only the model is wanted, but only a provider knows its input types
-        train_files = asked.train or _files(train, asked.folder)
-    return OpenedData(_open(train, train_files, code, order, is_train=False).input_types)
+        train_files = asked.train or _data_files(train, asked.folder)
+    return OpenedData(_open_provider(train, train_files, code, order, is_train=False).input_types)
 
 
 def _merged_types(sources: Sequence[ProviderSource], place: str) -> dict[str, InputType]:
@@ -62,7 +62,7 @@ def _merged_types(sources: Sequence[ProviderSource], place: str) -> dict[str, In
     return types
 
 
-def _files(spec: ProviderSpec, folder: Path) -> list[str]:
+def _data_files(spec: ProviderSpec, folder: Path) -> list[str]:
     """The data files. Paths start from the working directory, as in the original, or else the config or the list."""
     if spec.listing is None or isinstance(spec.listing, list | tuple):
         return [_locate(str(name), folder) for name in spec.listing or ()]
@@ -77,7 +77,9 @@ def _files(spec: ProviderSpec, folder: Path) -> list[str]:
     return [_locate(name, folder, path.parent) for name in names]
 
 
-def _open(spec: ProviderSpec, files: Sequence[str], code: UserCode, order: list[str], is_train: bool) -> ProviderSource:
+def _open_provider(
+    spec: ProviderSpec, files: Sequence[str], code: UserCode, order: list[str], is_train: bool
+) -> ProviderSource:
     args = {"args": spec.args} if isinstance(spec.args, str) else dict(spec.args or {})
     for name, value in args.items():  # so that one hook cannot change what the other receives
         args[name] = copy.copy(value) if isinstance(value, dict | list | set) else value
@@ -86,13 +88,13 @@ def _open(spec: ProviderSpec, files: Sequence[str], code: UserCode, order: list[
         if not isinstance(provider, Provider):
             with code.running(ConfigError):
                 module = spec.module if isinstance(spec.module, ModuleType) else code.provider_module(str(spec.module))
-                provider = _provider(module, spec.obj)
+                provider = _find_provider(module, spec.obj)
         return ProviderSource(code, provider, files, args, is_train=is_train, input_order=order)
     except ConfigError as error:
-        raise error if code.is_placed(error) else PlacedError(spec.place, str(error)) from None
+        raise error if code.is_located(error) else PlacedError(spec.place, str(error)) from None
 
 
-def _provider(module: ModuleType, name: str) -> Provider:
+def _find_provider(module: ModuleType, name: str) -> Provider:
     providers = {key: value for key, value in vars(module).items() if isinstance(value, Provider)}
     if name in providers:
         return providers[name]

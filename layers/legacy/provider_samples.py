@@ -13,7 +13,7 @@ _ROW_LEVELS = {"ids": 0, "dense": 1, "binary": 1, "sparse": 2}
 
 
 class SampleUnpacker:
-    """Gives a copy of a sample's values for the fields that the model reads.
+    """A callable that copies from a sample the values of the fields that the model reads.
 
     Args:
         types: The types of all the provider's fields, in input order.

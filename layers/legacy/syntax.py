@@ -14,16 +14,18 @@ _ONLY_IN_PYTHON_3_FIELDS = ("annotation", "returns", "kwonlyargs", "posonlyargs"
 
 
 def parse(source: str, filename: str) -> ast.Module:
-    """Parse as Python 3 or, failing that, with Python 2's statements respelt."""
+    """Parse as Python 3 or, failing that, with Python 2's statements converted."""
     try:
         tree = ast.parse(source, filename)
     except SyntaxError as error:
         try:
-            respelt = _respell(source)
+            converted = _to_python_3(source)
         except (tokenize.TokenError, SyntaxError):
             raise error from None
-        return ast.parse(respelt, filename)
-    return ast.parse(_respell(source), filename) if re.search(r"\bprint\s*>>", source) else tree  # valid, as a shift
+        return ast.parse(converted, filename)
+    if re.search(r"\bprint\s*>>", source):  # Python 3 has read it as a shift
+        return ast.parse(_to_python_3(source), filename)
+    return tree
 
 
 def is_python_3(tree: ast.Module) -> bool:
@@ -87,7 +89,7 @@ def _call(name: str, *arguments: ast.expr, at: ast.AST) -> ast.expr:
     return ast.copy_location(ast.Call(ast.Name(name, ast.Load()), list(arguments), []), at)
 
 
-def _respell(source: str) -> str:
+def _to_python_3(source: str) -> str:
     """Rewrite Python 2's tabs, tokens and statements as Python 3."""
     source = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), source)
     lines = io.StringIO(source).readlines()

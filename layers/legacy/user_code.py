@@ -35,7 +35,7 @@ _INTERPRETER = threading.RLock()  # there is one sys.path and one sys.modules
 
 
 class UserCode:
-    """Runs the Python files of one config, and keeps their modules and search path apart from the interpreter's."""
+    """The Python files of one config. It runs them, with modules and a search path apart from the interpreter's."""
 
     def __init__(self, config: Path) -> None:
         self.config = config
@@ -94,7 +94,7 @@ class UserCode:
                         del sys.modules[name]
                 sys.modules.update(hidden)
 
-    def is_placed(self, error: RgmError) -> bool:
+    def is_located(self, error: RgmError) -> bool:
         """Whether an error's message already starts with one of the user's files."""
         return str(error).startswith(tuple(f"{filename}:" for filename in self._legacy))
 
@@ -181,7 +181,7 @@ class UserCode:
         sys.modules.setdefault(name, module)
         try:
             if spec.origin:
-                self._execute(module, _shortest(spec.origin), inherited)
+                self._execute(module, _relative_to_cwd(spec.origin), inherited)
         except BaseException:
             if sys.modules.get(name) is self.modules.pop(name):
                 del sys.modules[name]
@@ -210,8 +210,8 @@ class UserCode:
         """The message for an exception: its place, its cause, the user's frames and perhaps a hint."""
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in self._legacy]
         if isinstance(error, RgmError):
-            placed = not frames or self.is_placed(error)
-            return str(error) if placed else f"{frames[-1].filename}:{frames[-1].lineno}: {error}"
+            located = not frames or self.is_located(error)
+            return str(error) if located else f"{frames[-1].filename}:{frames[-1].lineno}: {error}"
         problem = f"{type(error).__name__}: {error}".removesuffix(": ")
         if isinstance(error, SyntaxError) and error.filename in self._legacy:
             frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>"))
@@ -249,6 +249,6 @@ def _is_installed(filename: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(filename).parts[-3:])
 
 
-def _shortest(filename: str) -> str:
+def _relative_to_cwd(filename: str) -> str:
     path = Path(filename)
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else filename
