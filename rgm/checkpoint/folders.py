@@ -13,9 +13,9 @@ BEST = "best"
 _NAME = re.compile(r"pass-(\d{5,9})(?:-(\d{3,12}))?")
 
 
-def folder_name(pass_number: int, batches: int | None = None) -> str:
+def folder_name(pass_number: int, batches: int = 0) -> str:
     """The name of the checkpoint after a pass, or after some batches of it."""
-    return f"pass-{pass_number:05d}" + ("" if batches is None else f"-{batches:06d}")
+    return f"pass-{pass_number:05d}-{batches:06d}" if batches else f"pass-{pass_number:05d}"
 
 
 def position(folder: Path) -> tuple[int, float] | None:

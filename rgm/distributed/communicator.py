@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from rgm.distributed.reduction import Reducer
-    from rgm.machine import RecurrentGradientMachine
+from typing import TypeVar
 
 Value = TypeVar("Value")
 
@@ -49,10 +45,6 @@ class Communicator:
 
     def barrier(self) -> None:
         """Wait until all ranks have come here."""
-
-    def reducer(self, machine: RecurrentGradientMachine) -> Reducer | None:
-        """The reducer that sums a machine's gradients over the ranks, or None if there is only one rank."""
-        return None
 
 
 SINGLE_PROCESS = Communicator()

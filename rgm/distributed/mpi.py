@@ -13,7 +13,7 @@ import time
 from array import array
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import mpi4py
 
@@ -22,10 +22,6 @@ mpi4py.rc.finalize = False  # at exit it would wait for ever for ranks that are 
 from mpi4py import MPI  # noqa: E402
 
 from rgm.distributed.communicator import Communicator, Value  # noqa: E402
-
-if TYPE_CHECKING:
-    from rgm.distributed.reduction import Reducer
-    from rgm.machine import RecurrentGradientMachine
 
 Request = MPI.Request
 SPIN_SECONDS, POLL_SECONDS = 0.05, 0.0002
@@ -116,11 +112,6 @@ class MpiCommunicator(Communicator):
 
     def barrier(self) -> None:
         self.wait(self.start("Ibarrier"))
-
-    def reducer(self, machine: RecurrentGradientMachine) -> Reducer | None:
-        from rgm.distributed.reduction import Reducer
-
-        return Reducer(self, machine.gradients, machine.executor.pool) if self.size > 1 else None
 
     def finalize(self) -> None:
         """Shut MPI down. Every rank must call it."""

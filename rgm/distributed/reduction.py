@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from rgm.codegen.instructions import Instruction
 from rgm.distributed import agreement
+from rgm.distributed.communicator import Communicator
 from rgm.distributed.sums import add_parts, add_row_squares, add_rows_by_id
 from rgm.kernels.memory import allocate, round_up
 from rgm.ragged.value import Array
@@ -44,8 +45,9 @@ def cut_into_buckets(finals: Mapping[str, int], gradients: Gradients) -> list[tu
 class Reducer:
     """Sums gradients over the ranks during backward. Give it to `backward` as the listener, and then call `finish`."""
 
-    def __init__(self, ranks: MpiCommunicator, gradients: Gradients, pool: ThreadPool) -> None:
-        self._ranks, self._gradients, self._pool = ranks, gradients, pool
+    def __init__(self, ranks: Communicator, gradients: Gradients, pool: ThreadPool) -> None:
+        self._ranks = cast("MpiCommunicator", ranks)  # the only kind that has several ranks
+        self._gradients, self._pool = gradients, pool
         self._finals: Mapping[str, int] | None = None
         self._buckets: list[tuple[str, ...]] = []
         self._exchanges: list[_DenseAllReduce | _SparseAllReduce] = []

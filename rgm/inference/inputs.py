@@ -70,7 +70,7 @@ def open_source(job: Job, data: Any, wanted: Collection[str], *, shuffle: bool =
 
 
 def open_files(job: Job, paths: Sequence[str], wanted: Collection[str], *, shuffle: bool = False) -> Source:
-    """Files as the model reads them, for at least the wanted fields. One with no readers takes JSON Lines of ids."""
+    """Open files for at least the wanted fields. A model with no readers takes JSON Lines of ids."""
     if job.encoding is None:
         return IdLines(paths, {name: kind for name, kind in job.graph.inputs.items() if name in wanted})
     return job.encoding.open(paths, shuffle=shuffle, targets=_has_targets(job, wanted))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from rgm.distributed.agreement import same_batches
 from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
 from rgm.distributed.local_batch import LocalBatch
+from rgm.distributed.reduction import Reducer
 from rgm.errors import ConfigError, suggest
 from rgm.machine import RecurrentGradientMachine, Result
 from rgm.metrics import Scores
@@ -41,7 +42,7 @@ class Runner:
                 raise ConfigError(f"there is no layer '{name}' to print. {suggest(name, job.graph.visible_layers)}")
         self.prints = _unique(*job.graph.prints, *options.print_layers) if reporter else ()
         self.update_seconds = 0.0  # the optimiser's time, for the profile
-        self._reducer = ranks.reducer(machine)
+        self._reducer = Reducer(ranks, machine.gradients, machine.executor.pool) if ranks.size > 1 else None
 
     def batches(self, source: Source, data: str, pass_number: int = 0) -> Iterator[Batch]:
         """A pass over the train, dev or test data, in whole batches that are checked to be the same on every rank."""

@@ -65,39 +65,36 @@ class ColumnSum(_GraphMean):
         return builder.add(ops.Columns(self.nodes["input"].width - 1, 1), self.nodes["input"])
 
 
-class Accuracy(_GraphMean):
-    """The share of rows whose predicted class is the label. Its sums count the errors."""
-
-    def amount(self, builder: Builder) -> Node:
-        predicted = predicted_class(builder, self.nodes["input"], self.options.get("threshold", THRESHOLD))
-        return builder.add(ops.Mismatch(), predicted, self.nodes["label"])
-
-    @property
-    def accuracy(self) -> float:
-        return ratio(self.sums[1] - self.sums[0], self.sums[1])
-
-    def logged(self) -> dict[str, float]:
-        return {self.name: self.accuracy}
-
-    def report(self) -> dict[str, float]:
-        return {**self.logged(), "accuracy": self.accuracy}
-
-
-class ClassificationError(Accuracy):
+class ClassificationError(_GraphMean):
     """The share of rows whose predicted class is not the label. It reports the accuracy too."""
 
     lower_is_better = True
 
     def amount(self, builder: Builder) -> Node:
-        if self.options.get("threshold", THRESHOLD) != THRESHOLD and self.nodes["input"].width > 1:
+        scores, threshold = self.nodes["input"], self.options.get("threshold", THRESHOLD)
+        if threshold != THRESHOLD and scores.width > 1:
             logging.getLogger("rgm").warning(
                 "The threshold on '%s' has no effect: with one label for each row, the best class is the answer.",
-                self.nodes["input"].layer,
+                scores.layer,
             )
-        return super().amount(builder)
+        return builder.add(ops.Mismatch(), predicted_class(builder, scores, threshold), self.nodes["label"])
+
+    @property
+    def accuracy(self) -> float:
+        errors, total = self.sums
+        return ratio(total - errors, total)
+
+    def report(self) -> dict[str, float]:
+        return {**self.logged(), "accuracy": self.accuracy}
+
+
+class Accuracy(ClassificationError):
+    """The share of rows whose predicted class is the label."""
+
+    lower_is_better = False
 
     def logged(self) -> dict[str, float]:
-        return {self.name: self.mean}
+        return {self.name: self.accuracy}
 
 
 class Perplexity(_GraphMean):
@@ -125,19 +122,13 @@ class MeanAbsoluteError(_GraphMean):
         difference = builder.add(ops.Add(), output, builder.add(ops.Affine(-1.0), label))
         return builder.add(ops.Activate(self.function), difference)
 
-    @property
-    def mean(self) -> float:
-        return super().mean / self.nodes["input"].width
-
     def logged(self) -> dict[str, float]:
-        return {self.name: self.mean * self.options.get("scale", 1.0)}
+        mean = self.mean / self.nodes["input"].width
+        error = math.sqrt(mean) if self.function == "square" else mean
+        return {self.name: error * self.options.get("scale", 1.0)}
 
 
 class RootMeanSquareError(MeanAbsoluteError):
     """The root of the mean squared error of an element, times the option `scale`."""
 
     function = "square"
-
-    @property
-    def mean(self) -> float:
-        return math.sqrt(super().mean)

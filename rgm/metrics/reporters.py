@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from rgm.debug.printing import render_batch
@@ -46,11 +47,13 @@ class Reporter:
         """Called at the end of a job with `profile`, with the longest timing first."""
 
 
+@dataclass
 class Printer(Reporter):
     """A reporter that writes printed layers, statistics and profiles, which look alike in a log and on a terminal."""
 
-    def __init__(self, job: Job, write: Callable[[str], None], print_format: str) -> None:
-        self.job, self.write, self.print_format = job, write, print_format
+    job: Job
+    write: Callable[[str], None]
+    print_format: str
 
     def printed(self, batch: Batch, values: Mapping[str, Ragged], gradients: Mapping[str, Ragged | None]) -> None:
         self.write(render_batch(self.job, values, gradients, self.print_format, batch.ids))
@@ -81,12 +84,11 @@ class Printer(Reporter):
                 self.write(f"{seconds:9.3f}  {seconds / total:6.1%}  {name}")
 
 
+@dataclass
 class Log(Printer):
     """A reporter that writes the original trainer's log. Users' scripts search its lines, so their wording is fixed."""
 
-    def __init__(self, job: Job, write: Callable[[str], None], print_format: str, *, test_job: bool) -> None:
-        super().__init__(job, write, print_format)
-        self.test_job = test_job
+    test_job: bool
 
     def logged(self, so_far: Report, recent: Report) -> None:
         self.write(

@@ -68,7 +68,8 @@ class TrainingLoop:
         self.monitor = Monitor(self.job)
         self.num_passes = conditions.passes(self.job.settings)
         self.state = RunState(self.options.start_pass, self.options.start_pass)
-        self.logged, self.recent = (Tally(self.job, training=True) for _ in range(2))  # together, this pass so far
+        self.logged = Tally(self.job, training=True)  # this pass, up to the last log line
+        self.recent = Tally(self.job, training=True)  # the batches since then
         self.reports: list[Report] = []
         self.interrupts = Interrupts(self.ranks)
         self._best: Array | None = None
@@ -240,7 +241,7 @@ class TrainingLoop:
         if self.folder is None:
             self._last_saved = None, self.optimiser.counts.update
             return
-        path = self.folder.path / folders.folder_name(pass_number, batches or None)
+        path = self.folder.path / folders.folder_name(pass_number, batches)
         with self.optimiser.using_average():
             weights = tensors.encode(tensors.of(parameters))
         files.write_folder(path, {MODEL: self._description, WEIGHTS: weights, **self._resume_files()})
