@@ -1,7 +1,5 @@
 """The `rgm` program: flags and formatting over `rgm.Model`."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turning errors into one message and an exit status, without a traceback."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

@@ -1,7 +1,5 @@
 """The progress display for a terminal: a bar during each pass, and a line of scores after it."""
 
-from __future__ import annotations
-
 import sys
 import time
 from dataclasses import dataclass, field

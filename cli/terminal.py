@@ -1,7 +1,5 @@
 """Writing text safely. Results go to standard output, and all else to standard error."""
 
-from __future__ import annotations
-
 import logging
 import re
 import sys

@@ -1,7 +1,5 @@
 """Costs that are a function of one row. Training minimises the sum of all rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from rgm import ops

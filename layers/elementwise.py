@@ -1,7 +1,5 @@
 """Layers that work within each row, and have no weights but perhaps a bias."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from rgm import ops

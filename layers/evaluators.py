@@ -4,8 +4,6 @@ A `weight` is a layer of size 1 that says how much each row counts. Rows of weig
 label, are left out.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Generating sequences: a group whose input at each step is the id that it chose at the step before."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Recurrent groups: a step function, the inputs that it steps over, and its memories."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

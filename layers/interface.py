@@ -1,7 +1,5 @@
 """What a network takes and gives: data layers, outputs, printing, and arguments from the command line."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

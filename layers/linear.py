@@ -1,7 +1,5 @@
 """Layers that multiply by a matrix, or look up its rows."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from rgm import ops

@@ -3,8 +3,6 @@
 `from rgm.layers import *` may hide the standard module of this name, so numbers and other names go on to that.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """`mixed_layer`, which sums projections and operators, and `concat_layer`, which puts them side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Self
 

@@ -1,7 +1,5 @@
 """Networks of several layers. Each names its parts after itself, so it advances no counter but its own."""
 
-from __future__ import annotations
-
 from rgm.layers.base.activations import BaseActivation, SequenceSoftmaxActivation, TanhActivation
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.layer import Layer

@@ -1,7 +1,5 @@
 """Layer normalisation."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from rgm import ops

@@ -1,7 +1,5 @@
 """Ways to make one row of many, passed to `pooling_layer` as `pooling_type=AvgPooling()`."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from rgm import ops

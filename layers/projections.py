@@ -1,7 +1,5 @@
 """Projections: the terms that `mixed_layer` sums, and that `concat_layer` puts side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

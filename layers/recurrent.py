@@ -1,7 +1,5 @@
 """Recurrent layers over whole sequences, and their single steps for use in a group."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Layers that remove levels from a sequence, add levels, or join sequences."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from rgm import ops

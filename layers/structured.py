@@ -1,7 +1,5 @@
 """Costs over whole label sequences (CRF, CTC) and over very many classes (hierarchical softmax, NCE); drawing ids."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from rgm import ops

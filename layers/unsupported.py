@@ -1,7 +1,5 @@
 """Layers of the original trainer that rgm leaves out. Each can be imported, and is refused when it is called."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NoReturn
 

@@ -1,7 +1,5 @@
 """Building a graph one op at a time, with every type checked as it is added."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from rgm import ops

@@ -34,4 +34,5 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = list(known)
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean '{nearest[0]}'?"
-    return f"Choose from: {', '.join(names[:30])}{', ...' * (len(names) > 30)}." if names else "There are none."
+    listed = [*names[:30], "..."] if len(names) > 30 else names
+    return f"Choose from: {', '.join(listed)}." if names else "There are none."

@@ -3,8 +3,6 @@
 `Validator` is the one walk over annotations. Checkpoints, fields, formats and TOML configs all read through it.
 """
 
-from __future__ import annotations
-
 import math
 import reprlib
 from collections.abc import Callable, Mapping, Sequence

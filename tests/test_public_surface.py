@@ -4,6 +4,7 @@ A line may be added to that file, and a signature may gain optional arguments, b
 To write the file again: python tests/test_public_surface.py
 """
 
+import enum
 import importlib
 import inspect
 import re
@@ -50,8 +51,9 @@ def public_objects():
 
 def signature(name, item):
     """Without `self` and annotations. None for what users do not call."""
-    is_error = inspect.isclass(item) and issubclass(item, BaseException)
-    if not callable(item) or is_error or name in RECEIVED.split():
+    if inspect.isclass(item) and issubclass(item, BaseException | enum.Enum):
+        return None
+    if not callable(item) or name in RECEIVED.split():
         return None
     arguments = [each for each in inspect.signature(item).parameters.values() if each.name != "self"]
     return inspect.Signature([each.replace(annotation=each.empty) for each in arguments])

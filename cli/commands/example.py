@@ -1,7 +1,5 @@
 """`rgm example`."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import shlex
 import shutil

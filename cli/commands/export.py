@@ -1,7 +1,5 @@
 """`rgm export`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

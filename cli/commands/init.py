@@ -1,7 +1,5 @@
 """`rgm init`: draft a config for a data file."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """`rgm inspect`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """`rgm predict`."""
 
-from __future__ import annotations
-
 import json
 import sys
 from contextlib import redirect_stdout

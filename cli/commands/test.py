@@ -1,7 +1,5 @@
 """`rgm test`."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`rgm train`, which also runs the original trainer's other jobs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """The flags for data, threads, memory, the seed and printing, which several commands share."""
 
-from __future__ import annotations
-
 import click
 
 from rgm.cli.flags.parsing import COUNT, POSITIVE, option_group

@@ -1,7 +1,5 @@
 """Parsing flags as the original trainer's gflags did, and the types of their values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The flags of `rgm train` and `rgm test`. Each command takes the other's, since scripts pass one set to both."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Activations, passed to layers as `act=TanhActivation()`."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 from rgm import ops

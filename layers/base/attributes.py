@@ -1,7 +1,5 @@
 """Settings of a parameter, and of a layer's output."""
 
-from __future__ import annotations
-
 import zlib
 from dataclasses import KW_ONLY, dataclass
 from math import inf, isfinite

@@ -1,7 +1,5 @@
 """One step of an LSTM or a GRU: the fused op where it can run the cell, and otherwise the same from plain ops."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from rgm import ops

@@ -1,7 +1,5 @@
 """From what layer functions declared to a model's heads, and to the evaluators that its costs imply."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What layer functions are made of: checks of arguments, which run at the call, and pieces of graph, built later."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from numbers import Integral
 from typing import TypeVar

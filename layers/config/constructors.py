@@ -1,7 +1,5 @@
 """The functions that make a `Model`: from a function, a config, a checkpoint, or a config and a checkpoint."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

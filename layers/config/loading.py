@@ -1,7 +1,5 @@
 """Loading a config, which is a Python file, a TOML file or a function, into a `Job`."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence

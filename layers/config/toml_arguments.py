@@ -1,7 +1,5 @@
 """Reading a TOML table as a function's arguments. The signature says which keys and values it takes."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """Running a TOML config. It runs no code of the user's, and calls the same functions as a Python config."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path

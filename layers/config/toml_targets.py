@@ -1,7 +1,5 @@
 """The [targets] of a TOML config: for each, the last layer, the cost and the evaluators that suit its kind."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rgm import layers

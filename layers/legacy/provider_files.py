@@ -1,7 +1,5 @@
 """Opening the providers that `define_py_data_sources2` named, each with its files."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Sequence

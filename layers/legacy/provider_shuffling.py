@@ -1,7 +1,5 @@
 """Shuffling a provider's samples, either a whole pass at once or through a pool (a shuffle buffer)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import numpy as np

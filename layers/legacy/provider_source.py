@@ -1,7 +1,5 @@
 """A `@provider` and its files as a `Source`."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 import reprlib

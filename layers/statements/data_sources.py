@@ -1,7 +1,5 @@
 """`define_py_data_sources2`: a config's data, from a provider. The loader opens it once the config has run."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from types import ModuleType

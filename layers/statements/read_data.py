@@ -1,7 +1,5 @@
 """`read_data`: a config's data, read by rgm's own readers in place of a provider."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

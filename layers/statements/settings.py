@@ -1,7 +1,5 @@
 """`settings(...)`, and the optimisers, regularisation and weight averaging that it takes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """Checkpoints: a model in a folder, as its weights and the JSON of all else that testing and prediction need."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from rgm.checkpoint import files, tensors

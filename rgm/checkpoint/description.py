@@ -1,7 +1,5 @@
 """model.json: a job as JSON, in the current format or an earlier one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Atomic writing of files and folders, and the checksums that detect later damage."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """The names of a checkpoint's files and of a run's checkpoints, and which checkpoint a path means."""
 
-from __future__ import annotations
-
 import math
 import re
 from pathlib import Path

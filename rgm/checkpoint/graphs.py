@@ -3,8 +3,6 @@
 The ops' stored names and their fields are part of the format. A new field needs a default that means what was meant.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """A run's `save_dir`: its lock, its series of checkpoints, `best`, and metrics.jsonl."""
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import itertools

@@ -1,7 +1,5 @@
 """Arrays as bytes: safetensors, and the original trainer's one file for each parameter."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Mapping
 from pathlib import Path

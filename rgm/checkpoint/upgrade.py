@@ -4,8 +4,6 @@ Format 1 stored no heads and no implied evaluators, so they are guessed here fro
 Nothing else in rgm recovers meaning in that way.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Reading a checkpoint's weights into a graph's parameters: float or quantised, in our files or the original's."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

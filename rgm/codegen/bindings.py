@@ -1,7 +1,5 @@
 """What code generation needs to know of the runtime: the addresses of everything that outlives a batch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Protocol
 

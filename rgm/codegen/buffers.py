@@ -1,7 +1,5 @@
 """Liveness analysis and buffer reuse. Which buffers share memory is fixed once; their sizes come with each batch."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The emitter: it collects the instructions and buffers that ops ask for into blocks, one for each loop."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager

@@ -1,7 +1,5 @@
 """Linking blocks of instructions into one table: the plan, the allocation of buffers, forward, then backward."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

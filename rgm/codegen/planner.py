@@ -1,7 +1,5 @@
 """Emitting the plan: the first part of a program, which evaluates the index expressions of `rgm.frames` for a batch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 

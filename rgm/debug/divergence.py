@@ -1,7 +1,5 @@
 """Finding where a NaN or an infinity began, by running the batch again with every layer kept."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 It is worked out from values in the caller's order, so it is the same whatever the threads.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Checking the machine's gradients against finite differences of the float64 reference."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Printing layers' values and gradients: sample by sample, or frame by frame as the original trainer did."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple

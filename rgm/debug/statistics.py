@@ -1,7 +1,5 @@
 """Statistics of a model's parameters and gradients, and of its data's fields."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A model's summary, as `rgm inspect` prints it: its layers, its data, and how it is run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

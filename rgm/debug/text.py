@@ -1,7 +1,5 @@
 """Formatting plain text: tables, counts, and long or unprintable things."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

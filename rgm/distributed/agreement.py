@@ -1,7 +1,5 @@
 """Checking that all ranks have the same model, weights and data, and saying what differs."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import zlib

@@ -1,7 +1,5 @@
 """The communicator: collective operations among the processes (ranks) of a job."""
 
-from __future__ import annotations
-
 from typing import TypeVar
 
 Value = TypeVar("Value")

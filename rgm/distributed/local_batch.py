@@ -1,7 +1,5 @@
 """A rank's part of a batch, and gathering the parts' results."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

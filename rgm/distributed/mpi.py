@@ -4,8 +4,6 @@ Every call is a nonblocking collective that is then waited for here. MPI's own w
 ranks of a crowded host and keeps Python from handling signals.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 import threading

@@ -1,7 +1,5 @@
 """Setting up a model on several ranks: checking that they have the same job, and giving each its machine."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The checks that a batch must pass before any kernel may trust it, and their messages."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A group's frames: its sequences sorted by falling number of steps, so that nothing is padded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from rgm.frames import kernels, spaces

@@ -1,7 +1,5 @@
 """Limits on sizes, far above any real model's, so that a typo or a hostile file is refused before it takes memory."""
 
-from __future__ import annotations
-
 from rgm.errors import ConfigError
 from rgm.graph.nodes import Parameter, Type
 

@@ -1,7 +1,5 @@
 """Evaluation: a pass over labelled data without updates, for one set of weights or for several checkpoints."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Opening a caller's data for a model: columns of nested lists or arrays, records, or files."""
 
-from __future__ import annotations
-
 import os
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The file of `--predict_output_dir`: a line for each row, on which each output's values end with a semicolon."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 

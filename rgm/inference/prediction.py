@@ -1,7 +1,5 @@
 """Prediction: the loop over batches, and streams that carry their state from call to call."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from rgm.distributed.agreement import same_batches

@@ -1,7 +1,5 @@
 """Quantising a trained model: choosing the parameters, and measuring the saving and the error."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase

@@ -1,7 +1,5 @@
 """Running whole batches on a model's machine, on all ranks together: the step that every loop shares."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 

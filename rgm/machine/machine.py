@@ -1,7 +1,5 @@
 """The recurrent gradient machine: the interface through which a graph is run."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable
 from dataclasses import replace

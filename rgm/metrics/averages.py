@@ -1,7 +1,5 @@
 """Weighted means over rows. The machine computes and sums them, so a batch costs Python two additions."""
 
-from __future__ import annotations
-
 import logging
 import math
 

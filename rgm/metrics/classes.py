@@ -1,7 +1,5 @@
 """Classification metrics: precision, recall, F1 and error, for one label in each row or for a set of labels."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rgm.builder import Builder

@@ -1,7 +1,5 @@
 """The base classes of metrics, and the helpers that several kinds share."""
 
-from __future__ import annotations
-
 import json
 import zlib
 from collections.abc import Mapping

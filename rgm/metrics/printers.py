@@ -1,7 +1,5 @@
 """Evaluators that show each batch rather than score it. They write to the `rgm` log, or to a file."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Reporters: the callbacks through which a model tells of its progress. Other messages go to the `rgm` logger."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

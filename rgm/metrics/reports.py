@@ -1,7 +1,5 @@
 """The result of a pass over some data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Generated ids as the text of the original trainer's result file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from rgm.errors import ConfigError

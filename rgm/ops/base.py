@@ -1,7 +1,5 @@
 """What ops are written with: `RowOp`, type checks for `infer`, and helpers for references and instructions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any

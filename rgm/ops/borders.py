@@ -1,7 +1,5 @@
 """Ops at the border of a window of a long sample (`rgm.machine.windows`). They are never part of a stored model."""
 
-from __future__ import annotations
-
 from rgm.frames import spaces
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type

@@ -1,7 +1,5 @@
 """The inputs of one step of a search: static inputs, and the states that the step before left."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from rgm.frames import kernels as planning

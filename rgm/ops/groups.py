@@ -3,8 +3,6 @@
 All but `Steps` take the group's `Steps` node as their first input.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """The linear layer: a product, with a bias or other rows added and an activation applied while it is in cache."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Generation: a group whose steps come from its own choices, and what it finds. `rgm.machine.search` runs these."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Ops that only rearrange the rows of sequences. Each becomes a gather when it is vectorised."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The `distinct` pass, which moves work ahead of a gather that repeats rows."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from rgm.frames import spaces

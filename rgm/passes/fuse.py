@@ -1,7 +1,5 @@
 """The `fuse`, `localise` and `defer` passes, which keep rows in cache and products large."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from rgm.graph.nodes import Graph, Node

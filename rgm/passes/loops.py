@@ -4,8 +4,6 @@ A node's rows lie frame after frame in one matrix, so to take it out of a loop i
 Only a node on a cycle through a group's memory has to stay in that group's loop.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace

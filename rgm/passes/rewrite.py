@@ -1,7 +1,5 @@
 """What passes are written with: making nodes, matching common patterns, and rebuilding a graph node by node."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace

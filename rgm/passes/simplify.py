@@ -1,7 +1,5 @@
 """The `simplify` pass: algebraic rewrites that move fewer rows, and leave sums of products for the later passes."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from rgm.frames import spaces

@@ -1,7 +1,5 @@
 """Vectorising: from a model graph to a flat one, where a node is one matrix and groups are only gathers and loops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise

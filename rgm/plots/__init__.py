@@ -1,7 +1,5 @@
 """Pictures of runs and of layers. matplotlib is an extra, so the files that draw are imported on first use."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The figure that a plot is drawn on, and writing it to a file."""
 
-from __future__ import annotations
-
 import io
 import logging
 import warnings

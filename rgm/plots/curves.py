@@ -1,7 +1,5 @@
 """Learning curves, from the metrics.jsonl of one run or several."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Sequence

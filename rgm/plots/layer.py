@@ -1,7 +1,5 @@
 """Drawing a layer's values for one sample, beside the tokens that they belong to."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass

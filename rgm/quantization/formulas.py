@@ -1,7 +1,5 @@
 """Symmetric quantisation, and the plain layout in which users and checkpoints see it."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

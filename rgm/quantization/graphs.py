@@ -1,7 +1,5 @@
 """Which parameters of a graph can be quantised, and in what form. Only the parameters change; the nodes stay."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Quantised weights as the kernels read them. This is the only copy in memory, and it serves both directions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """The types of a model's inputs, and the conversion of nested lists to checked flat arrays."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From a column of cells to flat arrays: lists and splits become levels, and words become numbers."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Parsing files into samples that hold their own words and numbers, before any vocabulary or scaling."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

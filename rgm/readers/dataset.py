@@ -1,7 +1,5 @@
 """The source for files that an `Encoding` has read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Parsing CSV and TSV, as programs and spreadsheets write them."""
 
-from __future__ import annotations
-
 import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The base of `Field` and `Format`: frozen dataclasses that map one to one to TOML tables and JSON objects."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self, get_origin

@@ -1,7 +1,5 @@
 """Guessing a file's format, for drafting a config from it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace

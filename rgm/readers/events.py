@@ -1,7 +1,5 @@
 """Grouping rows of events, in any order, into nested samples. Only a block of them is in memory at a time."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

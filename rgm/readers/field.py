@@ -1,7 +1,5 @@
 """`Field`: how a column of a file becomes an input of the model."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass

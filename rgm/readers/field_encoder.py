@@ -1,7 +1,5 @@
 """The encoder of one field: its fitted vocabulary or scaling, and how that is applied and undone."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

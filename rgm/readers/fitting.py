@@ -1,7 +1,5 @@
 """Fitting vocabularies, label names, class weights and scaling on the training samples."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """`Format`: how a file is laid out, and how its rows make samples."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The array work of grouping rows: sorting them by sample, nesting them, and finding a group's one value."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """The source for a model that was trained from a provider: JSON Lines of what the provider would yield."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice

@@ -1,7 +1,5 @@
 """Checks for labels and categories that are blank, or that training never saw."""
 
-from __future__ import annotations
-
 import logging
 import unicodedata
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Parsing numbers as people write them: with decimal points or commas, thousands marks and currency signs."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Parsing the numbers, dates and times that order a sample's rows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from contextlib import suppress

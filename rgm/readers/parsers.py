@@ -1,7 +1,5 @@
 """One parser for each kind of file."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator, Sequence

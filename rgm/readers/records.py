@@ -1,7 +1,5 @@
 """Encoding Python records straight into a batch, with none of a file's bookkeeping."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What every parser gives: chunks of a file's rows, whose columns are found by name."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 import unicodedata

@@ -1,7 +1,5 @@
 """The source for samples that are already encoded and in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial

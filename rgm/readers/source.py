@@ -1,7 +1,5 @@
 """The interface between data and training, testing and prediction: a source of batches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

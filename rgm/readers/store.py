@@ -1,7 +1,5 @@
 """Arrays that grow in memory while they are small, and in a memory-mapped file after that."""
 
-from __future__ import annotations
-
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -91,13 +89,3 @@ class ColumnStore:
 
     def finish(self) -> dict[str, Ragged]:
         return {name: column.finish() for name, column in self.columns.items()}
-
-
-def runs(sizes: Array, limit: int, most: int | None = None) -> Iterator[tuple[int, int]]:
-    """Cut items into runs of up to `most`, whose sizes sum to at most `limit`. A run always takes one item."""
-    ends, start = np.cumsum(sizes), 0
-    while start < len(sizes):
-        stop = max(int(np.searchsorted(ends, ends[start] - sizes[start] + limit, side="right")), start + 1)
-        stop = min(stop, start + (most or stop))
-        yield start, stop
-        start = stop

@@ -1,7 +1,5 @@
 """Pretrained word vectors, from word2vec's and GloVe's text files."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The memory that a machine's programs share: weights, their packed copies, gradients and workspaces."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from rgm.codegen.abi import GRADIENTS, KEEP_GRADIENTS, ZERO

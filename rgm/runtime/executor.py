@@ -1,7 +1,5 @@
 """The executor, which compiles graphs and runs their programs on a pool of threads."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 It is given a *job*, which is one cache line: a table, its registers, and the positions to run from and to.
 """
 
-from __future__ import annotations
-
 import struct
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A model's parameters, side by side in one array that never moves."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """The cores and memory that this process may use, container limits included, and sizes in bytes as text."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """The result of running a batch, and joining the results of its parts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple

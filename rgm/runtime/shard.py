@@ -1,7 +1,5 @@
 """The state in which one thread runs a program: its samples, its registers and its arena."""
 
-from __future__ import annotations
-
 import struct
 from array import array
 from collections import Counter

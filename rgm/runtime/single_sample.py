@@ -1,7 +1,5 @@
 """Low-latency prediction of one short sample, whose kernels take only microseconds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from rgm.ragged import InputType, Ragged

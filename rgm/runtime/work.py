@@ -1,7 +1,5 @@
 """The units of work that an executor runs."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar

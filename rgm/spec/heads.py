@@ -4,8 +4,6 @@ Layer functions declare what they know as they are called, as a cost does of its
 those declarations into heads once, and a checkpoint stores the heads.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal

@@ -1,7 +1,5 @@
 """The parameters that a job starts from when it has no checkpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A job: a model's definition with its data, which is everything that a config states."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """How a model is trained, as plain values that are checked once and that JSON can hold."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from numbers import Real

@@ -1,7 +1,5 @@
 """Where a run stands, and which of its passes was best on the dev data."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

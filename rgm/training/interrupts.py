@@ -1,7 +1,5 @@
 """Ctrl-C and SIGTERM as a request to stop, which training answers between batches."""
 
-from __future__ import annotations
-
 import signal
 import threading
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Updating parameters from their gradients, on the machine's threads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

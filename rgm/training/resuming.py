@@ -1,7 +1,5 @@
 """Going on from an earlier run: what must be the same, and what is taken over from it."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The learning rate of each update."""
 
-from __future__ import annotations
-
 import math
 
 from rgm.spec.settings import Settings

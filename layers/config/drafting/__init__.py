@@ -1,7 +1,5 @@
 """Drafting a config for a data file, as `rgm init` does: survey the columns, give each a role, and write TOML."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

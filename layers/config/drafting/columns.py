@@ -1,7 +1,5 @@
 """Surveying a data file: its columns, and what their values look like."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Turning columns into the config's fields: the inputs and the target, each with its nesting."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace

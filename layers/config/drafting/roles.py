@@ -1,7 +1,5 @@
 """Giving each column a role: the label, an input, a key that groups or orders rows, or left out for a reason."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

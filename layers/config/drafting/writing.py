@@ -1,7 +1,5 @@
 """Writing an outline as a commented TOML config, with one encoder for each level of nesting."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass

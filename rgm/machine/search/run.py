@@ -1,7 +1,5 @@
 """Running a request that needs a search: what comes before it, the search on all threads, and what comes after."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

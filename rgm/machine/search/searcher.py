@@ -1,7 +1,5 @@
 """One thread's part of a search: its memory, its instructions, and what it found."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Cutting a graph at a search into three ordinary graphs: what comes before it, one step, and what comes after."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 

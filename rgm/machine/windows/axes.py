@@ -1,7 +1,5 @@
 """The analysis behind windows: which values run along a sequence, and whether their ops can work on a piece of it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Fitting a batch into a memory budget. Every choice depends on the batch and the budget alone, so runs repeat."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -7,8 +7,6 @@ Three kinds of value cross between runs:
 - A *frontier* value comes from the head, and is the same in every window.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Compiling a cut graph: the programs that run a sample window by window, forward and backward."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Gradient checkpointing over time: forward keeps only the states between windows, and backward recomputes each."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
