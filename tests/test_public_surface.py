@@ -4,6 +4,7 @@ A line may be added to that file, and a signature may gain optional arguments, b
 To write the file again: python tests/test_public_surface.py
 """
 
+import ast
 import enum
 import importlib
 import inspect
@@ -72,6 +73,13 @@ def surface():
 
 def test_names_signatures_and_flags_are_as_listed():
     assert list(surface()) == LISTING.read_text().splitlines()
+
+
+def test_type_checkers_see_the_names_that_are_imported_lazily():
+    tree = ast.parse(inspect.getsource(rgm))
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
+    exported = {each.name: node.module for node in imports for each in node.names if each.asname}
+    assert exported == rgm._MODULES | {"__version__": "rgm.version"}
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,15 @@ def test_it_resumes_in_the_middle_of_a_pass(cli, folder):
     assert rgm.load("run/pass-00003").evaluate(DATA)["cost"] == roughly(expected["scores"]["cost"])
 
 
+def test_a_config_resumes_with_the_evaluators_that_its_costs_implied(cli, folder):
+    shutil.copytree(FIXTURES / "implied", "run")
+    log = cli("train", "--config=run/config.py", "--save_dir=run", "--resume").output
+    assert "Resuming" in log and "Eval: accuracy=0.333333" in log
+    trained = json.loads((folder / "run/metrics.jsonl").read_text())["train"]
+    assert (trained["cost"], trained["evaluators"]) == (roughly(2.183686), roughly({"accuracy": 1 / 3}))
+    assert [each.kind for each in rgm.load("run").job.evaluators] == ["accuracy", "ctc_fit"]
+
+
 def test_keys_that_an_older_release_lacked_do_not_stop_a_resume(cli, folder):
     def forget(stored):
         for parameter in stored["graph"]["parameters"]:
