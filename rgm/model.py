@@ -198,7 +198,9 @@ class Model:
         self._require_agreement(job, chosen)
         source = job.test if data is None else self._labelled(data)
         if source is None:
-            raise DataError("there is no test data. Name it in the config, or with --test_data.")
+            raise DataError(
+                "there is no test data. Give it to `evaluate`, or name it in the config or with --test_data."
+            )
         passes = self.conditions.passes(job.settings)
         checkpoints = ranks.broadcast(checkpoints_to_test(chosen, passes) if ranks.is_first else [])
         folder = chosen.predict_output_dir

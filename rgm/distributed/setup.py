@@ -21,8 +21,6 @@ OWN_FLAGS = ("threads", "memory_budget", "overwrite", "keep_last")
 
 def require_same_job(ranks: Communicator, job: Job, flags: Mapping[str, Any]) -> None:
     """Refuse ranks that differ in their job or flags. Of a path, only whether there is one matters."""
-    if ranks.size == 1:
-        return
     shared = {name: isinstance(value, Path) or value for name, value in flags.items() if name not in OWN_FLAGS}
     described = checkpoint.describe(job)
     facts = {

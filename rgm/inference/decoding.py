@@ -16,6 +16,7 @@ from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
 from rgm.spec.heads import Head
 from rgm.spec.job import Job
+from rgm.spec.options import as_names
 
 MANY_LABELS, LIKELIEST = 100, 10  # of more labels than the first, only the likeliest get their probabilities written
 Record = dict[str, Any]
@@ -43,7 +44,7 @@ class Decoder:
     def __init__(self, job: Job, layers: Sequence[str] = (), top: int | None = None) -> None:
         heads = [job.heads[layer] for layer in job.graph.outputs]
         scores = [head.scores for head in heads if head.scores]
-        self.layers = tuple(dict.fromkeys([*job.graph.outputs, *scores, *layers]))
+        self.layers = as_names([*job.graph.outputs, *scores, *layers])
         self.fields = job.graph.inputs_needed_by(self.layers)
         self._extra = {layer: job.names(layer) for layer in layers}
         self._outputs: dict[str, _HeadDecoder] = {}

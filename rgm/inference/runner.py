@@ -14,7 +14,7 @@ from rgm.metrics.reporters import Reporter
 from rgm.readers.source import Batch, Source
 from rgm.runtime.profile import Timing
 from rgm.spec.job import Job
-from rgm.spec.options import Options
+from rgm.spec.options import Options, as_names
 
 
 class Runner:
@@ -38,7 +38,7 @@ class Runner:
         for name in (*options.print_layers, *options.print_gradients):
             if name not in job.graph.layers:
                 raise ConfigError(f"there is no layer '{name}' to print. {suggest(name, job.graph.visible_layers)}")
-        self.prints = _unique(*job.graph.prints, *options.print_layers) if reporter else ()
+        self.prints = as_names(job.graph.prints + options.print_layers) if reporter else ()
         self.update_seconds = 0.0  # the optimiser's time, for the profile
         self._reducer = Reducer(ranks, machine.gradients, machine.executor.pool) if ranks.size > 1 else None
 
@@ -73,7 +73,7 @@ class Runner:
         local: LocalBatch | None
         local = LocalBatch(self.ranks, batch, first)
         with local.batch.located():
-            result = self._compute(local, _unique(*values, *self.prints), scores, training_seed)
+            result = self._compute(local, as_names([*values, *self.prints]), scores, training_seed)
         is_printed = bool(self.prints or self.options.print_gradients)
         if self._reducer is not None:
             if training_seed is not None:
@@ -99,8 +99,8 @@ class Runner:
         totals: Iterable[str] = ()
         gradients = self.options.print_gradients
         if scores:
-            values, totals = _unique(*scores.values, *values), scores.totals
-            gradients = _unique(*scores.gradients, *gradients)
+            values, totals = as_names(scores.values + values), scores.totals
+            gradients = as_names(scores.gradients + gradients)
         if not (training or gradients):
             return self.machine.forward(
                 fields, values, totals=totals, cost=bool(scores), seed=seed, numbers=local.numbers
@@ -129,7 +129,3 @@ class Runner:
             profile.stop()
         timings = [*profile.timings(), Timing("", "update", self.update_seconds * self.machine.threads)]
         self.reporter.profiled(sorted((each for each in timings if each.seconds), key=lambda each: -each.seconds))
-
-
-def _unique(*names: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))

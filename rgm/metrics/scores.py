@@ -16,6 +16,7 @@ from rgm.ops.base import expect
 from rgm.readers.source import Batch
 from rgm.runtime.results import Result
 from rgm.spec.job import Evaluator
+from rgm.spec.options import as_names
 
 KINDS: dict[str, type[Metric]] = {
     "accuracy": averages.Accuracy,
@@ -102,10 +103,12 @@ class Scores:
         self._label_checks = [metric for _, metric in used if isinstance(metric, sequences.UnfitLabels)]
         self._metrics = [metric for _, metric in used if metric not in self._label_checks]
         readers = (*self._metrics, *self._label_checks)
-        self.values = _unique(each.layers.get(role) for each in readers for role in each.read)
-        self.totals = _unique(each.layers.get(role) for each in self._metrics for role in each.summed)
+        self.values = as_names(each.layers[role] for each in readers for role in each.read if role in each.layers)
+        self.totals = as_names(
+            each.layers[role] for each in self._metrics for role in each.summed if role in each.layers
+        )
         self.has_printer = any(metric.is_printer for metric in self._metrics)
-        self.gradients = _unique(
+        self.gradients = as_names(
             each.layers["input"] for each in self._metrics if isinstance(each, printers.GradientPrinter)
         )
 
@@ -167,10 +170,6 @@ class Scores:
             f"{key}={figure:.0f}" if figure % 1 == 0 and figure < 2**53 else f"{key}={figure:g}"
             for key, figure in figures
         )
-
-
-def _unique(names: Iterable[str | None]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, names)))
 
 
 def _unused_name(name: str, taken: Container[str]) -> str:

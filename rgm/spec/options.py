@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,8 @@ MISSING_STRATEGIES = ("fail", "rand", "zero")
 PRINTING = ("print_layers", "print_gradients", "print_format")
 TESTING = (*PRINTING, "profile", "save_dir", "test_pass", "model_list", "predict_output_dir")
 SAVING = ("save_dir", "resume", "overwrite", "start_pass", "saving_period", "saving_period_by_batches", "keep_last")
-TRAINING = (*PRINTING, *SAVING, "profile", "log_period", "test_period", "show_parameter_stats_period")
+PERIODS = ("log_period", "test_period", "show_parameter_stats_period")
+TRAINING = (*PRINTING, *SAVING, *PERIODS, "profile")
 
 
 @dataclass(frozen=True)
@@ -94,13 +95,7 @@ class Options:
     def __post_init__(self) -> None:
         check_number(self, "keep_last", whole=True, positive=True, optional=True)
         check_number(self, "saving_period", whole=True, positive=True)
-        for name in (
-            "start_pass",
-            "saving_period_by_batches",
-            "log_period",
-            "test_period",
-            "show_parameter_stats_period",
-        ):
+        for name in ("start_pass", "saving_period_by_batches", *PERIODS):
             check_number(self, name, whole=True)
         for name in ("save_dir", "model_list", "predict_output_dir"):
             object.__setattr__(self, name, Path(getattr(self, name)) if getattr(self, name) else None)
@@ -119,10 +114,9 @@ class Options:
     @property
     def shows_something(self) -> bool:
         """Whether any option asks for output as the call goes on."""
-        periods = self.log_period, self.test_period, self.show_parameter_stats_period
-        return any((self.print_layers, self.print_gradients, self.profile, *periods))
+        return any(getattr(self, name) for name in ("print_layers", "print_gradients", "profile", *PERIODS))
 
 
-def as_names(names: str | Collection[str]) -> tuple[str, ...]:
-    """One name or several, as a tuple."""
-    return (names,) if isinstance(names, str) else tuple(names)
+def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """One name or several, as a tuple without repeats."""
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))

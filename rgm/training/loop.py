@@ -38,7 +38,7 @@ log = logging.getLogger("rgm")
 def training_source(job: Job) -> Source:
     """A job's training data, once it is known that the job can be trained."""
     if job.train is None:
-        raise DataError("there is no training data. Name it in the config, or with --train_data.")
+        raise DataError("there is no training data. Give it to `fit`, or name it in the config or with --train_data.")
     if not job.graph.costs:
         raise ConfigError("the model has no cost to train on. To generate with it, use --job=test.")
     return job.train
