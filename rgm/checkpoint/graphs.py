@@ -13,7 +13,7 @@ from rgm.errors import ConfigError
 from rgm.frames.groups import ROOT, Group
 from rgm.graph import limits
 from rgm.graph.nodes import Graph, Node, Parameter
-from rgm.ops.base import REGISTRY
+from rgm.graph.op import REGISTRY
 from rgm.quantization.graphs import check_uses
 from rgm.quantization.packed import check_form
 from rgm.ragged import InputType

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from rgm.codegen import abi, control
 from rgm.codegen.bindings import Bindings
@@ -12,8 +11,8 @@ from rgm.codegen.holder import ProgramGradientHolder
 from rgm.codegen.instructions import Instruction, InstructionBlock, Label
 from rgm.codegen.planner import PlanEmitter
 from rgm.frames.operands import Operand
-from rgm.frames.spaces import IndexExpr, Space
-from rgm.graph.emitter import Carried, Rows, Storage
+from rgm.frames.spaces import Space
+from rgm.graph.emitter import Carried, OutputBuffer, ResultTable, Rows, Storage
 from rgm.graph.nodes import Graph, Node, Type
 from rgm.kernels.jit import Kernel, address_of
 from rgm.kernels.memory import allocate, round_up
@@ -30,23 +29,6 @@ SMALLEST_WEIGHTS = 2**14
 SMALLEST_PRODUCT = 2**19  # handing it over costs about a twentieth of this
 
 
-class OutputBuffer(NamedTuple):
-    """Rows that stay in the arena after a run, with the type and the nesting needed to read them."""
-
-    rows: Rows
-    type: Type
-    space: Space
-
-
-@dataclass
-class ProgramOutputs:
-    """The `ResultTable` of one program."""
-
-    values: dict[str, OutputBuffer] = field(default_factory=dict)
-    gradients: dict[str, OutputBuffer] = field(default_factory=dict)
-    totals: dict[str, tuple[Operand, Operand]] = field(default_factory=dict)
-
-
 class ProgramEmitter:
     """The `Emitter` that writes the forward and backward passes of one program.
 
@@ -58,7 +40,7 @@ class ProgramEmitter:
     ) -> None:
         self.graph, self.bindings, self.plan = graph, bindings, plan
         self.holder = ProgramGradientHolder(self, truncate)
-        self.results = ProgramOutputs()
+        self.results = ResultTable()
         self.values: dict[Node, Rows] = {}
         self.saved: dict[Node, tuple[Rows, ...]] = {}
         self.packs: dict[tuple[Weights, bool], Array] = {}
@@ -95,7 +77,7 @@ class ProgramEmitter:
     def rows(self, like: Node, space: Space | None = None) -> Rows:
         # If one frame at a time is all that is ever needed, linking makes the buffer hold just that.
         stride, item_bytes = (like.width, 4) if like.type.kind in ("dense", "weights") else (1, 8)
-        storage = Storage(space or like.space, stride * item_bytes, self.number(), like.layer)
+        storage = Storage(space or like.space, stride * item_bytes, self.plan.number(), like.layer)
         self.block.items.append(storage)
         return Rows(storage.word, stride, storage)
 
@@ -118,11 +100,8 @@ class ProgramEmitter:
         return Rows(abi.ZERO + address_of(array), 0)
 
     def seed(self, name: str, width: int) -> Rows:
-        self.cotangents[name] = self.number()
+        self.cotangents[name] = self.plan.number()
         return Rows(self.cotangents[name], width)
-
-    def planned_ids(self, ids: IndexExpr[Operand]) -> Rows:
-        return Rows(self.plan.get(ids), 1)
 
     def packed(self, weights: Node, transposed: bool) -> Array:
         assert isinstance(weights.op, Weights)
@@ -131,17 +110,11 @@ class ProgramEmitter:
     def quantized(self, node: Node) -> QuantizedMatrix | None:
         return self.bindings.quantized(node.op) if isinstance(node.op, Weights) else None
 
-    def number(self) -> Operand:
-        return self.plan.number()
-
-    def field(self, name: str, part: str) -> Operand:
-        return self.plan.field(name, part)
-
     def result(self, rows: Rows, kind: Type, space: Space) -> OutputBuffer:
         if rows.storage:
             rows.storage.kept = True
         if kind.field:
-            self.field(kind.field, "rows")  # sparse rows are read from the batch
+            self.plan.field(kind.field, "rows")  # sparse rows are read from the batch
         self.plan.get(space.count)
         return OutputBuffer(rows, kind, space)
 
@@ -194,7 +167,7 @@ class ProgramEmitter:
         if not self.node.deferred:
             run(self.bounds(space))
             return
-        start, stop, pending = self.number(), self.number(), self.number()
+        start, stop, pending = self.plan.number(), self.plan.number(), self.plan.number()
 
         def collect(reached: Operand, enough: int) -> None:
             self.call(control.collect_rows, start.address, stop.address, pending.address, reached, enough)
@@ -211,7 +184,7 @@ class ProgramEmitter:
         if not self.block.loops:
             return abi.ZERO, self.plan.get(space.count)
         if space not in self.block.bounds:
-            self.block.bounds[space] = self.number(), self.number()
+            self.block.bounds[space] = self.plan.number(), self.plan.number()
         return self.block.bounds[space]
 
     def around(self, node: Node) -> AbstractContextManager[None]:

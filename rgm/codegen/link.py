@@ -7,11 +7,11 @@ import numpy as np
 
 from rgm.codegen import abi, control
 from rgm.codegen.buffers import Lifetime, find_lifetimes, share_slots
-from rgm.codegen.emitter import ProgramEmitter, ProgramOutputs
+from rgm.codegen.emitter import ProgramEmitter
 from rgm.codegen.instructions import Instruction, InstructionBlock, Label, encode
 from rgm.codegen.planner import PlanEmitter
 from rgm.frames.operands import SELF, Operand
-from rgm.graph.emitter import Storage
+from rgm.graph.emitter import ResultTable, Storage
 from rgm.kernels.jit import Kernel
 from rgm.ops import Weights
 from rgm.ragged.value import Array
@@ -25,7 +25,7 @@ class Program:
     instructions: dict[int, Instruction]  # by position
     planned_until: int  # here the batch is checked and its memory is known, and nothing has been computed
     plan: PlanEmitter
-    results: ProgramOutputs
+    results: ResultTable
     cotangents: dict[str, Operand]  # by layer, the register for the address of a gradient that the caller supplies
     own_job: Operand  # the register that lets `share_out` split products
     largest_split: int  # the most weights in a product that can be split
@@ -74,7 +74,7 @@ class _Linker:
         self.items: list[Instruction | Label] = []
         self.finals: dict[str, Label] = {}
         self._plan = emitter.plan
-        self._bases = {life.storage: emitter.number() for life in lifetimes.values() if life.framed}
+        self._bases = {life.storage: emitter.plan.number() for life in lifetimes.values() if life.framed}
         self._written: set[str] = set()
 
     def placement(self, life: Lifetime) -> tuple[int, int, int]:

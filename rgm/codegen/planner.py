@@ -26,7 +26,7 @@ class PlanEmitter:
     samples = abi.SAMPLES
     sample_count = abi.SAMPLE_COUNT
 
-    def __init__(self, graph: Graph, windowed: frozenset[str] = frozenset()) -> None:
+    def __init__(self, graph: Graph, windowed: frozenset[str]) -> None:
         self.items: list[Instruction | Label] = []
         self.results: dict[IndexExpr[Any], Any] = {}  # where each expression's value is
         self.fields: dict[str, dict[int | str, Operand]] = {}  # the registers for the inputs, by field and part
@@ -71,9 +71,6 @@ class PlanEmitter:
         self.register_count += 1
         return Operand(self.register_count - 1)
 
-    def constant(self, number: int) -> Operand:
-        return abi.ZERO + number
-
     def field(self, name: str, part: int | str) -> Operand:
         parts = self.fields.setdefault(name, {})
         if part not in parts:
@@ -91,7 +88,7 @@ class PlanEmitter:
         self.items.append(Instruction(kernel, self.resolve(operands)))
 
     def array(self, count: IndexExpr[Operand] | int, times: int = 1) -> Operand:
-        out, size = self.number(), self.constant(count) if isinstance(count, int) else self.get(count)
+        out, size = self.number(), abi.ZERO + count if isinstance(count, int) else self.get(count)
         self.call(control.reserve, out.address, self.number().address, abi.ARENA_NEXT.address, size, times)
         self.arrays.append((out, size, times))
         return out

@@ -34,10 +34,7 @@ class Planner(Protocol):
         """The result of the expression `planned`, whose instructions are emitted on first use."""
 
     def number(self) -> Operand:
-        """A new register."""
-
-    def constant(self, number: int) -> Operand:
-        """The fixed integer `number`, as an operand."""
+        """A new register, which starts as 0."""
 
     def field(self, name: str, part: int | str) -> Operand:
         """The address of one array of an input field.

@@ -51,12 +51,13 @@ class Frames:
 
     def _sort(self, plan: Planner) -> tuple[Operand, Operand, Operand]:
         if around := plan.sorted_within(self.group):
-            blocks, block_count = plan.get(around.bounds(self.outer)), plan.get(around.frames.count)
+            blocks: list[Operand | int] = [plan.get(around.bounds(self.outer)), plan.get(around.frames.count)]
         else:  # one block, from 0 to the number of sequences
-            blocks, block_count = plan.compute(1, kernels.count_up, 2, self.outer.count), plan.constant(1)
+            blocks = [plan.compute(1, kernels.count_up, 2, self.outer.count), 1]
+
         count = self.steps.count
         units, starts, found, ranks = plan.array(count), plan.array(count), plan.number(), plan.array(count)
-        operands = (self.steps.offsets, blocks, block_count, self.group.reverse, ranks)
+        operands = (self.steps.offsets, *blocks, self.group.reverse, ranks)
         plan.call(kernels.sort_into_frames, units, starts, found.address, *operands)
         return units, starts, found
 

@@ -60,7 +60,7 @@ class Space:
         field: str = "",
     ) -> None:
         self.scope, self.count, self.parent, self._offsets = scope, count, parent, offsets
-        self.field = field  # the input that gives it its lengths
+        self.field = field
         self.frames: Frames | None = None
         self.levels: tuple[Space, ...] = (*parent.levels, self) if parent else (self,)
 

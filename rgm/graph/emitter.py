@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 from rgm.frames.operands import Operand
 from rgm.frames.planner import Planner
-from rgm.frames.spaces import Index, IndexExpr, Space
+from rgm.frames.spaces import Index, Space
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import Kernel
 from rgm.kernels.product import Product
@@ -69,12 +69,42 @@ class Carried:
     find: Callable[[], Rows]
 
 
+class OutputBuffer(NamedTuple):
+    """Rows that stay in the arena after a run.
+
+    Args:
+        rows: Where they are.
+        type: The type of their value.
+        space: Their nesting.
+    """
+
+    rows: Rows
+    type: Type
+    space: Space
+
+
+@dataclass
+class ResultTable:
+    """Where a program leaves its results, by layer name.
+
+    Args:
+        values: What `Emitter.result` returned for each value.
+        gradients: The same for each gradient.
+        totals: The registers of each float64 sum and of its number of rows.
+    """
+
+    values: dict[str, OutputBuffer] = field(default_factory=dict)
+    gradients: dict[str, OutputBuffer] = field(default_factory=dict)
+    totals: dict[str, tuple[Operand, Operand]] = field(default_factory=dict)
+
+
 class Emitter(Protocol):
     """Gives an op its operands and buffers, and takes its instructions.
 
     Attributes:
         node: The current node, whose instructions are being emitted.
         saved: The buffers that each node's `forward` leaves for its `backward`.
+        results: Where the program leaves what the caller asked for.
 
     Example:
         def forward(self, emitter, node):
@@ -88,18 +118,15 @@ class Emitter(Protocol):
 
     node: Node
     saved: dict[Node, tuple[Rows, ...]]
+    results: ResultTable
 
     @property
     def plan(self) -> Planner:
-        """The planner, for the registers that hold counts and indexes."""
+        """The planner, for new registers, input fields, counts and indexes."""
 
     @property
     def holder(self) -> GradientHolder:
         """The gradient holder, for what `gradient` and `share` do not cover."""
-
-    @property
-    def results(self) -> ResultTable:
-        """Where the program leaves what the caller asked for."""
 
     # Operands
 
@@ -137,9 +164,6 @@ class Emitter(Protocol):
             width: Its width.
         """
 
-    def planned_ids(self, ids: IndexExpr[Operand]) -> Rows:
-        """The plan's array `ids`, as a node's value."""
-
     def packed(self, weights: Node, transposed: bool) -> Array:
         """Weights in the panels that a product reads. They are packed again whenever they have changed.
 
@@ -151,18 +175,7 @@ class Emitter(Protocol):
     def quantized(self, node: Node) -> QuantizedWeights | None:
         """The quantised form of `node`, or None unless it is quantised weights. See `Op.quantized_inputs`."""
 
-    def number(self) -> Operand:
-        """A new register, which starts as 0."""
-
-    def field(self, name: str, part: str) -> Operand:
-        """The address of one array of an input field.
-
-        Args:
-            name: The field.
-            part: The array, as for `Planner.field`.
-        """
-
-    def result(self, rows: Rows, kind: Type, space: Space) -> Any:
+    def result(self, rows: Rows, kind: Type, space: Space) -> OutputBuffer:
         """Keep a buffer until the caller has read it, and return an entry for `results`.
 
         Args:
@@ -255,20 +268,6 @@ class GradientHolder(Protocol):
             memory: The memory's flat node.
             gradient: Its gradient.
         """
-
-
-class ResultTable(Protocol):
-    """Where a program leaves its results, by layer name.
-
-    Attributes:
-        values: What `Emitter.result` returned for each value.
-        gradients: The same for each gradient.
-        totals: The registers of each float64 sum and of its number of rows.
-    """
-
-    values: dict[str, Any]
-    gradients: dict[str, Any]
-    totals: dict[str, tuple[Operand, Operand]]
 
 
 class QuantizedWeights(Protocol):

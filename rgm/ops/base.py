@@ -9,7 +9,6 @@ import numpy as np
 from rgm.frames.spaces import Space
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Kind, Node, Type
-from rgm.graph.op import REGISTRY as REGISTRY
 from rgm.graph.op import Op as Op
 from rgm.graph.op import require as require
 from rgm.graph.reference import Place

@@ -41,6 +41,6 @@ class ExternalInput(Op):
         return flat.known(spaces.computed(space, Use.ANY, planning.compose, items, index, space.count))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, rows = emitter.rows(node), Rows(emitter.field(self.name, ITEMS), node.width)
+        out, rows = emitter.rows(node), Rows(emitter.plan.field(self.name, ITEMS), node.width)
         emitter.call(gather_rows, node.space, out, False, node.width, rows, node.plans[0], None, None)
         return out

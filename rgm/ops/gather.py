@@ -24,7 +24,7 @@ class Known(Op):
     is_view = True
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        return emitter.planned_ids(node.indexes[0])
+        return Rows(emitter.plan.get(node.indexes[0]), 1)
 
 
 class Gather(Op):
@@ -44,7 +44,7 @@ class Gather(Op):
         return compute(emitter, gather_ids, *operands)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        for source, index in zip(node.inputs, node.indexes, strict=True):
+        for source, index in zip(node.inputs, node.indexes, strict=False):  # a memory has one more index
             if emitter.wants(source):
                 emitter.holder.add_rows(source, d_out, index)
 
@@ -53,8 +53,7 @@ class CarriedValue(Gather):
     """A memory in a flat graph: a gather from its boot value, if any, and last from the node that it remembers."""
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        if node.inputs and emitter.wants(node.inputs[0]):
-            emitter.holder.add_rows(node.inputs[0], d_out, node.indexes[0])
+        super().backward(emitter, node, d_out)
         emitter.holder.add_to_previous_step(node, d_out)
 
 

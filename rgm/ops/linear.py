@@ -37,7 +37,7 @@ class Linear(RowOp, stored_as="Linear"):
     def infer(self, x: Type, weights: Type, initial: Type | None = None) -> Type:
         expect_fusable(self.activation)
         expect(weights, "weights", role="the weight")
-        depth, width = _shape(weights, self.transposed)
+        depth, width = product_shape(weights, self.transposed)
         expect(x, "dense", depth)
         if initial:
             expect_rows(initial, width, "the bias")
@@ -70,7 +70,13 @@ class Linear(RowOp, stored_as="Linear"):
             emitter.share(added[0], d_out)
 
 
-def _shape(weights: Type, transposed: bool) -> tuple[int, int]:
+def product_shape(weights: Type, transposed: bool) -> tuple[int, int]:
+    """The inner dimension of a product with some weights, and the width of its result.
+
+    Args:
+        weights: Their type.
+        transposed: Whether the product is with their transpose.
+    """
     return (weights.width, weights.height) if transposed else (weights.height, weights.width)
 
 
@@ -94,7 +100,7 @@ def multiply(
         transposed: Multiply by its transpose.
         activation: The function to apply.
     """
-    depth, width = _shape(weights.type, transposed)
+    depth, width = product_shape(weights.type, transposed)
     held, function = emitter.quantized(weights), CODES[activation]
     if not held and width == 1 and function == LINEAR and initial is None:  # one score a row would leave lanes empty
         emitter.call(dot_rows, emitter.node.space, out, False, x, replace(emitter.value(weights), stride=0), depth)

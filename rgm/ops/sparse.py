@@ -19,7 +19,7 @@ from rgm.ragged.value import Array
 
 def _stored(emitter: Emitter, rows: Node) -> list[Any]:
     """The row numbers of a sparse node, then its field's CSR arrays: starts, column ids and values."""
-    return [emitter.value(rows), *(emitter.field(rows.type.field, part) for part in ("starts", "rows", "values"))]
+    return [emitter.value(rows), *(emitter.plan.field(rows.type.field, part) for part in ("starts", "rows", "values"))]
 
 
 class SparseProduct(RowOp, stored_as="SparseProduct"):

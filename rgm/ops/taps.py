@@ -104,7 +104,7 @@ class SumAll(Op):
         return self.is_cost
 
     def forward(self, emitter: Emitter, node: Node) -> None:
-        total = emitter.number()
+        total = emitter.plan.number()
         emitter.call(sum_all, node.space, total.address, emitter.value(node.inputs[0]), node.width)
         emitter.results.totals[self.name] = total, emitter.plan.get(node.space.count)
 

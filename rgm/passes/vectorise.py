@@ -65,11 +65,11 @@ def vectorise(graph: Graph, request: Request) -> Graph:
     Returns:
         A graph whose layers are its sinks: "total of ...", "value of ..." and "seed of ...".
     """
-    return Vectoriser(graph, request).run()
+    return GraphVectoriser(graph, request).run()
 
 
-class Vectoriser:
-    """One run of `vectorise`. It implements `rgm.graph.vectoriser.Vectoriser`, which documents its methods."""
+class GraphVectoriser:
+    """The `Vectoriser` for one run of `vectorise`."""
 
     def __init__(self, graph: Graph, request: Request) -> None:
         self.training = request.training

@@ -11,6 +11,7 @@ from rgm.kernels.memory import allocate, round_up
 from rgm.kernels.product import WORKSPACE, pack
 from rgm.kernels.tiles import PANEL
 from rgm.ops import Weights
+from rgm.ops.linear import product_shape
 from rgm.quantization.packed import QuantizedMatrix
 from rgm.ragged.value import Array
 from rgm.runtime.gradients import Gradients, reset_dense, reset_sparse
@@ -56,7 +57,7 @@ class MachineBindings:
 
     def packed(self, weights: Weights, transposed: bool) -> Array:
         if (weights, transposed) not in self._packed:
-            depth, width = _shape(weights, transposed)
+            depth, width = product_shape(weights.infer(), transposed)
             self._packed[weights, transposed] = allocate(depth * round_up(width, PANEL))
         return self._packed[weights, transposed]
 
@@ -64,14 +65,10 @@ class MachineBindings:
         """The instructions that pack these weights, each thread taking an equal run of panels of each."""
         work: list[list[Instruction]] = [[] for _ in range(threads)]
         for (weights, transposed), packed in packs.items():
-            depth, width = _shape(weights, transposed)
+            depth, width = product_shape(weights.infer(), transposed)
             share = round_up(-(-width // threads), PANEL)
             for instructions, first in zip(work, range(0, width, share), strict=False):
                 source = self.weights(weights) + first * (depth if transposed else 1)
                 operands = (packed[first * depth :], source, depth, min(share, width - first), transposed)
                 instructions.append(Instruction(pack, operands))
         return TaskList(work)
-
-
-def _shape(weights: Weights, transposed: bool) -> tuple[int, int]:
-    return (weights.width, weights.height) if transposed else (weights.height, weights.width)

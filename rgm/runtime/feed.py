@@ -54,8 +54,7 @@ def _checked(value: Ragged, wanted: InputType, name: str) -> Ragged:
 
 
 def _bad_row(value: Ragged, row: int, name: str, found: str, wanted: InputType) -> SampleError:
-    sample = int(np.searchsorted(value.row_offsets(), row, side="right")) - 1
-    return SampleError(sample, f"field '{name}' has {found}; expected {wanted.describe()}")
+    return SampleError(value.sample_of(row), f"field '{name}' has {found}; expected {wanted.describe()}")
 
 
 def part_of(value: Ragged, part: int | str) -> Array:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from rgm.codegen import abi
-from rgm.codegen.emitter import OutputBuffer
 from rgm.codegen.link import Program
 from rgm.frames.operands import SELF, Operand
 from rgm.frames.spaces import IndexExpr, Space
+from rgm.graph.emitter import OutputBuffer
 from rgm.kernels.jit import address_of
 from rgm.kernels.memory import ALIGNMENT, allocate
 from rgm.kernels.product import WORKSPACE

@@ -10,8 +10,8 @@ import pytest
 import rgm
 from rgm import checkpoint, layers, ops
 from rgm.checkpoint import folders
+from rgm.graph.op import REGISTRY
 from rgm.metrics.scores import KINDS
-from rgm.ops.base import REGISTRY
 from rgm.spec import initialisation
 
 FIXTURES = Path(__file__).parent / "format1"

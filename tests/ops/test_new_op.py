@@ -13,10 +13,11 @@ from rgm.errors import RgmError
 from rgm.frames.groups import ROOT, Group
 from rgm.graph import reference
 from rgm.graph.nodes import Parameter
+from rgm.graph.op import REGISTRY
 from rgm.kernels.rows import add_rows
 from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.machine.windows.axes import NeedsWholeSequence, find_streamed
-from rgm.ops.base import REGISTRY, RowOp, compute, expect
+from rgm.ops.base import RowOp, compute, expect
 from rgm.passes import PASSES
 from rgm.quantization.graphs import possible_forms
 from rgm.ragged import InputType, from_nested

@@ -8,7 +8,7 @@ from rgm import ops, passes
 from rgm.builder import Builder
 from rgm.errors import ConfigError
 from rgm.graph.nodes import Parameter
-from rgm.ops.base import REGISTRY
+from rgm.graph.op import REGISTRY
 from rgm.ragged import InputType
 
 EXPORTED = [getattr(ops, name) for name in ops.__all__ if name != "Op"]

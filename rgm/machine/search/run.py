@@ -16,7 +16,7 @@ from rgm.machine.windows.programs import WindowCompiler
 from rgm.ops.external import ITEMS
 from rgm.passes.vectorise import Request
 from rgm.ragged import Ragged, Sparse
-from rgm.ragged.value import Array
+from rgm.ragged.value import Array, locate
 from rgm.runtime import feed
 from rgm.runtime.executor import Executor
 from rgm.runtime.results import Result, in_sample_order
@@ -32,8 +32,6 @@ class Generation:
     """
 
     def __init__(self, executor: Executor, graph: Graph, request: Request) -> None:
-        for name in (*request.totals, *request.values):
-            graph.layer(name)  # raises for a name that the split would drop
         self._executor = executor
         self._split = parts = split(graph, request)
         self._before, self._step = (
@@ -66,7 +64,7 @@ class Generation:
         try:
             found = self._search(values, keys, budget)
         except SampleError as error:
-            raise SampleError(_sample_of(error.sample, around), error.problem) from None
+            raise SampleError(locate(around, error.sample)[0], error.problem) from None
         names, fields = (self._split.ids_field, self._split.scores_field), dict(fields)
         for name, value in zip(names, found, strict=True):
             fields[name] = Ragged.trusted(value.rows, [*around, *value.offsets])
@@ -125,13 +123,6 @@ def _keys(count: int, around: Sequence[Array], randomness: Randomness) -> Array:
     for offsets in around:
         keys = keys_below(keys, offsets)
     return keys
-
-
-def _sample_of(step: int, around: Sequence[Array]) -> int:
-    """The sample of the batch that a sample of the search belongs to."""
-    for offsets in reversed(around):
-        step = int(np.searchsorted(offsets, step, side="right")) - 1
-    return step
 
 
 def _arrays(value: Ragged) -> dict[int | str, Array]:

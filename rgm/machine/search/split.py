@@ -80,9 +80,7 @@ def split(graph: Graph, request: Request) -> Split:
 
 
 def _wanted(graph: Graph, request: Request) -> dict[str, Node]:
-    """The nodes of the requested layers. Unknown names are left for the vectoriser to report."""
-    names = (*request.costs, *request.totals, *request.values)
-    return {name: graph.layers[name] for name in names if name in graph.layers}
+    return {name: graph.layer(name) for name in request.layers}
 
 
 def _results(graph: Graph, roots: Iterable[Node]) -> list[Node]:
@@ -136,9 +134,7 @@ class _StepCutter(_Copier):
         self._opening = opening
         self._groups = {opening.type.scope: ROOT}
         self._sources: dict[str, Node] = {}
-        self._invariant: dict[
-            Node, Node
-        ] = {}  # each node that is the same at all steps, and its copy outside the search
+        self._invariant: dict[Node, Node] = {}  # each node that no step changes, and its copy outside the search
 
     def cut(self, probabilities: Node) -> Graph:
         needed = self.graph.needed_by([probabilities])
