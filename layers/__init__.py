@@ -3,10 +3,29 @@
 Each module lists its own public names in its `__all__`, and this one gathers them.
 """
 
-# ruff: noqa: F403, F405
-# mypy: disable-error-code="name-defined"
+# ruff: noqa: F403
 
-from rgm.layers import math
+from rgm.layers import (
+    base,
+    costs,
+    elementwise,
+    evaluators,
+    generation,
+    groups,
+    interface,
+    linear,
+    math,
+    mixed,
+    networks,
+    normalisation,
+    poolings,
+    projections,
+    recurrent,
+    sequences,
+    statements,
+    structured,
+    unsupported,
+)
 from rgm.layers.base.activations import *
 from rgm.layers.base.attributes import *
 from rgm.layers.base.layer import Layer
@@ -34,7 +53,6 @@ from rgm.layers.unsupported import *
 
 LayerOutput = Layer  # the original's name
 
-# Importing from a module has also made it an attribute of this package.
 _MODULES = (
     *(base.activations, base.attributes, poolings, projections),
     *(linear, mixed, elementwise, normalisation, sequences, recurrent, groups, networks, generation),
