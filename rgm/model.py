@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -205,9 +205,9 @@ class Model:
         checkpoints = ranks.broadcast(checkpoints_to_test(chosen, passes) if ranks.is_first else [])
         folder = chosen.predict_output_dir
         values = job.graph.outputs if folder else ()
-        with self._each_in_turn(checkpoints) as models:
+        writer = output_writer(folder, job.graph) if folder and ranks.is_first else nullcontext()
+        with self._each_in_turn(checkpoints) as models, writer as write:
             runner = self._runner(job, chosen)
-            write = output_writer(folder, job.graph) if folder and ranks.is_first else None
             with runner.profiled():
                 return [
                     evaluate(runner, source, "test", number, model=path, values=values, after_batch=write)

@@ -17,6 +17,7 @@ from rgm.cli.flags.model import ModelFlags
 from rgm.cli.flags.parsing import PATH, POSITIVE, command, switch
 from rgm.cli.terminal import note, say
 from rgm.errors import RgmError
+from rgm.files import replacing
 
 # `cli` and `data` are siblings both in a checkout and where they are installed.
 EXAMPLES = Path(__file__).parents[2] / "data"
@@ -51,7 +52,8 @@ def example(name: str, folder: Path | None, num_passes: int | None, copy_only: b
     folder.mkdir(parents=True, exist_ok=True)
     source, start = COPY_ONLY.get(name, (name, "Start with its config.py."))
     for file in filter(Path.is_file, (EXAMPLES / source).iterdir()):
-        shutil.copyfile(file, folder / file.name)
+        with replacing(folder / file.name) as fresh:
+            shutil.copyfile(file, fresh)
     _write_splits(treebank, folder)
     note(f"The example is in {folder}. {start}")
     if copy_only or name in COPY_ONLY:
@@ -130,4 +132,5 @@ def _write_splits(files: list[Path], folder: Path) -> None:
         for number, sentence in enumerate(file.read_text("utf-8").strip().split("\n\n")):
             parts.setdefault(SPLITS[number % len(SPLITS)], []).append(sentence + "\n\n")
     for name, sentences in parts.items():
-        (folder / f"{name}.conllu").write_text("".join(sentences), "utf-8")
+        with replacing(folder / f"{name}.conllu") as fresh:
+            fresh.write_text("".join(sentences), "utf-8")

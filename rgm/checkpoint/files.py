@@ -5,15 +5,16 @@ import hashlib
 import json
 import os
 import shutil
-import uuid
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rgm.errors import RgmError
+from rgm.files import replacing, sync_folder, temporary_path
 
 CHECKSUMS = "SHA256SUMS"  # as `sha256sum --check` reads it
-UNFINISHED = ".unfinished-"
+RENAME_PAUSES = (0.05, 0.2, 0.75)  # seconds
 
 
 class CheckpointError(RgmError):
@@ -41,33 +42,28 @@ def write_folder(folder: Path, files: Mapping[str, bytes], *, checksums: bool = 
         listing = b"".join(_checksum_line(name, content) + b"\n" for name, content in files.items())
         files = {**files, CHECKSUMS: listing}
     target = folder.resolve()
-    fresh, old = _temporary_path(target), _temporary_path(target)
+    fresh, old = temporary_path(target.parent), temporary_path(target.parent)
     with writing(folder):
         try:
             fresh.mkdir(parents=True)
             for name, content in files.items():
                 _write(fresh / name, content)
-            _sync_folder(fresh)
-            if target.exists():
-                target.rename(old)
-            fresh.rename(target)
-            _sync_folder(target.parent)
+            sync_folder(fresh)
+            if target.exists():  # no system renames over a folder that has files in it
+                rename(target, old)
+            rename(fresh, target)
+            sync_folder(target.parent)
         finally:
             if old.exists() and not target.exists():
-                old.rename(target)
+                rename(old, target)
             for each in (fresh, old):
                 shutil.rmtree(each, ignore_errors=True)
 
 
 def write_file(file: Path, content: bytes) -> None:
     """Write a file atomically."""
-    fresh = _temporary_path(file)
-    with writing(file):
-        try:
-            _write(fresh, content)
-            fresh.replace(file)
-        finally:
-            fresh.unlink(missing_ok=True)
+    with writing(file), replacing(file) as fresh:
+        fresh.write_bytes(content)
 
 
 def remove(path: Path) -> None:
@@ -76,7 +72,16 @@ def remove(path: Path) -> None:
         if path.is_symlink() or not path.is_dir():
             path.unlink(missing_ok=True)
         else:
-            shutil.rmtree(path.rename(_temporary_path(path)))
+            shutil.rmtree(rename(path, temporary_path(path.parent)))
+
+
+def rename(folder: Path, target: Path) -> Path:
+    """Give a folder an unused name. Windows refuses while a file in it is open, as a virus scanner briefly has it."""
+    for pause in RENAME_PAUSES:
+        with contextlib.suppress(PermissionError):
+            return folder.rename(target)
+        time.sleep(pause)
+    return folder.rename(target)
 
 
 def read(file: Path) -> bytes:
@@ -120,24 +125,11 @@ def _checksum_line(name: str, content: bytes) -> bytes:
     return f"{hashlib.sha256(content).hexdigest()}  {name}".encode()
 
 
-def _temporary_path(path: Path) -> Path:
-    return path.parent / f"{UNFINISHED}{uuid.uuid4().hex}"
-
-
 def _write(file: Path, content: bytes) -> None:
     with file.open("xb") as stream:
         stream.write(content)
         stream.flush()
         os.fsync(stream.fileno())
-
-
-def _sync_folder(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # not every file system can
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 @contextlib.contextmanager

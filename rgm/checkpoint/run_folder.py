@@ -1,7 +1,6 @@
 """A run's `save_dir`: its lock, its series of checkpoints, `best`, and metrics.jsonl."""
 
 import errno
-import fcntl
 import itertools
 import json
 import logging
@@ -9,14 +8,17 @@ import math
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import filelock
 
 from rgm.checkpoint import files, folders, tensors
 from rgm.checkpoint.description import read_description
 from rgm.checkpoint.files import CheckpointError, Damaged
 from rgm.checkpoint.folders import BEST, MODEL, STATE, STATE_TENSORS, WEIGHTS
+from rgm.files import UNFINISHED
 from rgm.metrics.reports import Report, finite_or_none
 from rgm.ragged.value import Array
 
@@ -46,21 +48,23 @@ class RunFolder:
         if self.path.is_file() or (self.path / WEIGHTS).exists():
             kind = "file" if self.path.is_file() else "checkpoint"
             raise CheckpointError(f"{self.path} is a {kind}, but --save_dir names a folder to keep checkpoints in")
-        with files.writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / LOCK).open("a")
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno in (errno.EAGAIN, errno.EACCES):
-                    raise CheckpointError(
-                        f"another run is using {self.path}. Wait, or choose another --save_dir."
-                    ) from None
-                log.warning(f"{self.path} cannot be locked ({error.strerror}), so see that no other run uses it.")
-            for leftover in self.path.glob(f"{files.UNFINISHED}*"):
+        with ExitStack() as stack:
+            with files.writing(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                self._lock(stack)
+            for leftover in self.path.glob(f"{UNFINISHED}*"):
                 files.remove(leftover)
             yield
+
+    def _lock(self, stack: ExitStack) -> None:
+        try:  # a soft lock would outlive a run that was killed on another host
+            stack.enter_context(filelock.FileLock(self.path / LOCK, blocking=False, fallback_to_soft=False))
+        except filelock.Timeout:
+            raise CheckpointError(f"another run is using {self.path}. Wait, or choose another --save_dir.") from None
+        except OSError as error:
+            if isinstance(error, PermissionError) or error.errno in (errno.EROFS, errno.ENOSPC):
+                raise
+            log.warning(f"{self.path} cannot be locked ({error.strerror}), so see that no other run uses it.")
 
     def earlier(self, start_pass: int = 0) -> list[Path]:
         """The checkpoints that a run from this pass would write anew."""
@@ -94,7 +98,7 @@ class RunFolder:
                 if (self.path / METRICS).exists():
                     shutil.copy(self.path / METRICS, place)
                 for folder in checkpoints:
-                    folder.rename(place / folder.name)
+                    files.rename(folder, place / folder.name)
             log.warning(
                 f"Moved {', '.join(each.name for each in checkpoints)} to {place}, as this run will write them anew."
             )
@@ -108,7 +112,10 @@ class RunFolder:
         """Delete all checkpoints but the last `keep_last` and that of the best pass."""
         for folder in folders.series(self.path)[:-keep_last]:
             if folders.position(folder) != (best_pass, math.inf):
-                files.remove(folder)
+                try:
+                    files.remove(folder)
+                except CheckpointError as error:  # on Windows, another program has only to be reading it
+                    log.warning(f"{folder.name} is kept for now: {error}")
 
     def keep_metrics_before(self, pass_number: int) -> None:
         """Drop the lines of passes that will be run again, and any that a kill cut short."""
@@ -127,8 +134,8 @@ class RunFolder:
                 "samples": report.samples,
                 "seconds": round(report.seconds, 3),
             }
-        with files.writing(self.path / METRICS), (self.path / METRICS).open("a") as stream:
-            stream.write(json.dumps(record) + "\n")
+        with files.writing(self.path / METRICS), (self.path / METRICS).open("ab") as stream:
+            stream.write(json.dumps(record).encode() + b"\n")
             stream.flush()
             os.fsync(stream.fileno())
 
@@ -146,5 +153,5 @@ def read_saved(folder: Path) -> SavedRun:
 def _pass_of(line: bytes) -> float:
     try:
         return float(json.loads(line)["pass"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return math.inf

@@ -79,7 +79,7 @@ def _size(shape: tuple[int, ...]) -> str:
 
 def legacy_name(parameter: str) -> str:
     """The name of a parameter's file in the original's format. Refuses one that could lead out of the folder."""
-    if parameter in ("", ".", "..") or any(mark in parameter for mark in "/\\\0") or not parameter.isprintable():
+    if parameter in ("", "..") or Path(parameter).name != parameter or "\\" in parameter or not parameter.isprintable():
         raise CheckpointError(f"parameter {parameter!r} cannot be the name of a file in the original's format")
     return parameter
 

@@ -1,25 +1,25 @@
 """The file of `--predict_output_dir`: a line for each row, on which each output's values end with a semicolon."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from rgm.checkpoint import files
 from rgm.errors import ConfigError
+from rgm.files import replacing
 from rgm.graph.nodes import Graph
 from rgm.runtime.results import Result
 
 
-def output_writer(folder: Path, graph: Graph) -> Callable[[Result], None]:
-    """Start an empty file in `folder`, and return a function that appends the outputs in a batch's result."""
+@contextmanager
+def output_writer(folder: Path, graph: Graph) -> Iterator[Callable[[Result], None]]:
+    """Give a function that appends the outputs in a batch's result. An earlier file stands until the block ends."""
     for name in graph.outputs:
         if graph.layers[name].type.kind == "sparse":
             raise ConfigError(f"--predict_output_dir cannot write '{name}', which is sparse")
     file = folder / "rank-00000"
-    with files.writing(file):
-        folder.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(b"")
 
     def write(result: Result) -> None:
         outputs = [result.values[name].array for name in graph.outputs]
@@ -27,7 +27,11 @@ def output_writer(folder: Path, graph: Graph) -> Callable[[Result], None]:
             counts = ", ".join(f"'{name}' has {len(rows)}" for name, rows in zip(graph.outputs, outputs, strict=True))
             raise ConfigError(f"--predict_output_dir needs outputs with equally many rows, but {counts}")
         layout = "".join(("%d" if rows.ndim == 1 else " ".join(["%g"] * rows.shape[1])) + ";" for rows in outputs)
-        with files.writing(file), file.open("a") as stream:
+        with files.writing(file), fresh.open("ab") as stream:
             np.savetxt(stream, np.column_stack(outputs), layout)
 
-    return write
+    with ExitStack() as stack:
+        with files.writing(file):
+            folder.mkdir(parents=True, exist_ok=True)
+            fresh = stack.enter_context(replacing(file))
+        yield write

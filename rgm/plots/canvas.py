@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from rgm.errors import RgmError
+from rgm.files import replacing
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -30,4 +31,5 @@ def canvas(output: Path) -> Iterator[Figure]:
     lacking = "the font lacks some of the characters. Choose another with font.family in a matplotlibrc file."
     for message in dict.fromkeys(lacking if "Glyph" in str(each.message) else str(each.message) for each in caught):
         logging.getLogger("rgm").warning(message)
-    output.write_bytes(picture.getvalue())
+    with replacing(output) as fresh:
+        fresh.write_bytes(picture.getvalue())

@@ -8,6 +8,9 @@ from typing import Any, Self
 from rgm.distributed.communicator import Communicator
 from rgm.errors import RgmError
 
+# SIGBREAK is Ctrl-Break on Windows, where no other process can send SIGTERM.
+STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGBREAK")]
+
 
 class Interrupted(RgmError):
     """A signal, such as Ctrl-C, stopped training. The run was saved first, if it has a `save_dir`.
@@ -28,7 +31,7 @@ class StopRequested(Exception):
 
 
 class Interrupts:
-    """A context that defers SIGINT and SIGTERM until `check` is called. A second Ctrl-C stops at once.
+    """A context that defers `STOP_SIGNALS` until `check` is called. A second Ctrl-C stops at once.
 
     Outside the main thread it installs no handlers, since Python allows none there.
     """
@@ -41,9 +44,7 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._old_handlers = {
-                number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)
-            }
+            self._old_handlers = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
         return self
 
     def __exit__(self, *exception: object) -> None:

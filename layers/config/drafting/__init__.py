@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rgm.errors import ConfigError, DataError
+from rgm.files import replacing
 from rgm.layers.config.drafting.columns import survey
 from rgm.layers.config.drafting.roles import UserChoices, make_outline
 from rgm.layers.config.drafting.writing import write_config
@@ -114,7 +115,8 @@ def init(
     text = write_config(outline, {use: _seen_from(config, path) for use, path in files.items()})
     try:
         config.parent.mkdir(parents=True, exist_ok=True)
-        config.write_text(text, "utf-8")
+        with replacing(config) as fresh:
+            fresh.write_text(text, "utf-8")
     except OSError as error:
         raise ConfigError(f"{error.filename or config}: {error.strerror}") from None
 
