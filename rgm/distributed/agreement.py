@@ -10,9 +10,8 @@ from rgm.checkpoint import tensors
 from rgm.distributed.communicator import Communicator
 from rgm.errors import ConfigError, DataError
 from rgm.machine import Parameters
-from rgm.ragged import Ragged, Sparse
-from rgm.readers.dataset import Dataset
-from rgm.readers.source import Batch, Source
+from rgm.readers.fingerprint import checksums
+from rgm.readers.source import Batch
 
 SAME_DATA = "Every rank must read the same files, and a provider that draws random numbers must seed them."
 _ABSENT = "nothing"
@@ -65,14 +64,6 @@ def require_same_weights(ranks: Communicator, parameters: Parameters) -> None:
         require_same(ranks, {"their starting weights": sums})
 
 
-def data_fingerprint(source: Source | None) -> Any:
-    """A source's size and checksums, as far as they can be known without running a provider."""
-    if not isinstance(source, Dataset):
-        return None if source is None else "a provider"
-    sums = {name: f"checksum {_checksum(value):08x}" for name, value in source.columns.items()}
-    return {"count of samples": source.sample_count, "fields": sums}
-
-
 def same_batches(ranks: Communicator, batches: Iterable[Batch], data: str) -> Iterator[Batch]:
     """Yield the batches, checking that every rank has the same ones and as many. Raises `DataError` if not."""
     if ranks.size == 1:
@@ -85,7 +76,7 @@ def same_batches(ranks: Communicator, batches: Iterable[Batch], data: str) -> It
 
 
 def _compare(ranks: Communicator, batch: Batch | None, where: str) -> None:
-    sums = {name: _checksum(value) for name, value in batch.fields.items()} if batch else {}
+    sums = checksums([batch] if batch else [])
     odd = _first_to_differ(ranks.all_gather_numbers(sum(sums.values()) + len(batch or ()))[0])
     if odd is None:
         return
@@ -97,10 +88,3 @@ def _compare(ranks: Communicator, batch: Batch | None, where: str) -> None:
         fields = ", ".join(f"'{name}'" for name in sums if sums[name] != other_sums.get(name))
         problem = f"ranks 0 and {odd} have other values of {fields} in the batch that starts at {origin}"
     raise DataError(f"the ranks differ in {where}: {problem}. {SAME_DATA}")
-
-
-def _checksum(value: Ragged) -> int:
-    rows, checksum = value.rows, 0
-    for part in (*value.offsets, *((rows.offsets, rows.ids, rows.values) if isinstance(rows, Sparse) else (rows,))):
-        checksum = zlib.crc32(part.ravel().data, checksum)
-    return checksum

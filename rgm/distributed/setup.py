@@ -10,6 +10,7 @@ from rgm.distributed import agreement
 from rgm.distributed.communicator import Communicator
 from rgm.distributed.sums import add_parts
 from rgm.machine import Parameters, RecurrentGradientMachine
+from rgm.readers.fingerprint import data_fingerprint
 from rgm.runtime.resources import SMALLEST_DEFAULT, default_budget, usable_cores
 from rgm.runtime.threads import run_jobs
 from rgm.spec.job import Job
@@ -32,7 +33,7 @@ def require_same_job(ranks: Communicator, job: Job, flags: Mapping[str, Any]) ->
         "their model": described["graph"],
         "their settings": described["settings"],
         "their evaluators": described["evaluators"],
-        **{f"their {data} data": agreement.data_fingerprint(getattr(job, data)) for data in ("train", "dev", "test")},
+        **{f"their {data} data": data_fingerprint(getattr(job, data)) for data in ("train", "dev", "test")},
     }
     agreement.require_same(ranks, facts)
 

@@ -121,7 +121,7 @@ def _full_batch_ends(
     weight_totals = None if weights is None else np.cumsum(weights)
 
     def end(totals: Array, start: int, limit: int, can_overshoot: bool) -> int:
-        goal = limit + (totals[start - 1] if start else 0)
+        goal = min(limit, totals[-1] + 1) + (totals[start - 1] if start else 0)
         last = int(totals.searchsorted(goal, side))
         overshoots = last < count and totals[last] > goal
         return last if overshoots and not can_overshoot and last > start else last + 1

@@ -258,7 +258,7 @@ class Encoding:
         for name, encoder in self._encoders.items():
             if (rate := encoder.field.rare_dropout) and not encoder.field.target and encoder.field.kind == "category":
                 counts = training_counts(whole.columns[name], len(encoder.fit.names), corpus, training)
-                chances = (rate / (rate + counts)).astype(np.float32)
+                chances = (rate / (float(rate) + counts)).astype(np.float32)
                 chances[[encoder.ids[mark] for mark in (START, END) if mark in encoder.ids]] = 0
                 dropout[name] = WordDropout(chances, encoder.ids[UNKNOWN])
         kept = training[whole.samples]

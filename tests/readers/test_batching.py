@@ -23,6 +23,8 @@ FIELDS = {"x": from_nested(LISTS, TYPES["x"])}
     [
         (Batching(None), [7], [7]),
         (Batching(3), [3, 3, 1], [3, 3, 1]),
+        (Batching(None, 2**63 - 1), [7], [7]),
+        (Batching(3, 2**63 - 1), [3, 3, 1], [3, 3, 1]),
         (Batching(None, 4), [3, 1, 3], [2, 1, 1, 3]),
         (Batching(2, 4), [2, 1, 1, 2, 1], [2, 1, 1, 2, 1]),
     ],
