@@ -10,6 +10,7 @@ import threading
 import time
 from array import array
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NoReturn
 
@@ -25,6 +26,7 @@ Request = MPI.Request
 SPIN_SECONDS, POLL_SECONDS = 0.05, 0.0002
 CHUNK_BYTES = 1 << 30  # MPI counts in 32 bits
 GRACE_SECONDS, STAGGER_SECONDS, MAX_STAGGER = 2.0, 0.25, 16
+_give_way = getattr(os, "sched_yield", partial(time.sleep, 0))  # on Windows, a sleep of no length yields
 
 
 class MpiCommunicator(Communicator):
@@ -58,7 +60,7 @@ class MpiCommunicator(Communicator):
         began = time.perf_counter()
         while not Request.Testall(requests):
             if time.perf_counter() - began < SPIN_SECONDS:
-                os.sched_yield()
+                _give_way()
             else:
                 time.sleep(POLL_SECONDS)
         self._pending -= len(requests)

@@ -1,6 +1,6 @@
 """Setting up a model on several ranks: checking that they have the same job, and giving each its machine."""
 
-import os
+import socket
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from rgm.distributed.communicator import Communicator
 from rgm.distributed.sums import add_parts
 from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.readers.fingerprint import data_fingerprint
-from rgm.runtime.resources import SMALLEST_DEFAULT, default_budget, usable_cores
+from rgm.runtime.resources import SMALLEST_DEFAULT, allowed_cores, default_budget, usable_cores
 from rgm.runtime.threads import run_jobs
 from rgm.spec.job import Job
 from rgm.spec.options import Conditions
@@ -54,10 +54,9 @@ def new_machine(
 
 def _fair_resources(ranks: Communicator, parameters: Parameters) -> tuple[int, int]:
     """A rank's default threads and memory budget. All take the least, since the slowest rank sets the pace."""
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-    host = os.uname().nodename
+    host, cores = socket.gethostname(), allowed_cores()
     sharers = sum(their_host == host and bool(cores & theirs) for their_host, theirs in ranks.all_gather((host, cores)))
-    threads = int(min(ranks.all_gather_numbers(max(usable_cores() // sharers, 1))[0]))
+    threads = int(min(ranks.all_gather_numbers(usable_cores(sharers))[0]))
     budget = default_budget(parameters.flat.nbytes * ranks.host_size, threads) // ranks.host_size
     return threads, max(int(min(ranks.all_gather_numbers(budget)[0])), SMALLEST_DEFAULT)
 

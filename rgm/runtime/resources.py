@@ -1,28 +1,37 @@
-"""The cores and memory that this process may use, container limits included, and sizes in bytes as text."""
+"""The cores and memory that this process may use, within a container or a Slurm job too, and sizes in bytes as text."""
 
 import math
 import os
 import re
-import sys
 from pathlib import Path
+
+import psutil
 
 from rgm.errors import ConfigError
 
-if sys.platform != "win32":
-    import resource
-
 CGROUPS = Path("/sys/fs/cgroup")
 UNITS = " KMGT"
-ASSUMED_MEMORY, RESERVED, SMALLEST_DEFAULT = 8 << 30, 256 << 20, 32 << 20
+RESERVED, SMALLEST_DEFAULT = 256 << 20, 32 << 20
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on, or its control group's CPU quota if that is less."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def allowed_cores() -> set[int]:
+    """The numbers of the cores that this process may run on. macOS binds no process to cores."""
+    process = psutil.Process()
+    return set(process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(os.cpu_count() or 1))
+
+
+def usable_cores(sharers: int = 1) -> int:
+    """The lowest limit on this process's cores: its affinity, its control group's quota or its Slurm allocation.
+
+    Args:
+        sharers: The processes, this one included, that divide those cores. Slurm's cores for each task are not divided.
+    """
     quotas = [_numbers(folder / "cpu.max") for folder in _groups("")]
     for folder in _groups("cpu"):
         quotas.append(_numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us"))
-    return min([cores, *(math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2)])
+    limits = [math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2]
+    shared = min([len(allowed_cores()), *limits, *_slurm("CPUS_ON_NODE")])
+    return min([max(shared // sharers, 1), *_slurm("CPUS_PER_TASK")])
 
 
 def usable_memory() -> int:
@@ -30,10 +39,12 @@ def usable_memory() -> int:
     files = [folder / name for folder in _groups("") for name in ("memory.max", "memory.high")]
     files += [folder / "memory.limit_in_bytes" for folder in _groups("memory")]
     limits = [size for file in files for size in _numbers(file)]
-    if sys.platform != "win32":
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-        limits += [soft for soft, _ in map(resource.getrlimit, (resource.RLIMIT_AS, resource.RLIMIT_DATA)) if soft > 0]
-    return min(limits, default=ASSUMED_MEMORY)
+    if hasattr(psutil, "RLIMIT_AS"):
+        rlimits = map(psutil.Process().rlimit, (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
+        limits += [soft for soft, _ in rlimits if soft > 0]
+    cpus, *_ = _slurm("CPUS_ON_NODE") or _slurm("CPUS_PER_TASK") or [1]
+    megabytes = _slurm("MEM_PER_NODE") or [each * cpus for each in _slurm("MEM_PER_CPU")]
+    return min([psutil.virtual_memory().total, *limits, *(each << 20 for each in megabytes)])
 
 
 def default_budget(parameter_bytes: int, threads: int) -> int:
@@ -59,6 +70,12 @@ def format_size(count: int) -> str:
     """Bytes as text such as '257MB'. It is rounded up, so that a budget of that size is enough."""
     power = next(power for power, unit in enumerate(UNITS) if count <= 10_000 * 1024**power or unit == UNITS[-1])
     return f"{-(-count // 1024**power)}{UNITS[power].strip()}B"
+
+
+def _slurm(name: str) -> list[int]:
+    """The number in one of Slurm's variables. An unset one has none, and nor has 0, meaning no limit."""
+    text = os.environ.get(f"SLURM_{name}", "")
+    return [int(text)] if text.isdecimal() and int(text) else []
 
 
 def _groups(controller: str) -> list[Path]:
