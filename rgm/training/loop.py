@@ -62,7 +62,8 @@ class TrainingLoop:
         self.runner, self.conditions, self.folder = runner, conditions, folder
         self.job, self.options, self.reporter, self.ranks = runner.job, runner.options, runner.reporter, runner.ranks
         self.machine, self.source = runner.machine, training_source(self.job)
-        self.optimiser = Optimiser(self.job.settings, self.machine.gradients, self.machine.executor.pool)
+        gradients, pool = self.machine.gradients, self.machine.executor.pool
+        self.optimiser = Optimiser(self.job.settings, gradients, pool, portable=self.ranks.size > 1)
         self.monitor = Monitor(self.job)
         self.num_passes = conditions.passes(self.job.settings)
         self.state = RunState(self.options.start_pass, self.options.start_pass)

@@ -58,13 +58,15 @@ class Optimiser:
         settings: The method and its constants.
         gradients: The machine's gradients, which also know its parameters.
         pool: The threads that share the work.
+        portable: Give the same bits on every processor, as ranks must. That forgoes a shortcut in Adam.
     """
 
-    def __init__(self, settings: Settings, gradients: Gradients, pool: ThreadPool) -> None:
+    def __init__(self, settings: Settings, gradients: Gradients, pool: ThreadPool, portable: bool = False) -> None:
         self.settings, self.gradients, self.parameters, self.pool = settings, gradients, gradients.parameters, pool
         self.counts = UpdateCounts()
         self.averages = settings.average_window > 0
-        self._rules = {name: _rule(settings, self.parameters.specifications[name]) for name in gradients.trainable}
+        specifications = self.parameters.specifications
+        self._rules = {name: _rule(settings, specifications[name], portable) for name in gradients.trainable}
         self._lazy = [name for name, rule in self._rules.items() if rule[updates.LAZY]]
         self._last_used = {
             name: allocate(len(self.parameters[name]), np.int64) for name in (*gradients.tables, *self._lazy)
@@ -230,9 +232,9 @@ class Optimiser:
         return updates.ROWS_EVER_USED if forgets else updates.ROWS_USED
 
 
-def _rule(settings: Settings, parameter: Parameter) -> Array:
+def _rule(settings: Settings, parameter: Parameter, portable: bool) -> Array:
     """A parameter's constants for the kernels, in the order that `optimiser_kernels` gives."""
-    method, rule = settings.learning_method, np.zeros(updates.LAZY + 1, np.float32)
+    method, rule = settings.learning_method, np.zeros(updates.PORTABLE + 1, np.float32)
     code, l1 = METHODS[method.name], parameter.l1_rate or 0.0
     l2 = settings.l2_rate if parameter.l2_rate is None else parameter.l2_rate
     if code >= updates.ADAM:
@@ -245,5 +247,5 @@ def _rule(settings: Settings, parameter: Parameter) -> Array:
         keeps = (momentum, 0.0, 1.0, 1.0) if code == updates.ADAGRAD else (momentum, 0.0, method.rho, 1 - method.rho)
         decays = (0.0, l1, l2, 0.0) if l1 or parameter.sparse_update else (l2, 0.0, 0.0, 0.0)
     limit = settings.gradient_clipping_threshold or math.inf
-    rule[:] = code, parameter.learning_rate, limit, *keeps, method.epsilon, *decays, parameter.sparse_update
+    rule[:] = code, parameter.learning_rate, limit, *keeps, method.epsilon, *decays, parameter.sparse_update, portable
     return rule

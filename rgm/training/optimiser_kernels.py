@@ -2,18 +2,22 @@
 
 `rule` holds one parameter's constants, and `now` and `clock` what changes with each update. `state` points into the
 first of several planes, which are laid out as the parameters are and lie `stride` floats apart.
+
+Each rank updates its own copy of the weights, so an update must give the same bits on every processor. Hence there is
+no `fma` here, which some processors round once and others twice, and no estimated root under a `PORTABLE` rule.
 """
 
 from __future__ import annotations
 
 from rgm.kernels.jit import inline, kernel, routine
-from rgm.kernels.simd import absolute, fma, if_less, load, maximum, minimum, present, quick_sqrt, splat, sqrt, store
+from rgm.kernels.simd import absolute, if_less, load, maximum, minimum, present, quick_sqrt, splat, sqrt, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Vector
 
 MOMENTUM, ADAGRAD, DECAYED_ADAGRAD, RMSPROP, ADADELTA, ADAM, ADAMAX = range(7)
 # Of `rule`. L2 is added to the gradient, L1 and DIVISOR act after the step, and WEIGHT_DECAY before it.
-METHOD, RATE_FACTOR, LIMIT, KEEP_1, TAKE_1, KEEP_2, TAKE_2, EPSILON, L2, L1, DIVISOR, WEIGHT_DECAY, LAZY = range(13)
+METHOD, RATE_FACTOR, LIMIT, KEEP_1, TAKE_1, KEEP_2, TAKE_2, EPSILON, L2, L1, DIVISOR, WEIGHT_DECAY = range(12)
+LAZY, PORTABLE = range(12, 14)
 RATE, CORRECTION, SCALE, SHARE = range(4)  # of `now`. SHARE is this update's share of the average, or 0.
 UPDATE, DECAYED_AT, AVERAGED_AT, WINDOW = range(4)  # of `clock`
 VELOCITY, SQUARES, OTHER, LAST_FACTOR, MEAN = range(5)  # the planes
@@ -30,13 +34,13 @@ def _clipped(gradient: Floats, at: int, scale: float, limit: float) -> Vector:
 
 @inline
 def _soft_threshold(w: Vector, rate: Vector, l1: float, divisor: float) -> Vector:
-    size = maximum(absolute(w) - rate * l1, 0.0) / fma(rate, divisor, 1.0)
+    size = maximum(absolute(w) - rate * l1, 0.0) / (rate * divisor + 1.0)
     return if_less(w, 0.0, 0.0 - size, size)
 
 
 @inline
 def _update_mean(mean: Floats, w: Vector, share: float, left: int) -> None:
-    store(mean, fma(w - load(mean), share, load(mean)), left)
+    store(mean, (w - load(mean)) * share + load(mean), left)
 
 
 @routine
@@ -50,7 +54,8 @@ def _adam(
     step, kept = rate * now[CORRECTION], 1.0 - splat(rate * rule[WEIGHT_DECAY])
     is_adamax, shrinks, squares = rule[METHOD] == ADAMAX, l1 + divisor > 0, state + SQUARES * stride
     # Most of a table has no gradient, and only coasts on its moments. That is most of the work for a small model.
-    coasting = 0 if present(gradient) or l2 or is_adamax or shrinks or share else count - count % LANES
+    is_driven = present(gradient) or l2 != 0 or is_adamax or shrinks or share != 0
+    coasting = 0 if is_driven or rule[PORTABLE] else count - count % LANES
     for at in range(0, coasting, LANES):
         m, u = load(state + at) * keep_1, load(squares + at) * keep_2
         store(state + at, m, LANES)
@@ -58,13 +63,13 @@ def _adam(
         store(weights + at, load(weights + at) * kept - m * step / (quick_sqrt(minimum(u, LARGEST)) + epsilon), LANES)
     for at in range(coasting, count, LANES):
         w, left = load(weights + at), count - at
-        g = fma(w, l2, _clipped(gradient, at, scale, limit))
-        m = fma(load(state + at), keep_1, g * take_1)
+        g = w * l2 + _clipped(gradient, at, scale, limit)
+        m = load(state + at) * keep_1 + g * take_1
         if is_adamax:
             u = maximum(load(squares + at) * keep_2, absolute(g))
             w -= if_less(0.0, u, m * step / u, 0.0)
         else:
-            u = fma(load(squares + at), keep_2, g * g * take_2)
+            u = load(squares + at) * keep_2 + g * g * take_2
             w = w * kept - m * step / (sqrt(u) + epsilon)
         if shrinks:
             w = _soft_threshold(w, splat(rate), l1, divisor)
@@ -81,14 +86,14 @@ def _adaptive_factor(
 ) -> Vector:
     """What an adaptive method multiplies each element's rate by."""
     keep, take, epsilon, other = rule[KEEP_2], rule[TAKE_2], rule[EPSILON], state + OTHER * stride
-    squares = g * g if first and method != ADADELTA else fma(load(state + SQUARES * stride), keep, g * g * take)
+    squares = g * g if first and method != ADADELTA else load(state + SQUARES * stride) * keep + g * g * take
     store(state + SQUARES * stride, squares, left)
     if method == ADADELTA:
         factor = sqrt((load(other) + epsilon) / (squares + epsilon))
-        store(other, fma(load(other), keep, (factor * g) * (factor * g) * take), left)
+        store(other, load(other) * keep + (factor * g) * (factor * g) * take, left)
         return factor
     if method == RMSPROP:
-        mean = fma(load(other), keep, g * take)
+        mean = load(other) * keep + g * take
         store(other, mean, left)
         squares = maximum(squares - mean * mean, 0.0)  # rounding can take a variance below 0
     return 1.0 / sqrt(squares + epsilon)
@@ -117,9 +122,9 @@ def _sgd(
             rate = base * factor
             if shrinks and rule[LAZY]:
                 store(state + LAST_FACTOR * stride + at, factor, left)
-        step = rate * fma(w, l2, g)
+        step = rate * (w * l2 + g)
         if momentum:
-            step = fma(load(state + at), momentum, step)
+            step = load(state + at) * momentum + step
             store(state + at, step, left)
         w -= step
         if shrinks:
