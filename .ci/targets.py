@@ -20,7 +20,7 @@ def compile_for_arm() -> int:
     target.LANES, target.VECTOR_REGISTERS, target.IS_ARM, target.IS_X86 = 4, 32, True, False
     from rgm.kernels import cache, compiler
 
-    machine, listing = compiler.target_machine("aarch64-unknown-linux-gnu", "generic", "+neon"), ""
+    machine, listing = target.machine("aarch64-unknown-linux-gnu", "generic", "+neon"), ""
     for kernels in cache.all_kernels().values():
         module = compiler.translate(kernels)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -18,7 +18,7 @@ from rgm.frames.planner import FinishedPlan
 from rgm.frames.spaces import Space
 from rgm.graph.emitter import Carried, Rows, Storage
 from rgm.graph.nodes import Loop
-from rgm.kernels.jit import Kernel, address_of, float_bits
+from rgm.kernels.jit import Kernel, float_bits, pointer_to
 from rgm.kernels.system import STACK_WORDS
 from rgm.ragged.value import Array
 
@@ -90,7 +90,7 @@ def _word(operand: Any, kind: str) -> Operand:
     if isinstance(operand, Label):
         return ZERO + operand.position
     if isinstance(operand, np.ndarray):
-        return ZERO + address_of(operand)
+        return ZERO + pointer_to(operand, kind)
     return ZERO + (float_bits(operand) if kind == "float" else int(operand or 0))
 
 

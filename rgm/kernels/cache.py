@@ -1,8 +1,9 @@
 """Compile kernels once for each machine, and load them in milliseconds after that.
 
 numba's own cache keeps an old callee when another file changes, and trusts a cut-off file. Here each module's kernels
-are one object file, named by a hash of every source that they can reach, the compiler and the processor. It carries
-a checksum and is written atomically, so a damaged or half-written file is only a miss.
+are one object file, named by a hash of every source that they can reach, the compiler, its settings and the processor.
+It carries a checksum and is written atomically, so a damaged or half-written file is only a miss. So is a file that
+another user could have written, since loading it would run their code.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import hashlib
 import importlib
 import logging
 import os
+import stat
 import subprocess
 import sys
 import tempfile
@@ -25,9 +27,11 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 import numba
+import numpy as np
+import platformdirs
 
 from rgm.kernels import compiler, target
-from rgm.kernels.jit import KERNELS, Kernel
+from rgm.kernels.jit import KERNELS, Kernel, code_settings
 
 _COMPILER = ("rgm.kernels.compiler", "rgm.kernels.jit", "rgm.kernels.target", "rgm.kernels.types")
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
@@ -35,13 +39,14 @@ _lock = threading.RLock()
 _built: dict[str, bytes] = {}
 _addresses: dict[str, int] = {}
 
+log = logging.getLogger("rgm")
+
 
 def folders() -> list[Path]:
     """The folders in which compiled kernels are kept, in order of preference."""
     if chosen := os.environ.get("RGM_CACHE_DIR"):
         return [Path(chosen)]
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [Path(home, "rgm"), Path(tempfile.gettempdir(), f"rgm-{_user()}")]
+    return [platformdirs.user_cache_path("rgm", appauthor=False), Path(tempfile.gettempdir(), f"rgm-{_user() or 0}")]
 
 
 def load(kernel: Kernel) -> int:
@@ -71,11 +76,16 @@ def _kernels(module: str) -> list[Kernel]:
 
 
 def _compile_missing() -> dict[str, bytes]:
-    logging.getLogger("rgm").info("Compiling kernels for this processor. This happens once, and takes under a minute.")
+    log.info("Compiling kernels for this processor. This happens once, and takes under a minute.")
     missing = [module for module in all_kernels() if module not in _built and not _read(module)]
     is_worth_sharing = len(missing) > 2 and (os.cpu_count() or 1) > 1
     with _second_compiler() if is_worth_sharing else contextlib.nullcontext():
         _compile(missing)
+    if not all(map(_read, missing)):
+        log.warning(
+            f"The kernels cannot be kept in {folders()[0]}, so every run will compile them."
+            " Set RGM_CACHE_DIR to a folder of your own, on a disk that has permissions."
+        )
     return _built
 
 
@@ -90,17 +100,24 @@ def _compile(modules: Iterable[str]) -> None:
 
 def compile_from_the_end() -> None:
     """Compile the modules that the cache lacks, last first. This is the work of the second compiling process."""
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     _compile(reversed(all_kernels()))
+
+
+def _exit_with_parent() -> None:
+    """Exit when standard input ends. It is a pipe from the parent, so it closes however that process dies."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
 
 
 @contextlib.contextmanager
 def _second_compiler() -> Iterator[None]:
     """Run a second compiling process, as numba uses one core. It starts at the other end, and shares the cache."""
     script = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as cache; cache.compile_from_the_end()"
-    quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # then this process does it all
-            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", script], **quiet))
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", script], **streams))
             stack.callback(process.kill)
         yield
 
@@ -127,8 +144,8 @@ def _reached(module: str) -> set[str]:
 @cache
 def _file_name(module: str) -> str:
     """The name of a module's object file, which holds a hash of all that its code depends on."""
-    key = hashlib.sha256(repr((numba.__version__, llvmlite.__version__, target.TRIPLE, target.CPU)).encode())
-    key.update(target.FEATURES.encode())
+    versions = sys.version_info[:2], np.__version__, numba.__version__, llvmlite.__version__
+    key = hashlib.sha256(repr((versions, code_settings(), target.TRIPLE, target.CPU, target.FEATURES)).encode())
     for name in sorted(_reached(module).union(_COMPILER)):
         key.update(Path(str(sys.modules[name].__file__)).read_bytes())
         # numba freezes the numbers that a module imports, wherever they were defined.
@@ -137,33 +154,53 @@ def _file_name(module: str) -> str:
     return f"{module}-{key.hexdigest()[:24]}.o"
 
 
-def _user() -> int:
-    return os.getuid() if hasattr(os, "getuid") else 0
+def _checksum(name: str, code: bytes) -> bytes:
+    """The first bytes of a file. They cover its name, so that one file cannot be renamed to stand for another."""
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _user() -> int | None:
+    """This user's id, or None on Windows."""
+    return os.geteuid() if hasattr(os, "geteuid") else None
 
 
 def _is_ours(folder: Path) -> bool:
-    """Whether this user or root owns a folder. Its files are code, so another user's folder is not used."""
+    """Whether this user or root owns a folder. Windows shows no owners, but keeps others out of a user's home."""
+    if _user() is None:
+        return folder.resolve().is_relative_to(Path.home().resolve())
     return folder.stat().st_uid in (_user(), 0)
 
 
+def _is_trusted(status: os.stat_result) -> bool:
+    """Whether this is a plain file that only this user or root could have written."""
+    is_protected = status.st_uid in (_user(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return stat.S_ISREG(status.st_mode) and (is_protected or _user() is None)
+
+
 def _read(module: str) -> bytes | None:
-    """A module's cached object code, or None if no folder has an undamaged copy."""
+    """A module's cached object code, or None if no folder has a trusted and undamaged copy."""
     for folder in folders():
+        path = folder / _file_name(module)
         with contextlib.suppress(OSError):
-            stored = (folder / _file_name(module)).read_bytes()
-            checksum, code = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
-            if _is_ours(folder) and hashlib.sha256(code).digest() == checksum:
-                return code
+            if _is_ours(folder) and _is_trusted(status := path.lstat()):
+                with path.open("rb") as file:
+                    checksum, code = file.read(_CHECKSUM_SIZE), file.read()
+                    opened = os.fstat(file.fileno())  # the name may have passed to another file since the check
+                if os.path.samestat(status, opened) and _is_trusted(opened) and checksum == _checksum(path.name, code):
+                    return code
     return None
 
 
 def _write(module: str, code: bytes) -> None:
-    """Keep the code in the first folder that takes it. With none, every run compiles."""
+    """Keep the code in the first folder that takes it, for all to read. With none, every run compiles."""
+    name = _file_name(module)
     for folder in folders():
         with contextlib.suppress(OSError):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o755, parents=True, exist_ok=True)
             if _is_ours(folder):
-                with tempfile.NamedTemporaryFile(dir=folder, suffix=".part", delete=False) as file:
-                    file.write(hashlib.sha256(code).digest() + code)
-                os.replace(file.name, folder / _file_name(module))
+                with tempfile.TemporaryDirectory(".part", dir=folder) as private:
+                    fresh = Path(private, name)
+                    fresh.write_bytes(_checksum(name, code) + code)
+                    fresh.chmod(0o644)
+                    fresh.replace(folder / name)
                 return

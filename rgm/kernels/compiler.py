@@ -10,20 +10,18 @@ from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
 
 from rgm.kernels import target
-from rgm.kernels.jit import Kernel, lower_function, native_context
+from rgm.kernels.jit import Kernel, jit_enabled, lower_function, native_context
 from rgm.kernels.types import MATRIX, NUMBA_TYPES, WORD
 
 
-def target_machine(triple: str = target.TRIPLE, cpu: str = target.CPU, features: str = target.FEATURES) -> Any:
-    """LLVM's code generator for a processor, by default the one in `target`."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=3, jit=True)
+def target_machine() -> Any:
+    """LLVM's code generator for the processor in `target`."""
+    return target.machine(target.TRIPLE, target.CPU, target.FEATURES)
 
 
 def translate(kernels: Sequence[Kernel]) -> Any:
     """An LLVM module in which only the kernels' entry points are visible."""
-    with global_compiler_lock:
+    with global_compiler_lock, jit_enabled():
         module, *others = (_translate(kernel) for kernel in kernels)
     for other in others:
         module.link_in(other)

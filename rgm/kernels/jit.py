@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from inspect import Parameter, Signature
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
-from numba.core import compiler
+from numba.core import compiler, config
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
@@ -31,6 +32,28 @@ Builder = Any  # llvmlite's IRBuilder, which has no annotations
 
 FAILED = -1  # a kernel returns this to stop the program, a position to jump there, or else 0 or nothing
 KERNELS: list[Kernel] = []
+# What each kind of pointer points at. Packed words are unsigned to numpy, and the same 32 bits to a kernel.
+ELEMENTS: dict[str, tuple[np.dtype[Any], ...]] = {
+    "Floats": (np.dtype(np.float32),),
+    "Matrix": (np.dtype(np.float32),),
+    "Doubles": (np.dtype(np.float64),),
+    "Ints": (np.dtype(np.int64),),
+    "StoredIds": (np.dtype(np.int32), np.dtype(np.uint32)),
+}
+# The names in `numba.config` that change the code that it generates, beside those of the processor.
+CODE_SETTINGS = (
+    "OPT",
+    "LOOP_VECTORIZE",
+    "SLP_VECTORIZE",
+    "USING_SVML",
+    "LLVM_REFPRUNE_PASS",
+    "LLVM_REFPRUNE_FLAGS",
+    "BOUNDSCHECK",
+    "DEBUGINFO_DEFAULT",
+    "DEBUG_JIT",
+    "DEBUG_NRT",
+    "EXTEND_VARIABLE_LIFETIMES",
+)
 
 
 def _annotations(function: Callable[..., Any]) -> tuple[list[str], str]:
@@ -50,6 +73,17 @@ def address_of(array: np.ndarray[Any, Any]) -> int:
         return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     except (TypeError, ValueError):
         return int(array.ctypes.data)
+
+
+def pointer_to(array: np.ndarray[Any, Any], kind: str) -> int:
+    """The address of an array that a kernel takes as `kind`, such as 'Ints'. Raises `TypeError` if it would misread it.
+
+    The rows of a `Matrix` may lie apart. Any other array must be contiguous.
+    """
+    is_dense = array.flags.c_contiguous or (kind == "Matrix" and array[0].flags.c_contiguous)
+    if array.dtype not in ELEMENTS.get(kind, ()) or not is_dense:
+        raise TypeError(f"a kernel takes {kind}, not an array of {array.dtype} with strides {array.strides}")
+    return address_of(array)
 
 
 class Kernel:
@@ -84,7 +118,7 @@ class Kernel:
         words: list[int] = []
         for kind, argument in zip(self.parameters, arguments, strict=True):
             if isinstance(argument, np.ndarray):
-                words.append(address_of(argument))
+                words.append(pointer_to(argument, kind))
             else:
                 words.append(float_bits(argument) if kind == "float" else int(argument or 0))
             if kind == "Matrix":
@@ -96,6 +130,23 @@ def kernel(function: Callable[..., int | None]) -> Kernel:
     """Decorator for an entry point: a function that an instruction, or Python, can call."""
     KERNELS.append(Kernel(function))
     return KERNELS[-1]
+
+
+def code_settings() -> dict[str, Any]:
+    """The values of `CODE_SETTINGS` that a compilation would now use."""
+    config.reload_config()
+    return {name: getattr(config, name) for name in CODE_SETTINGS}
+
+
+@contextmanager
+def jit_enabled() -> Iterator[None]:
+    """Suspend NUMBA_DISABLE_JIT. Kernels cannot run as Python, and numba needs its own JIT to compile them."""
+    config.reload_config()  # or else the compiler would, if the environment has changed
+    was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = was_disabled
 
 
 @cache

@@ -11,7 +11,7 @@ from rgm.codegen.link import Program
 from rgm.codegen.lower import lower
 from rgm.errors import SampleError
 from rgm.graph.nodes import Graph
-from rgm.kernels.jit import address_of
+from rgm.kernels.jit import address_of, pointer_to
 from rgm.passes.vectorise import Request, vectorise
 from rgm.ragged.value import Array
 from rgm.runtime.bindings import MachineBindings
@@ -116,7 +116,7 @@ class Executor:
         if not item.plan_only:
             self.pack(item.executable)
             for name, register in program.cotangents.items():
-                shard.set(register, address_of(item.cotangents[name]))
+                shard.set(register, pointer_to(item.cotangents[name], "Floats"))
         stop = program.planned_until if item.plan_only or item.held else len(program.table)
         self._jobs.set(thread, program.table, shard.registers, stop=stop, clock=self._clock(program, thread))
 

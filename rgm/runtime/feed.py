@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rgm.errors import DataError, SampleError, suggest
-from rgm.kernels.jit import kernel
+from rgm.kernels.jit import kernel, pointer_to
 from rgm.kernels.types import Ints
 from rgm.ragged import InputType, Ragged, Sparse, from_nested
 from rgm.ragged.value import Array
@@ -64,6 +64,14 @@ def part_of(value: Ragged, part: int | str) -> Array:
     if isinstance(value.rows, Sparse):
         return {"starts": value.rows.offsets, "rows": value.rows.ids, "values": value.rows.values}[part]
     return value.rows
+
+
+def pointer_to_part(value: Ragged, part: int | str) -> int:
+    """The address of `part_of`, once it is known to have the type that kernels read."""
+    array = part_of(value, part)
+    if part == "rows":
+        return pointer_to(array, "StoredIds" if array.ndim == 1 else "Floats")
+    return pointer_to(array, "Floats" if part == "values" else "Ints")
 
 
 def token_counts(batch: Mapping[str, Ragged], count: int) -> Array:

@@ -15,7 +15,7 @@ from rgm.codegen.link import Program
 from rgm.frames.operands import SELF, Operand
 from rgm.frames.spaces import IndexExpr, Space
 from rgm.graph.emitter import OutputBuffer
-from rgm.kernels.jit import address_of
+from rgm.kernels.jit import address_of, pointer_to
 from rgm.kernels.memory import ALIGNMENT, allocate
 from rgm.kernels.product import WORKSPACE
 from rgm.ragged import Ragged, Sparse
@@ -91,9 +91,9 @@ class Shard:
         self.set(abi.WORKSPACE, address_of(self._workspace))
         self.set(abi.GRADIENTS, self._gradients)
         self.set(abi.KEEP_GRADIENTS, self.has_gradients)
-        self.set(abi.SAMPLES, address_of(samples))
+        self.set(abi.SAMPLES, pointer_to(samples, "Ints"))
         self.set(abi.SAMPLE_COUNT, len(samples))
-        self.set(abi.NUMBERS, 0 if randomness.numbers is None else address_of(randomness.numbers))
+        self.set(abi.NUMBERS, 0 if randomness.numbers is None else pointer_to(randomness.numbers, "Ints"))
         self.set(abi.SEED, randomness.seed)
         self.set(abi.FIRST_STEP, randomness.first_step)
         if self._guarded:
@@ -106,7 +106,7 @@ class Shard:
     def bind(self, name: str, value: Ragged) -> None:
         """Point the program at an input field, which the caller must keep alive."""
         for part, operand in self._inputs.get(name, {}).items():
-            self._words[operand.register] = address_of(feed.part_of(value, part))
+            self._words[operand.register] = feed.pointer_to_part(value, part)
 
     def bind_ids(self, name: str, items: Any, depth: int) -> int | None:
         """`bind` for ids in plain nested lists, without numpy. The plan checks their range.

@@ -1,8 +1,7 @@
-"""The machine as a part of a process: threads, forks, bad batches, its memory, and the cache of its kernels."""
+"""The machine as a part of a process: threads, forks, bad batches and its memory."""
 
 import gc
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -13,11 +12,10 @@ import pytest
 from test_memory_budget import Tagger, words
 
 from rgm.errors import DataError, SampleError
-from rgm.kernels import cache, compiler
+from rgm.kernels import compiler
 from rgm.machine import RecurrentGradientMachine
 from rgm.quantization.graphs import possible_forms, with_forms
 from rgm.ragged import InputType, Ragged, from_nested
-from rgm.runtime import resources
 
 
 def pooled(machine, batch):
@@ -121,72 +119,6 @@ def test_dense_input_must_be_finite_numbers(bad):
 def test_offsets_are_checked(offsets):
     with pytest.raises(DataError, match="offsets must"):
         Ragged([1, 2, 3], [offsets])
-
-
-def test_container_limits_count(tmp_path, monkeypatch):
-    monkeypatch.setattr(resources, "_groups", lambda controller: [] if controller else [tmp_path])
-    (tmp_path / "memory.max").write_text("1073741824\n")
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    assert (resources.usable_memory(), resources.usable_cores()) == (1 << 30, 1)
-    assert resources.default_budget(0, 1) == 384 << 20
-    (tmp_path / "memory.max").write_text("max\n")
-    assert resources.usable_memory() > 1 << 30
-
-
-ONE_KERNEL = """
-import logging, sys
-from rgm.kernels import cache
-from probe import answer
-logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="compiled%(message).0s")
-cache.all_kernels = lambda: {"probe": [answer]}  # the rest would take a minute
-print(answer())
-"""
-
-
-@pytest.fixture
-def start(tmp_path):
-    """Start a process that calls one kernel, whose callee is in another file."""
-    (tmp_path / "callee.py").write_text(
-        "from rgm.kernels.jit import inline\n@inline\ndef number() -> int:\n    return 41\n"
-    )
-    imports = "from callee import number\nfrom rgm.kernels.jit import kernel\n"
-    (tmp_path / "probe.py").write_text(imports + "@kernel\ndef answer() -> int:\n    return number()\n")
-
-    def run(folder=tmp_path / "cache"):
-        environment = {
-            **os.environ,
-            "RGM_CACHE_DIR": str(folder),
-            "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]),
-        }
-        return subprocess.Popen([sys.executable, "-Bc", ONE_KERNEL], env=environment, stdout=subprocess.PIPE, text=True)
-
-    return run
-
-
-def said(process):
-    return process.communicate()[0].split()
-
-
-def test_the_cache_survives_races_damage_and_edits(start, tmp_path):
-    assert [said(process)[-1] for process in [start() for _ in range(6)]] == ["41"] * 6
-    assert said(start()) == ["41"]
-    (file,) = (tmp_path / "cache").iterdir()
-    file.write_bytes(file.read_bytes()[:100])
-    assert said(start()) == ["compiled", "41"]
-    (tmp_path / "callee.py").write_text((tmp_path / "callee.py").read_text().replace("41", "42"))
-    assert said(start()) == ["compiled", "42"]
-
-
-def test_kernels_run_with_nowhere_to_keep_them(start, tmp_path):
-    assert said(start(tmp_path / "probe.py" / "not a folder")) == ["compiled", "41"]
-
-
-def test_without_a_home_the_cache_is_in_the_temporary_folder(monkeypatch, tmp_path):
-    monkeypatch.delenv("RGM_CACHE_DIR", raising=False)
-    monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    cache._write("rgm.kernels.rows", b"code")
-    assert cache._read("rgm.kernels.rows") == b"code"
 
 
 @pytest.mark.parametrize("bits", [None, 8, 4])

@@ -11,7 +11,7 @@ from rgm.codegen.link import Program
 from rgm.errors import SampleError
 from rgm.frames.keys import item_keys
 from rgm.frames.operands import Operand
-from rgm.kernels.jit import address_of
+from rgm.kernels.jit import pointer_to
 from rgm.kernels.memory import allocate
 from rgm.machine.search import kernels
 from rgm.machine.search.kernels import CAPACITY, FAULTY_SAMPLE, FIRST, LAST, STATUS, STEP
@@ -93,9 +93,9 @@ class Searcher:
         wiring = (self._program.plan.register_count, *self._wires, len(self._wires[0]))
         rules = (search.eos_id, search.beam_size, search.max_length, search.length_penalty, search.temperature)
         probabilities = (jobs, rows.start.register, rows.start.offset, rows.stride, search.size)
-        paths = (progress, lattice, lattice[kernels.SUMS], *probabilities)
+        paths = (progress, lattice, lattice[kernels.SUMS].view(np.float64), *probabilities)
         return [
-            Instruction(kernels.run_step, (progress, lattice, jobs, *wiring)),
+            Instruction(kernels.run_step, (progress, pointer_to(lattice, "Ints"), jobs, *wiring)),
             Instruction(kernels.extend_paths, (*paths, *rules, *self._scratch, *self._found, self._wanted)),
             Instruction(kernels.repeat_search, (progress, self._most_live, FIRST_POSITION)),
         ]
@@ -151,7 +151,9 @@ class Searcher:
         """Where an array of a field lies. After the first step, a state is a result of the step before."""
         state = self._program.results.values.get(name)
         if first or state is None:
-            return abi.ZERO + address_of(self._rows if name == ROW else self._start.arrays[name, part])
+            array = self._rows if name == ROW else self._start.arrays[name, part]
+            kind = "Floats" if array.dtype.kind == "f" else "StoredIds" if part == "rows" else "Ints"
+            return abi.ZERO + pointer_to(array, kind)
         if part == ITEMS:
             return state.rows.start
         offsets: Operand = self._program.plan.results[state.space.levels[1 + int(part)].offsets]
