@@ -7,7 +7,7 @@ import click
 
 from rgm.cli.failures import reported_errors
 from rgm.cli.mpi import joined_ranks, require_mpi_support
-from rgm.cli.terminal import library_log
+from rgm.cli.terminal import library_log, standard_streams
 from rgm.errors import suggest
 from rgm.version import __version__
 
@@ -42,6 +42,10 @@ class LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with standard_streams():
+            return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         with joined_ranks(ctx), reported_errors(), library_log():

@@ -1,11 +1,14 @@
 """Writing text safely. Results go to standard output, and all else to standard error."""
 
+import errno
+import io
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 # Control characters other than tab and newline, marks that break or reorder a line, and lone surrogates.
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,6 +39,39 @@ def write_line(text: str, stream: TextIO) -> None:
     encoding = getattr(stream, "encoding", None) or "utf-8"
     stream.write(escape_controls(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
     stream.flush()
+
+
+class _ClosedStream(io.RawIOBase):
+    """A standard stream that the program was started without. Any use of it is an error that names it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def readable(self) -> bool:
+        return True
+
+    def _fail(self, _: object) -> NoReturn:
+        raise OSError(errno.EBADF, f"{self.name} is closed")
+
+    writable, readinto, write = readable, _fail, _fail
+
+
+@contextmanager
+def standard_streams() -> Iterator[None]:
+    """Stand in for any standard stream that is closed, which Python gives as None. Messages are then dropped."""
+    stand_ins = {
+        "stdin": io.TextIOWrapper(io.BufferedReader(_ClosedStream("standard input")), "utf-8"),
+        "stdout": io.TextIOWrapper(_ClosedStream("standard output"), "utf-8", write_through=True),
+    }
+    closed = [name for name in ("stdin", "stdout", "stderr") if getattr(sys, name) is None]
+    with open(os.devnull, "w", encoding="utf-8") as nowhere:
+        for name in closed:
+            setattr(sys, name, stand_ins.get(name, nowhere))
+        try:
+            yield
+        finally:
+            for name in closed:
+                setattr(sys, name, None)
 
 
 class _StderrHandler(logging.Handler):

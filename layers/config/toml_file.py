@@ -35,6 +35,8 @@ def parse_override(override: str) -> tuple[Keys, Any]:
         return _split_key(key), tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return _split_key(key), {"True": True, "False": False}.get(text, text)
+    except (ValueError, RecursionError):
+        raise ConfigError(f"--set {key}: the value is nested too deeply, or is too long a number") from None
 
 
 def _split_key(dotted: str) -> Keys:

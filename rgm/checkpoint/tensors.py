@@ -1,7 +1,7 @@
 """Arrays as bytes: safetensors, and the original trainer's one file for each parameter."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +13,20 @@ from rgm.graph.nodes import Parameter
 from rgm.ragged.value import Array
 from rgm.runtime.parameters import Parameters
 
+RESERVED = "__metadata__"
 LEGACY_HEADER = struct.Struct("<iIQ")  # version 0, bytes in an element, elements
 
 
 def encode(tensors: Mapping[str, Array]) -> bytes:
     """Arrays as the content of a safetensors file."""
+    require_storable(tensors)
     return bytes(safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in tensors.items()}))
+
+
+def require_storable(names: Container[str]) -> None:
+    """Refuse the one name that safetensors keeps for itself. It would write such a file, but not read it."""
+    if RESERVED in names:
+        raise CheckpointError(f"a checkpoint cannot hold a parameter named {RESERVED!r}. Give it another name.")
 
 
 def read(file: Path) -> dict[str, Array]:

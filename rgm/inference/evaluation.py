@@ -41,12 +41,13 @@ def evaluate(
     machine, tally, began = runner.machine, Tally(runner.job, training=False), time.perf_counter()
     earlier_peak, machine.peak_memory = machine.peak_memory, 0
     runner.reporter.started(data, pass_number, source.sample_count)
-    for batch in runner.batches(source, data):
-        scored, result = runner.run(batch, values, tally.scores, first=tally.samples, gather=bool(values))
-        tally.add(len(batch), scored, result)
-        runner.reporter.advanced(data, tally.samples, tally.cost / tally.samples)
-        if after_batch:
-            after_batch(result)
+    with tally.scores.whole_pass():
+        for batch in runner.batches(source, data):
+            scored, result = runner.run(batch, values, tally.scores, first=tally.samples, gather=bool(values))
+            tally.add(len(batch), scored, result)
+            runner.reporter.advanced(data, tally.samples, tally.cost / tally.samples)
+            if after_batch:
+                after_batch(result)
     if not tally.samples:
         raise DataError(f"the {data} data has no samples")
     tally.gather_scores(runner.ranks)

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from rgm import schema
 from rgm.distributed.communicator import Communicator
 from rgm.distributed.local_batch import LocalBatch
 from rgm.metrics import Scores
 from rgm.metrics.reports import Report
 from rgm.runtime.results import Result
 from rgm.spec.job import Job
+from rgm.spec.settings import check_counters, check_number
 
 
 class Tally:
@@ -65,6 +67,10 @@ class Tally:
         return {**sums, "scores": self.scores.state()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.batches, self.samples = int(state["batches"]), int(state["samples"])
-        self.cost, self.seconds = float(state["cost"]), float(state["seconds"])
+        """Take up a saved `state`. Raises `ConfigError` for a value that cannot be."""
+        self.batches, self.samples, self.seconds = state["batches"], state["samples"], state["seconds"]
+        check_counters(self, "samples")
+        check_counters(self, "batches", at_most=self.samples)
+        check_number(self, "seconds")
+        self.cost = schema.read(float, state["cost"], "cost")
         self.scores.restore(state["scores"])

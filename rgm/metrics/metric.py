@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -85,6 +86,10 @@ class Metric:
         """Accumulate the result of one batch."""
         raise NotImplementedError
 
+    def whole_pass(self) -> AbstractContextManager[object]:
+        """A context around the batches of a pass. A file that they write replaces another only if it ends well."""
+        return nullcontext()
+
     def logged(self) -> dict[str, float]:
         """The figures that the training log shows, by name."""
         return {}
@@ -109,7 +114,7 @@ class Metric:
         return list(self.sums.tolist())
 
     def restore(self, state: list[Any]) -> None:
-        self.sums[:] = state
+        self.sums[:] = np.array(state, np.float64).reshape(self.sums.shape)
 
     def aligned(self, result: Result, *roles: str) -> list[Ragged]:
         """The values in some roles. Raises `SampleError` unless each sample has equally many rows in all."""

@@ -1,9 +1,11 @@
 """Evaluators that show each batch rather than score it. They write to the `rgm` log, or to a file."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.debug.printing import matrix_lines
 from rgm.errors import DataError, SampleError
+from rgm.files import replacing
 from rgm.metrics.classes import LabelSetMetric
 from rgm.metrics.metric import Metric, Nodes, predicted_class
 from rgm.metrics.result_file import format_results
@@ -118,10 +121,17 @@ def _log_errors(name: str, errors: Array, like: Ragged) -> None:
 
 
 class TextPrinter(_BatchPrinter):
-    """Writes ids, or their words, to a result file. The first batch replaces the file, and later ones append."""
+    """Writes ids, or their words, to a result file. The first pass replaces the file, and later ones append."""
 
     read = ("input", "scores", "id")
-    _mode = "w"
+    _file: Path | None = None  # where the next batch goes, once there has been one
+    _pass: ExitStack
+
+    @contextmanager
+    def whole_pass(self) -> Iterator[None]:
+        with ExitStack() as self._pass:
+            yield
+        self._file = self._file and Path(self.options["result_file"])
 
     def prepare(self, builder: Builder) -> Nodes:
         expect(self.nodes["input"].type, "ids")
@@ -145,9 +155,9 @@ class TextPrinter(_BatchPrinter):
             raise DataError(f"{path} has {count} lines, so it has no word for the id {ids.array.max()}")
         numbers = None if labels is None else _first_of_each(labels)
         text = format_results(ids, scores, numbers, self._words, self.options["delimited"])
-        with open(self.options["result_file"], self._mode, encoding="utf-8", errors="surrogateescape") as file:
-            file.write(text)
-        self._mode = "a"
+        self._file = self._file or self._pass.enter_context(replacing(Path(self.options["result_file"])))
+        with self._file.open("ab") as stream:
+            stream.write(text.encode(errors="surrogateescape"))
 
 
 def _first_of_each(ids: Ragged) -> list[int]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import chain, count
 from typing import Any, NamedTuple
 
@@ -123,6 +124,14 @@ class Scores:
                 message = "%s: %s. Such samples cost 0 and teach nothing."
                 logging.getLogger("rgm").warning(message, batch.origin(unfit[0]), unfit[1])
 
+    @contextmanager
+    def whole_pass(self) -> Iterator[None]:
+        """A context around the batches of a pass. Result files replace earlier ones only if it ends well."""
+        with ExitStack() as stack:
+            for metric in self._metrics:
+                stack.enter_context(metric.whole_pass())
+            yield
+
     def merge(self, other: Scores) -> None:
         """Add the state of another collection of the same evaluators."""
         for ours, theirs in zip(self._metrics, other._metrics, strict=True):
@@ -142,7 +151,7 @@ class Scores:
         try:
             for metric, saved in zip(self._metrics, state, strict=True):
                 metric.restore(saved)
-        except (ValueError, TypeError, IndexError):
+        except (ValueError, TypeError, LookupError, OverflowError):
             raise ConfigError("the saved scores do not belong to this model's evaluators") from None
 
     def report(self) -> dict[str, float]:

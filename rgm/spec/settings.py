@@ -98,6 +98,12 @@ def check_number(owner: object, name: str, **limits: Any) -> None:
     object.__setattr__(owner, name, number(name, getattr(owner, name), **limits))
 
 
+def check_counters(owner: object, *names: str, at_most: int = 2**53) -> None:
+    """Check that fields which a checkpoint stores are whole numbers from 0 to `at_most`."""
+    for name in names:
+        check_number(owner, name, whole=True, below=at_most + 1)
+
+
 def require_count(name: str, value: int | None) -> Any:
     """An argument that must be None or a whole number above 0."""
     return number(name, value, whole=True, positive=True, optional=True)

@@ -1,5 +1,6 @@
 """The training loop: the passes of one run, with their logs, tests and checkpoints."""
 
+import copy
 import itertools
 import logging
 import math
@@ -8,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from rgm import checkpoint, schema
 from rgm.checkpoint import files, folders, tensors
-from rgm.checkpoint.folders import BEST, MODEL, STATE, STATE_TENSORS, WEIGHTS
+from rgm.checkpoint.folders import MODEL, STATE, STATE_TENSORS, WEIGHTS
 from rgm.checkpoint.run_folder import RunFolder, SavedRun
 from rgm.debug import divergence
 from rgm.debug.statistics import parameter_statistics
@@ -19,8 +21,10 @@ from rgm.errors import ConfigError, DataError
 from rgm.inference.evaluation import evaluate, finish_pass
 from rgm.inference.runner import Runner
 from rgm.inference.tally import Tally
+from rgm.metrics.reporters import Reporter
 from rgm.metrics.reports import Report
 from rgm.ragged.value import Array
+from rgm.readers.fingerprint import checksums, data_fingerprint
 from rgm.readers.source import Batch, Source
 from rgm.spec.job import Job
 from rgm.spec.options import Conditions
@@ -28,9 +32,10 @@ from rgm.training import schedules
 from rgm.training.early_stopping import Monitor, RunState
 from rgm.training.interrupts import Interrupted, Interrupts, StopRequested
 from rgm.training.optimiser import Optimiser
-from rgm.training.resuming import state_before
+from rgm.training.resuming import has_changed, lost_place, state_before
 
 WARM_UP_UPDATES = 10
+SAME_SCORE = 1e-4  # a score may move by this share with the threads or the processor
 
 log = logging.getLogger("rgm")
 
@@ -74,21 +79,27 @@ class TrainingLoop:
         self._best: Array | None = None
         self._last_saved: tuple[Path | None, int] = None, 0  # and the updates in it
         self._same_order = True
+        self._last_batch: Batch | None = None
+        self._expected_samples = 0  # in the first pass after resuming, where only that can show a change of data
 
     def train(self, saved: SavedRun | None = None) -> list[Report]:
         """Run the passes, from the start or from a `saved` checkpoint, and return their reports.
 
         It leaves the final weights in the parameters: averaged, and those of the best pass if there is dev data.
         """
-        self._restore_best(self._resume(saved) if saved else self._start())
-        if self.folder:
-            self.folder.keep_metrics_before(self.state.pass_number)
+        if self.options.save_dir:
+            tensors.require_storable(tensors.of(self.machine.parameters))
+        earlier = self._resume(saved) if saved else self._start()
+        self._restore_best(earlier)
+        if self.options.save_dir and self.state.pass_number < self.num_passes:
+            self._notice_other_data(earlier)
         self.machine.peak_memory = 0
         with self.interrupts, self._truncated(), self.runner.profiled():
             try:
                 while not self._is_over(self.state.pass_number):
                     self.interrupts.check()
-                    self._train_pass()
+                    with self.recent.scores.whole_pass():
+                        self._train_pass()
                     self._finish_pass()
             except StopRequested:
                 if self._last_saved[1] != self.optimiser.counts.update:
@@ -104,8 +115,9 @@ class TrainingLoop:
     def time(self, updates: int) -> Report:
         """Warm up, and then time so many updates. Reading the data counts."""
         batches = endless_batches(self.runner)
-        for batch in itertools.islice(batches, WARM_UP_UPDATES):
-            self._step(batch)
+        with self.recent.scores.whole_pass():
+            for batch in itertools.islice(batches, WARM_UP_UPDATES):
+                self._step(batch)
         self.recent.clear()
         with self.runner.profiled():
             began = time.perf_counter()
@@ -138,13 +150,17 @@ class TrainingLoop:
         if settings.learning_rate_schedule != "cosine" or settings.learning_rate_decay_a:
             return 0
         count = self.source.sample_count or sum(map(len, self.source.batches(self.job.batching(self.runner.seed))))
-        return count * (self.num_passes - self.state.first_pass)
+        in_earlier_passes = self.state.samples - self.logged.samples - self.recent.samples  # maybe of other data
+        return in_earlier_passes + count * (self.num_passes - self.state.pass_number)
 
     def _step(self, batch: Batch) -> None:
         """Backward, then update. Dropout depends on the batch's place in the run, and on no state."""
         state, number, update = self.state, self._batches + 1, self.optimiser.counts.update + 1
-        state.samples += len(batch)
-        rate = schedules.learning_rate(self.job.settings, state.samples, update, state.pass_number, self._run_samples)
+        samples = state.samples + len(batch)
+        rate = schedules.learning_rate(
+            self.job.settings, samples, len(batch), update, state.pass_number, self._run_samples
+        )
+        state.samples, self._last_batch = samples, batch
         seed = (self.runner.seed * 1_000_003 + state.pass_number) * 1_000_000_007 + number
         scored, result = self.runner.run(batch, scores=self.recent.scores, training_seed=seed)
         if not math.isfinite(result.cost + self.machine.gradients.squared_norm + rate):
@@ -171,13 +187,18 @@ class TrainingLoop:
         """This pass's batches, without those that were done before the run was resumed."""
         batches, done = self.runner.batches(self.source, "train", self.state.pass_number), self._batches
         skipped = 0
-        for batch in itertools.islice(batches, done):
-            skipped += len(batch)
+        for self._last_batch in itertools.islice(batches, done):
+            skipped += len(self._last_batch)
             self.interrupts.check()
-        if self._same_order and skipped != (expected := self.logged.samples + self.recent.samples):
-            raise DataError(
-                f"cannot resume, as the data has changed: {done} batches held {expected} samples, and now {skipped}"
-            )
+        if self._same_order and (resumed := self._last_saved[0]) and done:
+            if skipped != (expected := self.logged.samples + self.recent.samples):
+                evidence = f"{done} batches held {expected} samples, and now {skipped}"
+                raise lost_place(resumed, self.state.pass_number, evidence)
+            if self._last_batch and self.state.last_batch not in ({}, checksums([self._last_batch])):
+                log.warning(
+                    f"Batch {done} has changed since it was saved, so this pass may repeat or miss samples."
+                    " Put the earlier training data back, or seed a provider that draws random numbers."
+                )
         return batches
 
     def _after_batch(self, batches: int) -> None:
@@ -212,6 +233,11 @@ class TrainingLoop:
         self.logged.absorb(self.recent)
         trained = finish_pass(self.runner, self.logged.report("train", state.pass_number))
         reports = [trained, *self._test()]
+        if self._expected_samples not in (0, trained.samples):
+            log.warning(
+                f"The training data has changed: a pass had {state.pass_samples} samples, and now {trained.samples}."
+            )
+        state.pass_samples, self._expected_samples = trained.samples, 0
         self.reports += reports
         if is_best := self.job.dev is not None and state.record(self.monitor.loss(reports[1])):
             self._best = self.optimiser.averaged()
@@ -228,6 +254,10 @@ class TrainingLoop:
     def _description(self) -> bytes:
         return files.to_json(checkpoint.describe(self.job))
 
+    @cached_property
+    def _fingerprints(self) -> dict[str, Any]:
+        return {"train": data_fingerprint(self.source), "dev": data_fingerprint(self.job.dev)}
+
     def _save(self, batches: int) -> None:
         """Write a checkpoint after some batches of this pass, or with 0 after the pass that has just ended."""
         parameters, state = self.machine.parameters, self.state
@@ -240,13 +270,12 @@ class TrainingLoop:
         if self.folder is None:
             self._last_saved = None, self.optimiser.counts.update
             return
-        path = self.folder.path / folders.folder_name(pass_number, batches)
+        state.last_batch = checksums([self._last_batch] if batches and self._last_batch else [])
         with self.optimiser.using_average():
             weights = tensors.encode(tensors.of(parameters))
-        files.write_folder(path, {MODEL: self._description, WEIGHTS: weights, **self._resume_files()})
+        contents = {MODEL: self._description, WEIGHTS: weights, **self._resume_files()}
+        path = self.folder.add_checkpoint(folders.folder_name(pass_number, batches), contents, state.best_pass)
         self._last_saved = path, self.optimiser.counts.update
-        if not batches and state.best_pass == pass_number:
-            self.folder.mark_best(pass_number)
         if self.options.keep_last:
             self.folder.prune(self.options.keep_last, state.best_pass)
         self.reporter.saved(path)
@@ -270,16 +299,14 @@ class TrainingLoop:
         return {STATE: files.to_json(state), STATE_TENSORS: tensors.encode(arrays)}
 
     def _start(self) -> RunState:
-        """Make room in the folder, and return the state of any earlier run at `start_pass`."""
-        if self.folder is None:
-            return RunState()
-        earlier = self.folder.earlier(self.options.start_pass)
-        if self.options.overwrite:
-            for path in earlier:
-                files.remove(path)
-        else:
-            self.folder.set_aside(earlier)
-        return state_before(self.folder, self.options.start_pass)
+        """Begin in the folder, and return the state of any earlier run at `start_pass`."""
+        earlier, start_pass = RunState(), self.options.start_pass
+        if self.folder:
+            earlier = state_before(self.folder, start_pass)
+            if not self.options.overwrite:
+                self.folder.set_aside(self.folder.earlier(start_pass))
+            self.folder.start_at(start_pass)
+        return self.ranks.broadcast(earlier)
 
     def _resume(self, saved: SavedRun) -> RunState:
         """Restore the weights, the optimiser and the scores of the unfinished pass, and return the saved state."""
@@ -292,14 +319,17 @@ class TrainingLoop:
             self.optimiser.restore(stored["optimiser"], saved.arrays)
             self.logged.restore(stored["logged"])
             self.recent.restore(stored["recent"])
+            for tally in (self.logged, self.recent):
+                tally.report("train", state.pass_number)  # which fails on scores that cannot be
             self._same_order = stored["conditions"]["seed"] == self.runner.seed
         if not self.ranks.is_first:
             self.logged.scores.clear()
             self.recent.scores.clear()
         self.state, self._last_saved = state, (saved.folder, self.optimiser.counts.update)
+        if self._batches and has_changed(state, self._fingerprints, "train"):
+            raise lost_place(saved.folder, state.pass_number, "its checksums differ")
         if self.folder:
-            series = folders.series(self.folder.path)
-            self.folder.set_aside(series[series.index(saved.folder) + 1 :])
+            self.folder.resume_at(saved.folder, state.pass_number)
         if self.state.pass_number >= self.num_passes:
             log.info(f"{saved.folder} is the end of the run; --num_passes can extend it.")
         else:
@@ -308,16 +338,43 @@ class TrainingLoop:
 
     def _restore_best(self, earlier: RunState) -> None:
         """Go on from an earlier run's best pass, and copy it again in case a kill came before that was done."""
-        best = None
-        if self.folder and earlier.best_pass is not None:
-            try:
-                self.folder.mark_best(earlier.best_pass)
-            except files.Damaged as damage:
-                log.warning(f"The best pass cannot be copied again: {damage}")
-            if (self.folder.path / BEST).exists():
-                best = checkpoint.load_parameters(self.folder.path / BEST, self.job.graph).flat
-        recalled = self.ranks.broadcast((earlier.best_pass, earlier.best_loss, best))
-        self.state.best_pass, self.state.best_loss, self._best = recalled
+        path = self.folder.mark_best(earlier.best_pass) if self.folder and earlier.best_pass is not None else None
+        self._best = self.ranks.broadcast(checkpoint.load_parameters(path, self.job.graph).flat if path else None)
+        self.state.best_pass, self.state.best_loss = earlier.best_pass, earlier.best_loss
+
+    def _notice_other_data(self, earlier: RunState) -> None:
+        """Warn if the data is not that of the earlier run, and record this run's."""
+        train, dev = (has_changed(earlier, self._fingerprints, data) for data in ("train", "dev"))
+        self.state.fingerprints = self._fingerprints
+        if train:
+            log.warning(
+                f"The training data has changed, and the run goes on with it from pass {self.state.pass_number}."
+                " If that is not meant, stop and put the earlier data back."
+            )
+        elif train is None:
+            self._expected_samples = earlier.pass_samples
+        if earlier.best_pass is None or dev is False:
+            return
+        if self.job.dev is None:
+            log.warning(f"There is no dev data now, so the best stays pass {earlier.best_pass}. Give --dev_data again.")
+        elif self._best is not None or dev:
+            self._score_best_again(self.job.dev, has_changed=bool(dev))
+
+    def _score_best_again(self, dev: Source, *, has_changed: bool) -> None:
+        """Judge later passes against the best pass's score on the present dev data, if that is other data."""
+        state, loss = self.state, math.inf
+        if self._best is not None:
+            quiet = copy.copy(self.runner)
+            quiet.reporter = Reporter()
+            with self.optimiser.using(self._best):
+                loss = self.monitor.loss(evaluate(quiet, dev, "dev", state.pass_number))
+        if has_changed or not math.isclose(loss, state.best_loss, rel_tol=SAME_SCORE):
+            changed = "The dev data" if has_changed else "The best pass's score on the dev data"
+            log.warning(
+                f"{changed} has changed. Later passes are judged against pass {state.best_pass}'s"
+                f" {self.monitor.name} on the present data, and early stopping counts from here."
+            )
+            state.best_loss, state.patient_since = math.inf if math.isnan(loss) else loss, state.pass_number - 1
 
 
 def _is_due(batches: int, period: int) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from rgm.kernels.memory import allocate, round_up
 from rgm.ragged.value import Array
 from rgm.runtime.gradients import Gradients, share_of
 from rgm.runtime.threads import TaskList, ThreadPool
-from rgm.spec.settings import Settings
+from rgm.spec.settings import Settings, check_counters, check_number
 from rgm.training import optimiser_kernels as updates
 
 METHODS = {
@@ -46,6 +46,11 @@ class UpdateCounts:
     earlier_window: int = 0
     shortest_window: int = SHORTEST_WINDOW
     last_pass: int = 0
+
+    def __post_init__(self) -> None:
+        check_number(self, "rate", below=math.inf)
+        check_counters(self, "update", "shortest_window")
+        check_counters(self, "decayed_at", "averaged_at", "window", "earlier_window", "last_pass", at_most=self.update)
 
 
 class Optimiser:
@@ -126,14 +131,15 @@ class Optimiser:
                 self.parameters.region(flat, name)[:] = mean + earlier
         return flat
 
-    @contextmanager
-    def using_average(self) -> Iterator[None]:
+    def using_average(self) -> AbstractContextManager[None]:
         """Hold the averaged weights in the parameters for a while, if averaging is on."""
-        if not self.averages:
-            yield
-            return
+        return self.using(self.averaged()) if self.averages else nullcontext()
+
+    @contextmanager
+    def using(self, flat: Array) -> Iterator[None]:
+        """Hold other weights in the parameters for a while. They are laid out as `parameters.flat`."""
         raw = self.parameters.flat.copy()
-        self.set_weights(self.averaged())
+        self.set_weights(flat)
         try:
             yield
         finally:
@@ -152,12 +158,16 @@ class Optimiser:
         return asdict(self.counts), arrays
 
     def restore(self, counts: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-        """Take up a saved `state`. Raises `ConfigError` if an array is missing or has another shape."""
-        self.counts = UpdateCounts(**{name: type(zero)(counts[name]) for name, zero in asdict(UpdateCounts()).items()})
+        """Take up a saved `state`. Raises `ConfigError` if an array is missing or any value cannot be."""
+        self.counts = UpdateCounts(**{name: counts[name] for name in asdict(self.counts)})
         for name, array in self.state()[1].items():
-            if name not in arrays or arrays[name].shape != array.shape:
-                raise ConfigError(f"the saved state of the optimiser has no '{name}' of shape {array.shape}")
+            if name not in arrays or (arrays[name].dtype, arrays[name].shape) != (array.dtype, array.shape):
+                raise ConfigError(f"the saved state of the optimiser has no '{name}' of {array.dtype} {array.shape}")
             array[:] = arrays[name]
+            kind = name.partition("/")[0]
+            lowest = 0 if kind in ("last_used", "squares", "last_factor") else -math.inf
+            if not ((lowest <= array) & (array <= (self.counts.update if kind == "last_used" else math.inf))).all():
+                raise ConfigError(f"the optimiser's '{name}' holds a value that is out of range")
 
     def _planes_of(self, rule: Array) -> list[int]:
         """The planes that a parameter with this rule uses."""

@@ -2,9 +2,10 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from rgm import schema
@@ -13,7 +14,7 @@ from rgm.checkpoint.description import describe, interpret
 from rgm.checkpoint.run_folder import RunFolder, SavedRun
 from rgm.checkpoint.weights import with_stored_forms
 from rgm.distributed.communicator import Communicator
-from rgm.errors import ConfigError
+from rgm.errors import ConfigError, DataError
 from rgm.spec.job import Job
 from rgm.spec.options import Conditions, Options
 from rgm.training.early_stopping import RunState
@@ -72,6 +73,22 @@ def _as_stated(job: Job) -> Any:
     return json.loads(files.to_json(describe(replace(job, graph=graph, evaluators=evaluators))))
 
 
+def has_changed(before: RunState, now: Mapping[str, Any], data: str) -> bool | None:
+    """Whether the 'train' or 'dev' data has changed, by its fingerprint. None if either run lacks one."""
+    ours, theirs = now[data], before.fingerprints.get(data, {})
+    return None if {} in (ours, theirs) else bool(ours != theirs)
+
+
+def lost_place(folder: Path, pass_number: int, evidence: str) -> DataError:
+    """The error for training data that has changed under a checkpoint from the middle of a pass."""
+    can_repeat = folder.with_name(folders.folder_name(pass_number - 1)).is_dir()
+    repeat = f", run that pass again with --start_pass={pass_number} in place of --resume" if can_repeat else ""
+    return DataError(
+        f"cannot resume, as the data has changed in the middle of pass {pass_number}: {evidence}. Put the earlier"
+        f" training data back{repeat}, or start a new run from these weights with --init_model_path={folder}."
+    )
+
+
 def state_before(folder: RunFolder, start_pass: int) -> RunState:
     """Where an earlier run of ours stood at the start of a pass, as far as that is known."""
     file = folder.path / folders.folder_name(start_pass - 1) / folders.STATE
@@ -79,4 +96,4 @@ def state_before(folder: RunFolder, start_pass: int) -> RunState:
         return RunState()
     with files.damage_in(file):
         state: RunState = schema.read(RunState, files.from_json(file, files.verified(file))["progress"], "progress")
-    return state
+    return state if state.pass_number == start_pass else RunState()  # a renamed checkpoint is of another run

@@ -75,7 +75,8 @@ def scored(evaluators, graph, samples, backward=False):
         result = machine.backward(fields, scores.values, totals=scores.totals, gradients=scores.gradients)
     else:
         result = machine.forward(fields, scores.values, totals=scores.totals)
-    scores.add(Batch(fields, "line {}".format), result)
+    with scores.whole_pass():
+        scores.add(Batch(fields, "line {}".format), result)
     return scores
 
 

@@ -173,7 +173,7 @@ def test_kernels_equal_the_twin(method, feature):
         ("manual", 0, 0, {"learning_rate_args": "5:1,9:0.1"}, 0.2),
         ("pass_manual", 0, 0, {"learning_rate_args": "1:1,2:0.5,99:0.1"}, 1),
         ("cosine", 0, 0, {}, 1.5),
-        ("cosine", 60, 1, {}, 1.5),
+        ("cosine", 40, 1, {}, 1.5),
         ("cosine", 10, 0.1, {}, 0.1),
         ("constant", 0, 0, {"warmup_batches": 20}, 0.5),
         ("constant", 0, 0, {"warmup_batches": 4}, 2),
@@ -182,7 +182,9 @@ def test_kernels_equal_the_twin(method, feature):
 def test_schedules(schedule, a, b, more, rate):
     decay = {"learning_rate_decay_a": a, "learning_rate_decay_b": b}
     settings = Settings(learning_rate=2, learning_rate_schedule=schedule, **decay, **more)
-    assert learning_rate(settings, samples=30, update=5, pass_number=2, run_samples=90) == pytest.approx(rate)
+    assert learning_rate(settings, samples=30, batch_size=10, update=5, pass_number=2, run_samples=60) == pytest.approx(
+        rate
+    )
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,14 @@ def test_early_stopping_keeps_the_best(tmp_path, monitor, sign):
 def test_a_cosine_spans_the_run(tmp_path):
     train(classifier(learning_rate_schedule="cosine", num_passes=2), save_dir=tmp_path)
     rates = [json.loads(line)["learning_rate"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert rates == pytest.approx([0.01, 0])
+    assert rates == pytest.approx([0.01 * (1 + np.cos(np.pi * before / 44)) for before in (20, 42)])
+
+
+def test_a_cosine_over_one_batch_takes_a_whole_step():
+    (cosine, _), (constant, _) = (
+        fitted(classifier(learning_rate_schedule=name, num_passes=1, count=3)) for name in ("cosine", "constant")
+    )
+    assert np.array_equal(cosine.parameters.flat, constant.parameters.flat)
 
 
 @pytest.mark.parametrize(
