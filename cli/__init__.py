@@ -1,5 +1,6 @@
 """The `rgm` program: flags and formatting over `rgm.Model`."""
 
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
 
@@ -46,6 +47,10 @@ class LazyGroup(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
         with standard_streams():
             return super().main(*arguments, **options)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with reported_errors() if args else nullcontext():  # --help writes here; with no arguments, click explains
+            return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         with joined_ranks(ctx), reported_errors(), library_log():

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from rgm import checkpoint, schema
 from rgm.checkpoint import files, folders, tensors
@@ -24,15 +23,16 @@ from rgm.inference.tally import Tally
 from rgm.metrics.reporters import Reporter
 from rgm.metrics.reports import Report
 from rgm.ragged.value import Array
-from rgm.readers.fingerprint import checksums, data_fingerprint
+from rgm.readers.fingerprint import checksums
 from rgm.readers.source import Batch, Source
 from rgm.spec.job import Job
 from rgm.spec.options import Conditions
 from rgm.training import schedules
+from rgm.training.data_changes import DataWatch, check_last_batch, lost_place
 from rgm.training.early_stopping import Monitor, RunState
 from rgm.training.interrupts import Interrupted, Interrupts, StopRequested
 from rgm.training.optimiser import Optimiser
-from rgm.training.resuming import has_changed, lost_place, state_before
+from rgm.training.resuming import state_before
 
 WARM_UP_UPDATES = 10
 SAME_SCORE = 1e-4  # a score may move by this share with the threads or the processor
@@ -80,7 +80,7 @@ class TrainingLoop:
         self._last_saved: tuple[Path | None, int] = None, 0  # and the updates in it
         self._same_order = True
         self._last_batch: Batch | None = None
-        self._expected_samples = 0  # in the first pass after resuming, where only that can show a change of data
+        self._data = DataWatch(self.job)
 
     def train(self, saved: SavedRun | None = None) -> list[Report]:
         """Run the passes, from the start or from a `saved` checkpoint, and return their reports.
@@ -92,7 +92,9 @@ class TrainingLoop:
         earlier = self._resume(saved) if saved else self._start()
         self._restore_best(earlier)
         if self.options.save_dir and self.state.pass_number < self.num_passes:
-            self._notice_other_data(earlier)
+            self._data.check_start(earlier)
+            self._check_best_score(earlier)
+            self.state.fingerprints = self._data.fingerprints
         self.machine.peak_memory = 0
         with self.interrupts, self._truncated(), self.runner.profiled():
             try:
@@ -190,15 +192,11 @@ class TrainingLoop:
         for self._last_batch in itertools.islice(batches, done):
             skipped += len(self._last_batch)
             self.interrupts.check()
-        if self._same_order and (resumed := self._last_saved[0]) and done:
-            if skipped != (expected := self.logged.samples + self.recent.samples):
+        if self._same_order and done and (resumed := self._last_saved[0]):
+            if skipped != (expected := self.logged.samples + self.recent.samples) or self._last_batch is None:
                 evidence = f"{done} batches held {expected} samples, and now {skipped}"
                 raise lost_place(resumed, self.state.pass_number, evidence)
-            if self._last_batch and self.state.last_batch not in ({}, checksums([self._last_batch])):
-                log.warning(
-                    f"Batch {done} has changed since it was saved, so this pass may repeat or miss samples."
-                    " Put the earlier training data back, or seed a provider that draws random numbers."
-                )
+            check_last_batch(self.state, self._last_batch, done)
         return batches
 
     def _after_batch(self, batches: int) -> None:
@@ -233,11 +231,8 @@ class TrainingLoop:
         self.logged.absorb(self.recent)
         trained = finish_pass(self.runner, self.logged.report("train", state.pass_number))
         reports = [trained, *self._test()]
-        if self._expected_samples not in (0, trained.samples):
-            log.warning(
-                f"The training data has changed: a pass had {state.pass_samples} samples, and now {trained.samples}."
-            )
-        state.pass_samples, self._expected_samples = trained.samples, 0
+        self._data.check_pass(trained.samples)
+        state.pass_samples = trained.samples
         self.reports += reports
         if is_best := self.job.dev is not None and state.record(self.monitor.loss(reports[1])):
             self._best = self.optimiser.averaged()
@@ -253,10 +248,6 @@ class TrainingLoop:
     @cached_property
     def _description(self) -> bytes:
         return files.to_json(checkpoint.describe(self.job))
-
-    @cached_property
-    def _fingerprints(self) -> dict[str, Any]:
-        return {"train": data_fingerprint(self.source), "dev": data_fingerprint(self.job.dev)}
 
     def _save(self, batches: int) -> None:
         """Write a checkpoint after some batches of this pass, or with 0 after the pass that has just ended."""
@@ -326,7 +317,7 @@ class TrainingLoop:
             self.logged.scores.clear()
             self.recent.scores.clear()
         self.state, self._last_saved = state, (saved.folder, self.optimiser.counts.update)
-        if self._batches and has_changed(state, self._fingerprints, "train"):
+        if self._batches and self._data.has_changed(state, "train"):
             raise lost_place(saved.folder, state.pass_number, "its checksums differ")
         if self.folder:
             self.folder.resume_at(saved.folder, state.pass_number)
@@ -342,26 +333,14 @@ class TrainingLoop:
         self._best = self.ranks.broadcast(checkpoint.load_parameters(path, self.job.graph).flat if path else None)
         self.state.best_pass, self.state.best_loss = earlier.best_pass, earlier.best_loss
 
-    def _notice_other_data(self, earlier: RunState) -> None:
-        """Warn if the data is not that of the earlier run, and record this run's."""
-        train, dev = (has_changed(earlier, self._fingerprints, data) for data in ("train", "dev"))
-        self.state.fingerprints = self._fingerprints
-        if train:
-            log.warning(
-                f"The training data has changed, and the run goes on with it from pass {self.state.pass_number}."
-                " If that is not meant, stop and put the earlier data back."
-            )
-        elif train is None:
-            self._expected_samples = earlier.pass_samples
-        if earlier.best_pass is None or dev is False:
+    def _check_best_score(self, earlier: RunState) -> None:
+        """Score the best pass again unless the dev data is known to be the same, since later ones are judged by it."""
+        dev, has_changed = self.job.dev, self._data.has_changed(earlier, "dev")
+        if earlier.best_pass is None or has_changed is False or (self._best is None and not has_changed):
             return
-        if self.job.dev is None:
+        if dev is None:
             log.warning(f"There is no dev data now, so the best stays pass {earlier.best_pass}. Give --dev_data again.")
-        elif self._best is not None or dev:
-            self._score_best_again(self.job.dev, has_changed=bool(dev))
-
-    def _score_best_again(self, dev: Source, *, has_changed: bool) -> None:
-        """Judge later passes against the best pass's score on the present dev data, if that is other data."""
+            return
         state, loss = self.state, math.inf
         if self._best is not None:
             quiet = copy.copy(self.runner)

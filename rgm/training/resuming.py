@@ -2,10 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from rgm import schema
@@ -14,12 +13,12 @@ from rgm.checkpoint.description import describe, interpret
 from rgm.checkpoint.run_folder import RunFolder, SavedRun
 from rgm.checkpoint.weights import with_stored_forms
 from rgm.distributed.communicator import Communicator
-from rgm.errors import ConfigError, DataError
+from rgm.errors import ConfigError
 from rgm.spec.job import Job
 from rgm.spec.options import Conditions, Options
 from rgm.training.early_stopping import RunState
 
-FIXED_PARTS = {"graph": "model", "evaluators": "set of evaluators", "encoding": "vocabulary or file format"}
+FIXED_PARTS = {"encoding": "vocabulary or file format", "graph": "model", "evaluators": "set of evaluators"}
 FIXED_SETTINGS = ("batch_size", "batch_tokens", "learning_method", "average_window", "max_average_window", "monitor")
 
 
@@ -46,8 +45,10 @@ def resumed(job: Job, conditions: Conditions, saved: SavedRun, ranks: Communicat
     ours, theirs = _as_stated(with_stored_forms(job, saved.folder)), _as_stated(earlier)
     for part, what in FIXED_PARTS.items():
         if ours[part] != theirs[part]:
+            hint = f" To keep its vocabularies with other data, add --init_model_path={saved.folder.parent}."
             raise ConfigError(
-                f"cannot resume from {saved.folder}: it has another {what} than this config and data give"
+                f"cannot resume from {saved.folder}: it has another {what} than this config and data give."
+                + (hint if part == "encoding" else "")
             )
     with files.damage_in(saved.folder / folders.STATE):
         recorded = vars(schema.read(Conditions, saved.state["conditions"], "conditions"))
@@ -71,22 +72,6 @@ def _as_stated(job: Job) -> Any:
     graph = replace(job.graph, layers=job.graph.visible_layers)
     evaluators = tuple(each for each in job.evaluators if not each.implied)
     return json.loads(files.to_json(describe(replace(job, graph=graph, evaluators=evaluators))))
-
-
-def has_changed(before: RunState, now: Mapping[str, Any], data: str) -> bool | None:
-    """Whether the 'train' or 'dev' data has changed, by its fingerprint. None if either run lacks one."""
-    ours, theirs = now[data], before.fingerprints.get(data, {})
-    return None if {} in (ours, theirs) else bool(ours != theirs)
-
-
-def lost_place(folder: Path, pass_number: int, evidence: str) -> DataError:
-    """The error for training data that has changed under a checkpoint from the middle of a pass."""
-    can_repeat = folder.with_name(folders.folder_name(pass_number - 1)).is_dir()
-    repeat = f", run that pass again with --start_pass={pass_number} in place of --resume" if can_repeat else ""
-    return DataError(
-        f"cannot resume, as the data has changed in the middle of pass {pass_number}: {evidence}. Put the earlier"
-        f" training data back{repeat}, or start a new run from these weights with --init_model_path={folder}."
-    )
 
 
 def state_before(folder: RunFolder, start_pass: int) -> RunState:

@@ -29,14 +29,15 @@ def notes(folder):
 @pytest.mark.parametrize(
     ("closed", "arguments", "status", "message"),
     [
-        (0, ["predict"], 1, "standard input is closed"),
-        (1, ["predict", "--input=notes.jsonl"], 1, "standard output is closed"),
-        (1, ["train"], 0, "Pass=1"),
-        (2, ["train"], 0, ""),
+        (0, ["predict", "--config=notes.toml"], 1, "standard input is closed"),
+        (1, ["predict", "--config=notes.toml", "--input=notes.jsonl"], 1, "standard output is closed"),
+        (1, ["--version"], 1, "standard output is closed"),
+        (1, ["train", "--config=notes.toml"], 0, "Pass=1"),
+        (2, ["train", "--config=notes.toml"], 0, ""),
     ],
 )
 def test_a_closed_stream(notes, spawn, closed, arguments, status, message):
-    process = spawn(*arguments, "--config=notes.toml", preexec_fn=lambda: os.close(closed))
+    process = spawn(*arguments, preexec_fn=lambda: os.close(closed))
     output, errors = process.communicate()
     assert (process.returncode, output) == (status, "")
     assert message in errors and "Traceback" not in errors and "Exception" not in errors

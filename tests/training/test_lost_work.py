@@ -191,6 +191,18 @@ def test_early_stopping_counts_afresh_on_other_dev_data(tmp_path):
         assert len(metrics(tmp_path)) == passes
 
 
+def test_a_file_that_has_grown_resumes_with_the_runs_own_vocabulary(folder, cli):
+    lines = [json.dumps({"text": f"note {n // 9} says w{n % 2}", "kind": "ab"[n % 2]}) + "\n" for n in range(90)]
+    (folder / "notes.jsonl").write_text("".join(lines[:60]))
+    cli("init", "notes.jsonl", "--label=kind")
+    flags = ("train", "--config=notes.toml", "--save_dir=model", "--resume")
+    cli(*flags, "--num_passes=1")
+    (folder / "notes.jsonl").write_text("".join(lines))
+    assert "add --init_model_path=model." in cli(*flags, "--num_passes=2", fails=True).stderr
+    log = cli(*flags, "--num_passes=2", "--init_model_path=model").stderr
+    assert "The training data has changed" in log and "Pass=1" in log
+
+
 def test_forgotten_dev_data_is_noticed(tmp_path, caplog):
     Model(classifier()).fit(records(22), records(6, 1), save_dir=tmp_path)
     Model(classifier()).fit(records(22), save_dir=tmp_path, resume=True, num_passes=4)
