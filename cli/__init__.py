@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from rgm.cli.failures import reported_errors
-from rgm.cli.mpi import joined_ranks, require_mpi_support
+from rgm.cli.mpi import joined_ranks
 from rgm.cli.terminal import library_log, standard_streams
 from rgm.errors import suggest
 from rgm.version import __version__
@@ -24,6 +24,7 @@ COMMANDS = {
     "quantize": "Make a model smaller and faster, with weights of 8 or 4 bits.",
     "export": "Write a model's parameters in another format.",
 }
+_WORDS = "rgm.words"
 
 
 class LazyGroup(click.Group):
@@ -49,18 +50,18 @@ class LazyGroup(click.Group):
             return super().main(*arguments, **options)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_WORDS] = [word for word in args if word != "--"]
         with reported_errors() if args else nullcontext():  # --help writes here; with no arguments, click explains
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with joined_ranks(ctx), reported_errors(), library_log():
+        with joined_ranks(ctx, ctx.meta[_WORDS]), reported_errors(), library_log():
             return super().invoke(ctx)
 
 
 @click.group("rgm", cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="rgm %(version)s")
-@click.pass_context
-def main(context: click.Context) -> None:
+def main() -> None:
     """Train recurrent networks over nested sequences, without padding.
 
     \b
@@ -69,4 +70,3 @@ def main(context: click.Context) -> None:
       rgm train --config reviews.toml --save_dir model
       rgm predict --init_model_path model --input new.jsonl
     """
-    require_mpi_support(context.invoked_subcommand or "")

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import io
 import os
+import shutil
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import TYPE_CHECKING
 
 import click
 
-from rgm.cli.terminal import note
+from rgm.cli.terminal import note, warn
 from rgm.distributed import launch
 from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
 from rgm.errors import ConfigError
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 
 MPI_COMMANDS = ("train", "test", "predict")
 INPUT_CHUNK = 1 << 22
+INPUT_LIMIT = (
+    "MPICH's mpiexec ends the job or hangs if standard input is above 64 KB."
+    " Name the file instead, with --input, --train_data or --test_data."
+)
 _KEY = "rgm.ranks"
 
 
@@ -33,10 +38,16 @@ def current_ranks() -> Communicator:
 
 
 @contextmanager
-def joined_ranks(context: click.Context) -> Iterator[None]:
-    """Join the launcher's ranks, if there is a launcher, for as long as a command runs."""
+def joined_ranks(context: click.Context, words: Sequence[str]) -> Iterator[None]:
+    """Join the launcher's ranks, if there is a launcher, for as long as the command line `words` runs.
+
+    Help, and a command that cannot share its work, need no MPI: the first rank runs them, and the others exit.
+    """
     found = launch.detect()
-    if found is None:
+    is_shared = any(word in MPI_COMMANDS for word in words[:1]) and set(words).isdisjoint(context.help_option_names)
+    if found is None or not is_shared:
+        if found and found.rank:
+            context.exit()
         yield
         return
     try:
@@ -46,7 +57,7 @@ def joined_ranks(context: click.Context) -> Iterator[None]:
     try:
         with ExitStack() as stack:
             if not ranks.is_first:
-                nowhere = stack.enter_context(open(os.devnull, "w"))
+                nowhere = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
                 stack.enter_context(redirect_stdout(nowhere))
                 stack.enter_context(redirect_stderr(nowhere))
             yield
@@ -54,12 +65,6 @@ def joined_ranks(context: click.Context) -> Iterator[None]:
     except BaseException as error:
         _fail(ranks, error)
     ranks.finalize()
-
-
-def require_mpi_support(command: str) -> None:
-    """Refuse to run on several ranks a command that cannot share its work."""
-    if current_ranks().size > 1 and command not in MPI_COMMANDS:
-        raise ConfigError(f"only {', '.join(MPI_COMMANDS)} run on several ranks. Start 'rgm {command}' on its own.")
 
 
 def require_same_command(command: str) -> None:
@@ -93,11 +98,21 @@ def _exit_status_and_message(error: BaseException) -> tuple[int, str]:
 
 
 def share_standard_input(paths: Iterable[str]) -> None:
-    """Give each rank a copy of standard input if `paths` include '-'. A launcher gives it only to the first."""
+    """Give each rank a copy of the first rank's standard input, if `paths` include '-'."""
     ranks = current_ranks()
-    if ranks.size > 1 and any(ranks.all_gather("-" in paths)):
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
-        while piece := ranks.broadcast(sys.stdin.buffer.read(INPUT_CHUNK) if ranks.is_first else b""):
-            copy.write(piece)
+    if ranks.size == 1 or not any(ranks.all_gather("-" in paths)):
+        return
+    if launch.limits_standard_input():
+        warn(INPUT_LIMIT)
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    if ranks.is_first:
+        shutil.copyfileobj(sys.stdin.buffer, copy)  # all of it first, as a launcher may not bear a pause
         copy.seek(0)
-        sys.stdin = io.TextIOWrapper(copy)
+    else:
+        with open(os.devnull, "rb") as nothing:  # srun sends it to every rank, and stalls on one that does not read
+            os.dup2(nothing.fileno(), 0)
+    while piece := ranks.broadcast(copy.read(INPUT_CHUNK) if ranks.is_first else b""):
+        if not ranks.is_first:
+            copy.write(piece)
+    copy.seek(0)
+    sys.stdin = io.TextIOWrapper(copy)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
+
+import psutil
 
 from rgm.errors import ConfigError
 
@@ -13,8 +16,9 @@ if TYPE_CHECKING:
 
 # The variables of rank and size, innermost launcher first: in a Slurm job, mpiexec starts its own helpers with srun.
 # SLURM_NTASKS would not do, since a batch script has it too.
+OPEN_MPI = "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"
 VARIABLES = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    OPEN_MPI,
     ("PMI_RANK", "PMI_SIZE"),
     ("PMI_ID", ""),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
@@ -34,12 +38,28 @@ def detect(environment: Mapping[str, str] = os.environ) -> Launch | None:
     """The launch that environment variables describe, or None for a single process."""
     if environment.get(OPT_OUT, "0") not in ("", "0"):
         return None
-    for names in VARIABLES:
+    # Open MPI's ranks keep the terminal of the shell that started them. Those of srun and MPICH have none.
+    for names in [OPEN_MPI] if _is_in_slurm_shell(environment) else VARIABLES:
         found = [environment.get(name, "") for name in names if name]
         if all(text.isdecimal() for text in found):
             launch = Launch(int(found[0]), int(found[1]) if found[1:] else None)
             return None if launch.size == 1 else launch
     return None
+
+
+def _is_in_slurm_shell(environment: Mapping[str, str]) -> bool:
+    """Whether this was typed in a shell from `srun --pty`, which is itself rank 0 and passes its variables on.
+
+    Such a command has a terminal, and the shell gives it a process group of its own.
+    """
+    if sys.platform == "win32" or "SLURM_PTY_PORT" not in environment:
+        return False
+    return bool(psutil.Process().terminal()) and str(os.getpgrp()) != environment.get("SLURM_TASK_PID")
+
+
+def limits_standard_input(environment: Mapping[str, str] = os.environ) -> bool:
+    """Whether the launcher is MPICH's, which fails as soon as 64 KB of standard input is waiting to be read."""
+    return "MPI_LOCALNRANKS" in environment
 
 
 def join(launch: Launch) -> MpiCommunicator:

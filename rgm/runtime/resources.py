@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from pathlib import Path
 
 import psutil
@@ -39,7 +40,7 @@ def usable_memory() -> int:
     files = [folder / name for folder in _groups("") for name in ("memory.max", "memory.high")]
     files += [folder / "memory.limit_in_bytes" for folder in _groups("memory")]
     limits = [size for file in files for size in _numbers(file)]
-    if hasattr(psutil, "RLIMIT_AS"):
+    if sys.platform == "linux":
         rlimits = map(psutil.Process().rlimit, (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
         limits += [soft for soft, _ in rlimits if soft > 0]
     cpus, *_ = _slurm("CPUS_ON_NODE") or _slurm("CPUS_PER_TASK") or [1]

@@ -33,6 +33,7 @@ class StopRequested(Exception):
 class Interrupts:
     """A context that defers `STOP_SIGNALS` until `check` is called. A second Ctrl-C stops at once.
 
+    On several ranks it defers SIGUSR1 too, which is the only one that Open MPI's launcher passes on without killing.
     Outside the main thread it installs no handlers, since Python allows none there.
     """
 
@@ -44,7 +45,10 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._old_handlers = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
+            numbers = [*STOP_SIGNALS]
+            if self._ranks.size > 1 and hasattr(signal, "SIGUSR1"):
+                numbers.append(signal.SIGUSR1)
+            self._old_handlers = {number: signal.signal(number, self._handle) for number in numbers}
         return self
 
     def __exit__(self, *exception: object) -> None:

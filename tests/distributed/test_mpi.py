@@ -1,4 +1,7 @@
-"""Several ranks give what one process gives, and end together when anything goes wrong."""
+"""Several ranks give what one process gives, and end together when anything goes wrong.
+
+RGM_TEST_MPIEXEC names another launcher than the environment's own, as `.ci/open_mpi` does.
+"""
 
 import os
 import pickle
@@ -15,13 +18,17 @@ from types import SimpleNamespace
 
 import mpi_scenarios
 import numpy as np
+import psutil
 import pytest
+import without_posix
 
 import rgm
 from rgm.distributed.communicator import SINGLE_PROCESS
 from rgm.distributed.launch import Launch, detect
+from rgm.kernels import target
 
-MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+PATH = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+MPIEXEC = shutil.which(os.environ.get("RGM_TEST_MPIEXEC", "mpiexec"), path=PATH)
 RGM = [sys.executable, "-m", "rgm.cli"]
 TRAIN = [*RGM, "train", "--config=config.py", "--config_args=quiet=1", "--save_dir=out"]
 ALIKE = ["five_samples", "one_sample", "lazy_rows", "threads_and_clipping", "windows", "quantised", "printing"]
@@ -34,11 +41,25 @@ def run(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE, **options)
 
 
-def scenarios(folder, count, *names, first_seed=1):
-    """What each rank found. Each has its own hash seed."""
+def is_mpich():
+    return "HYDRA" in run(MPIEXEC, "--version").stdout
+
+
+def scenarios(folder, count, *names, first_seed=1, last_has=()):
+    """What each rank found. Each has its own hash seed, and the last may have more variables."""
     script = [sys.executable, mpi_scenarios.__file__, folder, *names]
-    ranks = [[":", "-n", 1, "env", f"PYTHONHASHSEED={first_seed + rank}", *script] for rank in range(count)]
-    done = run(MPIEXEC, *[word for rank in ranks for word in rank][1:])
+    ranks = [
+        [
+            ":",
+            "-n",
+            1,
+            "env",
+            f"PYTHONHASHSEED={first_seed + rank}",
+        ]
+        for rank in range(count)
+    ]
+    ranks[-1] += last_has
+    done = run(MPIEXEC, *[word for rank in ranks for word in rank + script][1:])
     assert done.returncode == 0, done.stderr
     return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(count)]
 
@@ -117,6 +138,17 @@ def test_calls_and_bits_depend_on_neither_delays_nor_hash_seeds(runs, tmp_path):
 
 
 @needs_mpi
+@pytest.mark.skipif(not target.IS_X86 or target.LANES == 4, reason="needs an x86 processor with AVX")
+def test_ranks_on_unlike_processors_end_with_the_same_weights(tmp_path):
+    """Nehalem has narrower vectors, and no fused multiply-add."""
+    ranks = scenarios(tmp_path, 2, "processors", last_has=["NUMBA_CPU_NAME=nehalem", "NUMBA_CPU_FEATURES="])
+    (cpu, ours), (other_cpu, theirs) = (rank["processors"] for rank in ranks)
+    assert cpu != other_cpu
+    for method, weights in ours.items():
+        assert_same_bits(theirs[method], weights)
+
+
+@needs_mpi
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -152,6 +184,43 @@ def test_predictions_of_standard_input_keep_their_order(nested_rnn, cli):
     found, wanted = ([float(each) for each in re.findall(r"[\d.]+", text)] for text in (done.stdout, alone))
     assert done.returncode == 0 and len(done.stdout.splitlines()) == 9
     np.testing.assert_allclose(found, wanted, rtol=1e-5)
+    assert done.stderr.count("above 64 KB. Name the file instead, with --input") == is_mpich()
+
+
+@needs_mpi
+def test_a_large_input_is_predicted_whole(nested_rnn, cli):
+    cli(*TRAIN[3:], "--num_passes=1")
+    lines = f'{{"word": [[1, 2]]{" " * 5000}}}\n' * 1000
+    (nested_rnn / "new.jsonl").write_text(lines)
+    path, piped = ("new.jsonl", "") if is_mpich() else ("-", lines)
+    done = run(MPIEXEC, "-n", 2, *RGM, "predict", "--init_model_path=out", f"--input={path}", input=piped)
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 1000) and "64 KB" not in done.stderr
+
+
+@needs_mpi
+@pytest.mark.parametrize("name", ["SIGUSR1", "SIGINT", "SIGTERM"])
+def test_a_signal_to_the_launcher_saves_after_a_slow_batch(name, nested_rnn):
+    if name != "SIGUSR1" and not is_mpich():
+        pytest.skip("Open MPI's mpiexec kills its ranks within a second of this signal")
+    provider = nested_rnn / "provider.py"
+    slow = "    print('reading', file=sys.stderr, flush=True)\n    time.sleep(3)\n    with open("
+    provider.write_text("import sys, time\n" + provider.read_text().replace("    with open(", slow))
+    with subprocess.Popen(
+        [MPIEXEC, "-n", "2", *TRAIN], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as launcher:
+        next(line for line in launcher.stderr if "reading" in line)
+        launcher.send_signal(signal.Signals[name])
+        log = launcher.stderr.read()
+    assert f"Stopped by {name}. Add --resume to continue from out/pass-0000" in log
+    assert rgm.load(nested_rnn / "out").parameters.flat.any()
+
+
+@needs_mpi
+def test_ranks_need_nothing_that_only_posix_has(nested_rnn, cli):
+    cli(*TRAIN[3:], "--num_passes=1")
+    hidden = [sys.executable, without_posix.__file__]
+    done = run(MPIEXEC, "-n", 2, *hidden, *TRAIN[3:], "--num_passes=2", "--resume", env=without_posix.environment())
+    assert done.returncode == 0 and "Pass=1" in done.stderr, done.stderr
 
 
 @needs_mpi
@@ -199,6 +268,34 @@ def test_one_failing_rank_ends_the_job(fault, cause, nested_rnn):
 )
 def test_launchers_are_recognised(environment, wanted):
     assert detect(environment) == wanted
+
+
+@pytest.mark.parametrize(
+    ("terminal", "is_the_task", "launcher", "wanted"),
+    [
+        ("/dev/pts/1", False, {}, None),  # typed in the shell
+        ("/dev/pts/1", False, {"PMI_RANK": "0", "PMI_SIZE": "4"}, None),  # in that of srun --mpi=pmi2
+        ("/dev/pts/1", True, {}, (0, 4)),  # srun --pty rgm
+        (None, False, {}, (0, 4)),  # srun, typed in the shell
+        (None, False, {"PMI_RANK": "1", "PMI_SIZE": "2"}, (1, 2)),
+        ("/dev/pts/1", False, {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}, (1, 2)),
+    ],
+)
+def test_a_shell_from_srun_is_no_launch(terminal, is_the_task, launcher, wanted, monkeypatch):
+    monkeypatch.setattr(psutil.Process, "terminal", lambda process: terminal)
+    step = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "40445"}
+    assert detect({**step, "SLURM_TASK_PID": str(os.getpgrp() + (not is_the_task)), **launcher}) == wanted
+
+
+@pytest.mark.parametrize("words", [("train", "--help"), ("predict", "-h"), ("inspect", "--config=config.py")])
+def test_help_and_other_commands_run_on_the_first_rank_without_mpi(words, nested_rnn, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rgm.distributed.mpi", None)
+    alone = cli(*words).output
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    assert cli(*words).output == alone != ""
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    assert cli(*words).output == ""
 
 
 def test_without_a_launcher_mpi_is_not_imported(nested_rnn, cli, monkeypatch):

@@ -9,6 +9,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from training_jobs import Recorder, Samples, classifier, fitted, job_of, sentences
@@ -16,7 +17,9 @@ from training_jobs import Recorder, Samples, classifier, fitted, job_of, sentenc
 from rgm import layers as L
 from rgm.distributed import launch, reduction
 from rgm.errors import RgmError
+from rgm.kernels import cache, target
 from rgm.ragged import InputType
+from rgm.training.optimiser import METHODS
 
 
 def trained(job, ranks, **options):
@@ -100,6 +103,22 @@ def lopsided(ranks, folder):
         L.outputs(L.sum_cost(x), L.sum_cost(rare))
     data = Samples([{"x": [[10.0]], "rare": [[3.0]]}, {"x": [[0.0]] * 9, "rare": []}], types)
     return trained(job_of(network, types, train=data), ranks)
+
+
+def processors(ranks, folder):
+    """The weights after each method, for ranks that may have unlike processors."""
+    load = cache.load
+
+    def load_alone(kernel):  # a miss would compile every module for the other processor
+        cache._compile([kernel.function.__module__])
+        return load(kernel)
+
+    shrinking, lazy = {"l1_rate": 1e-3, "l2_rate": 1e-2}, {"sparse_update": True, "l2_rate": 0.1}
+    jobs = {method: classifier(learning_method=method) for method in METHODS}
+    jobs["shrinking"] = classifier(learning_method="momentum", weight=shrinking, gradient_clipping_norm=0.5)
+    jobs["lazy"] = classifier(learning_method="adagrad", table=lazy, average_window=0.5)
+    with patch.object(cache, "load", load_alone):
+        return target.CPU, {name: trained(job, ranks)["weights"] for name, job in jobs.items()}
 
 
 def disagreements(ranks, folder):
