@@ -7,10 +7,11 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
@@ -109,10 +110,16 @@ def share_standard_input(paths: Iterable[str]) -> None:
         shutil.copyfileobj(sys.stdin.buffer, copy)  # all of it first, as a launcher may not bear a pause
         copy.seek(0)
     else:
-        with open(os.devnull, "rb") as nothing:  # srun sends it to every rank, and stalls on one that does not read
-            os.dup2(nothing.fileno(), 0)
+        threading.Thread(target=_discard, args=(sys.stdin,), name="rgm input", daemon=True).start()
     while piece := ranks.broadcast(copy.read(INPUT_CHUNK) if ranks.is_first else b""):
         if not ranks.is_first:
             copy.write(piece)
     copy.seek(0)
     sys.stdin = io.TextIOWrapper(copy)
+
+
+def _discard(stream: TextIO) -> None:
+    """Read a stream to its end, if it has one. srun sends input to every rank, and stalls on one that leaves it."""
+    with suppress(OSError):
+        while os.read(stream.fileno(), INPUT_CHUNK):
+            pass

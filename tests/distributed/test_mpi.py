@@ -188,13 +188,20 @@ def test_predictions_of_standard_input_keep_their_order(nested_rnn, cli):
 
 
 @needs_mpi
-def test_a_large_input_is_predicted_whole(nested_rnn, cli):
+@pytest.mark.parametrize("route", ["from the launcher", "to every rank"])
+def test_a_large_standard_input_is_predicted_whole(route, nested_rnn, cli):
+    if route == "from the launcher" and is_mpich():
+        pytest.skip("MPICH's mpiexec cannot pass on more than 64 KB")
     cli(*TRAIN[3:], "--num_passes=1")
-    lines = f'{{"word": [[1, 2]]{" " * 5000}}}\n' * 1000
-    (nested_rnn / "new.jsonl").write_text(lines)
-    path, piped = ("new.jsonl", "") if is_mpich() else ("-", lines)
-    done = run(MPIEXEC, "-n", 2, *RGM, "predict", "--init_model_path=out", f"--input={path}", input=piped)
-    assert (done.returncode, len(done.stdout.splitlines())) == (0, 1000) and "64 KB" not in done.stderr
+    lines, predict = f'{{"word": [[1, 2]]{" " * 5000}}}\n' * 1000, [*RGM, "predict", "--init_model_path=out"]
+    if route == "from the launcher":
+        done = run(MPIEXEC, "-n", 2, *predict, input=lines)
+    else:  # as srun sends it, no faster than the slowest rank reads
+        (nested_rnn / "new.jsonl").write_text(lines)
+        os.mkfifo("pipe")
+        first, second = (f"{start} {shlex.join(predict)}" for start in ("< pipe", "tee pipe < new.jsonl |"))
+        done = run(MPIEXEC, "-n", 1, "sh", "-c", first, ":", "-n", 1, "sh", "-c", second)
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 1000)
 
 
 @needs_mpi
