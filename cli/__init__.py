@@ -18,7 +18,7 @@ COMMANDS = {
     "init": "Look at a data file, and write a config for it.",
     "train": "Train a model.",
     "test": "Measure a trained model on labelled data.",
-    "predict": "Write a model's predictions as JSON Lines.",
+    "predict": "Write a model's predictions, as JSON Lines or as a table.",
     "inspect": "Show a model's layers, its data, and how it is run.",
     "plot": "Draw learning curves, or a layer's values over a sample.",
     "quantize": "Make a model smaller and faster, with weights of 8 or 4 bits.",

@@ -19,9 +19,9 @@ from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
 from rgm.errors import ConfigError, DataError, RgmError
 from rgm.inference.decoding import Decoder, Record
 from rgm.inference.evaluation import checkpoints_to_test, evaluate
-from rgm.inference.inputs import Data, Records, one_sample, open_source
+from rgm.inference.inputs import Data, Records, one_sample, open_source, with_related
 from rgm.inference.output_rows import output_writer
-from rgm.inference.prediction import Stream, predict_batches
+from rgm.inference.prediction import Prediction, Stream, file_kind
 from rgm.inference.quantize import Outcome, quantize
 from rgm.inference.runner import Runner
 from rgm.machine import Parameters, RecurrentGradientMachine
@@ -29,7 +29,9 @@ from rgm.metrics import Scores
 from rgm.metrics.reporters import Log, Reporter
 from rgm.metrics.reports import Report
 from rgm.ragged import Ragged
+from rgm.readers.opening import Tables
 from rgm.readers.source import Batching, Source
+from rgm.readers.tables.writing import choose_library
 from rgm.runtime.resources import parse_size
 from rgm.spec.initialisation import new_parameters, zero_parameters
 from rgm.spec.job import Job
@@ -42,7 +44,6 @@ from rgm.training.resuming import open_run, resumed
 PathLike = str | os.PathLike[str]
 Size = int | str | None  # bytes, or as in '2G'
 
-PREDICTION_BATCH_SIZE = 64
 FIT_SETTINGS = tuple(each.name for each in fields(Settings) if each.name not in ("learning_method", "memory_budget"))
 
 
@@ -53,7 +54,10 @@ class Model:
 
     - a dict of ids and numbers by field, as nested lists, arrays or `Ragged`s with an item for each sample;
     - a list with a record for each sample, which holds raw text and labels if the model has readers;
-    - the name of a file that is laid out as the training data was.
+    - the name of a file, or a pandas, Polars or Arrow table, that is laid out as the training data was.
+
+    Where samples and events are apart, `events` is the event table, and `join` any lookup tables. By default they are
+    those that the model was opened with.
 
     Example:
         model = rgm.from_config("reviews.toml")
@@ -80,7 +84,7 @@ class Model:
         self.quantization_outcomes: list[Outcome] = []
         self._parameters = parameters
         self._machine: RecurrentGradientMachine | None = None
-        self._decoders: dict[tuple[tuple[str, ...], int | None], Decoder] = {}
+        self._decoders: dict[tuple[tuple[str, ...], int | None, bool], Decoder] = {}
 
     @property
     def parameters(self) -> Parameters:
@@ -100,7 +104,14 @@ class Model:
     # Training
 
     def fit(
-        self, train: Data | None = None, dev: Data | None = None, *, save_dir: PathLike | None = None, **settings: Any
+        self,
+        train: Data | None = None,
+        dev: Data | None = None,
+        *,
+        save_dir: PathLike | None = None,
+        events: Tables = None,
+        join: Tables = None,
+        **settings: Any,
     ) -> list[Report]:
         """Train from the present parameters, with a fresh optimiser.
 
@@ -110,6 +121,8 @@ class Model:
             train: The training data. By default the config's, together with its dev data.
             dev: The validation data, which chooses the best pass and drives early stopping.
             save_dir: A folder for checkpoints and metrics.jsonl. Without one, nothing is written.
+            events: The event table, where the data has a row for each sample.
+            join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
             **settings: Arguments of `layers.settings`, such as `num_passes`, `batch_size` or `learning_rate`, to hold
                 for this call. Also flags of `rgm train`: `resume`, `overwrite`, `start_pass`, `saving_period`,
                 `saving_period_by_batches` and `keep_last` for `save_dir`; and `log_period`, `test_period`,
@@ -121,6 +134,7 @@ class Model:
         """
         options = Options.of("fit", {**settings, "save_dir": save_dir}, (*FIT_SETTINGS, *TRAINING))
         changes = {name: value for name, value in settings.items() if name in FIT_SETTINGS}
+        train, dev = with_related(train, events, join), None if dev is None else with_related(dev, events, join)
         job = self._job_to_fit(train, dev, changes)
         if not (self.reporter or options.shows_something):  # the test data's scores are only for the log
             job = replace(job, test=None)
@@ -169,25 +183,31 @@ class Model:
 
     # Testing
 
-    def evaluate(self, data: Data | None = None, **options: Any) -> dict[str, float]:
+    def evaluate(
+        self, data: Data | None = None, *, events: Tables = None, join: Tables = None, **options: Any
+    ) -> dict[str, float]:
         """Score the model on labelled data.
 
         Args:
             data: The data. By default the config's test data.
+            events, join: As for `fit`.
             **options: `print_layers`, `print_gradients`, `print_format` and `profile`, as for `fit`.
 
         Returns:
             The mean `cost` of a sample, and every evaluator's figures.
         """
         Options.of("evaluate", options, (*PRINTING, "profile"))
-        (report,) = self.test(data, **options)
+        (report,) = self.test(data, events=events, join=join, **options)
         return {"cost": report.cost, **report.evaluators}
 
-    def test(self, data: Data | None = None, **options: Any) -> list[Report]:
+    def test(
+        self, data: Data | None = None, *, events: Tables = None, join: Tables = None, **options: Any
+    ) -> list[Report]:
         """`evaluate` with all that `rgm test` can do, such as scoring each checkpoint of a run.
 
         Args:
             data: The data. By default the config's test data.
+            events, join: As for `fit`.
             **options: Those of `evaluate`, and flags of `rgm test`: `predict_output_dir`; and `model_list`, or
                 `test_pass` with `save_dir`, which choose checkpoints to score in place of the present parameters.
 
@@ -196,6 +216,7 @@ class Model:
         """
         job, chosen, ranks = self.job, Options.of("test", options, TESTING), self._ranks
         self._require_agreement(job, chosen)
+        data = with_related(data, events, join)
         source = job.test if data is None else self._labelled(data)
         if source is None:
             raise DataError(
@@ -223,6 +244,7 @@ class Model:
         *,
         seed: int | None = None,
         top: int | None = None,
+        last: bool = False,
         **options: Any,
     ) -> list[Record]:
         """Predict for each sample. The data needs no labels.
@@ -232,53 +254,66 @@ class Model:
             layers: The names of layers whose values are added to each record, under `layers`.
             seed: The seed for models that sample. By default the model's own.
             top: Give the probabilities of only so many of the likeliest labels. By default all, or 10 of more than 100.
-            **options: The other arguments of `predict_batches`.
+            last: Give only the prediction after each sample's last step.
+            **options: The other arguments of `predict_batches`, such as `events` and `join`.
 
         Returns:
             For each sample, the record that `rgm predict` writes: its `id`, each prediction under the name of its
             field, and `FIELD_probabilities` for a classifier.
         """
         if not options:
-            decoder = self._decoder(layers, top)
+            decoder = self._decoder(layers, top, last)
             with suppress(DataError):  # the general way explains it in the user's terms
                 if (sample := one_sample(self.job, data, decoder.fields)) is not None:
                     chosen_seed = self.conditions.chosen_seed if seed is None else seed
-                    return decoder.records([0], self.machine.forward(sample, decoder.layers, seed=chosen_seed).values)
-        return [each for batch in self.predict_batches(data, layers, seed=seed, top=top, **options) for each in batch]
+                    result = self.machine.forward(sample.fields, decoder.layers, seed=chosen_seed)
+                    return decoder.records(sample.ids or [0], result.values)
+        batches = self.predict_batches(data, layers, seed=seed, top=top, last=last, **options)
+        return [record for batch in batches for record in batch]
 
-    def predict_batches(
-        self,
-        data: Data,
-        layers: str | Sequence[str] = (),
-        *,
-        seed: int | None = None,
-        top: int | None = None,
-        batch_size: int | None = None,
-        batch_tokens: int | None = None,
-        **options: Any,
-    ) -> Iterator[list[Record]]:
+    def predict_batches(self, data: Data, layers: str | Sequence[str] = (), **options: Any) -> Iterator[list[Record]]:
         """`predict` a batch at a time, so that the records of a large file need not all be in memory.
 
         Args:
             data: The samples.
             layers: As for `predict`.
-            seed: As for `predict`.
-            top: As for `predict`.
-            batch_size: The most samples in a batch. By default 64, or no limit with `batch_tokens`.
-            batch_tokens: The most tokens in a batch.
-            **options: `print_layers` and `print_gradients`, which name layers to print for each batch, and
-                `print_format`, which is 'people' or 'frames'. Gradients need the labels.
+            **options: `seed`, `top` and `last`, as for `predict`. `events` and `join`, as for `fit`. `batch_size` and
+                `batch_tokens`, the most samples and tokens in a batch. `print_layers` and `print_gradients`, which
+                name layers to print for each batch, and `print_format`, which is 'people' or 'frames'. Gradients need
+                the labels.
 
-        Yields:
+        Returns:
             The records of each batch, in the order of the data.
         """
-        chosen, decoder = Options.of("predict", options, PRINTING), self._decoder(layers, top)
-        size, tokens = require_count("batch_size", batch_size), require_count("batch_tokens", batch_tokens)
-        self._require_agreement(self.job, chosen, layer=layers, top=top)
-        runner = self._runner(self.job, chosen, seed)
-        return predict_batches(
-            runner, decoder, data, Batching(size or (None if tokens else PREDICTION_BATCH_SIZE), tokens)
-        )
+        return self._prediction(data, layers, False, **options).records()
+
+    def predict_table(
+        self, data: Data, layers: str | Sequence[str] = (), *, library: str | None = None, **options: Any
+    ) -> Any:
+        """`predict` as a data frame, with a row for each sample or step, under the data's own id columns and types.
+
+        Args:
+            data: The samples.
+            layers: As for `predict`. Each is a column.
+            library: 'pandas', 'polars' or 'arrow'. By default that of the data, or else pandas.
+            **options: As for `predict_batches`.
+
+        Example:
+            customers.merge(model.predict_table(customers, events=orders))
+        """
+        chosen = choose_library(library, data)
+        return self._prediction(data, layers, True, **options).frame(chosen)
+
+    def predict_to_file(self, data: Data, output: PathLike, layers: str | Sequence[str] = (), **options: Any) -> None:
+        """`predict` into a file, as `rgm predict --output` does. The predictions need not fit in memory.
+
+        Args:
+            data: The samples.
+            output: A .jsonl file for records, or a .csv or .parquet file for the table of `predict_table`.
+            layers: As for `predict`.
+            **options: As for `predict_batches`.
+        """
+        self._prediction(data, layers, file_kind(Path(output)) != "jsonl", **options).write(Path(output))
 
     def stream(self, layers: str | Sequence[str] = ()) -> Stream:
         """Start prediction that carries its state from call to call. The model must look only backwards in time.
@@ -388,11 +423,32 @@ class Model:
             flags |= {**vars(self.conditions), **vars(options), "load_missing_parameter_strategy": self._start.missing}
             setup.require_same_job(self._ranks, job, flags)
 
-    def _decoder(self, layers: str | Sequence[str], top: int | None = None) -> Decoder:
-        key = as_names(layers), top
+    def _decoder(self, layers: str | Sequence[str], top: int | None = None, last: bool = False) -> Decoder:
+        key = as_names(layers), top, last
         if key not in self._decoders:
-            self._decoders[key] = Decoder(self.job, key[0], require_count("top", top))
+            self._decoders[key] = Decoder(self.job, key[0], require_count("top", top), last)
         return self._decoders[key]
+
+    def _prediction(
+        self,
+        data: Data,
+        layers: str | Sequence[str],
+        as_table: bool,
+        /,
+        seed: int | None = None,
+        top: int | None = None,
+        last: bool = False,
+        events: Tables = None,
+        join: Tables = None,
+        batch_size: int | None = None,
+        batch_tokens: int | None = None,
+        **options: Any,
+    ) -> Prediction:
+        chosen, decoder = Options.of("predict", options, PRINTING), self._decoder(layers, top, last)
+        batching = Batching(require_count("batch_size", batch_size), require_count("batch_tokens", batch_tokens))
+        self._require_agreement(self.job, chosen, layer=layers, top=top, last=last)
+        runner = self._runner(self.job, chosen, seed)
+        return Prediction(runner, decoder, with_related(data, events, join), batching, as_table)
 
     def _labelled(self, data: Data, shuffle: bool = False) -> Source:
         graph = self.job.graph

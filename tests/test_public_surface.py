@@ -22,7 +22,7 @@ MODULES = ("rgm", "rgm.layers", "rgm.machine", "rgm.ragged", "rgm.readers")
 METHODS = {
     "rgm.Draft": "describe",
     "rgm.Model": "check_gradients encode evaluate export fit inspect machine parameters plot predict predict_batches"
-    " quantized save stream test time_training",
+    " predict_table predict_to_file quantized save stream test time_training",
     "rgm.Ragged": "concatenate depth slice take tolist",
     "rgm.RecurrentGradientMachine": "backward forward gradients memory_plan profile stream",
     "rgm.Stream": "feed reset",

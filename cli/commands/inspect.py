@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from rgm.cli.flags.common import data_options, threads_option
+from rgm.cli.flags.common import data_options, related_options, threads_option
 from rgm.cli.flags.model import ModelFlags, model_options
 from rgm.cli.flags.parsing import POSITIVE, command
 from rgm.cli.terminal import say
@@ -14,6 +14,7 @@ VIEWS = ("layers", "data", "frames", "memory", "passes", "program")
 
 @command
 @model_options
+@related_options
 @data_options
 @click.option(
     "--show",

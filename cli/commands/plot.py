@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from rgm.cli.flags.common import related_options
 from rgm.cli.flags.model import ModelFlags, model_options
 from rgm.cli.flags.parsing import PATH, POSITIVE, command, given_flags
 from rgm.cli.terminal import note, warn
@@ -15,6 +16,7 @@ from rgm.cli.terminal import note, warn
 @click.option("--save_dir", type=PATH, metavar="DIR", help="A run, as another way to give SAVE_DIR.")
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Draw only this curve. May be repeated.")
 @model_options
+@related_options
 @click.option("--layer", metavar="NAME", help="Draw this layer's values, in place of learning curves.")
 @click.option("--input", "inputs", multiple=True, metavar="FILE", help="The data that holds the sample.")
 @click.option("--sample", type=POSITIVE, default=1, metavar="N", help="Which sample, counted from 1.")
@@ -37,7 +39,7 @@ def plot(
       rgm plot model
       rgm plot model --layer attention --input new.jsonl --sample 3
     """
-    from rgm.inference.inputs import FileNames
+    from rgm.inference.inputs import TableData
     from rgm.plots import plot_curves
 
     runs += tuple(path for path in (save_dir, model.init_model_path) if path)
@@ -55,5 +57,5 @@ def plot(
         opened = replace(model, init_model_path=runs[0] if runs else None).open(threads=1)
         if not runs:
             warn("there is no --init_model_path, so this draws a model that has learnt nothing.")
-        opened.plot(layer, FileNames(inputs) if inputs else None, sample=sample, output=output)
+        opened.plot(layer, TableData(inputs) if inputs else None, sample=sample, output=output)
     note(f"Wrote {output}")

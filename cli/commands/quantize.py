@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rgm.cli.flags.common import memory_option, test_data_option, threads_option
+from rgm.cli.flags.common import memory_option, related_options, test_data_option, threads_option
 from rgm.cli.flags.model import ModelFlags, model_options
 from rgm.cli.flags.parsing import PATH, command, switch
 from rgm.cli.terminal import note, say
@@ -16,6 +16,7 @@ from rgm.errors import RgmError
 
 @command
 @model_options
+@related_options
 @click.option("--save_dir", "--output", type=PATH, metavar="DIR", help="A new or empty folder for the result.")
 @click.option("--bits", type=int, default=8, metavar="8|4", help="The bits of a weight. By default, 8.")
 @click.option(

@@ -5,13 +5,21 @@ from typing import Any
 
 from rgm.cli import jobs
 from rgm.cli.flags import train_and_test
-from rgm.cli.flags.common import memory_option, print_options, seed_option, test_data_option, threads_option
+from rgm.cli.flags.common import (
+    memory_option,
+    print_options,
+    related_options,
+    seed_option,
+    test_data_option,
+    threads_option,
+)
 from rgm.cli.flags.model import model_options
 from rgm.cli.flags.parsing import command
 
 
 @command
 @model_options
+@related_options
 @test_data_option
 @train_and_test.testing
 @train_and_test.passes

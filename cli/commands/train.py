@@ -6,13 +6,21 @@ import click
 
 from rgm.cli import jobs
 from rgm.cli.flags import train_and_test
-from rgm.cli.flags.common import data_options, memory_option, print_options, seed_option, threads_option
+from rgm.cli.flags.common import (
+    data_options,
+    memory_option,
+    print_options,
+    related_options,
+    seed_option,
+    threads_option,
+)
 from rgm.cli.flags.model import model_options
 from rgm.cli.flags.parsing import command
 
 
 @command
 @model_options
+@related_options
 @data_options
 @click.option("--job", type=click.Choice(jobs.JOBS), default="train", help="What to do. By default, train.")
 @train_and_test.passes

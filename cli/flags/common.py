@@ -1,5 +1,8 @@
 """The flags for data, threads, memory, the seed and printing, which several commands share."""
 
+import os
+from collections.abc import Sequence
+
 import click
 
 from rgm.cli.flags.parsing import COUNT, POSITIVE, option_group
@@ -44,3 +47,19 @@ print_options = option_group(
         help="Print sample by sample, or in sorted frames as the original did.",
     ),
 )
+
+related_options = option_group(
+    click.option(
+        "--events", multiple=True, metavar="FILE", help="The events, where the data has a row for each sample."
+    ),
+    click.option("--join", multiple=True, metavar="[COLUMN=]FILE", help="A lookup table, whose columns are added."),
+)
+
+
+def lookup_tables(values: Sequence[str]) -> dict[str, list[str]] | None:
+    """The files of --join by the column that each names, which is '' where it is left to be found."""
+    tables: dict[str, list[str]] = {}
+    for value in values:
+        column, _, file = ("", "", value) if "=" not in value or os.path.exists(value) else value.partition("=")
+        tables.setdefault(column, []).append(file)
+    return tables or None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rgm.cli.flags.common import lookup_tables
 from rgm.cli.flags.parsing import PATH, option_group
 from rgm.cli.mpi import current_ranks
 from rgm.errors import UsageError
@@ -20,20 +21,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModelFlags:
-    """The values of the flags that name a model: its config, its checkpoint, or both."""
+    """The values of the flags that name a model: its config, its checkpoint or both, and the tables that it reads."""
 
     config: Path | None = None
     config_args: str = ""
     overrides: tuple[str, ...] = ()
     init_model_path: Path | None = None
     load_missing_parameter_strategy: str = "fail"
+    events: tuple[str, ...] = ()
+    join: tuple[str, ...] = ()
 
     def open(self, **arguments: Any) -> Model:
         """Open the model on this command's ranks. The `arguments` go to `open_model`."""
         from rgm.layers.config.constructors import open_model
+        from rgm.readers.reading import Related
         from rgm.spec.options import Start
 
         start = Start(self.init_model_path, self.load_missing_parameter_strategy)
+        arguments["related"] = Related(self.events or None, lookup_tables(self.join))
         try:
             return open_model(self.config, self.config_args, self.overrides, start, ranks=current_ranks(), **arguments)
         except UsageError as error:
@@ -66,7 +71,7 @@ def model_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def gathered(**flags: Any) -> Any:
-        model = ModelFlags(**{each.name: flags.pop(each.name) for each in fields(ModelFlags)})
+        model = ModelFlags(**{each.name: flags.pop(each.name) for each in fields(ModelFlags) if each.name in flags})
         return function(model=model, **flags)
 
     return _model_options(gathered)

@@ -1,16 +1,15 @@
 """Where a config's data comes from: what the caller asks for, and what the config states."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rgm.ragged import InputType
 from rgm.readers import Encoding
+from rgm.readers.opening import Named
+from rgm.readers.reading import Related
 from rgm.readers.source import Source
-
-Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,7 @@ class OpenedData:
     dev: Source | None = None
     test: Source | None = None
     encoding: Encoding | None = None
+    related: Related = field(default_factory=Related)
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,11 @@ class DataSources:
     """The caller's request for data, and the config's statement of it. Files named here replace the config's own."""
 
     folder: Path = Path()  # the config's
-    train: Sequence[str] = ()
-    dev: Sequence[str] = ()
-    test: Sequence[str] = ()
+    train: Sequence[Named] = ()
+    dev: Sequence[Named] = ()
+    test: Sequence[Named] = ()
     encoding: Encoding | None = None  # a checkpoint's, to use in place of fitting one
     training: bool = True  # whether the training data is wanted
+    related: Related = field(default_factory=Related)
     statement: DataStatement | None = None
     place: str = ""  # of the statement

@@ -10,14 +10,15 @@ from rgm import checkpoint
 from rgm.checkpoint.folders import has_model
 from rgm.checkpoint.weights import with_stored_forms
 from rgm.errors import UsageError
-from rgm.inference.inputs import open_files
-from rgm.layers.base.data import Files
+from rgm.inference.inputs import TableData, open_source
 from rgm.layers.base.layer import Layer
-from rgm.layers.config.loading import file_names, load_config, load_function
+from rgm.layers.config.loading import load_config, load_function
 from rgm.layers.config.toml_file import parse_override
 from rgm.model import Model, Size
 from rgm.ragged import InputType
-from rgm.readers import Format
+from rgm.readers import Field, Format
+from rgm.readers.opening import Tables, listed
+from rgm.readers.reading import Related
 from rgm.spec.job import Job
 from rgm.spec.options import Start
 
@@ -55,14 +56,16 @@ def from_config(
     config_args: str = "",
     *,
     overrides: Sequence[str] = (),
-    train_data: Files = None,
-    dev_data: Files = None,
-    test_data: Files = None,
+    train_data: Tables = None,
+    dev_data: Tables = None,
+    test_data: Tables = None,
     init_model_path: str | os.PathLike[str] | None = None,
     load_missing_parameter_strategy: str = "fail",
     seed: int | None = None,
     threads: int | None = None,
     memory_budget: Size = None,
+    events: Tables = None,
+    join: Tables = None,
 ) -> Model:
     """Make a model from a TOML or Python config, with its data. A Python config is code, and runs as you.
 
@@ -70,7 +73,7 @@ def from_config(
         path: The config file.
         config_args: Values for `get_config_arg` in a Python config, as in 'size=64,depth=2'.
         overrides: Values that replace the config's, each as in 'training.batch_size=8'.
-        train_data: One file or several, in place of the config's training data.
+        train_data: A file or a data frame, or several, in place of the config's training data.
         dev_data: The same for the dev data.
         test_data: The same for the test data.
         init_model_path: A checkpoint, a run's folder or the original trainer's files, to take the parameters from.
@@ -78,39 +81,51 @@ def from_config(
         seed: Draws the parameters, orders the training data and drives dropout. By default 1.
         threads: The number of threads. By default, the cores that this process may use.
         memory_budget: A bound on activations and their gradients, in bytes or as in '2G'. It changes no result.
+        events: The event table, where the data has a row for each sample.
+        join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
     """
     start = Start(None if init_model_path is None else Path(init_model_path), load_missing_parameter_strategy)
     data = train_data, dev_data, test_data
     conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget}
-    return open_model(Path(path), config_args, overrides, start, *data, training=True, **conditions).ready()
+    related = Related(events, join)
+    return open_model(
+        Path(path), config_args, overrides, start, *data, training=True, related=related, **conditions
+    ).ready()
 
 
 def load(
     path: str | os.PathLike[str],
     *,
     overrides: Sequence[str] = (),
-    train_data: Files = None,
-    dev_data: Files = None,
-    test_data: Files = None,
+    train_data: Tables = None,
+    dev_data: Tables = None,
+    test_data: Tables = None,
     seed: int | None = None,
     threads: int | None = None,
     memory_budget: Size = None,
+    events: Tables = None,
+    join: Tables = None,
 ) -> Model:
     """Open a saved model. No code is run.
 
     Args:
         path: A checkpoint, or a run's folder, which stands for its best checkpoint or else its newest.
         overrides: How new files differ from the training data in layout, each as in 'data.delimiter=;'.
-        train_data: One file or several to go on training with.
+        train_data: A file or a data frame, or several, to go on training with.
         dev_data: The same for the dev data.
         test_data: The same for the test data.
         seed: Orders the training data, and drives dropout and sampling. By default 1.
         threads: The number of threads. By default, the cores that this process may use.
         memory_budget: A bound on activations and their gradients, in bytes or as in '2G'. It changes no result.
+        events: The event table, where the data has a row for each sample.
+        join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
     """
     data = train_data, dev_data, test_data
     conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget}
-    return open_model(None, "", overrides, Start(Path(path)), *data, training=bool(train_data), **conditions).ready()
+    related = Related(events, join)
+    return open_model(
+        None, "", overrides, Start(Path(path)), *data, training=train_data is not None, related=related, **conditions
+    ).ready()
 
 
 def open_model(
@@ -118,11 +133,12 @@ def open_model(
     config_args: str,
     overrides: Sequence[str],
     start: Start,
-    train_data: Files = None,
-    dev_data: Files = None,
-    test_data: Files = None,
+    train_data: Tables = None,
+    dev_data: Tables = None,
+    test_data: Tables = None,
     *,
     training: bool = False,
+    related: Related | None = None,
     **conditions: Any,
 ) -> Model:
     """Make a model from a config, a checkpoint or both. `from_config`, `load` and every command call this.
@@ -138,12 +154,15 @@ def open_model(
         dev_data: The same for the dev data.
         test_data: The same for the test data.
         training: Whether the model is to be trained. If not, a config's training data is not read.
+        related: Tables that replace the config's events and lookup tables.
         **conditions: The other arguments of `Model`, such as `seed` and `threads`.
     """
     if config is not None:
         encoding = checkpoint.load_job(start.path).encoding if start.path and has_model(start.path) else None
         files = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}
-        job = load_config(config, config_args, overrides=overrides, **files, encoding=encoding, training=training)
+        job = load_config(
+            config, config_args, overrides=overrides, **files, encoding=encoding, training=training, related=related
+        )
         return Model(with_stored_forms(job, start.path), start=start, **conditions)
     if start.path is None:
         raise UsageError("name a model with --config or --init_model_path.")
@@ -153,9 +172,14 @@ def open_model(
     job = _with_layout(job, overrides) if overrides else job
     if training and job.encoding is None:
         raise UsageError("this model's data comes from a provider, so training it needs --config too.")
-    train = job.encoding.open_training(file_names(train_data))[0] if job.encoding and train_data else None
+    if related and job.encoding is None:
+        raise UsageError("this model's data comes from a provider, so it has no use for --events or --join.")
+    job = replace(job, related=related or Related())
+    tables = listed(train_data, "training data")
+    train = job.encoding.open_training(tables, **vars(job.related))[0] if job.encoding and tables else None
     dev, test = (
-        open_files(job, file_names(each), job.graph.inputs) if each else None for each in (dev_data, test_data)
+        open_source(job, TableData(tables), job.graph.inputs) if tables else None
+        for tables in (listed(dev_data, "dev data"), listed(test_data, "test data"))
     )
     return Model(replace(job, train=train, dev=dev, test=test), start=start, **conditions)
 
@@ -168,10 +192,11 @@ def _with_layout(job: Job, overrides: Sequence[str]) -> Job:
     for override in overrides:
         keys, value = parse_override(override)
         match list(keys):
-            case ["data", key] if key not in ("train", "dev", "test", "held_out"):
+            case ["data", key] if key not in ("train", "dev", "test", "held_out", "events", "join"):
                 layout["kind" if key == "format" else key] = value
-            case ["inputs" | "targets", name, "column"]:
-                fields[name] = replace(encoding.field(name), column=value or ())
+            case ["inputs" | "targets", name, "column" | "missing" | "optional" as key]:
+                stated = fields[encoding.field(name).name].to_json() | {key: value}
+                fields[name] = Field.from_json({key: value for key, value in stated.items() if value != ""})
             case _:
                 raise UsageError(f"--set {override} changes a config: add --config.")
     format = Format.from_json({key: value for key, value in layout.items() if value != ""})

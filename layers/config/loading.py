@@ -8,13 +8,15 @@ from pathlib import Path
 
 from rgm.errors import ConfigError, suggest
 from rgm.layers import Layer, Network, outputs
-from rgm.layers.base.data import DataSources, DataStatement, Files, OpenedData
+from rgm.layers.base.data import DataSources, DataStatement, OpenedData
 from rgm.layers.config.toml_config import run_toml
 from rgm.layers.config.toml_file import parse_override
 from rgm.layers.legacy.provider_files import open_providers
 from rgm.layers.legacy.user_code import UserCode
 from rgm.ragged import InputType
 from rgm.readers import Encoding
+from rgm.readers.opening import Tables, listed
+from rgm.readers.reading import Related
 from rgm.spec.job import Job
 from rgm.spec.settings import Settings
 
@@ -24,11 +26,12 @@ def load_config(
     config_args: str = "",
     *,
     overrides: Sequence[str] = (),
-    train_data: Files = None,
-    dev_data: Files = None,
-    test_data: Files = None,
+    train_data: Tables = None,
+    dev_data: Tables = None,
+    test_data: Tables = None,
     encoding: Encoding | None = None,
     training: bool = True,
+    related: Related | None = None,
 ) -> Job:
     """Run a config, open its data, and build its graph.
 
@@ -41,6 +44,7 @@ def load_config(
         test_data: Files that replace its test data.
         encoding: A checkpoint's vocabularies and scales, to use in place of fitting new ones.
         training: Whether the job needs its training data. If not, that is read only to fit an encoding.
+        related: Tables that replace its events and lookup tables.
     """
     config = Path(path)
     if not config.is_file():
@@ -49,9 +53,8 @@ def load_config(
         raise ConfigError(f"there is no config file '{config}'.{hint}")
     if config.suffix.lower() in (".csv", ".tsv", ".jsonl", ".conllu", ".gz"):
         raise ConfigError(f"{config} is data, not a config. `rgm init {config}` writes a config for it.")
-    data = DataSources(
-        config.parent, file_names(train_data), file_names(dev_data), file_names(test_data), encoding, training
-    )
+    tables = listed(train_data, "training data"), listed(dev_data, "dev data"), listed(test_data, "test data")
+    data = DataSources(config.parent, *tables, encoding, training, related or Related())
     arguments = _parse_config_args(config_args)
     code = None
     with Network(arguments) as network:
@@ -101,7 +104,7 @@ def _open_data(statement: DataStatement, network: Network, code: UserCode | None
 
 def _build_job(network: Network, data: OpenedData, is_legacy: bool = False) -> Job:
     job = network.build_job(data.input_types, data.encoding)
-    return replace(job, train=data.train, dev=data.dev, test=data.test, is_legacy=is_legacy)
+    return replace(job, train=data.train, dev=data.dev, test=data.test, related=data.related, is_legacy=is_legacy)
 
 
 def _warn_of_unread_arguments(config: Path, network: Network) -> None:
@@ -121,12 +124,6 @@ def _override_settings(network: Network, overrides: Sequence[str]) -> None:
         changes[keys[-1]] = value
     if changes:
         network.settings = replace(network.settings or Settings(), **changes)
-
-
-def file_names(files: Files) -> list[str]:
-    """One file, several or None, as a list of names."""
-    paths = [files] if isinstance(files, str | os.PathLike) else files
-    return [os.fspath(path) for path in paths or ()]
 
 
 def _parse_config_args(text: str) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Running a TOML config. It runs no code of the user's, and calls the same functions as a Python config."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import get_args
@@ -16,7 +16,7 @@ from rgm.layers.statements.settings import OPTIMISERS, settings
 from rgm.readers import Field, Format
 from rgm.readers.format import Kind
 
-_FILES = ("train", "dev", "test")
+_FILES = ("train", "dev", "test", "events")
 _FORMAT_KEYS = [key.name for key in fields(Format) if key.name != "kind"]
 _FIELD_KEYS = [key.name for key in fields(Field) if key.name not in ("name", "target")]
 
@@ -51,16 +51,17 @@ def run_toml(path: Path, overrides: Sequence[str]) -> None:
 
 def _read_data(top: Table) -> Data:
     table = top.table("data")
-    table.allow([*_FILES, "held_out", "format", *_FORMAT_KEYS])
+    table.allow([*_FILES, "join", "held_out", "format", *_FORMAT_KEYS])
     described = [_field(each, target=False) for each in top.table("inputs").tables()]
     described += [_field(each, target=True) for each in top.table("targets").tables()]
     if not described:
         top.refuse(None, "there are no inputs. Add a table [inputs.NAME] for each column that the model reads.")
     kind = table.choice("format", get_args(Kind))
     with table.located():
-        format = Format.from_json({"kind": kind, **table.without(*_FILES, "held_out", "format")})
+        format = Format.from_json({"kind": kind, **table.without(*_FILES, "join", "held_out", "format")})
         files = {key: table.names(key) for key in _FILES}
-        return read_data(format, described, **files, held_out=table.get("held_out", float, default=0.0))
+        join = table.get("join", str | list[str] | Mapping[str, str | list[str]], default=None)
+        return read_data(format, described, **files, join=join, held_out=table.get("held_out", float, default=0.0))
 
 
 def _field(table: Table, *, target: bool) -> Field:

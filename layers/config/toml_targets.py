@@ -29,9 +29,9 @@ class Target:
         table = self.table
         if "input" in table and "prediction" in table:
             table.refuse("prediction", "give input, from which a last layer predicts, or prediction, but not both")
-        kinds = {"category": self._one_class, "categories": self._several_classes, "numbers": self._numbers}
+        kinds = {"category": self._one_class, "categories": self._several_classes}
         uses_crf = table.get("crf", bool, default=False)
-        cost, prediction = self._crf() if uses_crf else kinds[self.field.kind]()
+        cost, prediction = self._crf() if uses_crf else kinds.get(self.field.kind, self._numbers)()
         for k in self._recall_cutoffs(uses_crf):
             layers.recall_at_k_evaluator(prediction, self.label, k, f"{self.prefix}recall@{k}", self.known)
         if (weight := table.get("cost_weight", float, default=1)) <= 0:
@@ -67,7 +67,8 @@ class Target:
     def _numbers(self) -> tuple[Layer, Layer]:
         numbers = self._scores(layers.LinearActivation())
         prefix, unit = self.prefix, 1.0
-        if self.label.size == 1 and self.field.scale == "standard":  # only then can errors be in the file's own unit
+        if self.label.size == 1 and (self.field.kind, self.field.scale) == ("numbers", "standard"):
+            # Only then can errors be in the file's own unit.
             zero_and_one = self.scope.data.encoding.decode(self.name, Ragged(np.array([[0.0], [1.0]])))
             unit = float(np.ptp(zero_and_one))
         elif self.field.scale != "none":
@@ -88,7 +89,7 @@ class Target:
 
     def _recall_cutoffs(self, uses_crf: bool) -> list[int]:
         """Each k for which recall@k is reported: by default 5 and 10, when predicting the next class."""
-        is_ranked = self.field.kind != "numbers" and not uses_crf
+        is_ranked = self.field.has_words and not uses_crf
         usual = [k for k in (5, 10) if k < self.label.size and self.field.next_step and is_ranked]
         given = self.table.get("recall_at", int | list[int], default=usual)
         cutoffs = given if isinstance(given, list) else [given]

@@ -32,17 +32,24 @@ def open_providers(
     def source(spec: ProviderSpec, files: Sequence[str], is_train: bool = False) -> ProviderSource | None:
         return _open_provider(spec, files, code, order, is_train) if files else None
 
-    train_files = (asked.train or _data_files(train, asked.folder)) if asked.training else ()
-    test_files = asked.test or _data_files(test, asked.folder)
+    if asked.related or not all(
+        isinstance(data, str | os.PathLike) for _, data in (*asked.train, *asked.dev, *asked.test)
+    ):
+        raise ConfigError(f"{train.place}: a provider reads its own files, so it takes no data frames, events or join")
+    asked_train, asked_dev, asked_test = (
+        [os.fspath(path) for _, path in each] for each in (asked.train, asked.dev, asked.test)
+    )
+    train_files = (asked_train or _data_files(train, asked.folder)) if asked.training else ()
+    test_files = asked_test or _data_files(test, asked.folder)
     sources = (
         source(train, train_files, is_train=True),
-        source(test, asked.dev if asked.training else ()),
+        source(test, asked_dev if asked.training else ()),
         source(test, test_files),
     )
     if opened := [each for each in sources if each]:
         return OpenedData(_merged_types(opened, test.place), *sources)
     with suppress(ConfigError):  # only the model is wanted, but only a provider knows its input types
-        train_files = asked.train or _data_files(train, asked.folder)
+        train_files = asked_train or _data_files(train, asked.folder)
     return OpenedData(_open_provider(train, train_files, code, order, is_train=False).input_types)
 
 

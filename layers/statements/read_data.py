@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rgm.errors import suggest
+from rgm.errors import DataError, suggest
 from rgm.layers.base.attributes import ParameterAttribute
-from rgm.layers.base.data import Files, OpenedData
+from rgm.layers.base.data import OpenedData
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current, placed_errors, refuse, require
-from rgm.layers.base.parts import listed
 from rgm.layers.interface import data_layer
 from rgm.readers import Encoding, Field, Format, load_vectors
+from rgm.readers.opening import Named, Tables, listed
+from rgm.readers.reading import Related
 
 __all__ = ["Field", "Format", "read_data"]
 
@@ -115,10 +116,12 @@ def read_data(
     format: Format | Mapping[str, Any] | str,
     fields: Sequence[Field | Mapping[str, Any]] | Mapping[str, Mapping[str, Any]],
     *,
-    train: Files = None,
-    dev: Files = None,
-    test: Files = None,
+    train: Tables = None,
+    dev: Tables = None,
+    test: Tables = None,
     held_out: float = 0.0,
+    events: Tables = None,
+    join: Tables = None,
 ) -> Data:
     """State a config's data files and fields, and fit the vocabularies and scales to the training data.
 
@@ -128,10 +131,12 @@ def read_data(
         format: How the files are laid out: a `Format`, a dict of its arguments, or its kind, such as 'csv'.
         fields: The inputs and targets: a list of `Field`s or of dicts of their arguments, or a dict from each name to
             its other arguments.
-        train: The training file or files.
-        dev: The validation file or files.
-        test: The test file or files.
+        train: The training data: a file or a data frame, or several.
+        dev: The validation data.
+        test: The test data.
         held_out: The fraction of the training samples to validate on, in place of `dev`.
+        events: The event table, where the data has a row for each sample.
+        join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
 
     Returns:
         The fields, which give their data layers and sizes.
@@ -141,39 +146,50 @@ def read_data(
         words = embedding_layer(data.layer("text"), size=64)
     """
     asked = current().data_sources
-    require(not (dev and held_out), "read_data: give dev or held_out, but not both")
-    train_files, dev_files = asked.train or _beside_config(train), asked.dev or _beside_config(dev)
-    test_files = asked.test or _beside_config(test)
+    train_files = asked.train or _beside_config(train, "training data")
+    own_dev, own_test = _beside_config(dev, "dev data"), _beside_config(test, "test data")
+    require(not (own_dev and held_out), "read_data: give dev or held_out, but not both")
+    dev_files, test_files = asked.dev or own_dev, asked.test or own_test
     held_out = 0.0 if dev_files else held_out
+    keyed = join.items() if isinstance(join, Mapping) else [("", join)]
+    lookups = {key: found for key, tables in keyed if (found := _beside_config(tables, "lookup table"))}
+    related = asked.related.otherwise(Related(_beside_config(events, "events") or None, lookups or None))
     with placed_errors():
         layout, described = _format(format), _fields(fields)
         if asked.training or asked.encoding is None:
             require(train_files, "there is no training data. Name it in the config, or with --train_data.")
         train_source = held_out_source = None
         if asked.encoding is None:
-            encoding, train_source, held_out_source = Encoding.fit(layout, described, train_files, held_out=held_out)
+            encoding, train_source, held_out_source = Encoding.fit(
+                layout, described, train_files, held_out=held_out, **vars(related)
+            )
         else:
             encoding = asked.encoding.restated(layout, described)
             if asked.training:
-                train_source, held_out_source = encoding.open_training(train_files, held_out=held_out)
+                train_source, held_out_source = encoding.open_training(train_files, held_out=held_out, **vars(related))
 
     def open_all() -> OpenedData:
         wants_dev = dev_files and (asked.training or not test_files)
-        dev_source = encoding.open(dev_files) if wants_dev else held_out_source
-        test_source = encoding.open(test_files) if test_files else None
+        dev_source = encoding.open(dev_files, **vars(related)) if wants_dev else held_out_source
+        test_source = encoding.open(test_files, **vars(related)) if test_files else None
         training = train_source if asked.training else None
-        return OpenedData(encoding.input_types, training, dev_source, test_source, encoding)
+        return OpenedData(encoding.input_types, training, dev_source, test_source, encoding, related)
 
     current().state_data(open_all)
     return Data(encoding)
 
 
-def _beside_config(files: Any) -> list[str]:
-    if files is None:
-        return []
-    paths = listed(files)
-    require(all(isinstance(path, str | os.PathLike) for path in paths), f"expected file names, not {files!r}")
-    return [path if path == "-" else str(current().data_sources.folder / os.path.expanduser(path)) for path in paths]
+def _beside_config(tables: Tables, role: str) -> list[Named]:
+    """Some tables, in which relative paths start from the config's folder."""
+    try:
+        found = listed(tables, role)
+    except DataError as error:
+        refuse(f"read_data: {error}")
+    folder = current().data_sources.folder
+    is_path = [isinstance(each.data, str | os.PathLike) and each.data != "-" for each in found]
+    return listed(
+        [folder / os.path.expanduser(each.data) if moves else each for each, moves in zip(found, is_path, strict=True)]
+    )
 
 
 def _format(format: Any) -> Format:

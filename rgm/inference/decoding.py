@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -35,45 +35,99 @@ class Decoder:
         job: The model's job.
         layers: Other layers whose values each record should hold.
         top: How many of the likeliest labels get their probabilities written. By default all, or 10 of more than 100.
+        last: Whether to give only each sample's last step. A sample with none then has None.
 
     Attributes:
         layers: The layers whose values `records` needs.
         fields: The inputs that those depend on.
+        outputs: The decoder of each output, by its key in a record.
+        extra: The other layers, each with the names of its ids if it has any.
     """
 
-    def __init__(self, job: Job, layers: Sequence[str] = (), top: int | None = None) -> None:
+    def __init__(self, job: Job, layers: Sequence[str] = (), top: int | None = None, last: bool = False) -> None:
         heads = [job.heads[layer] for layer in job.graph.outputs]
         scores = [head.scores for head in heads if head.scores]
+        self.graph, self.last = job.graph, last
         self.layers = as_names([*job.graph.outputs, *scores, *layers])
         self.fields = job.graph.inputs_needed_by(self.layers)
-        self._extra = {layer: job.names(layer) for layer in layers}
-        self._outputs: dict[str, _HeadDecoder] = {}
+        self.extra = {layer: job.names(layer) for layer in layers}
+        self.outputs: dict[str, HeadDecoder] = {}
+        taken = ("id", "layers", *(["cutoff"] if job.encoding and job.encoding.format.cutoff else []))
         for head in heads:
-            is_free = head.field not in ("id", "layers", *self._outputs)
-            self._outputs[head.field if head.field and is_free else head.layer] = _HeadDecoder(job, head, top)
+            is_free = head.field not in (*taken, *self.outputs)
+            self.outputs[head.field if head.field and is_free else head.layer] = HeadDecoder(job, head, top)
+        self._steps = {
+            name: len((kind := job.graph.layers[name].type).scope.chain) + kind.depth for name in self.layers
+        }
+        for head in heads:
+            if head.decoding in (
+                "ctc",
+                "generated",
+            ):  # the innermost levels are the prediction, and no steps of the data
+                self._steps[head.layer] -= 2 if head.scores else 1
+            if head.scores:
+                self._steps[head.scores] = self._steps[head.layer]
+
+    def levels(self, layer: str) -> int:
+        """How many levels of steps enclose a layer's predictions in a record."""
+        return 0 if self.last else self._steps[layer]
+
+    @property
+    def step_levels(self) -> int:
+        """The levels of steps that all outputs have."""
+        return min(map(self.levels, [*(each.layer for each in self.outputs.values()), *self.extra]), default=0)
 
     def records(self, ids: Iterable[Any], values: Values) -> list[Record]:
         """Make each sample's record. Raises `SampleError` for a value that is not finite."""
         for layer in self.layers:
             _require_finite(layer, values[layer])
         columns: Columns = {"id": list(ids)}
-        for key, output in self._outputs.items():
-            columns |= output.columns(key, values)
-        if self._extra:
-            columns["layers"] = _by_sample(
-                {name: _to_lists(values[name], names) for name, names in self._extra.items()}
-            )
+        for key, output in self.outputs.items():
+            columns |= self._decoded(partial(output.columns, key), values, output.layer, output.scores)
+        if self.extra:
+            extra: Columns = {}
+            for name in self.extra:
+                extra |= self._decoded(partial(self._plain, name), values, name)
+            columns["layers"] = _by_sample(extra)
         return _by_sample(columns)
 
+    def _plain(self, layer: str, values: Values) -> Columns:
+        return {layer: _to_lists(values[layer], self.extra[layer])}
 
-class _HeadDecoder:
-    """Decodes one head. `columns(key, values)` is the method for the head's kind of decoding."""
+    def _decoded(
+        self, decode: Callable[[Values], Columns], values: Values, layer: str, scores: str | None = None
+    ) -> Columns:
+        """Decode a layer: all of it, or with `last` the last step of each sample."""
+        if not (self.last and (levels := self._steps[layer])):
+            return decode(values)
+        starts = Ragged.trusted(values[layer].rows, values[layer].offsets[:levels]).row_offsets()
+        has_steps = np.diff(starts) > 0
+        steps = {
+            name: Ragged.trusted(values[name].rows, values[name].offsets[levels:]) for name in (layer, scores) if name
+        }
+        columns = decode({name: value.take(starts[1:][has_steps] - 1) for name, value in steps.items()})
+        places = np.where(has_steps, np.cumsum(has_steps), 0).tolist()
+        return {key: list(map([None, *items].__getitem__, places)) for key, items in columns.items()}
+
+
+class HeadDecoder:
+    """Decodes one head. `columns(key, values)` is the method for the head's kind of decoding.
+
+    Attributes:
+        layer, scores, decoding: Those of the head.
+        names: The labels or words of its field, if that has any.
+        top: How many labels get their probabilities written.
+        is_scalar: Whether a row becomes one number, and not a list of them.
+    """
 
     def __init__(self, job: Job, head: Head, top: int | None) -> None:
         self._head, self._encoding = head, job.encoding
-        self._names = job.encoding.names(head.field) if job.encoding and head.field else None
+        self.layer, self.scores, self.decoding = head.layer, head.scores, head.decoding
+        self.names = job.encoding.names(head.field) if job.encoding and head.field else None
         self._width = job.graph.layers[head.layer].width
-        self._top = top or (LIKELIEST if self._width > MANY_LABELS else MANY_LABELS)
+        self.top = top or (LIKELIEST if self._width > MANY_LABELS else MANY_LABELS)
+        field = job.encoding.fields.get(head.field or "") if job.encoding else None
+        self.is_scalar = head.decoding == "numbers" and self._width == 1 and field is not None and not field.size
         self.columns = {
             "rows": self._rows,
             "class": self._class,
@@ -84,47 +138,47 @@ class _HeadDecoder:
         }[head.decoding]
 
     @cached_property
-    def _labels(self) -> list[Any]:
+    def labels(self) -> list[Any]:
         """The key of each column's probability."""
-        return list(_named(np.arange(self._width), self._names) if self._names else map(str, range(self._width)))
+        return list(_named(np.arange(self._width), self.names) if self.names else map(str, range(self._width)))
 
     def _rows(self, key: str, values: Values) -> Columns:
-        return {key: _to_lists(values[self._head.layer], self._names)}
+        return {key: _to_lists(values[self.layer], self.names)}
 
     def _numbers(self, key: str, values: Values) -> Columns:
         if self._encoding and self._head.field:
-            return {key: self._encoding.decode(self._head.field, values[self._head.layer])}
+            return {key: self._encoding.decode(self._head.field, values[self.layer])}
         return self._rows(key, values)
 
     def _class(self, key: str, values: Values) -> Columns:
-        value = values[self._head.layer]
+        value = values[self.layer]
         best, probabilities = self._likeliest(value)
-        labels = self._labels if self._names else range(self._width)
+        labels = self.labels if self.names else range(self._width)
         return {key: value.nest([labels[ids[0]] for ids in best]), f"{key}_probabilities": probabilities}
 
     def _classes(self, key: str, values: Values) -> Columns:
-        value = values[self._head.layer]
-        chosen = [_named(np.flatnonzero(row), self._names) for row in value.array >= 0.5]
+        value = values[self.layer]
+        chosen = [_named(np.flatnonzero(row), self.names) for row in value.array >= 0.5]
         return {key: value.nest(chosen), f"{key}_probabilities": self._likeliest(value)[1]}
 
     def _likeliest(self, value: Ragged) -> tuple[list[list[int]], list[Any]]:
         """The best columns of each row, and their probabilities by label, nested as the value is."""
-        best, chances = likeliest(value.array, self._top)
-        label = self._labels.__getitem__
+        best, chances = likeliest(value.array, self.top)
+        label = self.labels.__getitem__
         rows = [dict(zip(map(label, ids), row, strict=True)) for ids, row in zip(best, chances, strict=True)]
         return best, value.nest(rows)
 
     def _ctc(self, key: str, values: Values) -> Columns:
-        value = values[self._head.layer]
+        value = values[self.layer]
         path = Ragged(value.array.argmax(axis=1), value.offsets)
-        return {key: _to_lists(collapse_ctc(path, blank=self._width - 1), self._names)}
+        return {key: _to_lists(collapse_ctc(path, blank=self._width - 1), self.names)}
 
     def _generated(self, key: str, values: Values) -> Columns:
-        value = values[self._head.layer]
-        results = _to_lists(keep_rows(value, value.array != self._head.end_id), self._names)
-        if self._head.scores is None:
+        value = values[self.layer]
+        results = _to_lists(keep_rows(value, value.array != self._head.end_id), self.names)
+        if self.scores is None:
             return {key: results}
-        scores = values[self._head.scores]
+        scores = values[self.scores]
         return {
             key: [each[0] if each else [] for each in results],
             f"{key}_candidates": results,

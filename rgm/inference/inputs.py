@@ -1,88 +1,101 @@
-"""Opening a caller's data for a model: columns of nested lists or arrays, records, or files."""
+"""Opening a caller's data for a model: columns of nested lists or arrays, records, data frames, or files."""
 
 import os
 import reprlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rgm.errors import DataError, SampleError
-from rgm.ragged import Ragged
 from rgm.readers.id_lines import IdLines
-from rgm.readers.samples import Samples, origin
-from rgm.readers.source import Batch, Batching, Source
+from rgm.readers.opening import Tables, is_table, listed
+from rgm.readers.reading import Related
+from rgm.readers.records import Encoded
+from rgm.readers.rows import Chunk
+from rgm.readers.samples import Samples
+from rgm.readers.source import Source
 from rgm.runtime import feed
 from rgm.spec.job import Job
 
 
 @dataclass(frozen=True)
-class FileNames:
-    """Several files as data, where a plain list would be taken for records. `-` is standard input."""
+class TableData:
+    """Files or data frames as data, with the tables that come with them. A plain list would be records."""
 
-    paths: Sequence[str]
+    tables: Tables
+    related: Related = field(default_factory=Related)
 
 
 Columns = Mapping[str, Any]  # by field: nested lists, an array or a `Ragged`, with an item for each sample
 Records = Sequence[Any]
-Data = Columns | Records | str | os.PathLike[str] | FileNames | Source
+Data = Any  # `Columns`, `Records`, a path, a data frame, `TableData` or a `Source`
 
 
-def batches_to_predict(job: Job, data: Any, wanted: Collection[str], batching: Batching) -> Iterable[Batch]:
-    """The data's batches, in order. Samples in memory that fit into one are not cut, which keeps a small call quick."""
-    source = open_source(job, data, wanted)
-    if isinstance(source, Samples) and not batching.tokens and 0 < source.sample_count <= (batching.size or 0):
-        return [Batch(source.fields, origin)]
-    return source.batches(batching)
+def with_related(data: Data, events: Tables, join: Tables) -> Data:
+    """Some data with its events and lookup tables, if it has any."""
+    if not (related := Related(events, join)):
+        return data
+    if data is None:
+        raise DataError("events and join come with the data that the same call is given, and this call has none")
+    return replace(data, related=related) if isinstance(data, TableData) else TableData(data, related)
 
 
-def one_sample(job: Job, data: Any, wanted: Collection[str]) -> Columns | None:
-    """The fields of data that is plainly one sample, for the machine's fast path. None for any other data."""
+def one_sample(job: Job, data: Data, wanted: Collection[str]) -> Encoded | None:
+    """Data that is plainly one sample, for the machine's fast path. None for any other data."""
     if type(data) is dict:
-        return data if all(type(data.get(name)) is list and len(data[name]) == 1 for name in wanted) else None
-    if type(data) is not list or len(data) != 1:
-        return None
-    return encode(job, data, wanted)
+        is_one = all(type(data.get(name)) is list and len(data[name]) == 1 for name in wanted)
+        return Encoded(data, None) if is_one else None
+    return encode(job, data, wanted) if type(data) is list and len(data) == 1 and is_in_memory(job, data) else None
 
 
-def is_in_memory(data: object) -> bool:
-    """Whether data holds its samples itself, and is not a source or the names of files."""
+def is_in_memory(job: Job, data: Data) -> bool:
+    """Whether some data is `Columns` or `Records` that need no other table."""
+    if isinstance(data, list) and job.related and job.encoding and data and isinstance(data[0], Mapping):
+        inputs = (each.columns[0] for each in job.encoding.fields.values() if not each.target)
+        return not job.encoding.format.cutoff and all(map(Chunk([1], data[:1]).has, inputs))
     return isinstance(data, dict | list) or not (
-        isinstance(data, str | os.PathLike | FileNames) or hasattr(data, "batches")
+        is_table(data) or isinstance(data, TableData) or hasattr(data, "batches")
     )
 
 
-def open_source(job: Job, data: Any, wanted: Collection[str], *, shuffle: bool = False) -> Source:
-    """Open any kind of `Data` as a source that has at least the wanted fields."""
-    if is_in_memory(data):
-        fields = encode(job, data, wanted)
-        return Samples({name: job.graph.inputs[name] for name in fields}, fields, shuffle)
-    if isinstance(data, FileNames):
-        return open_files(job, data.paths, wanted, shuffle=shuffle)
-    if not isinstance(data, str | os.PathLike):
+def open_source(
+    job: Job, data: Data, wanted: Collection[str], *, shuffle: bool = False, keep_order: bool = False
+) -> Source:
+    """Any kind of `Data`, with at least the wanted fields. `keep_order` is as for `Encoding.read`."""
+    if is_in_memory(job, data):
+        fields, ids = encode(job, data, wanted)
+        return Samples({name: job.graph.inputs[name] for name in fields}, fields, shuffle, ids)
+    if not (is_table(data) or isinstance(data, TableData | list)):
         source: Source = data
         return source
-    if job.encoding is None and (shuffle or ".jsonl" not in Path(data).suffixes):
-        raise DataError(f"this model has no readers, so it cannot read '{data}'. Give it lists or arrays by field.")
-    return open_files(job, [os.fspath(data)], wanted, shuffle=shuffle)
+    given = data if isinstance(data, TableData) else TableData(data)
+    if job.encoding is not None:
+        dataset = job.encoding.read(
+            given.tables, given.related.otherwise(job.related), _has_targets(job, wanted), keep_order
+        )
+        return replace(dataset, shuffle=shuffle)
+    tables = listed(given.tables)
+    are_files = not given.related and all(isinstance(each.data, str | os.PathLike) for each in tables)
+    if not are_files or shuffle or (given is not data and ".jsonl" not in Path(data).suffixes):
+        raise DataError(
+            f"this model has no readers, so it cannot read '{tables[0].label}'. Give it lists or arrays by field."
+        )
+    return IdLines(
+        [each.data for each in tables], {name: kind for name, kind in job.graph.inputs.items() if name in wanted}
+    )
 
 
-def open_files(job: Job, paths: Sequence[str], wanted: Collection[str], *, shuffle: bool = False) -> Source:
-    """Open files for at least the wanted fields. A model with no readers takes JSON Lines of ids."""
-    if job.encoding is None:
-        return IdLines(paths, {name: kind for name, kind in job.graph.inputs.items() if name in wanted})
-    return job.encoding.open(paths, shuffle=shuffle, targets=_has_targets(job, wanted))
-
-
-def encode(job: Job, data: Any, wanted: Collection[str]) -> dict[str, Ragged]:
+def encode(job: Job, data: Data, wanted: Collection[str]) -> Encoded:
     """The wanted fields, checked. A mapping holds the model's own ids and numbers, and a list holds records."""
     if not isinstance(data, Mapping):
-        return feed.checked(_columns(job, data, wanted), job.graph.inputs, list(wanted))
+        fields, ids = _encode_records(job, data, wanted)
+        return Encoded(feed.checked(fields, job.graph.inputs, list(wanted)), ids)
     try:
         for name in wanted:
             if name in data and not hasattr(data[name], "__len__"):
                 raise DataError(f"field '{name}' needs an item for each sample, but is {reprlib.repr(data[name])}")
-        return feed.checked(data, job.graph.inputs, list(wanted))
+        return Encoded(feed.checked(data, job.graph.inputs, list(wanted)), None)
     except DataError as error:
         if job.encoding is None:
             raise
@@ -91,17 +104,23 @@ def encode(job: Job, data: Any, wanted: Collection[str]) -> dict[str, Ragged]:
         ) from None
 
 
-def _columns(job: Job, records: Any, wanted: Collection[str]) -> Columns:
+def _encode_records(job: Job, records: Any, wanted: Collection[str]) -> Encoded:
     if not isinstance(records, Sequence):
-        raise DataError(f"data is a dict of fields, a list of records or a file's name, not {reprlib.repr(records)}")
+        if len(getattr(records, "shape", ())) != 1:  # an array or a series of texts
+            kinds = "a dict of fields, a list of records, a data frame or a file's name"
+            raise DataError(f"data is {kinds}, not a {type(records).__name__}")
+        records = list(records)
     if job.encoding is not None:
-        return job.encoding.encode(records, targets=_has_targets(job, wanted))
+        return job.encoding.encode_with_ids(records, _has_targets(job, wanted))
     for number, record in enumerate(records):
         if not isinstance(record, Mapping) or not all(name in record for name in wanted):
             raise SampleError(
                 number, f"expected a dict with {', '.join(map(repr, wanted))}, not {reprlib.repr(record)}"
             )
-    return {name: [record[name] for record in records] for name in wanted}
+    has_ids = "id" not in job.graph.inputs and bool(records) and "id" in records[0]
+    ids = [record.get("id") for record in records] if has_ids else None
+    fields: dict[str, Any] = {name: [record[name] for record in records] for name in wanted}
+    return Encoded(fields, ids)
 
 
 def _has_targets(job: Job, wanted: Collection[str]) -> bool:

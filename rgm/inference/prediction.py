@@ -1,34 +1,125 @@
 """Prediction: the loop over batches, and streams that carry their state from call to call."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 from rgm.distributed.agreement import same_batches
-from rgm.errors import DataError
+from rgm.errors import DataError, UsageError
+from rgm.files import replacing
 from rgm.inference.decoding import Decoder, Record
-from rgm.inference.inputs import Columns, Data, Records, batches_to_predict, encode, is_in_memory
+from rgm.inference.inputs import Columns, Data, Records, encode, is_in_memory, open_source
+from rgm.inference.json_lines import json_lines
 from rgm.inference.runner import Runner
+from rgm.inference.tables import PredictionTable
 from rgm.machine import RecurrentGradientMachine
-from rgm.readers.source import Batching
+from rgm.readers.dataset import Dataset
+from rgm.readers.id_lines import IdLines
+from rgm.readers.samples import Samples, origin
+from rgm.readers.source import Batch, Batching
+from rgm.readers.tables.engine import Engine, open_engine
+from rgm.readers.tables.writing import TableWriter
 from rgm.spec.job import Job
 
+SMALL_BATCH = 64  # samples
+LARGE_BATCH, LARGE_TOKENS, LARGE_VALUES = 2**12, 2**14, 2**23  # samples, their tokens, and their outputs' values
 
-def predict_batches(runner: Runner, decoder: Decoder, data: Data, batching: Batching) -> Iterator[list[Record]]:
-    """The records of each batch in turn, in the order of the data. Only the first rank's lists hold any."""
-    graph, options, fields = runner.job.graph, runner.options, decoder.fields
-    if runner.prints or options.print_gradients:
-        asked = [*options.print_layers, *options.print_gradients, *(graph.costs if options.print_gradients else ())]
-        fields = graph.inputs_needed_by([*decoder.layers, *asked])
-        # A print layer of the config may need labels, which prediction does not read.
-        runner.prints = tuple(name for name in runner.prints if set(graph.inputs_needed_by([name])) <= set(fields))
-    done = 0
-    for batch in same_batches(runner.ranks, batches_to_predict(runner.job, data, fields, batching), "input"):
-        local, result = runner.run(batch, decoder.layers, first=done)
-        records = []
-        if local:
-            with local.batch.located():
-                records = local.in_order(decoder.records(local.ids, result.values) if local.batch else [])
-        yield records
-        done += len(batch)
+
+class Prediction:
+    """One pass of prediction over some data, in its order.
+
+    Args:
+        runner: What runs the model.
+        decoder: What turns its outputs into records.
+        data: The samples.
+        batching: The limits on a batch. With none, batches are as large as serves speed.
+        as_table: Whether the result is to be a table, whose steps are named by the data's own columns.
+    """
+
+    def __init__(
+        self, runner: Runner, decoder: Decoder, data: Data, batching: Batching, as_table: bool = False
+    ) -> None:
+        self._runner, self._decoder = runner, decoder
+        graph, options, fields = runner.job.graph, runner.options, decoder.fields
+        if runner.prints or options.print_gradients:
+            asked = [*options.print_layers, *options.print_gradients, *(graph.costs if options.print_gradients else ())]
+            fields = graph.inputs_needed_by([*decoder.layers, *asked])
+            # A print layer of the config may need labels, which prediction does not read.
+            runner.prints = tuple(name for name in runner.prints if set(graph.inputs_needed_by([name])) <= set(fields))
+        self._source = open_source(runner.job, data, fields, keep_order=as_table and decoder.step_levels > 0)
+        self._batching = batching if batching.size or batching.tokens else self._usual_batching()
+
+    def records(self) -> Iterator[list[Record]]:
+        """The records of each batch in turn. Only the first rank's lists hold any."""
+        runner, decoder, done = self._runner, self._decoder, 0
+        for batch in same_batches(runner.ranks, self._batches(), "input"):
+            local, result = runner.run(batch, decoder.layers, first=done)
+            records = []
+            if local:
+                with local.batch.located():
+                    records = local.in_order(decoder.records(local.ids, result.values) if local.batch else [])
+            yield self._with_cutoffs(records, done)
+            done += len(batch)
+
+    def frame(self, library: str) -> Any:
+        """The predictions as a data frame of pandas, Polars or Arrow."""
+        with open_engine("make the table of predictions") as engine:
+            return self._table(engine).to_frame(library)
+
+    def write(self, path: Path) -> None:
+        """Write the predictions to a file of the kind that its name ends in. It appears only once it is whole."""
+        if not self._runner.ranks.is_first:
+            deque(self.records(), maxlen=0)
+            return
+        with replacing(path) as fresh:
+            if file_kind(path) == "jsonl":
+                with fresh.open("wb") as file:
+                    file.writelines(map(json_lines, self.records()))
+                return
+            with open_engine(f"write {path}") as engine:
+                table = self._table(engine)
+                write = table.write_csv if file_kind(path) == "csv" else table.write_parquet
+                write(fresh)
+
+    def _table(self, engine: Engine) -> TableWriter:
+        encoding = self._runner.job.encoding
+        table = PredictionTable(TableWriter(engine), self._decoder, self._source, encoding.format if encoding else None)
+        for records in self.records():
+            table.add(records)
+        return table.finish()
+
+    def _usual_batching(self) -> Batching:
+        """Large batches, unless they are printed, or searched, or come down a pipe that someone may be waiting on."""
+        runner, outputs = self._runner, self._decoder.outputs.values()
+        is_printed = runner.prints or runner.options.print_gradients
+        if is_printed or not isinstance(self._source, Dataset) or any(each.decoding == "generated" for each in outputs):
+            return runner.job.batching() if isinstance(self._source, Dataset | IdLines) else Batching(SMALL_BATCH)
+        width = sum(runner.job.graph.layers[name].width for name in self._decoder.layers)
+        return Batching(LARGE_BATCH, max(min(LARGE_TOKENS, LARGE_VALUES // width), 1))
+
+    def _batches(self) -> Iterable[Batch]:
+        """Samples in memory that fit into one batch are not cut, which keeps a small call quick."""
+        source, batching = self._source, self._batching
+        if isinstance(source, Samples) and not batching.tokens and 0 < source.sample_count <= (batching.size or 0):
+            return [Batch(source.fields, origin, source.ids)]
+        return source.batches(batching)
+
+    def _with_cutoffs(self, records: list[Record], first: int) -> list[Record]:
+        """Where one id may be a sample at many times, each record also says which time it is for."""
+        source = self._source
+        if not isinstance(source, Dataset) or len(source.corpus.keys) < 2:
+            return records
+        _, cutoffs = source.corpus.keys.values()
+        times = cutoffs.take(source.samples[first : first + len(records)]).tolist()
+        return [{"id": record["id"], "cutoff": time, **record} for record, time in zip(records, times, strict=True)]
+
+
+def file_kind(path: Path) -> str:
+    """The kind of file to write predictions to, by its name's ending."""
+    if (kind := path.suffix.lower().removeprefix(".")) not in ("jsonl", "csv", "parquet"):
+        raise UsageError(f"predictions go to a file that ends in .jsonl, .csv or .parquet, and not to '{path}'.")
+    return kind
 
 
 class Stream:
@@ -55,9 +146,9 @@ class Stream:
             A record for each sample. Layers with a row for each step give the new steps, and those with a row for each
             sample give it as of now.
         """
-        if not is_in_memory(data):
+        if not is_in_memory(self._job, data):
             raise DataError(f"a stream is fed a dict of fields or a list of records, not {data!r}")
-        fields = encode(self._job, data, self._decoder.fields)
+        fields = encode(self._job, data, self._decoder.fields).fields
         values = self._stream.feed(fields, self._decoder.layers).values
         return self._decoder.records(range(len(next(iter(fields.values())))), values)
 

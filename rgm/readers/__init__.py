@@ -1,11 +1,11 @@
-"""Reading data: from files and Python records to batches, with vocabularies and scaling fitted on the way."""
+"""Reading data: from files, data frames and Python records to batches, fitting vocabularies and scaling."""
 
 from rgm.readers.dataset import Dataset
 from rgm.readers.detect import detect_format
 from rgm.readers.encoding import Encoding
 from rgm.readers.field import Field
 from rgm.readers.format import Format
-from rgm.readers.parsers import read_records
+from rgm.readers.opening import read_records
 from rgm.readers.source import Batch, Batching
 from rgm.readers.vectors import load_vectors
 

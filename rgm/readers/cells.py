@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from datetime import date
+from decimal import Decimal
 from itertools import chain, count
 from typing import Any
 
@@ -12,9 +14,13 @@ import numpy as np
 from rgm.ragged import Ragged
 from rgm.ragged.nested import MAX_DEPTH
 from rgm.ragged.value import Array, locate, offsets_of
-from rgm.readers.field import Field
+from rgm.readers.field import CUTOFF, Field
+from rgm.readers.format import Format, Layout
 from rgm.readers.numbers import NumberParser
-from rgm.readers.rows import Absent, CellError, Chunk, shown
+from rgm.readers.rows import Absent, CellError, Rows, shown
+from rgm.readers.spelling import canonical
+from rgm.readers.times import TimeParser
+from rgm.readers.written_lists import holds_written_lists, written_list
 
 # A letter is whatever is neither space nor punctuation, as \w would cut words at the vowel signs of many scripts.
 _PUNCTUATION = (
@@ -61,7 +67,7 @@ def as_texts(items: Sequence[Any], blank_if_absent: bool = False) -> Sequence[st
     for position, item in enumerate(items):
         if isinstance(item, Absent) and not blank_if_absent:
             raise CellError(position, item.problem)
-        if isinstance(item, str):
+        if isinstance(item, str | date | Decimal):
             texts.append(str(item))
         elif item is None or isinstance(item, Absent):
             texts.append("")
@@ -70,6 +76,11 @@ def as_texts(items: Sequence[Any], blank_if_absent: bool = False) -> Sequence[st
         else:
             raise CellError(position, f"expected one value, found {shown(item)}")
     return texts
+
+
+def key_texts(cells: Sequence[Any]) -> list[str]:
+    """Ids as text, with one spelling for each."""
+    return [canonical(text.strip()) for text in as_texts(cells)]
 
 
 def nesting_of(cells: Sequence[Any]) -> int:
@@ -88,52 +99,98 @@ def levels_in_cell(field: Field, nesting: int) -> int:
     return max(levels, 1 if field.kind == "categories" else 0)
 
 
+class CellParsers:
+    """The parsers of one file's numbers and times, which remember what its cells have shown of their spelling."""
+
+    def __init__(self, format: Format, usual: Layout) -> None:
+        self.format, self.numbers = format, NumberParser(format.decimal, usual.decimal)
+        self.times: dict[str, TimeParser] = {}
+
+    def times_of(self, column: str) -> TimeParser:
+        """The parser of one column of times."""
+        if column not in self.times:
+            self.times[column] = TimeParser(self.numbers, self.format.day_first, self.format.date_format)
+        return self.times[column]
+
+
 class CellReader:
-    """Parses the cells of one field. Words become indices into `words`, and numbers float64 with NaN for a blank.
+    """Parses the cells of one field.
+
+    Words become indices into `words`, numbers float64 with NaN for a blank, and times what `TimeParser` gives.
 
     Args:
         field: The field to read.
         nesting: How many lists enclose a cell's values. By default, the first cells show it.
         groups: How many of those lists, from the outermost, stand for groups of rows.
+        fills_blanks: Whether an input's numbers may be blank even if it is not optional, as they may after training.
     """
 
-    def __init__(self, field: Field, nesting: int | None = None, groups: int = 0) -> None:
-        self.field = field
-        self.nesting = nesting
-        self.groups = groups
+    def __init__(self, field: Field, nesting: int | None = None, groups: int = 0, fills_blanks: bool = False) -> None:
+        self.field, self.nesting, self.groups = field, nesting, groups
+        self.may_be_blank = field.optional or (fills_blanks and not field.target and not field.name.startswith("#"))
         self.words = numbering()
 
-    def read(self, rows: Chunk, numbers: NumberParser) -> Ragged:
-        """The field's value, with one item for each row of the chunk. Several columns make one vector."""
+    def read(self, rows: Rows, parsers: CellParsers) -> Ragged:
+        """The field's value, with one item for each row. Several columns make one vector."""
         parts: list[Ragged] = []
         for column in self.field.columns:
             try:
-                parts.append(self._read(rows.column(column), numbers, rows.delimiter))
+                parts.append(self._column(rows, column, parsers))
                 _require_same_lists(parts[0], parts[-1], self.field.columns[0])
             except CellError as error:
                 name = self.field.name
-                place = f"field '{name}'" if column == name else f"field '{name}' (column '{column}')"
+                place = f"field {name!r}" if column == name else f"field {name!r} (column {column!r})"
+                place = f"column {column!r}" if name.startswith("#") else place
                 raise CellError(error.position, f"{place}: {error.problem}") from None
         if len(parts) == 1:
             return parts[0]
         return Ragged.trusted(np.hstack([part.array for part in parts]), parts[0].offsets)
 
-    def _read(self, items: Sequence[Any], numbers: NumberParser, delimiter: str) -> Ragged:
-        field, levels = self.field, list[Array]()
+    def blank(self) -> Ragged:
+        """The value of one blank cell: an empty list, or else the empty word or NaNs."""
+        field, depth = self.field, levels_in_cell(self.field, self.nesting or 0)
+        if field.has_words:
+            rows = numbered([] if depth else [""], self.words)
+        else:
+            row = [np.nan, 0, 0] if field.kind == "time" else [np.nan] * (field.size or len(field.columns))
+            rows = np.tile(row, (0 if depth else 1, 1))
+        return Ragged.trusted(rows, [offsets_of([] if level else [0]) for level in range(depth)])
+
+    def _column(self, rows: Rows, column: str, parsers: CellParsers) -> Ragged:
+        field = self.field
         if self.nesting is None:
-            self.nesting = nesting_of(items)
+            head = rows.head(column)
+            is_written = not field.separator and holds_written_lists(head)
+            self.nesting = nesting_of(list(map(written_list, head)) if is_written else head)
+
+        def parse(cells: Sequence[Any]) -> Ragged:
+            return self._read(cells, column, parsers, rows.delimiter)
+
+        if field.has_words or self.nesting or field.separator or field.split or field.size:
+            return rows.parse(column, parse)
+        parser = parsers.times_of(column) if field.kind == "time" else parsers.numbers
+        if (found := parser.read_plain(rows, column, field.missing)) is None:
+            return rows.parse(column, parse)
+        if len(others := np.flatnonzero(np.isnan(found[:, 0]))):
+            found[others] = rows.parse(column, parse, others).array
+        return Ragged.trusted(found)
+
+    def _read(self, items: Sequence[Any], column: str, parsers: CellParsers, delimiter: str) -> Ragged:
+        field, levels = self.field, list[Array]()
         try:
-            for remaining in range(self.nesting, 0, -1):
+            for remaining in range(self.nesting or 0, 0, -1):
                 items = _descend(self._lists(items, remaining), levels)
-            if field.kind != "numbers" or field.separator or field.split:
+            if field.has_words or field.separator or field.split:
                 items = self._split(as_texts(items, field.optional), levels)
-            if field.kind == "numbers":
-                numbers.settle(items, delimiter)
-                values = self._vectors(items, levels, numbers)
-            else:
+            if field.has_words:
                 if field.kind == "categories" and len(levels) == self.groups:
                     items = _descend([[item] for item in items], levels)
                 values = numbered(items, self.words)
+            else:
+                parsers.numbers.settle(items, delimiter)
+                values = self._vectors(
+                    items, levels, parsers.times_of(column) if field.kind == "time" else parsers.numbers
+                )
         except CellError as error:
             position, path = locate(levels, error.position)
             raise CellError(position, f"at {path}, {error.problem}" if path else error.problem) from None
@@ -147,7 +204,9 @@ class CellReader:
         for position, item in enumerate(items):
             if type(item) in _LISTS and getattr(item, "ndim", 1) > 0:
                 lists.append(item)
-            elif self.field.optional and (item is None or isinstance(item, Absent)):
+            elif (written := written_list(item)) is not None:
+                lists.append(written)
+            elif self.field.optional and (item is None or isinstance(item, Absent) or _is_empty_text(item)):
                 lists.append([])
             elif isinstance(item, Absent):
                 raise CellError(position, item.problem)
@@ -170,22 +229,34 @@ class CellReader:
             texts = _descend(list(map(SPLITS[split], texts)), levels)
         return texts
 
-    def _vectors(self, items: Sequence[Any], levels: list[Array], numbers: NumberParser) -> Array:
-        """The numbers as rows, [n, width]. With a `size`, the innermost level is popped and becomes the width."""
+    def _vectors(self, items: Sequence[Any], levels: list[Array], parser: NumberParser | TimeParser) -> Array:
+        """Numbers or times as rows, [n, width]. With a `size`, the innermost level is popped and becomes the width."""
         field = self.field
         if Absent in set(map(type, items)):
             items = as_texts(items, field.optional)
-        values = numbers.read(items, field.missing)
-        if not field.optional and (blank := np.isnan(values)).any():
-            raise CellError(int(blank.argmax()), "there is no number. Set optional = true if it may be missing.")
+        values = parser.read(items, field.missing)
+        if not self.may_be_blank and (blank := np.isnan(values)).any():
+            raise CellError(int(np.argwhere(blank)[0, 0]), self._blank_problem())
         if field.size is None:
-            return values.reshape(-1, 1)
+            return values if values.ndim > 1 else values[:, None]
         sizes = np.diff(levels.pop()) if len(levels) > self.groups else np.ones(len(values), int)
         if len(wrong := np.flatnonzero((sizes != field.size) & ((sizes > 0) | (not field.optional)))):
             raise CellError(int(wrong[0]), f"expected {field.size} numbers, found {sizes[wrong[0]]}")
         vectors = np.full((len(sizes), field.size), np.nan)
         vectors[sizes > 0] = values.reshape(-1, field.size)
         return vectors
+
+    def _blank_problem(self) -> str:
+        if self.field.name == CUTOFF:
+            return "the cell is blank, so the sample has no cutoff"
+        if self.field.name.startswith("#"):
+            return "the cell is blank, so the row has no place in the order"
+        what = "time" if self.field.kind == "time" else "number"
+        return f"there is no {what}. Set optional = true if it may be missing."
+
+
+def _is_empty_text(item: Any) -> bool:
+    return isinstance(item, str) and not item.strip()
 
 
 def _descend(lists: Sequence[Sequence[Any]], levels: list[Array]) -> list[Any]:

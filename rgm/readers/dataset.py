@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -78,7 +79,7 @@ class Dataset:
             for start, stop in pairwise(edges):
                 fields = {name: value.slice(start, stop) for name, value in window.items()}
                 metadata = _BatchMetadata(self.corpus, chosen[start:stop])
-                yield Batch(fields, metadata.origin, metadata if self.corpus.ids else None, metadata.tokens)
+                yield Batch(fields, metadata.origin, None if self.corpus.ids is None else metadata, metadata.tokens)
 
 
 class _BatchMetadata(Sequence[Any]):
@@ -91,8 +92,14 @@ class _BatchMetadata(Sequence[Any]):
         return len(self.samples)
 
     def __getitem__(self, place: Any) -> Any:
-        chosen = self.samples[place].tolist()
-        return list(map(self.corpus.id, chosen)) if isinstance(place, slice) else self.corpus.id(chosen)
+        return self._ids[place]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._ids)
+
+    @cached_property
+    def _ids(self) -> list[Any]:
+        return self.corpus.ids.take(self.samples).tolist() if self.corpus.ids else []
 
     def origin(self, sample: int) -> str:
         return self.corpus.origin(self.samples[sample])

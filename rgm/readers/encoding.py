@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields as fields_of
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from rgm import schema
 from rgm.errors import ConfigError, DataError, suggest
 from rgm.ragged import InputType, Ragged
 from rgm.ragged.value import Array
-from rgm.readers.corpus import Corpus, CorpusReader, wanted_columns
+from rgm.readers.checks import require_same_times, usable_samples, warn_of_input
+from rgm.readers.corpus import Corpus
 from rgm.readers.dataset import Dataset, WordDropout
 from rgm.readers.field import Field
-from rgm.readers.field_encoder import END, START, UNKNOWN, FieldEncoder, Fit, check_fit
+from rgm.readers.field_encoder import FieldEncoder
+from rgm.readers.fit import END, START, UNKNOWN, Fit, check_fit
 from rgm.readers.fitting import fit_fields, training_counts
-from rgm.readers.format import Format
-from rgm.readers.labels import usable_samples, warn_of_respelling
-from rgm.readers.parsers import read_rows
-from rgm.readers.records import encode_records
+from rgm.readers.format import Format, Layout
+from rgm.readers.opening import Tables
+from rgm.readers.reading import CorpusReader, Related
+from rgm.readers.records import Encoded, encode_records
 from rgm.readers.store import ColumnStore
-from rgm.readers.text import PathLike, label_of
-
-Paths = PathLike | Iterable[PathLike]
 
 VERSION = 1
 
@@ -39,6 +39,7 @@ class Encoding:
         fields: What to make of their columns.
         fits: What was fitted, by field.
         day_first: Whether dates have the day first, where the training data showed it.
+        **layout: The rest of the training data's `Layout`.
 
     Example:
         fields = [Field("text", split="words"), Field("label", target=True)]
@@ -47,10 +48,14 @@ class Encoding:
     """
 
     def __init__(
-        self, format: Format, fields: Sequence[Field], fits: Mapping[str, Fit], day_first: bool | None = None
+        self,
+        format: Format,
+        fields: Sequence[Field],
+        fits: Mapping[str, Fit],
+        day_first: bool | None = None,
+        **layout: Any,
     ) -> None:
-        self.format = format
-        self._day_first = day_first
+        self.format, self.layout = format, Layout(day_first, **layout)
         self.fields = {field.name: field for field in fields}
         self._encoders = {
             field.name: FieldEncoder(field, fits[field.name], format.levels_above(field.per)) for field in fields
@@ -59,52 +64,76 @@ class Encoding:
 
     @classmethod
     def fit(
-        cls, format: Format, fields: Sequence[Field], paths: Paths, *, held_out: float = 0.0, seed: int = 1
+        cls,
+        format: Format,
+        fields: Sequence[Field],
+        paths: Tables,
+        *,
+        held_out: float = 0.0,
+        seed: int = 1,
+        events: Tables = None,
+        join: Tables = None,
     ) -> tuple[Encoding, Dataset, Dataset | None]:
         """Read the training data, and fit vocabularies, labels, class weights and scaling on it.
 
         Args:
             format: How the files are laid out.
             fields: What to make of their columns.
-            paths: A file or several. Any may be gzipped, and `-` is standard input.
+            paths: A file or a data frame, or several. Any file may be gzipped, and `-` is standard input.
             held_out: The fraction of the samples to keep apart for validation, from 0 to below 1.
-            seed: Decides which samples are held out.
+            seed: Decides which samples are held out. Those with one id stay together.
+            events: The event table, where `paths` has a row for each sample.
+            join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
 
         Returns:
             The encoding, the training samples, which shuffle, and the held-out samples or None. Of held-out
             samples, only the label names are fitted.
         """
         _check_fields(format, fields)
-        corpus = _read(format, fields, {}, paths).finish()
+        corpus = CorpusReader(format, fields).read(paths, Related(events, join))
         if format.id and corpus.ids is None:
             raise DataError(f"{corpus.files[0]} has no column '{format.id}', which the format names as its id")
         training = _not_held_out(corpus, held_out, seed)
-        encoding = cls(format, fields, fit_fields(fields, corpus, training), corpus.day_first)
+        fields = [replace(field, per="sample") if field.name in corpus.attributes else field for field in fields]
+        encoding = cls(format, fields, fit_fields(fields, corpus, training), **vars(corpus.layout))
         return encoding, *encoding._divided(corpus, training)
 
-    def open_training(self, paths: Paths, *, held_out: float = 0.0, seed: int = 1) -> tuple[Dataset, Dataset | None]:
+    def open_training(
+        self, paths: Tables, *, held_out: float = 0.0, seed: int = 1, events: Tables = None, join: Tables = None
+    ) -> tuple[Dataset, Dataset | None]:
         """Read training data without fitting again, to resume or to train on more data.
 
         Args:
-            paths: A file or several. Any may be gzipped, and `-` is standard input.
+            paths: A file or a data frame, or several. Any file may be gzipped, and `-` is standard input.
             held_out: The fraction of the samples to keep apart for validation, from 0 to below 1.
-            seed: Decides which samples are held out.
+            seed: Decides which samples are held out. Those with one id stay together.
+            events: The event table, where `paths` has a row for each sample.
+            join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
 
         Returns:
             The training samples, and the held-out samples or None, as `fit` gives them.
         """
-        corpus = self._corpus(paths, targets=True)
+        corpus = self._reader(targets=True).read(paths, Related(events, join))
         return self._divided(corpus, _not_held_out(corpus, held_out, seed))
 
-    def open(self, paths: Paths, *, targets: bool = True, shuffle: bool = False) -> Dataset:
+    def open(
+        self, paths: Tables, *, targets: bool = True, shuffle: bool = False, events: Tables = None, join: Tables = None
+    ) -> Dataset:
         """Read files to test or predict with. There is no word dropout.
 
         Args:
-            paths: A file or several. Any may be gzipped, and `-` is standard input.
+            paths: A file or a data frame, or several. Any file may be gzipped, and `-` is standard input.
             targets: Whether to read the target fields, which prediction does not need.
             shuffle: Whether each pass has a random order of its own.
+            events: The event table, where `paths` has a row for each sample.
+            join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
         """
-        return replace(self._dataset(self._corpus(paths, targets)), shuffle=shuffle)
+        return replace(self.read(paths, Related(events, join), targets), shuffle=shuffle)
+
+    def read(self, data: Tables, related: Related, targets: bool, keep_order: bool = False) -> Dataset:
+        """For rgm's own use: `open`, which with `keep_order` keeps the cells of the order columns to name steps by."""
+        reader = replace(self._reader(targets), keep_empty=not targets, keep_order=keep_order)
+        return self._dataset(reader.read(data, related), is_new=True)
 
     def encode(self, records: Sequence[Any], *, targets: bool | None = None) -> dict[str, Ragged]:
         """Encode Python values as one batch.
@@ -118,7 +147,11 @@ class Encoding:
         Returns:
             The model's inputs, by name.
         """
-        return encode_records(records, self.format, self._chosen(targets is not False), bool(targets))
+        return self.encode_with_ids(records, targets).fields
+
+    def encode_with_ids(self, records: Sequence[Any], targets: bool | None) -> Encoded:
+        """For rgm's own use: `encode`, with the ids that the records give."""
+        return encode_records(records, self.format, self.layout, self._chosen(targets is not False), bool(targets))
 
     def decode(self, field: str, value: Ragged) -> list[Any]:
         """Turn the model's inputs or outputs back into a field's own words, labels or numbers.
@@ -170,17 +203,25 @@ class Encoding:
 
         Args:
             format: The config's format, which must nest each field as deeply as in training.
-            fields: The config's fields. They may differ from the fitted ones in `column`, `missing` and `rare_dropout`.
+            fields: The config's fields. They may differ from the fitted ones in `column`, `missing` and `rare_dropout`,
+                and an input in `optional`.
         """
         _check_fields(format, fields)
+        if self.layout.events:  # then the fields of the samples' own table need no `per`
+            fields = [replace(field, per=field.per or self.field(field.name).per) for field in fields]
         for field in fields:
-            for key, fitted in vars(self.field(field.name)).items():
-                if key not in ("column", "missing", "rare_dropout") and getattr(field, key) != fitted:
-                    raise field.refusal(f"the saved model was trained with {key} = {fitted!r}")
+            trained = self.field(field.name)
+            free = ("column", "missing", "rare_dropout", *(() if field.target else ("optional",)))
+            for key in (each.name for each in fields_of(Field) if each.name not in free):
+                if getattr(field, key) != getattr(trained, key):
+                    raise field.refusal(f"the saved model was trained with {key} = {getattr(trained, key)!r}")
+        if format.window_size != self.format.window_size or bool(format.cutoff) != bool(self.format.cutoff):
+            trained_with = f"window = {self.format.window!r} and cutoff = {self.format.cutoff!r}"
+            raise format.refusal(f"the saved model was trained with {trained_with}")
         fits = {name: encoder.fit for name, encoder in self._encoders.items()}
         for field in fields:
             check_fit(field, fits)
-        restated = Encoding(format, fields, fits, self._day_first)
+        restated = Encoding(format, fields, fits, **vars(self.layout))
         for field in fields:
             if (depth := self._encoders[field.name].depth) != restated._encoders[field.name].depth:
                 raise field.refusal(f"the saved model needs it nested {depth} deep, so group the rows as in training")
@@ -191,7 +232,8 @@ class Encoding:
         return {
             "version": VERSION,
             "format": self.format.to_json(),
-            "day_first": self._day_first,
+            "day_first": self.layout.day_first,
+            **{key: value for key, value in schema.write(Layout, self.layout).items() if value},
             "fields": [field.to_json() for field in self.fields.values()],
             "fits": {name: encoder.fit.to_json() for name, encoder in self._encoders.items()},
         }
@@ -215,9 +257,7 @@ class Encoding:
             fits = {field.name: Fit.from_json(fitted.get(field.name)) for field in fields}
             for field in fields:
                 check_fit(field, fits)
-            if not isinstance(day_first := stored.get("day_first"), bool | None):
-                raise ConfigError("day_first must be true, false or null")
-            return cls(format, fields, fits, day_first)
+            return cls(format, fields, fits, **{key: stored[key] for key in vars(Layout()) if key in stored})
         except ConfigError as error:
             raise ConfigError(f"the stored encoding cannot be used: {error}") from None
 
@@ -236,21 +276,22 @@ class Encoding:
         encoders = list(self._encoders.values())
         return [encoder for encoder in encoders if targets or not encoder.field.target] or encoders
 
-    def _dataset(self, corpus: Corpus) -> Dataset:
-        encoders, store = {name: self._encoders[name] for name in corpus.columns}, ColumnStore()
-        ids = {name: encoder.look_up(corpus.words[name]) for name, encoder in encoders.items() if encoder.fit.names}
+    def _dataset(self, corpus: Corpus, is_new: bool = False) -> Dataset:
+        encoders, store = {name: each for name, each in self._encoders.items() if name in corpus.columns}, ColumnStore()
+        ids = {name: encoder.look_up(corpus.words) for name, encoder in encoders.items()}
         samples = usable_samples(corpus, encoders, ids)
-        for encoder in encoders.values():
-            warn_of_respelling(corpus, encoder)
-        for start, stop in corpus.blocks():
+        for name, encoder in encoders.items():
+            require_same_times(corpus.dated, encoder)
+            warn_of_input(corpus, encoder, ids[name], is_new)
+        for _, columns in corpus.blocks():
             for name, encoder in encoders.items():
-                store.append(encoder.encode(corpus.columns[name].slice(start, stop), ids.get(name)))
+                store.append(encoder.encode(columns, ids[name]))
         return Dataset(_input_types(encoders.values()), store.finish(), corpus, samples)
 
-    def _corpus(self, paths: Paths, targets: bool) -> Corpus:
+    def _reader(self, targets: bool) -> CorpusReader:
         encoders = self._chosen(targets)
-        nesting = {encoder.field.name: encoder.fit.nesting for encoder in encoders}
-        return _read(self.format, [encoder.field for encoder in encoders], nesting, paths).finish(self._day_first)
+        nesting = {name: depth for encoder in encoders for name, depth in encoder.nesting.items()}
+        return CorpusReader(self.format, [encoder.field for encoder in encoders], nesting, self.layout)
 
     def _divided(self, corpus: Corpus, training: Array) -> tuple[Dataset, Dataset | None]:
         """The training samples, with shuffling and word dropout, and the held-out samples if there are any."""
@@ -270,32 +311,28 @@ def _not_held_out(corpus: Corpus, held_out: float, seed: int) -> Array:
     """A mask of the training samples, [n_samples]. A fraction above 0 leaves at least one on each side."""
     if isinstance(held_out, bool) or not isinstance(held_out, int | float) or not 0 <= held_out < 1:
         raise ConfigError(f"held_out must be a fraction from 0 to below 1, not {held_out!r}")
-    training = np.ones(len(corpus), bool)
+    entities = np.arange(len(corpus)) if corpus.entities is None else corpus.entities
+    training = np.ones(total := int(entities.max()) + 1, bool)
     if held_out:
-        if len(corpus) < 2:
+        if total < 2:
             raise DataError(f"{corpus.files[0]} has only one sample, so none can be held out. Set held_out = 0.")
-        count = min(max(round(held_out * len(corpus)), 1), len(corpus) - 1)
-        training[np.random.default_rng(seed % 2**64).permutation(len(corpus))[:count]] = False
-    return training
+        count = min(max(round(held_out * total), 1), total - 1)
+        training[np.random.default_rng(seed % 2**64).permutation(total)[:count]] = False
+    return np.asarray(training[entities])
 
 
 def _input_types(encoders: Iterable[FieldEncoder]) -> dict[str, InputType]:
     return {name: input_type for encoder in encoders for name, input_type in encoder.input_types.items()}
 
 
-def _read(format: Format, fields: Sequence[Field], nesting: Mapping[str, int], paths: Paths) -> CorpusReader:
-    reader = CorpusReader(format, fields, nesting)
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        reader.add(label_of(path), read_rows(path, format, wanted_columns(format, fields)))
-    return reader
-
-
 def _check_fields(format: Format, fields: Sequence[Field]) -> None:
     if not fields:
         raise ConfigError("the data needs at least one field")
+    has_dates = bool(format.order_by) or any(field.kind == "time" for field in fields)
+    format.refuse_unless(has_dates, "day_first date_format", "the dates of order_by, or of a field of times")
     names = [field.name for field in fields]
     names += [name for field in fields if field.is_weighted for name in (field.weight_name, field.known_name)]
-    owners = [field.name for field in fields if field.kind != "numbers" and field.vocabulary is None]
+    owners = [field.name for field in fields if field.has_words and field.vocabulary is None]
     levels = ["sample", *format.groups] if format.groups else []
     for field in fields:
         if names.count(field.name) > 1:

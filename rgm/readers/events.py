@@ -1,123 +1,153 @@
-"""Grouping rows of events, in any order, into nested samples. Only a block of them is in memory at a time."""
+"""Gathering a table of events, in any order, into nested samples. Only a block of them is in memory at a time."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from rgm.errors import DataError
 from rgm.ragged import Ragged
-from rgm.ragged.value import Array
-from rgm.readers import grouping
+from rgm.ragged.value import Array, offsets_of
+from rgm.readers import store
 from rgm.readers.batching import runs
+from rgm.readers.columns import Columns
 from rgm.readers.field import Field
-from rgm.readers.format import Format
-from rgm.readers.rows import CellError, bad_line, shown
-from rgm.readers.store import ColumnStore
+from rgm.readers.format import WINDOW, Format
+from rgm.readers.grouping import first_filled, nest
+from rgm.readers.rows import CellError, shown
+from rgm.readers.spelling import canonical
+from rgm.readers.tables.sorting import stable_order
+from rgm.readers.times import DAY
 
-log = logging.getLogger("rgm")
+_A_MONDAY = 4 * DAY  # 5 January 1970, from which windows of whole weeks are counted
 
 
-@dataclass(frozen=True)
-class RowGrouper:
-    """Sorts and nests the rows of some files by their group ids and order keys.
+class Events:
+    """A table's rows, sorted by their id and then by their order keys. Ties keep the files' order.
 
     Args:
-        format: The format of the files.
-        files: The files' names, for messages.
-        day_first: For each file and order column, whether dates have the day first, where that is known.
-        usual_day_first: The same for the training data, which settles a file that is in doubt.
-        places: The file's index and the line of each row, [n_rows, 2].
-        groups: The number of each row's group, [n_rows, levels]. Samples are numbered as they first appear.
-        keys: Sort keys with the month first and with the day first, [n_rows, order columns, 2].
+        table: The table, with a column of keys for each of the format's groups.
+        format: How its rows make samples.
+        order: The fields of the table that order a sample's rows.
     """
 
-    format: Format
-    files: Sequence[str]
-    day_first: Sequence[Sequence[bool | None]]
-    usual_day_first: bool | None
-    places: Array
-    groups: Array
-    keys: Array
+    def __init__(self, table: Columns, format: Format, order: Sequence[str]) -> None:
+        self.table, self.format, self.order_fields = table, format, order
+        ids = table.keys[format.groups[0]]
+        self.ids = ids.codes
+        self.order = self.sorted_rows()
+        self.counts = np.zeros(len(ids.cells) + 1, np.int64)  # the last is for an id that has no events
+        for start, stop in store.blocks(len(table), self.ids):
+            np.add.at(self.counts, self.ids[start:stop], 1)
 
-    def grouped(
-        self,
-        fields: Sequence[Field],
-        columns: Mapping[str, Ragged],
-        words: Mapping[str, Sequence[str]],
-        nesting: Mapping[str, int],
-    ) -> tuple[dict[str, Ragged], Ragged]:
-        """The columns with one item for each sample, and the rows' places nested in the same way."""
-        by_sample, starts = grouping.rows_by_sample(self.groups[:, 0])
-        cells_in_row = 1 + sum(value.array.size for value in columns.values()) // len(by_sample)
-        shared = {field.name: _PerGroupField(field, words[field.name]) for field in fields if field.per is not None}
-        store, all_lines = ColumnStore(), ColumnStore()
-        for first, last in runs(np.diff(starts) * cells_in_row, 4 * grouping.BLOCK):
-            rows, levels = self._arranged(by_sample[starts[first] : starts[last]])
-            lines = Ragged.trusted(self.places[rows], levels)
-            all_lines.append({"lines": lines})
-            for field in fields:
-                value, kept = columns[field.name].take(rows), self.format.levels_above(field.per)
-                if field.gathers_rows(nesting[field.name]):
-                    value = Ragged.trusted(value.rows, [value.offsets[0][lines.row_offsets(kept)]])
-                elif field.name in shared:
-                    try:
-                        value = shared[field.name].once(value, lines.row_offsets(kept))
-                    except CellError as error:
-                        raise self._bad_row(rows[error.position], error.problem) from None
-                store.append({field.name: Ragged.trusted(value.rows, (*levels[:kept], *value.offsets))})
-        return store.finish(), all_lines.finish()["lines"]
+    def sorted_rows(self, swap_doubtful: bool = False) -> Array:
+        """The rows' numbers in order. With `swap_doubtful`, dates that read two ways are read the other way."""
+        keys, count = [self.ids], len(self.table)
+        for name in self.order_fields:
+            whole, remainder = self.table.values[name].array[:count].T
+            keys.append(
+                whole + self.table.doubts[name][:count] if swap_doubtful and name in self.table.doubts else whole
+            )
+            if any(remainder[start:stop].any() for start, stop in store.blocks(count, remainder)):
+                keys.append(remainder)
+        return stable_order(keys)
 
-    def _arranged(self, rows: Array) -> tuple[Array, list[Array]]:
-        """The rows in order, and their groups' offsets. Ambiguous dates are reported only if they change it."""
-        usual = bool(self.usual_day_first)
-        keys, other_keys = self._keys(rows, in_doubt=usual), self._keys(rows, in_doubt=not usual)
-        order, levels = grouping.arrange(self.groups[rows], keys)
-        if not np.array_equal(keys, other_keys):
-            differing = rows[order[order != grouping.arrange(self.groups[rows], other_keys)[0]]]
-            if len(differing):
-                self._doubt_dates(differing[0])
-        return rows[order], levels
+    def samples(self, ids: Array, cutoffs: Array | None = None) -> Ragged:
+        """The numbers of each sample's rows, nested in its groups.
 
-    def _doubt_dates(self, row: int) -> None:
-        problem = f"dates in '{', '.join(self.format.order_by)}' may be day/month or month/day"
-        doubt = self._bad_row(row, f"{problem}, and the order of rows depends on it.")
-        if self.usual_day_first is None:
-            raise DataError(f"{doubt} Set day_first = true or false, or write dates as 2024-01-31.")
-        first = "day" if self.usual_day_first else "month"
-        log.warning("%s The %s is read first, as in the training data.", doubt, first)
+        Args:
+            ids: The number of each sample's id, or -1 for one that has no events.
+            cutoffs: For each, the instant from which events are left out, [n_samples, 2].
+        """
+        starts = offsets_of(self.counts)[:-1][ids]
+        stops = starts + self.counts[ids]
+        lengths = (stops if cutoffs is None else self._first_not_before(cutoffs, starts, stops)) - starts
+        nested = store.ColumnStore()
+        for first, last in runs(lengths + 1, store.BLOCK):
+            offsets = offsets_of(lengths[first:last])
+            rows = self.order[
+                np.repeat(starts[first:last] - offsets[:-1], lengths[first:last]) + np.arange(offsets[-1])
+            ]
+            within, levels = nest(offsets, [self._group_ids(group, rows) for group in self.format.groups[1:]])
+            nested.append({"rows": Ragged.trusted(rows[within], levels)})
+            store.release(self.order)
+        store.release(*self.table.values.values(), *(keys.codes for keys in self.table.keys.values()))
+        return nested.finish()["rows"]
 
-    def _keys(self, rows: Array, in_doubt: bool) -> Array:
-        """The rows' sort keys. `in_doubt` says whether the day is first in files that do not show it."""
-        settled = [[in_doubt if known is None else known for known in file] for file in self.day_first]
-        day_first = np.array(settled, bool)
-        return np.where(day_first[self.places[rows, 0]], self.keys[rows, :, 1], self.keys[rows, :, 0])
+    def gather(self, field: Field, rows: Ragged) -> Ragged:
+        """A field's value with an item for each sample, given what `samples` gave."""
+        column, kept = self.table.values[field.name], self.format.levels_above(field.per)
+        gathered, shared = store.ColumnStore(), _SharedValues(field, self.table)
+        for block in _blocks(rows, 1 + column.array.size // (len(self.table) + 1)):
+            if field.per is None:
+                value = column.take(block.array)
+            elif field.gathers_rows(self.table.nesting[field.name]):
+                members = column.take(block.array)
+                value = Ragged.trusted(members.rows, [members.offsets[0][block.row_offsets(kept)]])
+            else:
+                value = shared.once(block.array, block.row_offsets(kept))
+            gathered.append({field.name: Ragged.trusted(value.rows, (*block.offsets[:kept], *value.offsets))})
+        store.release(column)
+        return gathered.finish()[field.name]
 
-    def _bad_row(self, row: int, problem: str) -> DataError:
-        file, line = self.places[row].tolist()
-        return bad_line(self.files[file], line, problem)
+    def _first_not_before(self, cutoffs: Array, low: Array, high: Array) -> Array:
+        """A binary search of every sample's sorted rows at once."""
+        times, low, high = self.table.values[self.order_fields[0]].array, low.copy(), high.copy()
+        while len(open_ := np.flatnonzero(low < high)):
+            middle = (low[open_] + high[open_]) // 2
+            (whole, remainder), (limit, limit_remainder) = times[self.order[middle]].T, cutoffs[open_].T
+            is_before = (whole < limit) | (whole == limit) & (remainder < limit_remainder)
+            low[open_[is_before]], high[open_[~is_before]] = middle[is_before] + 1, middle[~is_before]
+        store.release(times, self.order)
+        return low
+
+    def _group_ids(self, group: str, rows: Array) -> Array:
+        """For some rows, numbers below 2**31 that are equal where their group is."""
+        if group != WINDOW or self.format.window is None:
+            return np.asarray(self.table.keys[group].codes[rows])
+        whole, remainder = self.table.values[self.order_fields[0]].array[rows].T
+        size = self.format.window_size
+        start = _A_MONDAY if isinstance(self.format.window, str) and size % (7 * DAY) == 0 else 0
+        number, within = np.divmod(whole - start, size)
+        return np.unique(number + (within + remainder) // size, return_inverse=True)[1]
 
 
-class _PerGroupField:
+def _blocks(rows: Ragged, cells_in_row: int) -> Iterator[Ragged]:
+    for start, stop in runs(np.diff(rows.row_offsets()) * cells_in_row + 1, 4 * store.BLOCK):
+        yield rows.slice(start, stop)
+        store.release(rows)
+
+
+class _SharedValues:
     """A field with `per`, which has one value for each group of rows."""
 
-    def __init__(self, field: Field, words: Sequence[str]) -> None:
-        self.field, self.words = field, words
-        plain, firsts = [field.spelling(word) for word in words], dict[str, int]()
+    def __init__(self, field: Field, table: Columns) -> None:
+        self.field, self.table, self.words = field, table, table.words[field.name] if field.per else ()
+        plain, firsts = [canonical(field.spelling(word)) for word in self.words], dict[str, int]()
         self.same = np.array([firsts.setdefault(word, place) for place, word in enumerate(plain)], np.int32)
         self.blank = np.array([not word for word in plain], bool)
 
-    def once(self, value: Ragged, starts: Array) -> Ragged:
-        """The one value of each group, whose rows begin at `starts`. Spellings of the same word agree."""
-        if self.field.kind == "numbers":
-            blank = np.asarray(np.isnan(value.array).all(axis=1))
-        else:
+    def once(self, rows: Array, starts: Array) -> Ragged:
+        """The value of each group, whose rows begin at `starts`: a blank if it has none, and of times the first."""
+        column, is_empty = self.table.values[self.field.name], np.diff(starts) == 0
+        chosen = starts[:-1][~is_empty]
+        if self.field.kind != "time" and len(rows):
+            chosen = self._agreed(rows, np.append(chosen, len(rows)))
+        taken = np.full(len(is_empty), len(self.table))
+        taken[~is_empty] = rows[chosen]
+        return column.take(taken)
+
+    def _agreed(self, rows: Array, starts: Array) -> Array:
+        value = self.table.values[self.field.name].take(rows)
+        if self.field.has_words:
             value, blank = Ragged.trusted(self.same[value.array], value.offsets), self.blank[value.array]
+        else:
+            blank = np.asarray(np.isnan(value.array).all(axis=1))
         try:
-            return grouping.one_per_group(value, starts, blank)
+            return first_filled(value, starts, blank)
         except CellError as error:
             found = value.slice(error.position, error.position + 1).array.ravel().tolist()
-            text = shown(" ".join(str(self.words[item] if self.words else item) for item in found))
+            text = shown(" ".join(str(self.words[item] if self.field.has_words else item) for item in found))
             problem = f"{text} {error.problem}, but per = '{self.field.per}' allows only one value"
-            raise CellError(error.position, f"field '{self.field.name}': {problem}") from None
+            raise DataError(
+                f"{self.table.origins[rows[error.position]]}: field '{self.field.name}': {problem}"
+            ) from None

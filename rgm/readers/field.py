@@ -3,11 +3,14 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from rgm.readers.description import Description
+from rgm.readers.spelling import canonical
 
 Split = Literal["sentences", "words", "spaces", "characters"]
+CUTOFF = "#cutoff"  # names with a # are of fields that rgm adds, which the model does not see
 _TYPED = str.maketrans("\u2018\u2019\u201c\u201d\xa0", "''\"\" ")  # what word processors replace as one types
 _COARSENESS = {"sentences": 2, "words": 1, "spaces": 1, "characters": 0}
 
@@ -22,7 +25,8 @@ class Field(Description):
     Args:
         name: The input's name in the model.
         kind: 'category' is an id: a word, a character, a class. 'categories' makes the innermost list one set, as for
-            several labels at once or a basket. 'numbers' is a vector.
+            several labels at once or a basket. 'numbers' is a vector. 'time' is a date, a time or a position, of which
+            the model gets the gap since the step before, the time until any cutoff, and a date's hour and weekday.
         column: The column to read, by default `name`. Numbers may take several, which make one vector. A dotted name
             such as 'turns.text' reaches into JSON objects.
         target: Whether this is what is predicted, and so is absent when predicting.
@@ -37,20 +41,22 @@ class Field(Description):
             rare_dropout / (rare_dropout + n). 0 turns it off.
         vocabulary: The name of another field, whose ids this one shares.
         marks: Adds `<s>` ('start'), `</s>` ('end') or 'both' around each innermost sequence.
-        next_step: Whether each step's target is the following step's value.
+        next_step: Whether each step's target is the following step's value. Of a time, it is the gap until then.
         optional: Whether the value may be blank. A blank target has weight 0, and a blank number is the mean.
         missing: Other spellings of blank, such as '_'.
         class_weights: Weights of a target's classes in the cost: 'balanced', or a table by label whose default is 1.
         size: Makes the innermost list one vector of this many numbers. Without it, a list of numbers is a sequence.
         scale: How numbers are scaled. 'standard' gives mean 0 and standard deviation 1, 'log' does the same after
-            sign(x) log(1 + |x|), and 'none' leaves them.
+            sign(x) log(1 + |x|), 'quantile' does the same with their ranks, and 'none' leaves them.
+        scale_by: A column within each of whose categories numbers are scaled, as a value is beside its parameter.
+        flag_blanks: Whether each column of numbers gains a second, which is 1 where it is blank. It needs `optional`.
 
     Example:
         Field("words", column="text", split="words", lower=True, max_size=20000)
     """
 
     name: str
-    kind: Literal["category", "categories", "numbers"] = "category"
+    kind: Literal["category", "categories", "numbers", "time"] = "category"
     column: tuple[str, ...] = ()
     target: bool = False
     per: str | None = None
@@ -67,18 +73,25 @@ class Field(Description):
     missing: tuple[str, ...] = ()
     class_weights: Literal["balanced"] | Mapping[str, float] | None = None
     size: int | None = None
-    scale: Literal["standard", "log", "none"] = "standard"
+    scale: Literal["standard", "log", "quantile", "none"] = "standard"
+    scale_by: str | None = None
+    flag_blanks: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         numbers, single = self.kind == "numbers", self.kind == "category"
-        self.refuse_unless(numbers, "size scale", "numbers")
-        self.refuse_unless(not numbers, "lower max_size min_count vocabulary rare_dropout", "categories and words")
+        self.refuse_unless(numbers, "size scale scale_by flag_blanks", "numbers")
+        self.refuse_unless(self.has_words, "lower max_size min_count vocabulary rare_dropout", "categories and words")
+        self.refuse_unless(self.kind != "time", "split", "text")
+        self.refuse_unless(self.scale != "none", "scale_by", "numbers that are scaled")
+        self.refuse_unless(self.optional, "flag_blanks", "numbers that may be blank: set optional = true")
         self.refuse_unless(self.target, "next_step class_weights", "targets: set target = true")
-        self.refuse_unless(not self.target, "rare_dropout", "inputs")
+        self.refuse_unless(not self.target, "rare_dropout scale_by flag_blanks", "inputs")
         self.refuse_unless(single, "marks class_weights", "the kind 'category'")
         self.refuse_unless(self.vocabulary is None, "max_size min_count", f"the field '{self.vocabulary}'")
         self.refuse_unless(len(self.columns) == 1, "size", "a single column")
+        if self.kind == "time" and self.target and not self.next_step:
+            raise self.refusal("a time is predicted as the gap until the next step: set next_step = true")
         if not self.name:
             raise self.refusal("the name is empty")
         if len(self.columns) > 1 and not numbers:
@@ -98,6 +111,18 @@ class Field(Description):
     def columns(self) -> tuple[str, ...]:
         """The columns that this field reads."""
         return self.column or (self.name,)
+
+    @property
+    def has_words(self) -> bool:
+        """Whether it has a vocabulary, as numbers and times do not."""
+        return self.kind in ("category", "categories")
+
+    @cached_property
+    def companion(self) -> "Field | None":
+        """The field that reads the `scale_by` column, if there is one."""
+        return (
+            Field(f"#{self.name} by", column=(self.scale_by,), per=self.per, optional=True) if self.scale_by else None
+        )
 
     @property
     def is_weighted(self) -> bool:
@@ -133,6 +158,6 @@ class Field(Description):
         if not word.isascii():
             word = unicodedata.normalize("NFC", word)
             word = word if self.target else word.translate(_TYPED)
-        if word in self.missing:
+        if self.missing and canonical(word) in map(canonical, self.missing):
             return ""
         return word.lower() if self.lower else word

@@ -1,7 +1,6 @@
-"""The encoder of one field: its fitted vocabulary or scaling, and how that is applied and undone."""
+"""The encoder of one field: how its fitted vocabulary or scaling is applied and undone."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,38 +8,16 @@ import numpy as np
 
 from rgm.errors import DataError
 from rgm.ragged import InputType, Ragged, Sparse
-from rgm.ragged.nested import LARGEST, MAX_DEPTH
+from rgm.ragged.nested import LARGEST
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers.cells import levels_in_cell
-from rgm.readers.description import Description
-from rgm.readers.field import Field
+from rgm.readers.field import CUTOFF, Field
+from rgm.readers.fit import END, START, UNKNOWN, Fit
+from rgm.readers.scaling import Scaler
+from rgm.readers.spelling import canonical, mostly_typed, typed_value
+from rgm.readers.time_features import time_features
 
-START, END, UNKNOWN = "<s>", "</s>", "<unk>"
 BLANK, UNSEEN = -1, -2  # in place of a target's id
-
-
-@dataclass(frozen=True)
-class Fit(Description):
-    """What was fitted for a field on the training data.
-
-    Args:
-        nesting: How many lists enclose a cell's values.
-        names: The vocabulary or the labels, by id. Empty for numbers.
-        class_weights: The weight of each label, by id, where the field has class weights.
-        mean: The mean of each column of numbers, after any logarithm.
-        deviation: The standard deviation of each.
-    """
-
-    nesting: int = 0
-    names: tuple[str, ...] = ()
-    class_weights: tuple[float, ...] = ()
-    mean: tuple[float, ...] = ()
-    deviation: tuple[float, ...] = ()
-
-
-def log_scaled(values: Array, field: Field) -> Array:
-    """sign(x) log(1 + |x|), which takes 0 and negative numbers too, if the field's scale is 'log'. Otherwise x."""
-    return np.asarray(np.sign(values) * np.log1p(np.abs(values))) if field.scale == "log" else values
 
 
 class FieldEncoder:
@@ -68,31 +45,58 @@ class FieldEncoder:
     def input_types(self) -> dict[str, InputType]:
         """The types of the model's inputs that this field gives: its own, and any weights."""
         field = self.field
-        if field.kind == "numbers":
-            own = InputType("dense", len(self.fit.mean), self.depth)
+        if not field.has_words:
+            own = InputType("dense", self.fit.width(field) * (2 if field.flag_blanks else 1), self.depth)
         else:
             own = InputType("ids" if field.kind == "category" else "binary", len(self.fit.names), self.depth)
         weights = (field.weight_name, field.known_name) if field.is_weighted else ()
         return {field.name: own} | dict.fromkeys(weights, InputType("dense", 1, self.depth))
 
-    def look_up(self, words: Sequence[str]) -> Array:
-        """The ids of some words as a file spells them, with `BLANK` or `UNSEEN` where there is no id to give."""
-        ids, other = self.ids, self.ids.get(UNKNOWN, UNSEEN)
-        blank = BLANK if self.field.target or self.field.kind == "categories" else ids.get("", other)
-        return np.array([ids.get(word, other) if word else blank for word in map(self.field.spelling, words)], np.int32)
+    @property
+    def nesting(self) -> dict[str, int]:
+        """How many lists enclose a cell's values, for this field and for any companion."""
+        field, own = self.field, self.fit.nesting
+        return {field.name: own} | ({field.companion.name: own - (1 if field.size else 0)} if field.companion else {})
 
-    def encode(self, value: Ragged, ids: Array | None) -> dict[str, Ragged]:
+    def look_up(self, words: Mapping[str, Sequence[str]]) -> Array | None:
+        """What `encode` needs to know of the words that some files have, which are given by field.
+
+        That is the id of each of this field's words, with `BLANK` or `UNSEEN` where there is none to give. For numbers
+        it is the category of each word of their companion, or None if they have none.
+        """
+        field = self.field
+        if companion := field.companion:
+            spelt = map(companion.spelling, words[companion.name])
+            return np.array([self._categories.get(canonical(word), 0) for word in spelt], np.int32)
+        if not field.has_words:
+            return None
+        ids, spelt = self.ids, map(field.spelling, words[field.name])
+        return np.array([ids[word] if word and word in ids else self._other_id(word) for word in spelt], np.int32)
+
+    def numbers(self, columns: Mapping[str, Ragged], ids: Array | None) -> tuple[Ragged, Array | None]:
+        """The unscaled rows of a field of numbers or times, and the category of each where it has `scale_by`."""
+        field, value = self.field, columns[self.field.name]
+        if field.kind == "time":
+            return time_features(field, self.fit.features, value, columns.get(CUTOFF)), None
+        if ids is None or field.companion is None:
+            return value, None
+        categories = columns[field.companion.name]
+        if categories.depth != value.depth or not all(map(np.array_equal, categories.offsets, value.offsets)):
+            raise DataError(f"field '{field.name}' needs one value of {field.scale_by!r} beside each of its own")
+        return value, ids[categories.array]
+
+    def encode(self, columns: Mapping[str, Ragged], ids: Array | None) -> dict[str, Ragged]:
         """The model's inputs for this field. A blank or unseen target has weight 0.
 
         Args:
-            value: Numbers as float64, or indices into `ids`.
-            ids: What `look_up` gave for the words, or None for numbers.
+            columns: Some samples by field, as a corpus holds them.
+            ids: What `look_up` gave.
         """
-        field = self.field
-        if ids is not None:
+        field, value = self.field, columns[self.field.name]
+        if field.has_words and ids is not None:
             value = Ragged.trusted(ids[value.array], value.offsets)
-        if field.kind == "numbers":
-            value, known = self._scaled(value)
+        if not field.has_words:
+            value, known = self._scaled(*self.numbers(columns, ids))
         elif field.kind == "categories":
             value, known = self._sets(value)
         else:
@@ -114,13 +118,35 @@ class FieldEncoder:
             field.known_name: Ragged.trusted(mask.reshape(-1, 1), value.offsets),
         }
 
-    def _scaled(self, value: Ragged) -> tuple[Ragged, Array]:
-        """Standardised rows with 0 for a blank, and which rows have no blank."""
+    @cached_property
+    def _scaler(self) -> Scaler:
+        return Scaler(self.field, self.fit)
+
+    @cached_property
+    def _categories(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.fit.categories, 1)}
+
+    @cached_property
+    def _by_value(self) -> tuple[Callable[[str], str], dict[str, int]]:
+        """A function from a word to the value that it spells, and the id of each value."""
+        if self.field.split:
+            return str, self.ids
+        value_of = typed_value if mostly_typed(set(self.fit.names) - {START, END, UNKNOWN}) else canonical
+        return value_of, {value_of(name): number for name, number in reversed(self.ids.items())}
+
+    def _other_id(self, word: str) -> int:
+        """The id of a blank, or of a word that the vocabulary does not have in this spelling."""
+        value_of, ids = self._by_value
+        if not (value := value_of(word)) and (self.field.target or self.field.kind == "categories"):
+            return BLANK
+        return ids.get(value, self.ids.get(UNKNOWN, UNSEEN))
+
+    def _scaled(self, value: Ragged, categories: Array | None) -> tuple[Ragged, Array]:
+        """Scaled rows with 0 for a blank, and which rows have no blank."""
         blank = np.isnan(value.array)
-        with np.errstate(over="ignore"):
-            scaled = (log_scaled(value.array, self.field) - self.fit.mean) / self.fit.deviation
-        rows = np.where(blank, 0, scaled).clip(-LARGEST, LARGEST).astype(np.float32)
-        return Ragged.trusted(rows, value.offsets), np.asarray(~blank.any(axis=1))
+        rows = np.where(blank, 0, self._scaler.apply(value.array, categories)).clip(-LARGEST, LARGEST)
+        rows = np.hstack([rows, blank]) if self.field.flag_blanks else rows
+        return Ragged.trusted(rows.astype(np.float32), value.offsets), np.asarray(~blank.any(axis=1))
 
     def _sets(self, value: Ragged) -> tuple[Ragged, Array]:
         """The innermost lists as binary rows, and which are known. An empty set is, unless the field is optional."""
@@ -147,34 +173,18 @@ class FieldEncoder:
             return value.nest([[names[column] for column, _ in row] for row in rows.tolist()])
         if rows.ndim == 1 and names:
             return value.nest([names[number] for number in rows.tolist()])
-        if rows.shape[1:] != (width := len(names or self.fit.mean),):
+        if rows.shape[1:] != (width := self.input_types[self.field.name].size,):
             raise DataError(f"field '{self.field.name}' has rows of size {width}, not {list(rows.shape[1:])}")
         if self.field.kind == "category":
             return value.nest([names[number] for number in rows.argmax(axis=1).tolist()])
         if self.field.kind == "categories":
             return value.nest([[names[column] for column in np.flatnonzero(row > 0.5)] for row in rows])
-        numbers = rows * np.array(self.fit.deviation) + self.fit.mean
-        if self.field.scale == "log":
-            numbers = np.sign(numbers) * np.expm1(np.abs(numbers).clip(max=700))
+        if self.field.scale_by:
+            raise DataError(f"field '{self.field.name}' is scaled by {self.field.scale_by!r}, so it cannot be decoded")
+        width = self.fit.width(self.field)
+        numbers = self._scaler.undo(rows[:, :width])
+        if self.field.flag_blanks:
+            numbers[rows[:, width:] > 0.5] = np.nan
+        if self.field.kind == "time" and self.field.target:
+            numbers = numbers.clip(min=0)  # the next step never comes first
         return value.nest((numbers if width > 1 or self.field.size else numbers[:, 0]).tolist())
-
-
-def check_fit(field: Field, fits: Mapping[str, Fit]) -> None:
-    """Refuse a stored fit that does not suit its field, as when the file was damaged."""
-    fit = fits[field.name]
-    weight_count = 0 if field.class_weights is None else len(fit.names)
-    width = (field.size or len(field.columns)) if field.kind == "numbers" else 0
-    rules = {
-        "its nesting is out of range": 0 <= fit.nesting <= MAX_DEPTH,
-        f"it needs {width} means and deviations": len(fit.mean) == len(fit.deviation) == width,
-        "a deviation is not positive": all(deviation > 0 for deviation in fit.deviation),
-        "it needs names, each once": len(set(fit.names)) == len(fit.names) and bool(fit.names) != bool(width),
-        f"it needs the name {UNKNOWN}": field.target or bool(width) or UNKNOWN in fit.names,
-        f"it needs the names {START} and {END}": not field.marks or {START, END} <= set(fit.names),
-        "it needs a weight for each class": len(fit.class_weights) == weight_count,
-        "a class weight is out of range": all(0 <= weight < 1e30 for weight in fit.class_weights),
-        "its names are not those that it shares": fit.names == fits[field.vocabulary or field.name].names,
-    }
-    for problem, holds in rules.items():
-        if not holds:
-            raise field.refusal(problem)

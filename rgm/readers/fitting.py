@@ -1,7 +1,6 @@
 """Fitting vocabularies, label names, class weights and scaling on the training samples."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,21 +10,26 @@ import numpy as np
 from rgm.errors import DataError, suggest
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
+from rgm.readers import store
 from rgm.readers.corpus import Corpus
-from rgm.readers.field import Field
-from rgm.readers.field_encoder import END, START, UNKNOWN, Fit, log_scaled
+from rgm.readers.field import CUTOFF, Field
+from rgm.readers.field_encoder import FieldEncoder
+from rgm.readers.fit import END, START, UNKNOWN, Fit
 from rgm.readers.rows import shown
+from rgm.readers.scaling import fit_scaling
+from rgm.readers.spelling import canonical, mostly_typed, natural_order, typed_value
+from rgm.readers.time_features import choose_features
 
 log = logging.getLogger("rgm")
 
 
 def fit_fields(fields: Sequence[Field], corpus: Corpus, training: Array) -> dict[str, Fit]:
     """The fit of each field, by name. `training` is a mask of the samples that are not held out."""
-    counts = {field.name: _counts(field, corpus, training) for field in fields if field.kind != "numbers"}
+    counts = {field.name: _counts(field, corpus, training) for field in fields if field.has_words}
     fits: dict[str, Fit] = {}
     for field in sorted(fields, key=lambda field: field.vocabulary is not None):
         fit = Fit(corpus.nesting[field.name])
-        if field.kind == "numbers":
+        if not field.has_words:
             fits[field.name] = _scaling(field, fit, corpus, training)
             continue
         sharing = [field, *(other for other in fields if other.vocabulary == field.name)]
@@ -37,17 +41,18 @@ def fit_fields(fields: Sequence[Field], corpus: Corpus, training: Array) -> dict
     return fits
 
 
-def _training_rows(value: Ragged, corpus: Corpus, training: Array) -> Iterator[Array]:
-    for start, stop in corpus.blocks():
-        block = value.slice(start, stop)
-        yield block.array[np.repeat(training[start:stop], np.diff(block.row_offsets()))]
+def _training_rows(value: Ragged, is_training: Array) -> Array:
+    """A mask of the rows of the samples that are not held out."""
+    return np.repeat(is_training, np.diff(value.row_offsets()))
 
 
 def training_counts(ids: Ragged, size: int, corpus: Corpus, training: Array) -> Array:
     """How often each id below `size` occurs in the training samples, [size]."""
     counts = np.zeros(size, np.int64)
-    for rows in _training_rows(ids, corpus, training):
-        counts += np.bincount(rows, minlength=size)
+    for samples, _ in corpus.blocks():
+        block = ids.slice(samples.start, samples.stop)
+        counts += np.bincount(block.array[_training_rows(block, training[samples])], minlength=size)
+        store.release(ids)
     return counts
 
 
@@ -58,9 +63,21 @@ def _counts(field: Field, corpus: Corpus, training: Array) -> Counter[str]:
     counts: Counter[str] = Counter()
     for word, total in zip(map(field.spelling, words), totals.tolist(), strict=True):
         counts[word] += total
-    if field.target or field.kind == "categories":
+    has_no_blank = field.target or field.kind == "categories"
+    if has_no_blank:
         del counts[""]
-    return counts
+    return counts if field.split else _merged(counts, has_no_blank)
+
+
+def _merged(counts: Counter[str], has_no_blank: bool) -> Counter[str]:
+    """In a column of whole numbers or booleans, the counts of each value under the shortest spelling that it has."""
+    if not mostly_typed(counts):
+        return counts
+    names, merged = dict[str, str](), Counter[str]()
+    for word in sorted(counts, key=lambda word: (not counts[word], len(word), word)):
+        if (value := typed_value(word)) or not has_no_blank:
+            merged[names.setdefault(value, word)] += counts[word]
+    return merged
 
 
 def _names(sharing: Sequence[Field], counts: Mapping[str, Counter[str]]) -> tuple[str, ...]:
@@ -72,18 +89,14 @@ def _names(sharing: Sequence[Field], counts: Mapping[str, Counter[str]]) -> tupl
     total: Counter[str] = Counter()
     for field in {(field.columns, field.split): field for field in sharing}.values():  # a column counts once
         total.update(counts[field.name])
+    total = total if owner.split else _merged(total, has_no_blank=False)
     if all(field.target for field in sharing) and not (marked or owner.max_size or owner.min_count > 1):
         if not owner.split:
             _warn_of_case(owner, total)
-        return tuple(sorted(total, key=_natural))
+        return tuple(sorted(total, key=natural_order))
     special = (START, END, UNKNOWN) if marked else (UNKNOWN,)
     words = sorted(word for word, count in total.items() if count >= owner.min_count and word not in special)
     return (*special, *sorted(words, key=total.__getitem__, reverse=True)[: owner.max_size])
-
-
-def _natural(name: str) -> tuple[list[str], str]:
-    """A sort key that puts 'class2' before 'class10'."""
-    return [part.zfill(40) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name
 
 
 def _warn_of_case(field: Field, names: Counter[str]) -> None:
@@ -101,24 +114,32 @@ def _class_weights(field: Field, names: Sequence[str], counts: Array) -> tuple[f
     if isinstance(field.class_weights, str):  # each class weighs the same in all, and the mean weight is 1
         balanced = counts.sum() / max(np.count_nonzero(counts), 1) / np.maximum(counts, 1)
         return tuple(np.where(counts > 0, balanced, 1.0).tolist())
-    if unknown := field.class_weights.keys() - set(names):
-        name = next(iter(unknown))
+    stated = {canonical(name): weight for name, weight in field.class_weights.items()}
+    if unknown := stated.keys() - set(map(canonical, names)):
+        name = min(unknown)
         raise field.refusal(f"class_weights names '{name}', which is no label. {suggest(name, names)}")
-    return tuple(float(field.class_weights.get(name, 1)) for name in names)
+    return tuple(float(field.class_weights.get(name, stated.get(canonical(name), 1))) for name in names)
 
 
 def _scaling(field: Field, fit: Fit, corpus: Corpus, training: Array) -> Fit:
-    """The fit with each column's mean and standard deviation, over the training values that are not blank."""
-    width = corpus.columns[field.name].array.shape[1]
-    mean, deviation = np.zeros(width), np.ones(width)
-    if field.scale != "none":
-        count, total, squares = np.zeros((3, width))
-        for rows in _training_rows(corpus.columns[field.name], corpus, training):
-            count += np.count_nonzero(~np.isnan(rows), axis=0)
-            total += np.nansum(log_scaled(rows, field), axis=0)
-        mean = total / np.maximum(count, 1)
-        for rows in _training_rows(corpus.columns[field.name], corpus, training):
-            squares += np.nansum((log_scaled(rows, field) - mean) ** 2, axis=0)
-        deviation = np.sqrt(squares / np.maximum(count, 1))
-        deviation[deviation <= 1e-10 * np.abs(mean)] = 1  # a constant, but for rounding
-    return replace(fit, mean=tuple(mean.tolist()), deviation=tuple(deviation.tolist()))
+    """The fit of a field of numbers or times."""
+    if field.kind == "time":
+        if (dated := corpus.dated.get(field.name)) is None:
+            raise DataError(f"{', '.join(corpus.files)}: field '{field.name}' is blank throughout")
+        is_sequence = corpus.columns[field.name].depth > 0
+        fit = replace(
+            fit, dated=dated, features=choose_features(field, is_sequence, dated, corpus.dated.get(CUTOFF) == dated)
+        )
+    if field.companion:
+        seen = {canonical(word) for word, count in _counts(field.companion, corpus, training).items() if count}
+        fit = replace(fit, categories=tuple(sorted(seen)))
+    encoder = FieldEncoder(field, fit, corpus.columns[field.name].depth)
+    ids = encoder.look_up(corpus.words)
+
+    def training_rows() -> Iterator[tuple[Array, Array | None]]:
+        for samples, columns in corpus.blocks():
+            value, categories = encoder.numbers(columns, ids)
+            kept = _training_rows(value, training[samples])
+            yield value.array[kept], None if categories is None else categories[kept]
+
+    return fit_scaling(field, fit, training_rows)

@@ -1,6 +1,6 @@
-"""The array work of grouping rows: sorting them by sample, nesting them, and finding a group's one value."""
+"""The array work of grouping sorted rows: nesting them, and finding a group's one value."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -8,57 +8,36 @@ import numpy as np
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers.rows import CellError
-from rgm.readers.store import GrowingArray
-
-BLOCK = 2**18  # rows that are handled in memory at once
 
 
-def rows_by_sample(samples: Array) -> tuple[Array, Array]:
-    """A stable argsort of the rows' samples, and each sample's offset. A counting sort, so it works from disk."""
-    counts, zeros = np.zeros(int(samples.max()) + 1, np.int64), GrowingArray()
-    for start in range(0, len(samples), BLOCK):
-        part = samples[start : start + BLOCK]
-        np.add.at(counts, part, 1)
-        zeros.append(np.zeros(len(part), np.int64))
-    rows, free = zeros.finish(), offsets_of(counts)[:-1]
-    for start in range(0, len(samples), BLOCK):
-        part = samples[start : start + BLOCK]
-        order = np.argsort(part, kind="stable")
-        present, firsts, sizes = np.unique(part[order], return_index=True, return_counts=True)
-        rows[np.repeat(free[present] - firsts, sizes) + np.arange(len(part))] = order + start
-        free[present] += sizes
-    return rows, offsets_of(counts)
+def nest(offsets: Array, inner: Sequence[Array]) -> tuple[Array, list[Array]]:
+    """The order of some samples' rows once inner groups are gathered, and the offsets of each level.
 
+    A group stands where its first row does. Equal ids in different outer groups are not one group.
 
-def _ranks(groups: Array) -> Iterator[Array]:
-    """For each level, where each row's group first appears. Equal ids in different outer groups are not one group."""
-    rank = np.zeros(len(groups), np.int64)
-    for ids in groups.T:
-        _, firsts, inverse = np.unique(rank << 32 | ids, return_index=True, return_inverse=True)
-        rank = firsts[inverse]
-        yield rank
-
-
-def arrange(groups: Array, keys: Array) -> tuple[Array, list[Array]]:
-    """The order of some rows, and the offsets of their groups. A group stands where its earliest row does.
-
-    `groups` is [rows, levels], with the samples rising, and `keys` is [rows, order columns].
+    Args:
+        offsets: Where each sample's rows start.
+        inner: For each level of groups within a sample, the id of each row's group.
     """
-    order = np.lexsort([*keys.T[::-1], groups[:, 0]])
-    ranks = list(_ranks(groups[order]))
-    within = np.lexsort(ranks[::-1])
-    starts = [np.append(np.flatnonzero(np.diff(rank[within], prepend=-1)), len(order)) for rank in ranks]
-    outer = [np.searchsorted(inner, level) for level, inner in pairwise(starts)]
-    return order[within], [*outer, starts[-1]]
+    ranks = [np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))]
+    for ids in inner:
+        _, firsts, inverse = np.unique(ranks[-1] << 32 | ids, return_index=True, return_inverse=True)
+        ranks.append(firsts[inverse])
+    order = np.lexsort(ranks[:0:-1]) if inner else np.arange(offsets[-1])
+    starts = [offsets, *(np.append(np.flatnonzero(np.diff(rank[order], prepend=-1)), len(order)) for rank in ranks[1:])]
+    return order, [*(np.searchsorted(below, level) for level, below in pairwise(starts)), starts[-1]]
 
 
-def one_per_group(value: Ragged, starts: Array, blank: Array) -> Ragged:
-    """The value that all rows of a group share. A spreadsheet may give it once, and leave the other rows blank.
+def first_filled(value: Ragged, starts: Array, blank: Array) -> Array:
+    """The row that has each group's value. A spreadsheet may give it once, and leave the other rows blank.
 
     Args:
         value: One item for each row of the file.
-        starts: The groups' offsets among those items.
+        starts: The offsets of the groups, none of which is empty, among those items.
         blank: Which of the value's innermost rows are blank.
+
+    Raises:
+        CellError: A row has another value than its group.
     """
     count = len(value)
     filled = np.diff(offsets_of(~blank)[value.row_offsets()]) > 0
@@ -69,7 +48,7 @@ def one_per_group(value: Ragged, starts: Array, blank: Array) -> Ragged:
     if not _same(found, expected):
         row = next(n for n in range(len(rows)) if not _same(found.slice(n, n + 1), expected.slice(n, n + 1)))
         raise CellError(int(rows[row]), "differs from another row of its group")
-    return value.take(chosen)
+    return chosen
 
 
 def _same(one: Ragged, other: Ragged) -> bool:

@@ -11,7 +11,7 @@ from rgm.errors import DataError, SampleError, suggest
 from rgm.ragged import InputType, from_nested
 from rgm.readers.batching import SampleBlock, cut_stream
 from rgm.readers.format import Format
-from rgm.readers.parsers import read_records
+from rgm.readers.opening import read_records
 from rgm.readers.source import Batch, Batching
 from rgm.readers.text import label_of
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from rgm.ragged.nested import LARGEST
 from rgm.ragged.value import Array
-from rgm.readers.rows import CellError, shown
+from rgm.readers.rows import CellError, Rows, shown
+from rgm.readers.spelling import BLANKS, BOOLEANS, canonical
 
 _NUMBER_TYPES = frozenset({int, float, np.float32, np.float64, np.int32, np.int64})
-_BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _PLAIN = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF0B, 0xFF1A)}  # minus, and full-width forms
 _CURRENCY = re.compile(r"^([-+(]?)[$€£¥]\s*|\s*[$€£¥]$")
 _SPACING = " '\xa0\u202f\u2019"
@@ -47,29 +47,49 @@ def as_number(cell: Any) -> float | None:
     return _read(cell, ",") if with_point is None else with_point
 
 
+def is_blank(cell: Any, blanks: Sequence[str] = ()) -> bool:
+    """Whether a cell of numbers or times is empty, or one of the usual words for that, or one of `blanks`."""
+    text = str(cell).strip()
+    return text.lower() in BLANKS or (bool(blanks) and canonical(text) in map(canonical, blanks))
+
+
 class NumberParser:
     """Parses the numbers of one file.
 
     Args:
         decimal: The decimal mark. By default, it is that of the first number that reads only one way.
+        usual: The training data's mark, where that is a comma. It settles a file that does not show its own.
+
+    Attributes:
+        assumed: The first number that was read by the `usual` mark, if any was.
     """
 
-    def __init__(self, decimal: str | None = None) -> None:
-        self.decimal = decimal
+    def __init__(self, decimal: str | None = None, usual: str | None = None) -> None:
+        self.decimal, self.usual = decimal, usual
+        self.assumed: str | None = None
 
     def settle(self, cells: Iterable[Any], delimiter: str) -> None:
-        """Look for the decimal mark in some cells. Only a file with semicolons gives reason to doubt a plain point."""
+        """Look for the decimal mark in some cells. Semicolons, or commas in training, give reason to doubt a point."""
         if self.decimal:
             return
         texts = [cell for cell in cells if isinstance(cell, str)]
         joined = "".join(texts)
-        if "," not in joined and (delimiter != ";" or "." not in joined):
+        if "," not in joined and not ("." in joined and (delimiter == ";" or self.usual)):
             self.decimal = "." if "." in joined else None
             return
         for text in texts:
             if len(marks := [mark for mark in ".," if _read(text, mark) is not None]) == 1:
                 self.decimal = marks[0]
                 return
+        if self.usual and (marked := [text for text in texts if _read(text, ".") != _read(text, ",")]):
+            self.decimal, self.assumed = self.usual, marked[0]
+
+    def read_plain(self, rows: Rows, column: str, blanks: Sequence[str] = (), exact: bool = False) -> Array | None:
+        """`read` for the cells that a table converts by itself, as `Rows.plain_numbers` gives them."""
+        if (found := rows.plain_numbers(column, self.decimal, exact)) is not None:
+            marks = [number for number in map(as_number, blanks) if number is not None]
+            found[~(np.abs(found) <= LARGEST).all(axis=1) | np.isin(found[:, 0], marks), 0] = np.nan
+        return found
 
     def read(self, cells: Sequence[Any], blanks: Sequence[str] = ()) -> Array:
         """The cells as float64, with NaN for a blank. `blanks` are further spellings of blank."""
@@ -91,7 +111,7 @@ class NumberParser:
         return values
 
     def _one(self, cell: Any, blanks: Sequence[str]) -> float:
-        if cell is None or (blanks and str(cell).strip() in blanks):
+        if cell is None or (blanks and is_blank(cell, blanks)):
             return math.nan
         if isinstance(cell, str):
             cell = self._spelled(cell)
@@ -104,8 +124,8 @@ class NumberParser:
     def _spelled(self, text: str) -> float:
         if len(text) < 300 and text.isdecimal():
             return float(text)
-        if text.strip().lower() in _BLANKS:
-            return math.nan
+        if (word := text.strip().lower()) in BLANKS or word in BOOLEANS:
+            return BOOLEANS.get(word, math.nan)
         readings = {_read(text, mark) for mark in self.decimal or ".,"} - {None}
         if len(readings) > 1:
             raise ValueError('may hold a decimal mark or a thousands mark. Set decimal = "." or decimal = ",".')

@@ -1,60 +1,51 @@
-"""One parser for each kind of file."""
+"""The parsers of files that are no tables: JSON Lines, CoNLL-U, column files and text."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from rgm.readers.delimited import read_delimited
-from rgm.readers.format import Format
+from rgm.readers.format import Format, Kind
 from rgm.readers.rows import Chunk, bad_line, chunked, shown
-from rgm.readers.text import MAX_LINE, PathLike, label_of, read_lines, suffix_of
+from rgm.readers.text import MAX_LINE
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 SENTENCE_COLUMNS = ("sentence", "document", "sentence_id", "document_id")  # counted from 1; as the file names them
 LABEL_PREFIX = "__label__"
+SPACES = " \t\r\f\v"
 
 _COMMENT = re.compile(r"#\s*(newdoc|sent_id)\b(?:\s*(?:id)?\s*=\s*(.*))?")
+_GLOBAL_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.+)")
 _BETWEEN_OBJECTS = re.compile(r"\s*,?\s*")
 
 Parsed = Iterator[tuple[int, Any, int]]  # each row's line, the row, and its size in characters
 
 
-def read_records(path: PathLike, format: Format) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Stream a file's rows as they stand, with no grouping or encoding.
-
-    Args:
-        path: The file, which may be gzipped, or `-` for standard input.
-        format: How the file is laid out.
-
-    Returns:
-        Pairs of a line number and a dict by column: a JSON object, a row of a table, or a token.
-    """
-    for rows in read_rows(path, format):
-        yield from rows.records()
-
-
-def read_rows(path: PathLike, format: Format, wanted: Sequence[str] = ()) -> Iterator[Chunk]:
-    """A file's rows, in chunks. `wanted` names the columns that will be read, which helps to find a header."""
-    lines, label, kind = read_lines(path, format.encoding), label_of(path), format.kind
-    # These kinds hold the same records, so a model that was trained on one reads the others.
-    if kind in ("csv", "tsv") and suffix_of(path) == "jsonl":
-        kind = "jsonl"
-    elif kind == "jsonl" and suffix_of(path) in ("csv", "tsv"):
-        kind = "csv"
+def parse_lines(lines: Iterator[str], label: str, kind: Kind, format: Format, keep_empty: bool) -> Iterator[Chunk]:
+    """A file's rows, in chunks. With `keep_empty`, an empty line between lines of text is an empty text."""
     match kind:
-        case "csv" | "tsv":
-            return read_delimited(lines, label, replace(format, kind=kind), wanted)
         case "jsonl":
             return chunked(_json_lines(lines, label), None)
         case "fasttext":
-            return chunked(_labelled_text(lines), None)
+            return chunked(_labelled_text(_texts(lines, keep_empty)), None)
         case "lines":
-            return _with_header(_plain_lines(lines, format), format.columns or ("text",), (), label)
-    columns = format.columns or CONLLU_COLUMNS
-    return _with_header(_tokens(lines, label, format), columns, SENTENCE_COLUMNS, label)
+            texts = _texts(lines, keep_empty and len(format.columns) < 2)
+            return _with_header(_plain_lines(texts, format), format.columns or ("text",), (), label)
+        case "conllu":
+            first = next(lines, "")
+            declared = _GLOBAL_COLUMNS.match(first)  # CoNLL-U Plus
+            columns = tuple(declared[1].lower().split()) if declared else CONLLU_COLUMNS
+            return _with_header(
+                _tokens(chain([first], lines), label, format, columns), columns, SENTENCE_COLUMNS, label
+            )
+    return _with_header(_tokens(lines, label, format, format.columns), format.columns, SENTENCE_COLUMNS, label)
+
+
+def split_cells(line: str, delimiter: str | None = None) -> list[str]:
+    """A line of a column file, cut at tabs if it has any, or else at spaces. A wide or unbreakable space is a word."""
+    line = line.strip(SPACES)
+    return line.split(delimiter or "\t") if delimiter or "\t" in line else list(filter(None, line.split(" ")))
 
 
 def _json_lines(lines: Iterator[str], label: str) -> Parsed:
@@ -108,25 +99,36 @@ def _json_document(lines: Iterator[str], label: str, line: int) -> Parsed:
         yield line, record, end - start
 
 
-def _labelled_text(lines: Iterator[str]) -> Parsed:
-    """Parse fastText's format, in which the words with a prefix are the line's labels."""
-    for number, line in enumerate(lines, 1):
-        if words := line.split():
-            labels = [word.removeprefix(LABEL_PREFIX) for word in words if word.startswith(LABEL_PREFIX)]
-            text = " ".join([word for word in words if not word.startswith(LABEL_PREFIX)])
-            label = labels[0] if len(labels) == 1 else labels or None
-            yield number, {"label": label, "labels": labels, "text": text}, len(line)
-
-
-def _plain_lines(lines: Iterator[str], format: Format) -> Parsed:
-    """Cut lines at tabs where they have any, or else at spaces. The last cell takes the rest of the line."""
-    splits = max(len(format.columns) - 1, 0)
+def _texts(lines: Iterator[str], keep_empty: bool) -> Iterator[tuple[int, str]]:
+    """The lines that are not empty, with their numbers, and with `keep_empty` the empty ones between them."""
+    last = 0
     for number, line in enumerate(lines, 1):
         if line.strip():
-            yield number, line.split(format.delimiter or ("\t" if "\t" in line.strip() else None), splits), len(line)
+            if keep_empty and last:
+                yield from ((empty, "") for empty in range(last + 1, number))
+            last = number
+            yield number, line
 
 
-def _tokens(lines: Iterator[str], label: str, format: Format) -> Parsed:
+def _labelled_text(texts: Iterator[tuple[int, str]]) -> Parsed:
+    """Parse fastText's format, in which the words with a prefix are the line's labels."""
+    for number, line in texts:
+        words = line.split()
+        labels = [word.removeprefix(LABEL_PREFIX) for word in words if word.startswith(LABEL_PREFIX)]
+        text = " ".join([word for word in words if not word.startswith(LABEL_PREFIX)])
+        label = labels[0] if len(labels) == 1 else labels or None
+        yield number, {"label": label, "labels": labels, "text": text}, len(line)
+
+
+def _plain_lines(texts: Iterator[tuple[int, str]], format: Format) -> Parsed:
+    """Cut lines at tabs where they have any, or else at spaces. The last cell takes the rest of the line."""
+    splits = max(len(format.columns) - 1, 0)
+    for number, line in texts:
+        cells = line.split(format.delimiter or ("\t" if "\t" in line.strip() else None), splits)
+        yield number, cells or [""], len(line)
+
+
+def _tokens(lines: Iterator[str], label: str, format: Format, columns: Sequence[str]) -> Parsed:
     """Parse a token on each line, with a blank line after each sentence. Rows end with the `SENTENCE_COLUMNS`."""
     conllu = format.kind == "conllu"
     sentence, document, new_sentence, new_document = 0, 0, True, True
@@ -134,23 +136,23 @@ def _tokens(lines: Iterator[str], label: str, format: Format) -> Parsed:
     names: dict[str, str | None] = {}
     place: list[Any] = []
     for number, line in enumerate(lines, 1):
-        if not (line := line.strip()):
+        if not line.strip():
             new_sentence = True
-        elif line[0] == "#" and (conllu or _is_comment(line, format)):
-            if comment := _COMMENT.match(line):
+        elif (text := line.strip(SPACES))[0] == "#" and (conllu or _is_comment(text, format)):
+            if comment := _COMMENT.match(text):
                 names[comment[1]] = comment[2]
                 new_sentence, new_document = True, new_document or comment[1] == "newdoc"
-        elif line.startswith("-DOCSTART-"):
+        elif text.startswith("-DOCSTART-"):
             new_sentence = new_document = True
         else:
-            cells = line.split(format.delimiter or ("\t" if "\t" in line else None))
-            if conllu:
-                if _is_no_word(cells, label, number):
+            cells = split_cells(text, format.delimiter)
+            if conllu and "id" in columns:
+                if (position := _word_number(cells, columns, label, number)) is None:
                     continue
-                if cells[0] not in ("1", str(word + 1)):
-                    problem = f"expected word {word + 1} or a new sentence, found word {cells[0]:.20}"
+                if position not in ("1", str(word + 1)):
+                    problem = f"expected word {word + 1} or a new sentence, found word {position:.20}"
                     raise bad_line(label, number, problem)
-                word = int(cells[0])
+                word = int(position)
                 new_sentence = word == 1  # surer than blank lines, which editors add and drop
             if new_sentence:
                 sentence, document = sentence + 1, document + 1 if new_document else document
@@ -162,16 +164,19 @@ def _tokens(lines: Iterator[str], label: str, format: Format) -> Parsed:
 def _is_comment(line: str, format: Format) -> bool:
     """Whether a line of a column file that starts with # is a comment, since # may also be a word."""
     is_prose = line[:2] == "# " and len(line.split()) > len(format.columns)
-    return is_prose or bool(re.match(r"#\s*(newdoc|newpar|\w+ = )", line))
+    is_keyword = re.match(r"# ?(newdoc|newpar)\b( id\b.*)?$", line) and "\t" not in line
+    return is_prose or bool(is_keyword or re.match(r"#\s*\w+ = ", line))
 
 
-def _is_no_word(cells: list[str], label: str, line: int) -> bool:
-    """Whether a CoNLL-U line is a multiword token (3-4) or an empty one (8.1)."""
-    if len(cells) != len(CONLLU_COLUMNS):
-        raise bad_line(label, line, f"a CoNLL-U token has 10 columns with tabs between them, and this has {len(cells)}")
-    if not cells[0].isdigit() and not re.fullmatch(r"\d+[-.]\d+", cells[0]):
-        raise bad_line(label, line, f"a CoNLL-U token starts with its number, not with {shown(cells[0])}")
-    return not cells[0].isdigit()
+def _word_number(cells: list[str], columns: Sequence[str], label: str, line: int) -> str | None:
+    """The number of a CoNLL-U word in its sentence. None for a multiword token (3-4) or an empty one (8.1)."""
+    if len(cells) != len(columns):
+        problem = f"a CoNLL-U token has {len(columns)} columns with tabs between them, and this has {len(cells)}"
+        raise bad_line(label, line, problem)
+    number = cells[columns.index("id")]
+    if not number.isdigit() and not re.fullmatch(r"\d+[-.]\d+", number):
+        raise bad_line(label, line, f"a CoNLL-U token starts with its number, not with {shown(number)}")
+    return number if number.isdigit() else None
 
 
 def _with_header(rows: Parsed, columns: Sequence[str], added: Sequence[str], label: str) -> Iterator[Chunk]:

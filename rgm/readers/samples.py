@@ -1,9 +1,10 @@
 """The source for samples that are already encoded and in memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,13 @@ class Samples:
         input_types: The type of each field.
         fields: The checked values by field, all with the same number of samples.
         shuffle: Whether each pass has a random order of its own.
+        ids: The samples' own names, if they have any.
     """
 
     input_types: Mapping[str, InputType]
     fields: Mapping[str, Ragged]
     shuffle: bool = False
+    ids: Sequence[Any] | None = None
 
     @property
     def sample_count(self) -> int:
@@ -41,7 +44,8 @@ class Samples:
                 fields = {name: value.take(chosen) for name, value in self.fields.items()}
             else:  # a sample that is a batch by itself may be very long
                 fields = {name: value.slice(chosen[0], chosen[-1] + 1) for name, value in self.fields.items()}
-            yield Batch(fields, partial(_origin_among, chosen))
+            ids = self.ids and [self.ids[sample] for sample in chosen.tolist()]
+            yield Batch(fields, partial(_origin_among, chosen), ids)
 
 
 def origin(sample: int) -> str:

@@ -1,10 +1,11 @@
 """Arrays that grow in memory while they are small, and in a memory-mapped file after that."""
 
+import mmap
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -13,6 +14,27 @@ from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
 
 IN_MEMORY = 2**24  # bytes, for each array
+BLOCK = 2**18  # rows that are handled in memory at once
+
+
+def release(*values: Array | Ragged) -> None:
+    """Let the pages of memory-mapped arrays leave this process. They come back from the file when next read."""
+    for value in values:
+        rows = value.rows if isinstance(value, Ragged) else value
+        parts = [rows.ids, rows.values, rows.offsets] if isinstance(rows, Sparse) else [rows]
+        owner: Any
+        for owner in [*parts, *(value.offsets if isinstance(value, Ragged) else ())]:
+            while isinstance(owner, np.ndarray):
+                owner = owner.base
+            if isinstance(owner, mmap.mmap) and hasattr(owner, "madvise"):  # Windows has none
+                owner.madvise(mmap.MADV_DONTNEED)
+
+
+def blocks(count: int, *values: Array | Ragged) -> Iterator[tuple[int, int]]:
+    """(start, stop) ranges over `count` rows of some values, whose pages are released after each."""
+    for start in range(0, count, BLOCK):
+        yield start, min(start + BLOCK, count)
+        release(*values)
 
 
 @contextmanager
@@ -39,7 +61,7 @@ class GrowingArray:
         if self.size > IN_MEMORY:
             with _on_disk():
                 self.file = self.file or tempfile.TemporaryFile()  # noqa: SIM115
-                self.file.writelines(kept.tobytes() for kept in self.parts)
+                self.file.writelines(np.ascontiguousarray(kept).data for kept in self.parts if kept.size)
                 self.file.flush()
             self.parts = [part[:0].copy()]
 

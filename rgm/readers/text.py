@@ -25,6 +25,20 @@ MAX_EXPANSION = 500  # text gzips about fivefold
 FREE_EXPANSION = 2**24  # bytes that may come from a gzip file of any size
 _BLOCK = 2**20
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, or a byte that did not decode
+_OTHER_FORMATS = {  # by their first bytes
+    b"PK\3\4": "a workbook (.xlsx, .ods) or a zip archive; save the sheet as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls); save the sheet as CSV",
+    b"PAR1\x15": "Parquet, which is read only from a file of its own, with no pipe or gzip around it",
+    b"ARROW1\0": "an Arrow or Feather file; save it as Parquet",
+    b"SQLite format 3\0": "an SQLite database; export a table as CSV or Parquet",
+    b"\x89HDF": "an HDF5 file; save the table as Parquet",
+    b"\x93NUMPY": "a NumPy file; pass its array from Python",
+    b"\x80\x04\x95": "a pickle, which could run code; save the table as Parquet",
+    b"\x80\x05\x95": "a pickle, which could run code; save the table as Parquet",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it, or use gzip",
+    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
+    b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
+}
 
 log = logging.getLogger("rgm")
 
@@ -39,9 +53,9 @@ def suffix_of(path: PathLike) -> str:
     return Path(os.fspath(path).lower().removesuffix(".gz")).suffix.removeprefix(".")
 
 
-def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
-    """The lines, without their ends. `-` is standard input, and `encoding` serves a file that is not Unicode."""
-    return chain.from_iterable(_blocks(path, encoding))
+def read_lines(path: PathLike, encoding: str | None = None, strict: bool = True) -> Iterator[str]:
+    """The lines, without their ends. The arguments are those of `read_blocks`."""
+    return chain.from_iterable(block.split("\n")[:-1] for block in read_blocks(path, encoding, strict))
 
 
 class _Rewound(io.RawIOBase):
@@ -69,12 +83,12 @@ class _Rewound(io.RawIOBase):
 def _open(path: PathLike, encoding: str | None, files: ExitStack) -> io.TextIOWrapper:
     file = sys.stdin.buffer if path == "-" else files.enter_context(io.BufferedReader(io.FileIO(path)))
     magic = file.read(4)
-    if magic == b"PK\3\4":
-        raise OSError("it is a zip archive or a workbook; unpack it, or save the sheet as CSV")
     raw = _Rewound(magic, file)
     zipped = magic.startswith(b"\x1f\x8b")
     stream = gzip.GzipFile(fileobj=io.BufferedReader(raw)) if zipped else io.BufferedReader(raw)
     head = stream.read(8 * _BLOCK)
+    if found := next((what for start, what in _OTHER_FORMATS.items() if head.startswith(start)), None):
+        raise OSError(f"it is {found}")
     if not head.startswith((b"\xff\xfe", b"\xfe\xff")):
         head += stream.readline(MAX_LINE)  # so as not to end within a character
     charset = _charset(head, encoding)
@@ -96,25 +110,30 @@ def _charset(head: bytes, encoding: str | None) -> str:
     return next((name for name in candidates if name in possible), encoding or "utf-8")
 
 
-def _blocks(path: PathLike, encoding: str | None) -> Iterator[list[str]]:
+def read_blocks(path: PathLike, encoding: str | None = None, strict: bool = True) -> Iterator[str]:
+    """The text in blocks of whole lines, each of which ends in a line feed.
+
+    Args:
+        path: The file, which may be gzipped, or `-` for standard input.
+        encoding: The character encoding of a file that is not Unicode.
+        strict: Whether bytes that are not text are refused. Otherwise they become lone surrogates.
+    """
     label, done, rest = label_of(path), 0, ""
     try:
         with ExitStack() as files:
             text = _open(path, encoding, files)
             while block := text.read(_BLOCK):
                 if not block.isascii() or "\0" in block:
-                    block = _checked(block, label, done)
-                lines = block.split("\n")
-                lines[0] = rest + lines[0]
-                if len(lines[0]) > MAX_LINE:
+                    block = _checked(block, label, done) if strict else block.replace("\ufeff", "")
+                if len(rest) + (block + "\n").index("\n") > MAX_LINE:
                     raise DataError(f"{label}, line {done + 1}: longer than {MAX_LINE:,} characters, the limit")
-                rest = lines.pop()
-                done += len(lines)
-                yield lines
+                lines, end, rest = (rest + block).rpartition("\n")
+                done += block.count("\n")
+                yield lines + end
     except (OSError, EOFError, zlib.error, ValueError) as error:
         raise DataError(f"cannot read {label}: {getattr(error, 'strerror', None) or error}") from None
     if rest := rest.removesuffix("\x1a"):  # DOS's end of file
-        yield [rest]
+        yield rest + "\n"
 
 
 def _checked(block: str, label: str, done: int) -> str:

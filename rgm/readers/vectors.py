@@ -1,7 +1,9 @@
 """Pretrained word vectors, from word2vec's and GloVe's text files."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from rgm.readers.rows import CellError, bad_line
 from rgm.readers.text import PathLike, label_of, read_lines
 
 log = logging.getLogger("rgm")
+
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def load_vectors(path: PathLike, names: Sequence[str], seed: int = 1) -> Array:
@@ -54,23 +58,31 @@ def _entries(path: PathLike, wanted: set[str]) -> Iterator[tuple[int, str, list[
 
     Only those lines are split, as a file has millions. A word may hold spaces, so numbers count from the end.
     """
-    width, promised, count = 0, None, 0
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.strip():
+    width, promised, count, lost = 0, None, 0, list[int]()
+    starts = {word.partition(" ")[0] for word in wanted}
+    for number, line in enumerate(read_lines(path, "utf-8", strict=False), 1):
+        if not (line := line.replace("\t", " ").strip(" ")):
             continue
-        line = line.replace("\t", " ").strip(" ")
         if not width:
             cells = line.split()
             if len(cells) == 2 and all(cell.isdecimal() and len(cell) < 10 and int(cell) for cell in cells):
                 promised, width = map(int, cells)  # word2vec's header
                 continue
-            width = max(len(cells) - 1, 1)
+            width = max(len(list(takewhile(lambda cell: as_number(cell) is not None, reversed(cells[1:])))), 1)
         count += 1
-        if line.partition(" ")[0].lower() in wanted:
+        if not line.isascii() and _NOT_UTF8.search(line):  # word2vec cuts long words, even within a character
+            lost.append(number)
+        elif line.partition(" ")[0].lower() in starts:
             word, *cells = line.rsplit(None, width)
-            if len(cells) < width or (" " in word and as_number(word.split()[-1]) is not None):
-                problem = f"expected a word and {width} numbers, found {len(line.split()) - 1}"
+            if len(cells) < width:
+                problem = f"expected a word and {width} numbers, found {len(cells)}"
                 raise bad_line(label_of(path), number, problem)
-            yield number, word, cells
+            if word.lower() in wanted:
+                yield number, word, cells
+            elif as_number(word.split()[-1]) is not None:
+                lost.append(number)
     if promised is not None and count < promised:
         raise DataError(f"{label_of(path)} promises {promised:,} vectors and holds {count:,}, so it is cut off")
+    if lost:
+        message = "%s, line %d: lines that are not UTF-8, or have more than %d numbers, are skipped: %d."
+        log.warning(message, label_of(path), lost[0], width, len(lost))

@@ -6,6 +6,7 @@ from typing import Any
 
 from rgm.graph.nodes import Graph
 from rgm.readers.encoding import Encoding
+from rgm.readers.reading import Related
 from rgm.readers.source import Batching, Source
 from rgm.spec.heads import Head
 from rgm.spec.settings import Settings
@@ -46,6 +47,7 @@ class Job:
         train: The training data.
         dev: The validation data, which chooses the best pass.
         test: The test data.
+        related: The tables of events and the lookup tables that come with any data, unless a call names others.
         initial_values: Starting values by parameter, such as pretrained vectors.
         is_legacy: Whether the config was written for the original trainer.
     """
@@ -59,6 +61,7 @@ class Job:
     train: Source | None = None
     dev: Source | None = None
     test: Source | None = None
+    related: Related = field(default_factory=Related)
     initial_values: Mapping[str, Any] = field(default_factory=dict)
     is_legacy: bool = False
 

@@ -11,7 +11,7 @@ import pytest
 
 from rgm.errors import ConfigError, DataError, SampleError
 from rgm.ragged import Ragged
-from rgm.readers import Encoding, Field, Format, detect_format, grouping, load_vectors, read_records, rows, store
+from rgm.readers import Encoding, Field, Format, detect_format, load_vectors, read_records, rows, store
 from rgm.readers.source import Batching
 
 LABEL = Field("label", target=True)
@@ -81,7 +81,7 @@ def test_splits(write, split, text, expected):
 def test_interleaved_rows_group_and_sort(write, monkeypatch, on_disk):
     if on_disk:
         monkeypatch.setattr(store, "IN_MEMORY", 64)
-        monkeypatch.setattr(grouping, "BLOCK", 16)
+        monkeypatch.setattr(store, "BLOCK", 16)
         monkeypatch.setattr(rows, "CHUNK_ROWS", 7)
     draw, times, events, expected = random.Random(1), iter(range(10**4)), [], {}
     for user in range(30):
@@ -108,7 +108,7 @@ def test_interleaved_rows_group_and_sort(write, monkeypatch, on_disk):
 
 def test_a_corpus_on_disk_is_not_held_in_memory(write, monkeypatch):
     monkeypatch.setattr(store, "IN_MEMORY", 2**12)
-    monkeypatch.setattr(grouping, "BLOCK", 2**11)
+    monkeypatch.setattr(store, "BLOCK", 2**11)
     monkeypatch.setattr(rows, "CHUNK_ROWS", 64)
     path = write("user,time,text\n" + "".join(f"{n % 100},{-n},{'abcdefghij' * 20}\n" for n in range(10_000)))
     tracemalloc.start()
@@ -290,12 +290,17 @@ def test_python_records_equal_the_file_and_are_never_cut(write):
 
 
 @pytest.mark.parametrize("header", ["", "4 2\n"])
-def test_pretrained_vectors(write, header):
+def test_pretrained_vectors(write, header, caplog):
     path = write(header + "The 9 9\nthe 1 2 \n. . . 7 7\nParis 3 4\n")
     table = load_vectors(path, ["<unk>", "the", "paris", "."])
     assert table[1:3].tolist() == [[1, 2], [3, 4]] and table[0].any() and table[3, 0] != 7
-    with pytest.raises(DataError, match="expected a word and 2 numbers, found 3"):
-        load_vectors(write(header + "a 1 2\nthe 1 2 3\n"), ["the"])
+    with pytest.raises(DataError, match="expected a word and 2 numbers, found 1"):
+        load_vectors(write(header + "a 1 2\nthe 1\n"), ["the"])
+
+    path.write_bytes(f"{header}New York 1 2\ncafé 3 4\nroute 66 5 6\n".encode() + b"caf\xc3 7 8\n")
+    table = load_vectors(path, ["New York", "café", "route"])
+    assert table[:2].tolist() == [[1, 2], [3, 4]] and table[2, 0] != 5
+    assert "are skipped: 2" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from rgm.readers.numbers import as_number
-from rgm.readers.order import is_time
+from rgm.readers.times import is_time
 
 _MOST_RECORDS = 250_000  # that are surveyed
 _MOST_CHARACTERS = 60_000_000

@@ -1,0 +1,19 @@
+"""Predictions as JSON Lines."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from rgm.inference.decoding import Record
+
+# JSON allows these as they are, but a terminal would obey them, or a reader take them for a line's end.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+def json_lines(records: Sequence[Record]) -> bytes:
+    """A line of UTF-8 for each record."""
+    text = "\n".join([*map(_encode, records), ""])
+    if not text.isascii() or "\x7f" in text:
+        text = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return text.encode()

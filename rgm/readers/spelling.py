@@ -1,0 +1,37 @@
+"""The spellings that one value has, as different programs write it."""
+
+import re
+from collections.abc import Collection
+
+BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"})  # in lower case
+MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"})  # as programs write it
+BOOLEANS = {"true": 1.0, "false": 0.0}
+_WHOLE = re.compile(r"(0|-?[1-9]\d*)(?:\.0+)?", re.ASCII)
+
+
+def canonical(text: str) -> str:
+    """One spelling for each whole number and boolean: 11 for 11.0, and true for True. Codes such as 007 stay."""
+    if text.endswith("0") and "." in text and (whole := _WHOLE.fullmatch(text)):
+        return whole[1]
+    return text.lower() if text in ("True", "TRUE", "False", "FALSE") else text
+
+
+def typed_value(text: str) -> str:
+    """`canonical` for a column of whole numbers or booleans, where NA and its kin are blanks."""
+    return "" if text in MISSING else canonical(text)
+
+
+def is_typed(text: str) -> bool:
+    """Whether some text is a whole number or a boolean, and no word or code."""
+    return bool(_WHOLE.fullmatch(text)) or canonical(text) in BOOLEANS
+
+
+def mostly_typed(words: Collection[str]) -> bool:
+    """Whether a column holds whole numbers or booleans, a stray cell or a blank aside. In text, True is not true."""
+    filled = [word for word in words if word and word not in MISSING]
+    return 2 * sum(map(is_typed, filled)) > len(filled)
+
+
+def natural_order(name: str) -> tuple[list[str], str]:
+    """A sort key that puts 'class2' before 'class10'."""
+    return [part.zfill(40) if part.isdigit() else part for part in re.split(r"(\d+)", name)], name

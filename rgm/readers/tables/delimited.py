@@ -1,0 +1,188 @@
+"""Loading CSV and TSV. Every cell is read as text, and every line of the file is accounted for."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from rgm.errors import DataError
+from rgm.readers.format import Format
+from rgm.readers.rows import bad_line, wanted_positions
+from rgm.readers.tables.chunk import Table, TableChunk
+from rgm.readers.tables.dialect import STRAY_QUOTE, Dialect, find_dialect, take_head
+from rgm.readers.tables.engine import Engine, literal_path, open_engine
+
+log = logging.getLogger("rgm")
+
+DATA, EMPTY_LINE, BLANK_CELLS, HEADER = range(4)  # what a row is; one with N cells that do not fit the header is -N
+_SPARE_COLUMNS = 4  # beyond those seen, for blank cells at the end of a row
+_LONGEST_ROW = 2**24  # bytes, unless a single line is longer
+_OPEN_QUOTE = "a quoted cell does not end properly. If quotes here are plain text, set quotes = false."
+
+
+@dataclass
+class _Copy:
+    """A file's rows in UTF-8, and what was noticed in copying them.
+
+    DuckDB passes over empty lines, so each holds a NUL here, which text never has. One more such line ends the copy.
+    """
+
+    path: Path
+    lines: int = 1
+    longest: int = 0  # bytes in a block of lines
+    has_quotes: bool = False
+    has_stray_quote: bool = False
+    spare_tabs: int = 0  # in a TSV, the tabs beyond those that a row on each line would have
+
+
+def read_delimited(
+    blocks: Iterator[str], label: str, format: Format, wanted: Collection[str] | None, keep_empty: bool = False
+) -> Iterator[TableChunk]:
+    """The rows below the header.
+
+    Args:
+        blocks: The file's text, in blocks of whole lines.
+        label: What messages call the file.
+        format: What is stated of its layout.
+        wanted: The columns to load, or None for all. They also help to find the header.
+        keep_empty: Whether an empty line between the rows of a single column is a row, with a blank cell.
+    """
+    head, rest = take_head(blocks)
+    dialect = find_dialect(head, format, wanted or ())
+    if not dialect.header:
+        return
+    with open_engine(f"read {label}") as engine:
+        copy = _copy(chain(["".join(line + "\n" for line in head[dialect.line :]), rest], blocks), engine, dialect)
+        is_plain_tsv = format.quotes is None and copy.has_stray_quote and not copy.spare_tabs
+        dialect = dialect._replace(quotes=dialect.quotes and copy.has_quotes and not is_plain_tsv)
+        types = dict.fromkeys(wanted_positions(dialect.header, wanted), "VARCHAR")
+        _load(engine, copy, dialect, types, label)
+        heading = f"{label}, line {dialect.first_line}" if dialect.line else label
+        table = Table(engine, dialect.header, types, heading, dialect.delimiter)
+        yield from _chunks(table, dialect, label, keep_empty and len(dialect.header) == 1)
+
+
+def _copy(blocks: Iterable[str], engine: Engine, dialect: Dialect) -> _Copy:
+    copy, delimiter = _Copy(engine.scratch / "rows.csv"), dialect.delimiter
+    with copy.path.open("wb") as file:
+        for block in blocks:
+            if delimiter == " ":
+                block = re.sub(r"(?m)(?:^|(?<= )) +", "", block)
+            elif '  "' in block:  # DuckDB allows only one space before a quote
+                block = re.sub(rf'(?<={re.escape(delimiter)}) +"', '"', block)
+            if "\n\n" in block or block.startswith("\n"):
+                block = re.sub(r"(?m)^\n", "\0\n", block)
+            lines = block.count("\n")
+            copy.lines += lines
+            copy.has_quotes |= '"' in block
+            if delimiter == "\t":
+                copy.has_stray_quote |= '"' in block and bool(STRAY_QUOTE.search(block))
+                copy.spare_tabs += block.count("\t") - (len(dialect.header) - 1) * (lines - block.count("\0"))
+            copy.longest = max(copy.longest, file.write(block.encode()))
+        file.write(b"\0\n")
+    return copy
+
+
+def _load(engine: Engine, copy: _Copy, dialect: Dialect, positions: Iterable[int], label: str) -> None:
+    """Make the table `cells`, in which each row also has its `kind`, and the `span` of lines that it takes."""
+    columns = [f"c{position}" for position in range(dialect.widest + _SPARE_COLUMNS)]
+    quote, longest = '"' if dialect.quotes else "", max(_LONGEST_ROW, copy.longest)
+    options = {
+        "columns": dict.fromkeys(columns, "VARCHAR"),
+        "delim": dialect.delimiter,
+        "quote": quote,
+        "escape": quote,
+        "new_line": r"\n",
+        "header": False,
+        "auto_detect": False,
+        "null_padding": True,  # so that NULL is a cell that the row lacks,
+        "nullstr": "\n",  # and never one that is empty
+        "allow_quoted_nulls": False,
+        "parallel": not dialect.quotes,  # DuckDB cannot both pad and divide rows that may span lines
+        "max_line_size": longest,
+        "buffer_size": longest,
+        "store_rejects": True,
+        "rejects_limit": 100,
+    }
+    cell, span = "c{0}", "1"
+    if dialect.quotes:
+        cell, whole = "replace(c{0}, chr(0), '')", f"concat({', '.join(columns)})"
+        span = f"1 + strlen({whole}) - strlen(replace({whole}, chr(10), ''))"
+    selected = "".join(f", coalesce({cell.format(position)}, '') AS c{position}" for position in positions)
+    engine.db.execute(
+        f"CREATE TABLE cells AS SELECT {_kind_of_row(dialect, columns)} AS kind, ({span})::INTEGER AS span{selected}"
+        f" FROM read_csv($path, {', '.join(f'{name} = ${name}' for name in options)})",
+        {**options, "path": literal_path(copy.path), "header_cells": list(dialect.header)},
+    )
+    _require_every_line(engine, copy, dialect, label)
+    copy.path.unlink()
+
+
+def _kind_of_row(dialect: Dialect, columns: Sequence[str]) -> str:
+    width = len(dialect.header)
+    needed = max((position for position, name in enumerate(dialect.header) if name), default=0)  # the rest are nameless
+    count = " + ".join(f"({column} IS NOT NULL)::INTEGER" for column in columns)
+    is_header = " AND ".join(f"trim(coalesce(c{n}, '')) = $header_cells[{n + 1}]" for n in range(width))
+    return f"""CASE
+        WHEN c0 >= '!' AND c0 <> $header_cells[1] AND c{needed} IS NOT NULL AND c{width} IS NULL THEN {DATA}
+        WHEN c1 IS NULL AND c0 <> '' AND trim(c0, chr(0) || ' ' || chr(9)) = '' THEN {EMPTY_LINE}
+        WHEN {width} > 1 AND regexp_full_match(concat({", ".join(columns)}), '[\\s\\pZ]*') THEN {BLANK_CELLS}
+        WHEN c{needed} IS NULL OR trim(concat({", ".join(columns[width:])})) <> '' THEN -({count})
+        WHEN {bool(dialect.line)} AND {is_header} THEN {HEADER}
+        ELSE {DATA}
+    END"""
+
+
+def _require_every_line(engine: Engine, copy: _Copy, dialect: Dialect, label: str) -> None:
+    """Refuse a file with a row that DuckDB rejected, or with a quote that swallowed the rest, as it does silently."""
+    db = engine.db
+    rejects = db.execute("SELECT line_byte_position, error_type FROM reject_errors ORDER BY line LIMIT 1").fetchall()
+    for position, error in rejects:
+        with copy.path.open("rb") as file:
+            starts = range(0, position, _LONGEST_ROW)
+            before = sum(file.read(min(_LONGEST_ROW, position - start)).count(b"\n") for start in starts)
+        problem = _too_many_cells("more", dialect) if error == "TOO MANY COLUMNS" else _OPEN_QUOTE
+        raise bad_line(label, dialect.line + before + 1, problem)
+    query = "SELECT coalesce(sum(span), 0), arg_max(span, rowid), arg_max(kind, rowid) FROM cells"
+    [(lines, last_span, last_kind)] = db.execute(query).fetchall()
+    if lines != copy.lines or last_kind != EMPTY_LINE:
+        raise bad_line(label, dialect.line + lines - (last_span or 0) + 1, _OPEN_QUOTE)
+
+
+def _chunks(table: Table, dialect: Dialect, label: str, keep_empty: bool) -> Iterator[TableChunk]:
+    [(last,)] = table.engine.db.execute(f"SELECT coalesce(max(rowid), 0) FROM cells WHERE kind = {DATA}").fetchall()
+    next_line, unusual = dialect.line + 1, {BLANK_CELLS: list[int](), HEADER: list[int]()}
+    for start, stop in table.ranges():
+        kinds, spans = table.fetch(start, stop, "kind", "span")
+        lines = next_line + np.cumsum(spans, dtype=np.int64) - spans
+        next_line += int(spans.sum())
+        if len(misfits := np.flatnonzero(kinds < 0)):
+            raise _misfit(-int(kinds[misfits[0]]), dialect, label, lines[misfits[0]])
+        is_inside = np.arange(start, stop) < last
+        unusual[BLANK_CELLS] += lines[(kinds == BLANK_CELLS) & is_inside].tolist()
+        unusual[HEADER] += lines[kinds == HEADER].tolist()
+        is_kept = (kinds == DATA) | (kinds == HEADER) & dialect.header_could_be_data
+        kept = np.flatnonzero(is_kept | (kinds == EMPTY_LINE) & is_inside & keep_empty)
+        yield TableChunk(table, start, stop, kept, lines[kept])
+    if found := unusual[BLANK_CELLS]:
+        log.info("%s, line %d: rows whose cells are all blank are skipped: %d.", label, found[0], len(found))
+    if found := unusual[HEADER]:
+        fate = "read as data" if dialect.header_could_be_data else "skipped"
+        log.warning("%s, line %d: rows that repeat the header are %s: %d.", label, found[0], fate, len(found))
+
+
+def _misfit(cells: int, dialect: Dialect, label: str, line: int) -> DataError:
+    width = len(dialect.header)
+    if cells > width:
+        return bad_line(label, line, _too_many_cells(str(cells), dialect))
+    problem = f"the row has {cells} {'cells' if cells > 1 else 'cell'} where the header has {width}"
+    return bad_line(label, line, f"{problem}. There is none for {dialect.header[cells]!r}.")
+
+
+def _too_many_cells(count: str, dialect: Dialect) -> str:
+    advice = f"Put quotes around a cell that holds {dialect.delimiter!r}."
+    return f"the row has {count} cells where the header has {len(dialect.header)}. {advice}"
