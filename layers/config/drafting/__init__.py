@@ -121,7 +121,7 @@ def init(
         raise ConfigError(f"{error.filename or config}: {error.strerror}") from None
 
     extent = "" if all(column.is_complete for column in columns.values()) else " in its first part"
-    heading = f"{file}: {format.kind}, {outline.samples:,} samples{extent}"
+    heading = f"{file}: {format.kind}, {outline.task.samples:,} samples{extent}"
     return Draft(config, text, heading, {name: column.describe() for name, column in columns.items()}, outline.roles)
 
 

@@ -10,6 +10,7 @@ from rgm.errors import DataError, suggest
 from rgm.layers.config.drafting.columns import Column, names_of
 from rgm.layers.config.drafting.fields import NestedField, make_inputs, make_next_step, make_target, with_baskets
 from rgm.layers.config.drafting.grouping import determines, find_groups, find_order, is_called_id, is_id, is_order
+from rgm.layers.config.drafting.task import Level, Role, Task, Variable
 from rgm.readers import Format
 from rgm.readers.numbers import as_number
 
@@ -23,11 +24,8 @@ class Outline:
     """All that is decided about a file before its config is written."""
 
     format: Format
-    inputs: list[NestedField]
-    target: NestedField
+    task: Task
     roles: dict[str, str]  # by column, in words
-    samples: int
-    labels_per_sample: float
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,13 @@ def make_outline(format: Format, columns: Mapping[str, Column], choices: UserCho
     target = make_next_step(label, inputs) if choices.next_step else make_target(label, groups, inputs)
     samples = len(groups[0].counts) if groups else len(label.cells)
     roles = {name: roles.get(name, "input") for name in columns} | {label.name: _label_role(target)}
-    return Outline(format, inputs, target, roles, samples, max(label.total / samples, 1) if target.nesting else 1)
+    variables = tuple(_variable(each, "value", 0) for each in inputs)
+    labels = label.total if target.nesting else samples
+    return Outline(format, Task(variables, (_variable(target, "target", labels),), samples), roles)
+
+
+def _variable(nested: NestedField, role: Role, count: int) -> Variable:
+    return Variable(nested.field, tuple(Level(str(key)) for key in nested.nesting), role, nested.distinct, count)
 
 
 def _grouped(format: Format, columns: Mapping[str, Column], choices: UserChoices, others: Sequence[Column]) -> Format:
