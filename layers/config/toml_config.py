@@ -61,7 +61,7 @@ def _read_data(top: Table) -> Data:
         format = Format.from_json({"kind": kind, **table.without(*_FILES, "join", "held_out", "format")})
         files = {key: table.names(key) for key in _FILES}
         join = table.get("join", str | list[str] | Mapping[str, str | list[str]], default=None)
-        return read_data(format, described, **files, join=join, held_out=table.get("held_out", float, default=0.0))
+        return read_data(format, described, **files, join=join, held_out=table.values.get("held_out", 0.0))
 
 
 def _field(table: Table, *, target: bool) -> Field:

@@ -14,6 +14,7 @@ from rgm.layers.interface import data_layer
 from rgm.readers import Encoding, Field, Format, load_vectors
 from rgm.readers.opening import Named, Tables, listed
 from rgm.readers.reading import Related
+from rgm.readers.splits import HeldOut
 
 __all__ = ["Field", "Format", "read_data"]
 
@@ -119,7 +120,7 @@ def read_data(
     train: Tables = None,
     dev: Tables = None,
     test: Tables = None,
-    held_out: float = 0.0,
+    held_out: HeldOut = 0.0,
     events: Tables = None,
     join: Tables = None,
 ) -> Data:
@@ -134,7 +135,8 @@ def read_data(
         train: The training data: a file or a data frame, or several.
         dev: The validation data.
         test: The test data.
-        held_out: The fraction of the training samples to validate on, in place of `dev`.
+        held_out: What to validate on, in place of `dev`: a fraction of the training samples, 'last' for each one's
+            last step, or all from a time on, as in '2024-06-01' or 'day from 400'.
         events: The event table, where the data has a row for each sample.
         join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
 

@@ -71,10 +71,8 @@ def open_source(
         return source
     given = data if isinstance(data, TableData) else TableData(data)
     if job.encoding is not None:
-        dataset = job.encoding.read(
-            given.tables, given.related.otherwise(job.related), _has_targets(job, wanted), keep_order
-        )
-        return replace(dataset, shuffle=shuffle)
+        related = given.related.otherwise(job.related)
+        return job.encoding.read(given.tables, related, _has_targets(job, wanted), shuffle, keep_order)
     tables = listed(given.tables)
     are_files = not given.related and all(isinstance(each.data, str | os.PathLike) for each in tables)
     if not are_files or shuffle or (given is not data and ".jsonl" not in Path(data).suffixes):

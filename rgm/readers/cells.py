@@ -99,6 +99,11 @@ def levels_in_cell(field: Field, nesting: int) -> int:
     return max(levels, 1 if field.kind == "categories" else 0)
 
 
+def depth_of(field: Field, nesting: int, group_levels: int) -> int:
+    """The levels of a field as the model gets it, where a set is one sparse row."""
+    return group_levels + levels_in_cell(field, nesting) - (field.kind == "categories")
+
+
 class CellParsers:
     """The parsers of one file's numbers and times, which remember what its cells have shown of their spelling."""
 

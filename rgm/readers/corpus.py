@@ -11,6 +11,7 @@ from rgm.ragged.value import Array, locate
 from rgm.readers import store
 from rgm.readers.batching import runs, token_counts
 from rgm.readers.columns import Origins
+from rgm.readers.field import CUTOFF, HELD_OUT
 from rgm.readers.format import Layout
 from rgm.readers.keys import Keys
 
@@ -45,7 +46,6 @@ class Corpus:
         keys: The columns that name each sample: its id if it has one, and then its cutoff.
         steps: The events in each sample, where rows are grouped.
         attributes: The fields that come from a table of samples, and not from their events.
-        entities: Where one id may be several samples, the number of each sample's id.
     """
 
     columns: Mapping[str, Ragged]
@@ -58,7 +58,6 @@ class Corpus:
     keys: Mapping[str, Keys] = field(default_factory=dict)
     steps: Steps | None = None
     attributes: Collection[str] = ()
-    entities: Array | None = None
 
     def __len__(self) -> int:
         return len(self.sample_rows)
@@ -73,10 +72,15 @@ class Corpus:
         """The samples' ids, if they have any."""
         return next(iter(self.keys.values()), None)
 
+    @property
+    def cutoffs(self) -> Array:
+        """The instant of each sample's cutoff, [n_samples, 2], where the format has one."""
+        return self.columns[CUTOFF].array
+
     @cached_property
     def token_counts(self) -> Array:
         """The rows of each sample's longest field, [n_samples]."""
-        return token_counts(self.columns)
+        return token_counts({name: value for name, value in self.columns.items() if name != HELD_OUT})
 
     def blocks(self) -> Iterator[tuple[slice, dict[str, Ragged]]]:
         """Ranges of samples that are small enough to hold in memory, each with its part of the columns."""

@@ -12,7 +12,6 @@ import numpy as np
 from rgm import schema
 from rgm.errors import ConfigError, DataError, suggest
 from rgm.ragged import InputType, Ragged
-from rgm.ragged.value import Array
 from rgm.readers.checks import require_same_times, usable_samples, warn_of_input
 from rgm.readers.corpus import Corpus
 from rgm.readers.dataset import Dataset, WordDropout
@@ -22,8 +21,10 @@ from rgm.readers.fit import END, START, UNKNOWN, Fit, check_fit
 from rgm.readers.fitting import fit_fields, training_counts
 from rgm.readers.format import Format, Layout
 from rgm.readers.opening import Tables
+from rgm.readers.overlap import sketch_ids, warn_of_overlap
 from rgm.readers.reading import CorpusReader, Related
 from rgm.readers.records import Encoded, encode_records
+from rgm.readers.splits import HeldOut, Holdout, Split
 from rgm.readers.store import ColumnStore
 
 VERSION = 1
@@ -69,7 +70,7 @@ class Encoding:
         fields: Sequence[Field],
         paths: Tables,
         *,
-        held_out: float = 0.0,
+        held_out: HeldOut = 0.0,
         seed: int = 1,
         events: Tables = None,
         join: Tables = None,
@@ -80,8 +81,9 @@ class Encoding:
             format: How the files are laid out.
             fields: What to make of their columns.
             paths: A file or a data frame, or several. Any file may be gzipped, and `-` is standard input.
-            held_out: The fraction of the samples to keep apart for validation, from 0 to below 1.
-            seed: Decides which samples are held out. Those with one id stay together.
+            held_out: What to keep apart for validation: a fraction of the samples, 'last' for each one's last step,
+                or all from a time on, as in '2024-06-01' or 'day from 400'.
+            seed: Decides which samples a fraction takes. Those with one id stay together.
             events: The event table, where `paths` has a row for each sample.
             join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
 
@@ -90,31 +92,37 @@ class Encoding:
             samples, only the label names are fitted.
         """
         _check_fields(format, fields)
-        corpus = CorpusReader(format, fields).read(paths, Related(events, join))
+        holdout = Holdout.parse(held_out, format)
+        corpus = CorpusReader(format, [*fields, *holdout.fields]).read(paths, Related(events, join))
         if format.id and corpus.ids is None:
             raise DataError(f"{corpus.files[0]} has no column '{format.id}', which the format names as its id")
-        training = _not_held_out(corpus, held_out, seed)
         fields = [replace(field, per="sample") if field.name in corpus.attributes else field for field in fields]
-        encoding = cls(format, fields, fit_fields(fields, corpus, training), **vars(corpus.layout))
-        return encoding, *encoding._divided(corpus, training)
+        split, layout = holdout.split(corpus, format, fields, seed), corpus.layout
+        # A model of what comes next is meant to meet its samples again, with more steps.
+        if split.steps is None and not any(field.next_step for field in fields):
+            layout = replace(layout, ids=sketch_ids(corpus, format, np.flatnonzero(split.training)))
+        encoding = cls(format, fields, fit_fields(fields, corpus, split), **vars(layout))
+        return encoding, *encoding._divided(corpus, split)
 
     def open_training(
-        self, paths: Tables, *, held_out: float = 0.0, seed: int = 1, events: Tables = None, join: Tables = None
+        self, paths: Tables, *, held_out: HeldOut = 0.0, seed: int = 1, events: Tables = None, join: Tables = None
     ) -> tuple[Dataset, Dataset | None]:
         """Read training data without fitting again, to resume or to train on more data.
 
         Args:
             paths: A file or a data frame, or several. Any file may be gzipped, and `-` is standard input.
-            held_out: The fraction of the samples to keep apart for validation, from 0 to below 1.
-            seed: Decides which samples are held out. Those with one id stay together.
+            held_out: What to keep apart for validation: a fraction of the samples, 'last' for each one's last step,
+                or all from a time on, as in '2024-06-01' or 'day from 400'.
+            seed: Decides which samples a fraction takes. Those with one id stay together.
             events: The event table, where `paths` has a row for each sample.
             join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
 
         Returns:
             The training samples, and the held-out samples or None, as `fit` gives them.
         """
-        corpus = self._reader(targets=True).read(paths, Related(events, join))
-        return self._divided(corpus, _not_held_out(corpus, held_out, seed))
+        holdout, reader = Holdout.parse(held_out, self.format), self._reader(targets=True)
+        corpus = replace(reader, fields=[*reader.fields, *holdout.fields]).read(paths, Related(events, join))
+        return self._divided(corpus, holdout.split(corpus, self.format, reader.fields, seed))
 
     def open(
         self, paths: Tables, *, targets: bool = True, shuffle: bool = False, events: Tables = None, join: Tables = None
@@ -128,12 +136,15 @@ class Encoding:
             events: The event table, where `paths` has a row for each sample.
             join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
         """
-        return replace(self.read(paths, Related(events, join), targets), shuffle=shuffle)
+        return self.read(paths, Related(events, join), targets, shuffle)
 
-    def read(self, data: Tables, related: Related, targets: bool, keep_order: bool = False) -> Dataset:
+    def read(self, data: Tables, related: Related, targets: bool, shuffle: bool, keep_order: bool = False) -> Dataset:
         """For rgm's own use: `open`, which with `keep_order` keeps the cells of the order columns to name steps by."""
         reader = replace(self._reader(targets), keep_empty=not targets, keep_order=keep_order)
-        return self._dataset(reader.read(data, related), is_new=True)
+        corpus = reader.read(data, related)
+        if targets and not shuffle:  # so it is to be scored
+            warn_of_overlap(corpus, self.format, self.layout.ids)
+        return replace(self._dataset(corpus, is_new=True), shuffle=shuffle)
 
     def encode(self, records: Sequence[Any], *, targets: bool | None = None) -> dict[str, Ragged]:
         """Encode Python values as one batch.
@@ -293,32 +304,17 @@ class Encoding:
         nesting = {name: depth for encoder in encoders for name, depth in encoder.nesting.items()}
         return CorpusReader(self.format, [encoder.field for encoder in encoders], nesting, self.layout)
 
-    def _divided(self, corpus: Corpus, training: Array) -> tuple[Dataset, Dataset | None]:
+    def _divided(self, corpus: Corpus, split: Split) -> tuple[Dataset, Dataset | None]:
         """The training samples, with shuffling and word dropout, and the held-out samples if there are any."""
         whole, dropout = self._dataset(corpus), {}
         for name, encoder in self._encoders.items():
             if (rate := encoder.field.rare_dropout) and not encoder.field.target and encoder.field.kind == "category":
-                counts = training_counts(whole.columns[name], len(encoder.fit.names), corpus, training)
+                counts = training_counts(name, whole.columns[name], len(encoder.fit.names), corpus, split)
                 chances = (rate / (float(rate) + counts)).astype(np.float32)
                 chances[[encoder.ids[mark] for mark in (START, END) if mark in encoder.ids]] = 0
                 dropout[name] = WordDropout(chances, encoder.ids[UNKNOWN])
-        kept = training[whole.samples]
-        train = replace(whole, samples=whole.samples[kept], shuffle=True, dropout=dropout)
-        return train, None if kept.all() else replace(whole, samples=whole.samples[~kept])
-
-
-def _not_held_out(corpus: Corpus, held_out: float, seed: int) -> Array:
-    """A mask of the training samples, [n_samples]. A fraction above 0 leaves at least one on each side."""
-    if isinstance(held_out, bool) or not isinstance(held_out, int | float) or not 0 <= held_out < 1:
-        raise ConfigError(f"held_out must be a fraction from 0 to below 1, not {held_out!r}")
-    entities = np.arange(len(corpus)) if corpus.entities is None else corpus.entities
-    training = np.ones(total := int(entities.max()) + 1, bool)
-    if held_out:
-        if total < 2:
-            raise DataError(f"{corpus.files[0]} has only one sample, so none can be held out. Set held_out = 0.")
-        count = min(max(round(held_out * total), 1), total - 1)
-        training[np.random.default_rng(seed % 2**64).permutation(total)[:count]] = False
-    return np.asarray(training[entities])
+        train, dev = split.divide(whole, list(self.fields.values()))
+        return replace(train, shuffle=True, dropout=dropout), dev
 
 
 def _input_types(encoders: Iterable[FieldEncoder]) -> dict[str, InputType]:

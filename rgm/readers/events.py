@@ -16,7 +16,7 @@ from rgm.readers.grouping import first_filled, nest
 from rgm.readers.rows import CellError, shown
 from rgm.readers.spelling import canonical
 from rgm.readers.tables.sorting import stable_order
-from rgm.readers.times import DAY
+from rgm.readers.times import DAY, is_before
 
 _A_MONDAY = 4 * DAY  # 5 January 1970, from which windows of whole weeks are counted
 
@@ -94,9 +94,8 @@ class Events:
         times, low, high = self.table.values[self.order_fields[0]].array, low.copy(), high.copy()
         while len(open_ := np.flatnonzero(low < high)):
             middle = (low[open_] + high[open_]) // 2
-            (whole, remainder), (limit, limit_remainder) = times[self.order[middle]].T, cutoffs[open_].T
-            is_before = (whole < limit) | (whole == limit) & (remainder < limit_remainder)
-            low[open_[is_before]], high[open_[~is_before]] = middle[is_before] + 1, middle[~is_before]
+            is_seen = is_before(times[self.order[middle]], cutoffs[open_])
+            low[open_[is_seen]], high[open_[~is_seen]] = middle[is_seen] + 1, middle[~is_seen]
         store.release(times, self.order)
         return low
 

@@ -1,7 +1,7 @@
 """`Field`: how a column of a file becomes an input of the model."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -10,7 +10,7 @@ from rgm.readers.description import Description
 from rgm.readers.spelling import canonical
 
 Split = Literal["sentences", "words", "spaces", "characters"]
-CUTOFF = "#cutoff"  # names with a # are of fields that rgm adds, which the model does not see
+CUTOFF, HELD_OUT = "#cutoff", "#held out"  # names with a # are of fields that rgm adds, which the model does not see
 _TYPED = str.maketrans("\u2018\u2019\u201c\u201d\xa0", "''\"\" ")  # what word processors replace as one types
 _COARSENESS = {"sentences": 2, "words": 1, "spaces": 1, "characters": 0}
 
@@ -161,3 +161,8 @@ class Field(Description):
         if self.missing and canonical(word) in map(canonical, self.missing):
             return ""
         return word.lower() if self.lower else word
+
+
+def with_companions(fields: Sequence[Field]) -> list[Field]:
+    """Some fields, and those that read their `scale_by` columns."""
+    return [*fields, *(each.companion for each in fields if each.companion)]

@@ -10,7 +10,7 @@ from rgm.errors import DataError
 from rgm.ragged import InputType, Ragged, Sparse
 from rgm.ragged.nested import LARGEST
 from rgm.ragged.value import Array, offsets_of
-from rgm.readers.cells import levels_in_cell
+from rgm.readers.cells import depth_of
 from rgm.readers.field import CUTOFF, Field
 from rgm.readers.fit import END, START, UNKNOWN, Fit
 from rgm.readers.scaling import Scaler
@@ -31,9 +31,7 @@ class FieldEncoder:
 
     def __init__(self, field: Field, fit: Fit, group_levels: int) -> None:
         self.field, self.fit, self.group_levels = field, fit, group_levels
-        self.depth = group_levels + levels_in_cell(field, fit.nesting)
-        if field.kind == "categories":
-            self.depth -= 1  # the innermost list is one sparse row
+        self.depth = depth_of(field, fit.nesting, group_levels)
         if not self.depth and (field.marks or field.next_step):
             raise field.refusal("marks and next_step need a sequence, and this is one value a sample. Set split.")
 

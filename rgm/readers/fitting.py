@@ -18,19 +18,20 @@ from rgm.readers.fit import END, START, UNKNOWN, Fit
 from rgm.readers.rows import shown
 from rgm.readers.scaling import fit_scaling
 from rgm.readers.spelling import canonical, mostly_typed, natural_order, typed_value
+from rgm.readers.splits import Split
 from rgm.readers.time_features import choose_features
 
 log = logging.getLogger("rgm")
 
 
-def fit_fields(fields: Sequence[Field], corpus: Corpus, training: Array) -> dict[str, Fit]:
-    """The fit of each field, by name. `training` is a mask of the samples that are not held out."""
-    counts = {field.name: _counts(field, corpus, training) for field in fields if field.has_words}
+def fit_fields(fields: Sequence[Field], corpus: Corpus, split: Split) -> dict[str, Fit]:
+    """The fit of each field, by name, on what is not held out."""
+    counts = {field.name: _counts(field, corpus, split) for field in fields if field.has_words}
     fits: dict[str, Fit] = {}
     for field in sorted(fields, key=lambda field: field.vocabulary is not None):
         fit = Fit(corpus.nesting[field.name])
         if not field.has_words:
-            fits[field.name] = _scaling(field, fit, corpus, training)
+            fits[field.name] = _scaling(field, fit, corpus, split)
             continue
         sharing = [field, *(other for other in fields if other.vocabulary == field.name)]
         names = fits[field.vocabulary].names if field.vocabulary else _names(sharing, counts)
@@ -41,25 +42,20 @@ def fit_fields(fields: Sequence[Field], corpus: Corpus, training: Array) -> dict
     return fits
 
 
-def _training_rows(value: Ragged, is_training: Array) -> Array:
-    """A mask of the rows of the samples that are not held out."""
-    return np.repeat(is_training, np.diff(value.row_offsets()))
-
-
-def training_counts(ids: Ragged, size: int, corpus: Corpus, training: Array) -> Array:
-    """How often each id below `size` occurs in the training samples, [size]."""
+def training_counts(name: str, ids: Ragged, size: int, corpus: Corpus, split: Split) -> Array:
+    """How often each of a field's ids, which are below `size`, occurs in training, [size]."""
     counts = np.zeros(size, np.int64)
     for samples, _ in corpus.blocks():
         block = ids.slice(samples.start, samples.stop)
-        counts += np.bincount(block.array[_training_rows(block, training[samples])], minlength=size)
+        counts += np.bincount(block.array[split.training_rows(name, block, samples)], minlength=size)
         store.release(ids)
     return counts
 
 
-def _counts(field: Field, corpus: Corpus, training: Array) -> Counter[str]:
+def _counts(field: Field, corpus: Corpus, split: Split) -> Counter[str]:
     """How often each normalised word occurs in training. Words that only held-out samples have count as 0."""
     words = corpus.words[field.name]
-    totals = training_counts(corpus.columns[field.name], len(words), corpus, training)
+    totals = training_counts(field.name, corpus.columns[field.name], len(words), corpus, split)
     counts: Counter[str] = Counter()
     for word, total in zip(map(field.spelling, words), totals.tolist(), strict=True):
         counts[word] += total
@@ -121,7 +117,7 @@ def _class_weights(field: Field, names: Sequence[str], counts: Array) -> tuple[f
     return tuple(float(field.class_weights.get(name, stated.get(canonical(name), 1))) for name in names)
 
 
-def _scaling(field: Field, fit: Fit, corpus: Corpus, training: Array) -> Fit:
+def _scaling(field: Field, fit: Fit, corpus: Corpus, split: Split) -> Fit:
     """The fit of a field of numbers or times."""
     if field.kind == "time":
         if (dated := corpus.dated.get(field.name)) is None:
@@ -131,7 +127,7 @@ def _scaling(field: Field, fit: Fit, corpus: Corpus, training: Array) -> Fit:
             fit, dated=dated, features=choose_features(field, is_sequence, dated, corpus.dated.get(CUTOFF) == dated)
         )
     if field.companion:
-        seen = {canonical(word) for word, count in _counts(field.companion, corpus, training).items() if count}
+        seen = {canonical(word) for word, count in _counts(field.companion, corpus, split).items() if count}
         fit = replace(fit, categories=tuple(sorted(seen)))
     encoder = FieldEncoder(field, fit, corpus.columns[field.name].depth)
     ids = encoder.look_up(corpus.words)
@@ -139,7 +135,7 @@ def _scaling(field: Field, fit: Fit, corpus: Corpus, training: Array) -> Fit:
     def training_rows() -> Iterator[tuple[Array, Array | None]]:
         for samples, columns in corpus.blocks():
             value, categories = encoder.numbers(columns, ids)
-            kept = _training_rows(value, training[samples])
+            kept = split.training_rows(field.name, value, samples)
             yield value.array[kept], None if categories is None else categories[kept]
 
     return fit_scaling(field, fit, training_rows)

@@ -1,5 +1,6 @@
 """`Format`: how a file is laid out, and how its rows make samples."""
 
+import base64
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -140,12 +141,23 @@ class Layout(Description):
         decimal: ',' where that was the decimal mark.
         events: Whether the events were in a table of their own.
         joins: By the column that holds its ids, the columns that each lookup table added.
+        ids: A sketch of the ids that were trained on, unless the same ids are expected again.
     """
 
     day_first: bool | None = None
     decimal: Literal[","] | None = None
     events: bool = False
     joins: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    ids: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            is_whole = not len(base64.b64decode(self.ids, validate=True)) % 8
+        except ValueError:
+            is_whole = False
+        if not is_whole:
+            raise self.refusal("its sketch of ids is damaged")
 
     def otherwise(self, other: Self) -> Self:
         """This layout, with another's way of writing dates and numbers where it shows none."""

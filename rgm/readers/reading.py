@@ -14,7 +14,7 @@ from rgm.readers import store
 from rgm.readers.columns import ColumnReader, Columns, OpenTable
 from rgm.readers.corpus import Corpus, Steps
 from rgm.readers.events import Events
-from rgm.readers.field import CUTOFF, Field
+from rgm.readers.field import CUTOFF, HELD_OUT, Field, with_companions
 from rgm.readers.format import Format, Layout
 from rgm.readers.joins import Lookup, read_lookups
 from rgm.readers.keys import GroupReader, KeyReader
@@ -73,7 +73,7 @@ class CorpusReader:
             raise ConfigError("events need group_by, whose first column is the id that they share with the samples")
         lookups = read_lookups(related.join, others, self.usual.joins if self.usual else {})
         wanted = [*format.group_columns, *format.order_by, *filter(None, [format.id, format.cutoff])]
-        wanted += [column for each in self._with_companions(self.fields) for column in each.columns]
+        wanted += [column for each in with_companions(self.fields) for column in each.columns]
         table = OpenTable(listed(data), format, [*wanted, format.id_column], lookups, self.keep_empty)
         opened = [table]
         if related.events is not None:
@@ -109,7 +109,7 @@ class CorpusReader:
 
     def _ungrouped(self, table: OpenTable) -> Corpus:
         column = self.format.id_column
-        rows = self._columns(table, self._with_companions(self.fields), [KeyReader(column)], required=True)
+        rows = self._columns(table, with_companions(self.fields), [KeyReader(column)], required=True)
         self._require_plain_dates(rows)
         keys = {column: rows.keys[column]} if any(cell is not None for cell in rows.keys[column].cells) else {}
         values = {name: value.slice(0, len(rows)) for name, value in rows.values.items()}
@@ -118,7 +118,7 @@ class CorpusReader:
         )
 
     def _grouped(self, table: OpenTable) -> Corpus:
-        fields, column = self._with_companions(self.fields), self.format.id_column
+        fields, column = with_companions(self.fields), self.format.id_column
         events, _ = self._events(table, fields, required=True)
         rows, steps = events.table, events.samples(np.arange(len(events.counts) - 1))
         values = {each.name: events.gather(each, steps) for each in fields}
@@ -133,14 +133,14 @@ class CorpusReader:
         format = self.format
         own = [replace(each, per="sample") for each in self.fields if self._is_own(each, sample_table, event_table)]
         attributes = {each.name for each in own}
-        fields = self._with_companions([each for each in self.fields if each.name not in attributes])
-        own = self._with_companions(own) + ([Field(CUTOFF, "time", (format.cutoff,))] if format.cutoff else [])
+        fields = with_companions([each for each in self.fields if each.name not in attributes])
+        own = with_companions(own) + ([Field(CUTOFF, "time", (format.cutoff,))] if format.cutoff else [])
         ids = GroupReader(format.id_column)
         samples = self._columns(sample_table, own, [ids, *map(KeyReader, filter(None, [format.cutoff]))], required=True)
         self._require_plain_dates(samples)
         events, numbers = self._events(event_table, fields)
-        rows, entities = events.table, samples.keys[ids.column].codes
-        matched = np.array([numbers.get(name, -1) for name in ids.numbers])[entities]
+        rows = events.table
+        matched = np.array([numbers.get(name, -1) for name in ids.numbers])[samples.keys[ids.column].codes]
         self._report_matches(samples, events, matched, event_table.label)
         values = {name: value.slice(0, len(samples)) for name, value in samples.values.items()}
         if format.cutoff and rows.dated.get(self._order[0].name, samples.dated[CUTOFF]) != samples.dated[CUTOFF]:
@@ -160,20 +160,16 @@ class CorpusReader:
             samples.keys,
             Steps(steps, rows.origins, rows.keys),
             attributes,
-            entities,
         )
 
     @property
     def _order(self) -> list[Field]:
         return [Field(f"#order {name}", "time", (name,)) for name in self.format.order_by]
 
-    def _with_companions(self, fields: Sequence[Field]) -> list[Field]:
-        return [*fields, *(each.companion for each in fields if each.companion)]
-
     def _is_own(self, field: Field, samples: OpenTable, events: OpenTable) -> bool:
         """Whether a field comes from the table of samples. In training, one that only they have needs no `per`."""
         in_samples, in_events = samples.has(field.columns[0]), events.has(field.columns[0])
-        if field.per == "sample":
+        if field.per == "sample" or field.name == HELD_OUT:
             return in_samples or not in_events
         return field.per is None and self.usual is None and in_samples and not in_events
 

@@ -261,6 +261,12 @@ def settled(times: Array, day_first: bool | None) -> Array:
     return times[:, :2] + times[:, 2:] * (1, 0) if day_first else times[:, :2]
 
 
+def is_before(times: Array, limits: Array) -> Array:
+    """Whether each instant, [n, 2], is earlier than its limit."""
+    (whole, remainder), (limit, limit_remainder) = times.T, limits.T
+    return np.asarray((whole < limit) | (whole == limit) & (remainder < limit_remainder))
+
+
 def _one_for_each_day(seconds: Array) -> Array:
     """The positions of some of the instants that are not NaN: the first of each day, in order."""
     positions = np.flatnonzero(~np.isnan(seconds))
