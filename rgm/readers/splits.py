@@ -92,7 +92,7 @@ class Holdout:
 
     @classmethod
     def parse(cls, held_out: HeldOut, format: Format) -> Self:
-        """Check a `held_out` argument. A time is of the cutoff or else the first `order_by`, unless it names a column."""
+        """Check a `held_out` argument. A time with no column is of the cutoff, or else of the first `order_by`."""
         if isinstance(held_out, int | float) and not isinstance(held_out, bool) and 0 <= held_out < 1:
             return cls(held_out)
         if held_out == "last":
