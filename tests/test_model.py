@@ -155,7 +155,7 @@ def test_top_k_and_batches_are_those_of_the_command(visits, cli):
 def test_layers_print_as_they_do_from_the_command(visits, cli, capsys, format):
     model = rgm.load("run")
     (layer,) = model.job.graph.outputs
-    flags = ["--print", layer, "--print_grad", layer, "--print_format", format, "--batch_size=64"]
+    flags = ["--print", layer, "--print_grad", layer, "--print_format", format]
     wanted = cli("predict", "--init_model_path=run", "--input=test.csv", *flags).stderr
     model.predict("test.csv")
     assert capsys.readouterr().out == ""

@@ -13,7 +13,7 @@ from rgm.errors import UsageError
 from rgm.inference.inputs import TableData, open_source
 from rgm.layers.base.layer import Layer
 from rgm.layers.config.loading import load_config, load_function
-from rgm.layers.config.toml_file import parse_override
+from rgm.layers.config.toml_file import Overrides, parse_override, written_overrides
 from rgm.model import Model, Size
 from rgm.ragged import InputType
 from rgm.readers import Field, Format
@@ -55,7 +55,7 @@ def from_config(
     path: str | os.PathLike[str],
     config_args: str = "",
     *,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     train_data: Tables = None,
     dev_data: Tables = None,
     test_data: Tables = None,
@@ -72,7 +72,7 @@ def from_config(
     Args:
         path: The config file.
         config_args: Values for `get_config_arg` in a Python config, as in 'size=64,depth=2'.
-        overrides: Values that replace the config's, each as in 'training.batch_size=8'.
+        overrides: Values that replace the config's, as in {'training.batch_size': 8} or ['training.batch_size=8'].
         train_data: A file or a data frame, or several, in place of the config's training data.
         dev_data: The same for the dev data.
         test_data: The same for the test data.
@@ -96,7 +96,7 @@ def from_config(
 def load(
     path: str | os.PathLike[str],
     *,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     train_data: Tables = None,
     dev_data: Tables = None,
     test_data: Tables = None,
@@ -110,7 +110,7 @@ def load(
 
     Args:
         path: A checkpoint, or a run's folder, which stands for its best checkpoint or else its newest.
-        overrides: How new files differ from the training data in layout, each as in 'data.delimiter=;'.
+        overrides: How new files differ from the training data in layout, as in {'data.delimiter': ';'}.
         train_data: A file or a data frame, or several, to go on training with.
         dev_data: The same for the dev data.
         test_data: The same for the test data.
@@ -131,7 +131,7 @@ def load(
 def open_model(
     config: Path | None,
     config_args: str,
-    overrides: Sequence[str],
+    overrides: Overrides,
     start: Start,
     train_data: Tables = None,
     dev_data: Tables = None,
@@ -157,6 +157,7 @@ def open_model(
         related: Tables that replace the config's events and lookup tables.
         **conditions: The other arguments of `Model`, such as `seed` and `threads`.
     """
+    overrides = written_overrides(overrides)
     if config is not None:
         encoding = checkpoint.load_job(start.path).encoding if start.path and has_model(start.path) else None
         files = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}

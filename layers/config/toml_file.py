@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,10 +17,27 @@ from rgm.errors import ConfigError, suggest
 from rgm.layers.base.network import PlacedError, current
 
 Keys = tuple[str, ...]
+Overrides = Sequence[str] | Mapping[str, Any]
 
 _KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 _DOTTED = rf"{_KEY}(?:\s*\.\s*{_KEY})*"
 _LINE = re.compile(rf"\s*(?:\[\s*(?P<table>{_DOTTED})\s*\]\s*(?:#|$)|(?P<key>{_DOTTED})\s*=)")
+
+
+def written_overrides(overrides: Overrides) -> list[str]:
+    """Overrides as `--set` takes them. In a dict, the value None removes a key."""
+    if not isinstance(overrides, Mapping):
+        return [overrides] if isinstance(overrides, str) else list(overrides)
+    return [f"{key}={'' if value is None else _as_toml(value)}" for key, value in overrides.items()]
+
+
+def _as_toml(value: Any) -> str:
+    value = value.tolist() if hasattr(value, "tolist") else value  # as a search over NumPy's numbers gives
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_as_toml(str(key))} = {_as_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_as_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def parse_override(override: str) -> tuple[Keys, Any]:
