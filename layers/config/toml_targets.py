@@ -1,12 +1,10 @@
 """The [targets] of a TOML config: for each, the last layer, the cost and the evaluators that suit its kind."""
 
-import numpy as np
-
 from rgm import layers
 from rgm.layers.base.layer import Layer
 from rgm.layers.config.toml_file import Table
 from rgm.layers.config.toml_layers import Scope
-from rgm.ragged import Ragged
+from rgm.layers.config.toml_scores import add_scores
 
 TARGET_KEYS = ("input", "prediction", "crf", "recall_at", "cost_weight")  # the others describe the field
 
@@ -32,8 +30,7 @@ class Target:
         kinds = {"category": self._one_class, "categories": self._several_classes}
         uses_crf = table.get("crf", bool, default=False)
         cost, prediction = self._crf() if uses_crf else kinds.get(self.field.kind, self._numbers)()
-        for k in self._recall_cutoffs(uses_crf):
-            layers.recall_at_k_evaluator(prediction, self.label, k, f"{self.prefix}recall@{k}", self.known)
+        add_scores(table, self.scope.data, prediction, self.prefix)
         if (weight := table.get("cost_weight", float, default=1)) <= 0:
             table.refuse("cost_weight", f"cost_weight must be above 0, not {weight}")
         return (cost if weight == 1 else cost * weight), prediction
@@ -52,29 +49,16 @@ class Target:
 
     def _one_class(self) -> tuple[Layer, Layer]:
         probabilities = self._scores(layers.SoftmaxActivation())
-        layers.accuracy_evaluator(probabilities, self.label, f"{self.prefix}accuracy", self.known)
-        if self.field.next_step:
-            layers.perplexity_evaluator(probabilities, self.label, f"{self.prefix}perplexity", self.known)
         cost = layers.classification_cost(probabilities, self.label, self.weight, f"{self.name}_cost", None)
         return cost, probabilities
 
     def _several_classes(self) -> tuple[Layer, Layer]:
         probabilities = self._scores(layers.SigmoidActivation())
-        layers.multi_label_f1_evaluator(probabilities, self.label, f"{self.prefix}f1", self.known)
         cost = layers.multi_binary_label_cross_entropy(probabilities, self.label, f"{self.name}_cost")
         return (layers.scaling_layer(cost, self.weight) if self.weight else cost), probabilities
 
     def _numbers(self) -> tuple[Layer, Layer]:
         numbers = self._scores(layers.LinearActivation())
-        prefix, unit = self.prefix, 1.0
-        if self.label.size == 1 and (self.field.kind, self.field.scale) == ("numbers", "standard"):
-            # Only then can errors be in the file's own unit.
-            zero_and_one = self.scope.data.encoding.decode(self.name, Ragged(np.array([[0.0], [1.0]])))
-            unit = float(np.ptp(zero_and_one))
-        elif self.field.scale != "none":
-            prefix += "scaled_"
-        layers.mae_evaluator(numbers, self.label, f"{prefix}mae", self.known, unit)
-        layers.rmse_evaluator(numbers, self.label, f"{prefix}rmse", self.known, unit)
         return layers.regression_cost(numbers, self.label, self.weight, f"{self.name}_cost"), numbers
 
     def _crf(self) -> tuple[Layer, Layer]:
@@ -84,15 +68,4 @@ class Target:
         shared = layers.ParamAttr(f"_{self.name}.transitions")
         cost = layers.crf_layer(scores, self.label, size, param_attr=shared, name=f"{self.name}_cost")
         path = layers.crf_decoding_layer(scores, size, param_attr=shared, name=f"{self.name}_prediction")
-        layers.accuracy_evaluator(path, self.label, f"{self.prefix}accuracy")
         return cost, path
-
-    def _recall_cutoffs(self, uses_crf: bool) -> list[int]:
-        """Each k for which recall@k is reported: by default 5 and 10, when predicting the next class."""
-        is_ranked = self.field.has_words and not uses_crf
-        usual = [k for k in (5, 10) if k < self.label.size and self.field.next_step and is_ranked]
-        given = self.table.get("recall_at", int | list[int], default=usual)
-        cutoffs = given if isinstance(given, list) else [given]
-        if not all(k > 0 for k in cutoffs) or (cutoffs and not is_ranked):
-            self.table.refuse("recall_at", "recall_at lists whole numbers from 1, for classes that no CRF predicts")
-        return list(dict.fromkeys(cutoffs))

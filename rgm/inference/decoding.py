@@ -132,6 +132,7 @@ class HeadDecoder:
             "rows": self._rows,
             "class": self._class,
             "classes": self._classes,
+            "ranked": self._ranked,
             "numbers": self._numbers,
             "ctc": self._ctc,
             "generated": self._generated,
@@ -160,6 +161,12 @@ class HeadDecoder:
         value = values[self.layer]
         chosen = [_named(np.flatnonzero(row), self.names) for row in value.array >= 0.5]
         return {key: value.nest(chosen), f"{key}_probabilities": self._likeliest(value)[1]}
+
+    def _ranked(self, key: str, values: Values) -> Columns:
+        value = values[self.layer]
+        best, probabilities = self._likeliest(value)
+        chosen = [[self.labels[id] for id in ids[:LIKELIEST]] for ids in best]
+        return {key: value.nest(chosen), f"{key}_probabilities": probabilities}
 
     def _likeliest(self, value: Ragged) -> tuple[list[list[int]], list[Any]]:
         """The best columns of each row, and their probabilities by label, nested as the value is."""

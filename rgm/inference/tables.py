@@ -142,7 +142,7 @@ def _head_outputs(key: str, head: HeadDecoder, decoder: Decoder) -> Iterator[_Ou
         )
 
     match head.decoding:
-        case "class" | "classes":
+        case "class" | "classes" | "ranked":
             yield output(key, label if head.decoding == "class" else f"{label}[]")
             chances = f"{key}_probabilities"
             if head.top >= len(head.labels) <= MANY_LABELS:

@@ -65,6 +65,10 @@ def _new_metric(evaluator: Evaluator, layers: Nodes) -> Metric:
     return kind(evaluator, layers)
 
 
+def _runs_in_training(evaluator: Evaluator, metric: Metric) -> bool:
+    return metric.in_training and bool(evaluator.options.get("in_training", True))
+
+
 def add_derived_layers(builder: Builder, evaluator: Evaluator) -> None:
     """Check an evaluator against its layers, and add the layers that compute its metric in the graph."""
     metric = _new_metric(evaluator, builder.layers)
@@ -99,7 +103,7 @@ class Scores:
 
     def __init__(self, evaluators: Iterable[Evaluator], graph: Graph, *, training: bool = False) -> None:
         built = [(each, _new_metric(each, graph.layers)) for each in evaluators]
-        used = [(each, metric) for each, metric in built if metric.in_training or not training]
+        used = [(each, metric) for each, metric in built if not training or _runs_in_training(each, metric)]
         self._logged = [metric for each, metric in used if not each.implied]
         self._label_checks = [metric for _, metric in used if isinstance(metric, sequences.UnfitLabels)]
         self._metrics = [metric for _, metric in used if metric not in self._label_checks]

@@ -13,8 +13,8 @@ from rgm.frames.groups import ROOT
 from rgm.graph.nodes import Graph, Node
 from rgm.readers import Encoding, Field
 
-Decoding = Literal["rows", "class", "classes", "numbers", "ctc", "generated"]
-Role = Literal["class", "ctc", "generated", "choice", "scored", "trained"]
+Decoding = Literal["rows", "class", "classes", "ranked", "numbers", "ctc", "generated"]
+Role = Literal["class", "ranked", "ctc", "generated", "choice", "scored", "trained"]
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Head:
         layer: The layer's name.
         field: The input that it predicts, if any.
         decoding: How its rows become a prediction. `rows` leaves them as they are, `class` takes the likeliest column,
-            `classes` takes each column from 0.5 up, `numbers` undoes the field's scaling, `ctc` takes the best path
-            without repeats and blanks, and `generated` drops the end mark.
+            `classes` takes each column from 0.5 up, `ranked` lists the likeliest few, `numbers` undoes the field's
+            scaling, `ctc` takes the best path without repeats and blanks, and `generated` drops the end mark.
         mask: The input that is 1 at the steps that have a label and 0 at the others. None where all steps count.
         weights: The input that weighs each step's cost by its class. It is 0 wherever `mask` is.
         end_id: The end mark of generated sequences.
@@ -59,9 +59,9 @@ class Declaration:
 
     Attributes:
         node: The node.
-        role: `class` for a probability of each class, `ctc` for those of a CTC cost, `generated` for the ids that a
-            search finds, `choice` for ids that choose among classes, and `scored` or `trained` for any other rows that
-            an evaluator or a cost compares with a label.
+        role: `class` for a probability of each class, `ranked` for scores that only rank the members of a set, `ctc`
+            for those of a CTC cost, `generated` for the ids that a search finds, `choice` for ids that choose among
+            classes, and `scored` or `trained` for any other rows that an evaluator or a cost compares with a label.
         label: The node whose classes or numbers these rows stand for.
         end_id: The end mark of generated sequences.
         scores: The layer that scores generated sequences.
@@ -119,6 +119,8 @@ class _Resolver:
         node = origins[0]
         if self._declared([node], "ctc"):
             return "ctc"
+        if self._declared([node], "ranked"):
+            return "ranked"
         target = self._graph.inputs[field] if field else None
         if node.type.kind != "dense" or (target and target.size != node.width):
             return "rows"

@@ -18,9 +18,11 @@ class Monitor:
     def __init__(self, job: Job) -> None:
         self.name, figures = job.settings.monitor, Scores(job.evaluators, job.graph).figures()
         known = ["cost", *figures]
+        if self.name == "auto":
+            self.name = next((name for name in ("recall@10", "accuracy") if name in figures), "cost")
         if self.name not in known:
             raise ConfigError(f"there is no score '{self.name}' to monitor. {suggest(self.name, known)}")
-        if job.dev is None and (job.settings.early_stopping or self.name != "cost"):
+        if job.dev is None and (job.settings.early_stopping or job.settings.monitor not in ("cost", "auto")):
             setting = "early_stopping" if job.settings.early_stopping else "monitor"
             raise ConfigError(f"{setting} needs dev data. Give --dev_data, or hold out a fraction in the config.")
         self._is_loss = self.name == "cost" or figures[self.name].is_loss

@@ -17,6 +17,7 @@ _REMARKS = {
     "levels": "only the innermost level",
     "num_passes": "at most",
     "early_stopping": "passes without a better score on the dev set",
+    "monitor": "the score that suits the first target",
 }
 
 
@@ -44,9 +45,8 @@ def _training(task: Task) -> Section:
         "gradient_clipping_threshold": 5.0,
         "num_passes": 15 if labels > 20_000 else 40,
         "early_stopping": 3 if labels > 1000 else 8,
+        "monitor": "auto",
     }
-    if target.field.kind == "category" and not target.field.next_step and labels >= 1000:
-        keys["monitor"] = "accuracy"
     return Section("training", keys, remarks=_REMARKS)
 
 
