@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from rgm.codegen.instructions import Instruction
-from rgm.frames.operands import Operand
-from rgm.graph.emitter import Rows
+from rgm.graph.emitter import Rows, Sums
 from rgm.kernels.jit import Kernel
 from rgm.ops import Weights
 from rgm.quantization.packed import QuantizedMatrix
@@ -28,11 +27,8 @@ class Bindings(Protocol):
     def quantized(self, weights: Weights) -> QuantizedMatrix | None:
         """The weights' integers and scales, or None if they are held as floats."""
 
-    def gradient(self, weights: Weights) -> Rows:
+    def gradient(self, weights: Weights) -> Sums:
         """The weights' gradient, in the buffer of whichever thread runs the program."""
-
-    def used_rows(self, name: str) -> Operand | None:
-        """The list of rows of a parameter's row-sparse gradient, or None if its gradient is dense."""
 
     def gradient_resets(self) -> Iterable[Instruction]:
         """Instructions that clear the thread's gradients, unless `abi.KEEP_GRADIENTS` is set."""

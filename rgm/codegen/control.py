@@ -83,6 +83,13 @@ def assign(out: Ints, value: int) -> None:
 
 
 @kernel
+def next_block(start: Ints, stop: Ints, first: int, end: int, size: int, if_any: int, if_none: int) -> int:
+    """Make the range from `start` to `stop` the next `size` rows from `first` to `end`, and jump as any are left."""
+    start[0], stop[0] = first, min(first + size, end)
+    return if_any if first < end else if_none
+
+
+@kernel
 def collect_rows(start: Ints, stop: Ints, pending: Ints, reached: int, enough: int) -> None:
     """Batch the rows of a deferred call. Backward has finished those from `reached` to `pending`.
 

@@ -18,6 +18,7 @@ from rgm.kernels.jit import Kernel, address_of
 from rgm.kernels.memory import allocate, round_up
 from rgm.kernels.product import GRADIENT_ROWS, Product
 from rgm.kernels.rows import add_rows
+from rgm.kernels.sums import BLOCK, count_rows
 from rgm.kernels.tiles import PANEL
 from rgm.ops import Weights
 from rgm.passes.rewrite import common_loops
@@ -27,6 +28,8 @@ from rgm.ragged.value import Array
 # A product is split between threads only if it has this many weights, and this many multiply-adds.
 SMALLEST_WEIGHTS = 2**14
 SMALLEST_PRODUCT = 2**19  # handing it over costs about a twentieth of this
+
+Range = tuple[Operand, Operand]  # the start and stop of some rows
 
 
 class ProgramEmitter:
@@ -133,10 +136,34 @@ class ProgramEmitter:
     # Instructions
 
     def call(self, kernel: Kernel, *operands: Any) -> None:
+        if operands and isinstance(operands[0], Space):
+            with self._in_blocks(self.bounds(operands[0]), operands) as rows:
+                self._emit(kernel, *rows, *operands[1:])
+        else:
+            self._emit(kernel, *operands)
+
+    def _emit(self, kernel: Kernel, *operands: Any) -> None:
         words = [word for each in operands for word in (self.bounds(each) if isinstance(each, Space) else [each])]
         self.block.items.append(Instruction(kernel, self.plan.resolve(words), self.node.layer))
 
-    def split(self, product: Product, rows: tuple[Operand, Operand] | None = None) -> None:
+    @contextmanager
+    def _in_blocks(self, rows: Range, operands: Sequence[Any], rows_in_term: int = 1) -> Iterator[Range]:
+        """Loop over blocks of the rows, if a call with these operands adds them up in the gradients of weights."""
+        gradients = [each.sums for each in operands if isinstance(each, Rows) and each.sums]
+        if not gradients:
+            yield rows
+            return
+        (first, end), size = rows, BLOCK * rows_in_term
+        start, stop, again, done = self.plan.number(), self.plan.number(), Label(), Label()
+        opening = (start.address, stop.address, first, end, size, None, done)
+        self.block.items += [Instruction(control.next_block, opening, self.node.layer, joins_at=done), again]
+        yield start, stop
+        for totals, counts, spilled, _, height, width in gradients:
+            self._emit(count_rows, start, stop, rows_in_term, totals, counts, spilled, height, width)
+        self._emit(control.next_block, start.address, stop.address, stop, end, size, again, None)
+        self.block.items.append(done)
+
+    def split(self, product: Product, rows: Range | None = None) -> None:
         start, stop = rows or self.bounds(self.node.space)
         kernel, depth, width, operands = product
         workspaces, size = self.bindings.workspaces, depth * width
@@ -150,19 +177,21 @@ class ProgramEmitter:
             fork = (self.own_job, self.bindings.part_jobs, start, stop, fewest_rows, parts, whole, done, len(columns))
             self.block.items += [Instruction(self.bindings.share_out, fork, self.node.layer, joins_at=done), parts]
             for column, workspace in zip(columns, workspaces, strict=False):
-                self.call(kernel, start, stop, *operands(column, min(share, width - column), workspace))
+                self._emit(kernel, start, stop, *operands(column, min(share, width - column), workspace))
             self.block.items.append(whole)
-        self.call(kernel, start, stop, *operands(0, width, abi.WORKSPACE))
+        self._emit(kernel, start, stop, *operands(0, width, abi.WORKSPACE))
         self.block.items.append(done)
 
     def defer(self, kernel: Kernel | Product, *operands: Any) -> None:
         space = self.node.space
 
-        def run(rows: tuple[Operand, Operand]) -> None:
+        def run(rows: Range) -> None:
             if isinstance(kernel, Product):
-                self.split(kernel, rows)
+                with self._in_blocks(rows, kernel.operands(0, kernel.width, None), GRADIENT_ROWS) as block:
+                    self.split(kernel, block)
             else:
-                self.call(kernel, *rows, *operands)
+                with self._in_blocks(rows, operands) as block:
+                    self._emit(kernel, *block, *operands)
 
         if not self.node.deferred:
             run(self.bounds(space))
@@ -179,7 +208,7 @@ class ProgramEmitter:
         with self.after_loops():
             collect(abi.ZERO, 0)
 
-    def bounds(self, space: Space) -> tuple[Operand, Operand]:
+    def bounds(self, space: Space) -> Range:
         """The start and stop of a space's rows: in the current frame, or outside a loop in the whole batch."""
         if not self.block.loops:
             return abi.ZERO, self.plan.get(space.count)

@@ -11,15 +11,17 @@ The graph is known beforehand, so the holder takes its decisions once, while the
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from rgm.frames import spaces
 from rgm.frames.spaces import Index
-from rgm.graph.emitter import Carried, Rows
+from rgm.graph.emitter import Carried, Rows, Sums
 from rgm.graph.nodes import Node
-from rgm.kernels.rows import add_rows, clear_rows, gather_rows, scatter_rows
+from rgm.kernels.rows import add_rows, clear_rows, gather_rows
+from rgm.kernels.sums import clear_counts, scatter_rows, settle_rows
 from rgm.ops import Weights
+from rgm.ops.base import scratch
 
 if TYPE_CHECKING:
     from rgm.codegen.emitter import ProgramEmitter
@@ -30,6 +32,7 @@ class _Accumulator:
     """The contributions to one value's gradient so far."""
 
     own: Rows | None = None  # a buffer that kernels add to
+    sums: Sums | None = None  # the same, once a kernel adds to its rows by index
     waiting: list[tuple[Rows, Index | None]] = field(default_factory=list)  # not yet added; gathered, with an index
 
 
@@ -44,7 +47,8 @@ class ProgramGradientHolder:
     def writable(self, node: Node, slot: int = 0) -> tuple[Rows, bool]:
         """Where a kernel puts a gradient for every row of the node, and whether it must add to what is there."""
         if isinstance(node.op, Weights):
-            return self._emitter.bindings.gradient(node.op), True
+            sums = self.sums(node)
+            return replace(sums.totals, sums=sums), True
         held = self._accumulators[node, slot]
         if held.own:
             return held.own, True
@@ -65,20 +69,25 @@ class ProgramGradientHolder:
         else:
             self._accumulators[node, slot].waiting.append((gradient, None))
 
-    def table(self, weights: Node) -> list[Any]:
-        assert isinstance(weights.op, Weights)
-        used = self._emitter.bindings.used_rows(weights.op.name)
-        return [self.writable(weights)[0], used, weights.type.height, weights.width]
+    def sums(self, node: Node) -> Sums:
+        emitter = self._emitter
+        if isinstance(node.op, Weights):
+            return emitter.bindings.gradient(node.op)
+        held, totals = self._accumulators[node, 0], self.zeroed(node)
+        if not held.sums:
+            with emitter.around(node):
+                counts, spilled = scratch(emitter, node.space, 2), emitter.rows(node)
+                emitter.call(clear_counts, node.space, counts)
+            held.sums = Sums(totals, counts, spilled, None, 0, node.width)
+        return held.sums
 
     def add_rows(self, source: Node, gradient: Rows, index: Index) -> None:
         node = self._emitter.node
-        if source.is_weights:
-            self._emitter.call(scatter_rows, node.space, *self.table(source), gradient, index)
-        elif index.use.is_one_to_one and node.loops == source.loops[: len(node.loops)]:
+        if not source.is_weights and index.use.is_one_to_one and node.loops == source.loops[: len(node.loops)]:
             # The source can fetch these frame by frame, and so needs neither zeros nor a buffer for all frames.
             self._accumulators[source, 0].waiting.append((gradient, spaces.inverse(index, source.space)))
         else:
-            self._emitter.call(scatter_rows, node.space, self.zeroed(source), None, 0, source.width, gradient, index)
+            self._emitter.call(scatter_rows, node.space, *self.sums(source), gradient, index)
 
     def add_to_previous_step(self, memory: Node, gradient: Rows) -> None:
         self._of_memories[memory] = gradient
@@ -95,6 +104,8 @@ class ProgramGradientHolder:
         held = self._accumulators[node, slot]
         if not held.own and len(held.waiting) == 1 and held.waiting[0][1] is None:
             return held.waiting[0][0]
+        if held.sums:
+            self._emitter.call(settle_rows, node.space, *held.sums[:3], node.width)
         for gradient, index in held.waiting:
             if index is None:
                 self._emitter.call(add_rows, node.space, *self.writable(node, slot), gradient, node.width, 1.0, 0.0)

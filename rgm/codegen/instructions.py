@@ -40,7 +40,7 @@ class Instruction:
     operands: Sequence[Any]
     layer: str = ""  # for profiles and listings
     failure: Callable[[FinishedPlan, int], Exception] | None = None  # for a check: its error, given the faulty row
-    joins_at: Label | None = None  # for an instruction that forks: the end of what runs in parallel
+    joins_at: Label | None = None  # for one that forks or starts a loop: the end of that, before which no run pauses
     position: int = 0
 
     def matrices(self) -> Iterator[tuple[Rows, bool]]:

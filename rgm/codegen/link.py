@@ -85,22 +85,22 @@ class _Linker:
         return self._bases.get(storage, storage.word).register, self._plan.get(count).register, storage.row_bytes
 
     def write(self, block: InstructionBlock) -> None:
-        join = None  # a run cannot pause among the parts of a product, so no gradient is final before they join
+        joins: set[Label] = set()  # a run cannot pause within a fork or a loop, so no gradient is final there
         for item in block.items:
             if isinstance(item, Instruction):
                 self.items.append(item)
-                join = item.joins_at or join
+                if item.joins_at:
+                    joins.add(item.joins_at)
                 self._written.update(rows.gradient_of for rows, _ in item.matrices() if rows.gradient_of)
             elif isinstance(item, Label):
                 self.items.append(item)
-                if item is join:
-                    join = None
+                joins.discard(item)
             elif isinstance(item, InstructionBlock):
                 self._write_loop(item, block)
             elif item in self._bases:
                 start, _ = block.bounds[item.space]
                 self._call(control.rebase, item.word.address, self._bases[item], start, item.row_bytes)
-            if self._written and not block.loops and not join:
+            if self._written and not block.loops and not joins:
                 self.items.append(final := Label())
                 self.finals.update(dict.fromkeys(self._written, final))
                 self._written.clear()

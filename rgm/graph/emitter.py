@@ -47,15 +47,37 @@ class Rows:
         stride: The elements from one row to the next. With 0, one row stands for all.
         storage: Its buffer, if it lies in the arena.
         gradient_of: The parameter whose gradient it is, if any.
+        sums: For the gradient of weights, what keeps it precise while a kernel adds a term for each of its rows.
     """
 
     start: Operand
     stride: int
     storage: Storage | None = None
     gradient_of: str = ""
+    sums: Sums | None = None
 
     def __add__(self, columns: int) -> Rows:
         return replace(self, start=self.start + 4 * columns)
+
+
+class Sums(NamedTuple):
+    """A gradient whose rows are long sums, as the operands of `rgm.kernels.sums.scatter_rows`.
+
+    Args:
+        totals: The rows that terms are added to.
+        counts: The number of terms in each.
+        spilled: The earlier terms of each.
+        used: For a row-sparse gradient, its list of rows, as `rgm.kernels.rows.slot_of` reads it.
+        height: The number of rows, if it is the gradient of weights.
+        width: The number of columns.
+    """
+
+    totals: Rows
+    counts: Rows
+    spilled: Rows
+    used: Operand | None
+    height: int
+    width: int
 
 
 @dataclass(frozen=True)
@@ -190,7 +212,11 @@ class Emitter(Protocol):
         """Whether a gradient for `node` would reach a parameter that learns, or a gradient that the caller reads."""
 
     def gradient(self, node: Node) -> tuple[Rows, bool]:
-        """Where a kernel puts a gradient for every row of `node`, and whether it must add to what is there."""
+        """Where a kernel puts a gradient for every row of `node`, and whether it must add to what is there.
+
+        A kernel that gets the gradient of weights must take the current node's rows first, and add one term for each.
+        It is called on a block of them at a time, so that the sum stays precise.
+        """
 
     def share(self, node: Node, gradient: Rows) -> None:
         """Pass a gradient on to an input without a copy, if that input wants one.
@@ -249,8 +275,8 @@ class GradientHolder(Protocol):
             slot: Which of its results the gradient is for.
         """
 
-    def table(self, weights: Node) -> list[Any]:
-        """The row-sparse gradient of `weights`, as the first four operands of `rgm.kernels.rows.sparse_row`."""
+    def sums(self, node: Node) -> Sums:
+        """The gradient of `node`, for a kernel that adds to rows of its own choice through `rgm.kernels.sums`."""
 
     def add_rows(self, source: Node, gradient: Rows, index: Index) -> None:
         """Pass on the gradient of the gather `source[index]`.

@@ -120,7 +120,10 @@ def _add_strip(strip: Floats, rows: int, packed: Floats, out: Matrix, width: int
 def add_weight_gradient(
     start: int, stop: int, d_weights: Matrix, x: Matrix, d_out: Matrix, height: int, width: int, workspace: Floats
 ) -> None:
-    """d_weights[height, width] += x.T @ d_out, in place, over some rows. `workspace` holds `WORKSPACE` floats."""
+    """d_weights[height, width] += x.T @ d_out, in place, as one term for each `GRADIENT_ROWS` rows.
+
+    `workspace` holds `WORKSPACE` floats.
+    """
     spare = workspace + GRADIENT_ROWS * GRADIENT_WIDTH
     strips = spare + TILE_ROWS * GRADIENT_WIDTH
     for first in range(start, stop, GRADIENT_ROWS):

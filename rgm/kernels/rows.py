@@ -1,4 +1,4 @@
-"""Kernels that clear, copy, add, gather and scatter whole rows. `(+)=` adds if `accumulate` is set, or else stores."""
+"""Kernels that clear, copy, add and gather whole rows. `(+)=` adds if `accumulate` is set, or else stores."""
 
 from __future__ import annotations
 
@@ -76,26 +76,22 @@ def gather_rows(
 
 
 @inline
-def sparse_row(gradient: Matrix, used: Ints, height: int, width: int, row: int) -> Floats:
-    """The address of a row in an embedding table's gradient. A row-sparse gradient adds it, as zeros, on first use.
+def slot_of(gradient: Matrix, used: Ints, height: int, width: int, row: int) -> int:
+    """Where an embedding table's gradient keeps a row. A row-sparse gradient adds it, as zeros, on first use.
 
     `used` is null for a dense gradient. For a row-sparse one it is [count, each row's slot + 1 or 0, each slot's row].
     """
     if not present(used):
-        return gradient[row]
+        return row
     if not used[1 + row]:
         clear(gradient[used[0]], width)
         used[1 + height + used[0]] = row
         used[0] += 1
         used[1 + row] = used[0]
-    return gradient[used[1 + row] - 1]
+    return used[1 + row] - 1
 
 
-@kernel
-def scatter_rows(
-    start: int, stop: int, out: Matrix, used: Ints, height: int, width: int, x: Matrix, index: Ints
-) -> None:
-    """out[index] += x, skipping negative indices. `used` is as for `sparse_row`."""
-    for row in range(start, stop):
-        if index[row] >= 0:
-            put(sparse_row(out, used, height, width, index[row]), True, x[row], width)
+@inline
+def sparse_row(gradient: Matrix, used: Ints, height: int, width: int, row: int) -> Floats:
+    """The address of the row that `slot_of` finds."""
+    return gradient[slot_of(gradient, used, height, width, row)]

@@ -12,6 +12,7 @@ from rgm.kernels.activations import CODES, NAMES, activate, activate_backward
 from rgm.kernels.functions import INFINITY, bounded_exp
 from rgm.kernels.jit import inline, kernel, routine
 from rgm.kernels.simd import deposit, dot, keep, lane_maximum, lane_sum, load, maximum, splat, store, stride
+from rgm.kernels.sums import BLOCK
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Matrix
 from rgm.ops.base import RowOp, expect, require
@@ -136,12 +137,15 @@ def row_maximum(x: Floats, width: int) -> float:
 @routine
 def softmax_row(out: Floats, x: Floats, width: int) -> None:
     """Softmax of the `width` elements at `x`, into `out`, which may be `x`."""
-    top, total = row_maximum(x, width), splat(0.0)
-    for column in range(0, width, LANES):
-        grown = bounded_exp(maximum(load(x + column) - top, SOFTMAX_FLOOR))
-        total += keep(grown, width - column, 0.0)
-        store(out + column, grown, width - column)
-    share = 1.0 / splat(lane_sum(total))
+    top, whole = row_maximum(x, width), 0.0  # float64, since a softmax over a sequence may be very wide
+    for first in range(0, width, BLOCK * LANES):
+        total = splat(0.0)
+        for column in range(first, min(first + BLOCK * LANES, width), LANES):
+            grown = bounded_exp(maximum(load(x + column) - top, SOFTMAX_FLOOR))
+            total += keep(grown, width - column, 0.0)
+            store(out + column, grown, width - column)
+        whole += lane_sum(total)
+    share = 1.0 / splat(whole)
     for column in range(0, width, LANES):
         store(out + column, load(out + column) * share, width - column)
 

@@ -14,8 +14,9 @@ from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import inline, kernel
-from rgm.kernels.rows import add_multiple, clear, sparse_row
+from rgm.kernels.rows import add_multiple, clear, slot_of
 from rgm.kernels.simd import dot, present
+from rgm.kernels.sums import add_to_row
 from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import RowOp, dense, expect, expect_weights, require, scratch
 from rgm.ragged.value import Array
@@ -98,7 +99,7 @@ class CandidateCost(RowOp):
             if d_x and column < node.inputs[0].width:
                 emitter.call(add_table_rows, node.space, d_x + column, *seen, emitter.value(table), table.width)
             if emitter.wants(table):
-                emitter.call(add_to_table, node.space, *emitter.holder.table(table), *seen, x)
+                emitter.call(add_to_table, node.space, *emitter.holder.sums(table), *seen, x)
 
     def _parts(self, emitter: Emitter, node: Node) -> list[tuple[Node, int, Rows]]:
         """Each table, its first column, and what it multiplies."""
@@ -153,6 +154,8 @@ def add_to_table(
     start: int,
     stop: int,
     d_table: Matrix,
+    counts: Ints,
+    spilled: Matrix,
     used: Ints,
     height: int,
     width: int,
@@ -165,8 +168,8 @@ def add_to_table(
     for row in range(start, stop):
         for place in range(count):
             if candidates[row * count + place] >= 0:
-                target = sparse_row(d_table, used, height, width, candidates[row * count + place])
-                add_multiple(target, x[row], d_out[row][0] * slopes[row][place], width)
+                slot = slot_of(d_table, used, height, width, candidates[row * count + place])
+                add_to_row(d_table, counts, spilled, slot, x[row], d_out[row][0] * slopes[row][place], width)
 
 
 class TreeCost(CandidateCost, stored_as="TreeCost"):

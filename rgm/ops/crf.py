@@ -21,6 +21,7 @@ from rgm.kernels.functions import INFINITY, bounded_exp, log
 from rgm.kernels.jit import inline, kernel, routine
 from rgm.kernels.rows import put
 from rgm.kernels.simd import deposit, fma, keep, lane_sum, load, maximum, minimum, present, splat, store
+from rgm.kernels.sums import count_shared
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix, Vector
 from rgm.ops.activations import row_maximum
@@ -72,9 +73,9 @@ class CrfCost(Op, stored_as="CrfCost"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         scores, labels, weights = node.inputs
         d_scores = emitter.holder.zeroed(scores) if emitter.wants(scores) else None
-        d_weights = emitter.gradient(weights)[0] if emitter.wants(weights) else None
+        d_weights = emitter.holder.sums(weights)[:3] if emitter.wants(weights) else (None, None, None)
         seen = (*emitter.saved[node], emitter.value(labels), emitter.value(weights), scores.width)
-        emitter.call(crf_cost_backward, node.space, node.plans[0], d_scores, d_weights, d_out, *seen)
+        emitter.call(crf_cost_backward, node.space, node.plans[0], d_scores, *d_weights, d_out, *seen)
 
 
 @inline
@@ -201,6 +202,8 @@ def crf_cost_backward(
     offsets: Ints,
     d_scores: Matrix,
     d_weights: Matrix,
+    counts: Ints,
+    spilled: Matrix,
     d_out: Matrix,
     arrival: Matrix,
     alpha: Matrix,
@@ -220,6 +223,8 @@ def crf_cost_backward(
                 _step_back(alpha[row - 1], d_weights, factor, alpha[row], arrival[row], weights, size)
                 if present(d_weights):
                     d_weights[TRANSITIONS + labels[row - 1]][labels[row]] -= factor
+            if present(d_weights):
+                count_shared(d_weights, counts, spilled, TRANSITIONS + size, size, 2)
         if present(d_weights):
             _add_error(d_weights[START], alpha[first], labels[first], factor, size)
             _add_error(d_weights[END], alpha[last - 1], labels[last - 1], factor, size)

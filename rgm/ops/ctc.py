@@ -28,6 +28,7 @@ from rgm.ops.crf import is_labelled
 from rgm.ops.gather import Known
 
 FLOOR = 1e-30  # the least that a probability counts for, so that the gradient stays finite
+NEGLIGIBLE = 1e-38  # a state with less probability is not followed back
 
 
 class CtcCost(Op, stored_as="CtcCost"):
@@ -190,15 +191,15 @@ def ctc_cost(
 
 
 @inline
-def _distribute(marginals: Doubles, terms: Doubles, first: int, last: int, chance: float) -> None:
-    """Divide a probability among up to three states, in proportion to the exponentials of their terms."""
+def _distribute(marginals: Doubles, terms: Doubles, first: int, last: int) -> None:
+    """Divide the probability of state `last` among up to three, in proportion to the exponentials of their terms."""
     middle = max(last - 1, first)
     top = max(terms[first], terms[middle], terms[last])
     own = math.exp(terms[last] - top)
     near = math.exp(terms[middle] - top) if middle < last else 0.0
     far = math.exp(terms[first] - top) if first < middle else 0.0
-    share = chance / (own + near + far)
-    marginals[last] += own * share
+    share = marginals[last] / (own + near + far)
+    marginals[last] = own * share
     marginals[middle] += near * share
     marginals[first] += far * share
 
@@ -207,9 +208,10 @@ def _distribute(marginals: Doubles, terms: Doubles, first: int, last: int, chanc
 def _step_back(marginals: Doubles, before: Doubles, states: int, labels: Ints) -> None:
     """Hand each state's probability back to its sources. They lie to its left, so this can be done in place."""
     for state in range(states):
-        chance, marginals[state] = marginals[state], 0.0
-        if chance != 0:
-            _distribute(marginals, before, _earliest_source(state, labels), state, chance)
+        if marginals[state] < NEGLIGIBLE:
+            marginals[state] = 0.0
+        else:
+            _distribute(marginals, before, _earliest_source(state, labels), state)
 
 
 @kernel
@@ -237,8 +239,8 @@ def ctc_backward(
         marginals = lattices + cells[sample + 1] - states
         line = marginals - states
         for state in range(states):
-            marginals[state] = 0.0
-        _distribute(marginals, line, max(states - 2, 0), states - 1, 1.0)
+            marginals[state] = 1.0 if state == states - 1 else 0.0
+        _distribute(marginals, line, max(states - 2, 0), states - 1)
         for row in range(rows[sample + 1] - 1, rows[sample] - 1, -1):
             for state in range(states):
                 column = labels[state // 2] if state % 2 else blank

@@ -11,8 +11,9 @@ from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import kernel
 from rgm.kernels.quantized import gather_quantized
-from rgm.kernels.rows import gather_rows, scatter_rows
+from rgm.kernels.rows import gather_rows
 from rgm.kernels.simd import present
+from rgm.kernels.sums import scatter_rows
 from rgm.kernels.types import Ints
 from rgm.ops.base import Op, RowOp, compute, dense, expect
 from rgm.ragged.value import Array
@@ -94,4 +95,4 @@ class Lookup(RowOp, stored_as="Lookup"):
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         ids, table = node.inputs
-        emitter.call(scatter_rows, node.space, *emitter.holder.table(table), d_out, emitter.value(ids))
+        emitter.call(scatter_rows, node.space, *emitter.holder.sums(table), d_out, emitter.value(ids))

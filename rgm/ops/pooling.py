@@ -11,12 +11,13 @@ from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import inline, kernel
-from rgm.kernels.rows import clear
-from rgm.kernels.simd import deposit, fma, if_less, load, maximum, minimum, store
+from rgm.kernels.rows import clear, put
+from rgm.kernels.simd import deposit, if_less, load, maximum, minimum, store
+from rgm.kernels.sums import add_term, settle
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Ints, Matrix
 from rgm.ops.activations import plain_softmax, softmax_row
-from rgm.ops.base import Op, expect, map_level, matrix_of, refill, require
+from rgm.ops.base import Op, expect, map_level, matrix_of, refill, require, scratch
 from rgm.ops.sequences import without_levels
 
 POOLINGS = ("max", "sum", "average", "sqrt")
@@ -59,7 +60,11 @@ class Pool(Op, stored_as="Pool"):
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, x = emitter.rows(node), emitter.value(node.inputs[0])
-        emitter.call(pool, node.space, node.plans[0], out, x, node.width, POOLINGS.index(self.method))
+        operands = (node.space, node.plans[0], out, x, node.width)
+        if self.method == "max":
+            emitter.call(max_pool, *operands)
+        else:
+            emitter.call(sum_pool, *operands, POOLINGS.index(self.method), scratch(emitter, node.space, node.width))
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
@@ -78,18 +83,30 @@ def _row_weight(method: int, length: int) -> float:
 
 
 @kernel
-def pool(start: int, stop: int, offsets: Ints, out: Matrix, x: Matrix, width: int, method: int) -> None:
+def sum_pool(
+    start: int, stop: int, offsets: Ints, out: Matrix, x: Matrix, width: int, method: int, spilled: Matrix
+) -> None:
+    for sequence in range(start, stop):
+        first, length = offsets[sequence], offsets[sequence + 1] - offsets[sequence]
+        clear(out[sequence], width)
+        weight = _row_weight(method, length)
+        for position in range(length):
+            add_term(out[sequence], spilled[start], position + 1, x[first + position], weight, width)
+        settle(out[sequence], spilled[start], length, width)
+
+
+@kernel
+def max_pool(start: int, stop: int, offsets: Ints, out: Matrix, x: Matrix, width: int) -> None:
     for sequence in range(start, stop):
         first, last = offsets[sequence], offsets[sequence + 1]
-        clear(out[sequence], width)
-        weight = _row_weight(method, last - first)
-        for row in range(first, last):
+        if first < last:
+            put(out[sequence], False, x[first], width)
+        else:
+            clear(out[sequence], width)
+        for row in range(first + 1, last):
             for column in range(0, width, LANES):
                 value, held = load(x[row] + column), load(out[sequence] + column)
-                if method != MAXIMUM:
-                    value = fma(value, weight, held)
-                elif row > first:
-                    value = maximum(value, held) + 0.0 * minimum(maximum(held, -1.0), 1.0)  # a NaN that is held stays
+                value = maximum(value, held) + 0.0 * minimum(maximum(held, -1.0), 1.0)  # a NaN that is held stays
                 store(out[sequence] + column, value, width - column)
 
 
@@ -176,7 +193,7 @@ def sequence_softmax_backward(
     start: int, stop: int, offsets: Ints, d_x: Matrix, accumulate: bool, d_out: Matrix, out: Matrix
 ) -> None:
     for sequence in range(start, stop):
-        mean = 0.0
+        mean = 0.0  # in float64
         for row in range(offsets[sequence], offsets[sequence + 1]):
             mean += d_out[row][0] * out[row][0]
         for row in range(offsets[sequence], offsets[sequence + 1]):

@@ -10,10 +10,11 @@ from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import kernel
-from rgm.kernels.rows import add_multiple, clear, sparse_row
+from rgm.kernels.rows import clear, slot_of
 from rgm.kernels.simd import present
+from rgm.kernels.sums import add_term, add_to_row, settle
 from rgm.kernels.types import Floats, Ints, Matrix, StoredIds
-from rgm.ops.base import RowOp, dense, expect, expect_weights
+from rgm.ops.base import RowOp, dense, expect, expect_weights, scratch
 from rgm.ragged.value import Array
 
 
@@ -36,13 +37,13 @@ class SparseProduct(RowOp, stored_as="SparseProduct"):
         return x @ weights
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, (x, weights) = emitter.rows(node), node.inputs
-        emitter.call(sparse_product, node.space, out, emitter.value(weights), node.width, *_stored(emitter, x))
+        out, spilled, (x, weights) = emitter.rows(node), scratch(emitter, node.space, node.width), node.inputs
+        emitter.call(sparse_product, node.space, out, spilled, emitter.value(weights), node.width, *_stored(emitter, x))
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, weights = node.inputs
-        emitter.call(sparse_product_backward, node.space, *emitter.holder.table(weights), d_out, *_stored(emitter, x))
+        emitter.call(sparse_product_backward, node.space, *emitter.holder.sums(weights), d_out, *_stored(emitter, x))
 
 
 @kernel
@@ -50,6 +51,7 @@ def sparse_product(
     start: int,
     stop: int,
     out: Matrix,
+    spilled: Matrix,
     weights: Matrix,
     width: int,
     rows: Ints,
@@ -60,8 +62,10 @@ def sparse_product(
     for row in range(start, stop):
         clear(out[row], width)
         if rows[row] >= 0:
-            for entry in range(starts[rows[row]], starts[rows[row] + 1]):
-                add_multiple(out[row], weights[ids[entry]], values[entry], width)
+            first, last = starts[rows[row]], starts[rows[row] + 1]
+            for entry in range(first, last):
+                add_term(out[row], spilled[start], entry - first + 1, weights[ids[entry]], values[entry], width)
+            settle(out[row], spilled[start], last - first, width)
 
 
 @kernel
@@ -69,6 +73,8 @@ def sparse_product_backward(
     start: int,
     stop: int,
     d_weights: Matrix,
+    counts: Ints,
+    spilled: Matrix,
     used: Ints,
     height: int,
     width: int,
@@ -81,7 +87,8 @@ def sparse_product_backward(
     for row in range(start, stop):
         if rows[row] >= 0:
             for entry in range(starts[rows[row]], starts[rows[row] + 1]):
-                add_multiple(sparse_row(d_weights, used, height, width, ids[entry]), d_out[row], values[entry], width)
+                slot = slot_of(d_weights, used, height, width, ids[entry])
+                add_to_row(d_weights, counts, spilled, slot, d_out[row], values[entry], width)
 
 
 class Densify(RowOp, stored_as="Densify"):

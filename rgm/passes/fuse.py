@@ -87,7 +87,7 @@ def _weigh_through_index(node: Node, one_use: HasOneUse) -> Node:
     if not isinstance(scaled.op, Scale) or not one_use(scaled) or scaled.loops != node.loops:
         return node
     x, weights = scaled.inputs
-    if not _is_absorbable(x, node, one_use):
+    if weights.is_weights or not _is_absorbable(x, node, one_use):
         return node
     return replace(node, op=WeightedSum(), inputs=(x.inputs[0], weights), plans=(*node.plans, *x.plans))
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from rgm.codegen.abi import GRADIENTS, KEEP_GRADIENTS, ZERO
 from rgm.codegen.instructions import Instruction
-from rgm.frames.operands import Operand
-from rgm.graph.emitter import Rows
+from rgm.graph.emitter import Rows, Sums
 from rgm.kernels.jit import address_of
 from rgm.kernels.memory import allocate, round_up
 from rgm.kernels.product import WORKSPACE, pack
@@ -14,7 +13,7 @@ from rgm.ops import Weights
 from rgm.ops.linear import product_shape
 from rgm.quantization.packed import QuantizedMatrix
 from rgm.ragged.value import Array
-from rgm.runtime.gradients import Gradients, reset_dense, reset_sparse
+from rgm.runtime.gradients import Gradients, reset_counts, reset_dense, reset_sparse, rows_of
 from rgm.runtime.parameters import Parameters
 from rgm.runtime.threads import TaskList
 from rgm.runtime.work_sharing import WorkSharing, share_out
@@ -30,26 +29,23 @@ class MachineBindings:
         self._packed: dict[tuple[Weights, bool], Array] = {}
 
     def weights(self, weights: Weights) -> Rows:
-        return self._rows(ZERO + address_of(self._parameters.flat), weights)
+        return rows_of(weights, ZERO + address_of(self._parameters.flat), self._parameters)
 
     def quantized(self, weights: Weights) -> QuantizedMatrix | None:
         held = self._parameters.quantized.get(weights.name)
         return held.matrices[weights.offset] if held else None
 
-    def gradient(self, weights: Weights) -> Rows:
-        return self._rows(GRADIENTS, weights, weights.name)
-
-    def _rows(self, flat: Operand, weights: Weights, gradient_of: str = "") -> Rows:
-        stride = weights.width if weights.height > 1 else 0
-        return Rows(flat, stride, gradient_of=gradient_of) + (self._parameters.offsets[weights.name] + weights.offset)
-
-    def used_rows(self, name: str) -> Operand | None:
-        return GRADIENTS + 4 * self._gradients.tables[name] if name in self._gradients.tables else None
+    def gradient(self, weights: Weights) -> Sums:
+        return self._gradients.sums(weights, GRADIENTS)
 
     def gradient_resets(self) -> Iterator[Instruction]:
+        for weights in self._gradients.learnt:
+            sums = self.gradient(weights)
+            yield Instruction(reset_counts, (sums.counts, sums.used, sums.height, KEEP_GRADIENTS))
         for name in self._gradients.trainable:
             whole = self._parameters.specifications[name]
-            if used := self.used_rows(name):
+            if name in self._gradients.tables:
+                used = GRADIENTS + 4 * self._gradients.tables[name]
                 yield Instruction(reset_sparse, (used, whole.height, KEEP_GRADIENTS))
             else:
                 start = GRADIENTS + 4 * self._parameters.offsets[name]

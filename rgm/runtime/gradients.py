@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from rgm.codegen.abi import ZERO
 from rgm.codegen.instructions import Instruction
+from rgm.frames.operands import Operand
+from rgm.graph.emitter import Rows, Sums
 from rgm.graph.nodes import Graph
 from rgm.kernels.jit import address_of, inline, kernel
 from rgm.kernels.memory import allocate, round_up
 from rgm.kernels.rows import clear, put, sparse_row
-from rgm.kernels.simd import fma, keep, lane_sum, load, matrix, splat
+from rgm.kernels.simd import fma, keep, lane_sum, load, matrix, present, splat
+from rgm.kernels.sums import SHARED, settle
 from rgm.kernels.target import LANES
-from rgm.kernels.types import Doubles, Floats, Ints
+from rgm.kernels.types import Doubles, Floats, Ints, Matrix
 from rgm.ops import Weights
 from rgm.ragged.value import Array
 from rgm.runtime.parameters import Parameters
@@ -66,6 +71,7 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
 
     Attributes:
         trainable: The names of the parameters that are not static.
+        learnt: Each matrix that the graph takes from those.
         flat: All gradients, laid out as `Parameters.flat` is. The regions of absent gradients are zeros. A table keeps
             its used rows at the start of its region, and `used` says which they are.
     """
@@ -79,6 +85,17 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
             if name in tables:
                 self.tables[name] = size
                 size += round_up(2 * self._used_size(name), 16)
+        matrices = dict.fromkeys(node.op for node in graph.nodes if isinstance(node.op, Weights))
+        self.learnt = [weights for weights in matrices if weights.name in self.trainable]
+        self._counts: dict[Weights, int] = {}  # where each one's counts start, in floats, after the shared count
+        for weights in self.learnt:
+            self._counts[weights] = size + 2
+            size += round_up(2 * (1 + weights.height), 16)
+        self._cleared = size  # the spilled rows come last, and their pages stay untouched until a sum is long
+        self._spilled: dict[Weights, int] = {}
+        for weights in self.learnt:
+            self._spilled[weights] = size
+            size += round_up(weights.height * weights.width, 16)
         self._stride = size
         self._buffers = allocate(threads * size).reshape(threads, size)
         self.flat = self._buffers[0, : len(parameters.flat)]
@@ -86,9 +103,10 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         self.reached: set[str] = set()  # the parameters that have a gradient
         self._squares = np.zeros((threads, 8))  # a cache line each
         self._merges: dict[tuple[str, ...] | None, TaskList] = {}
+        self._settlings: dict[tuple[str, ...] | None, TaskList] = {}
 
     def used(self, name: str) -> Array:
-        """The bookkeeping of a row-sparse gradient, as `rgm.kernels.rows.sparse_row` reads it.
+        """The bookkeeping of a row-sparse gradient, as `rgm.kernels.rows.slot_of` reads it.
 
         Args:
             name: A parameter in `tables`.
@@ -101,6 +119,18 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
 
     def _used_size(self, name: str) -> int:
         return 1 + 2 * self.parameters.specifications[name].height
+
+    def sums(self, weights: Weights, buffer: Operand) -> Sums:
+        """The gradient of a matrix, as the operands of a kernel that adds to it.
+
+        Args:
+            weights: One of `learnt`.
+            buffer: The address of a thread's buffer.
+        """
+        totals = replace(rows_of(weights, buffer, self.parameters), gradient_of=weights.name)
+        counts, spilled = Rows(buffer, 1) + self._counts[weights], Rows(buffer, weights.width) + self._spilled[weights]
+        used = buffer + 4 * self.tables[weights.name] if weights.name in self.tables else None
+        return Sums(totals, counts, spilled, used, weights.height, weights.width)
 
     @property
     def squared_norm(self) -> float:
@@ -118,16 +148,33 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         Args:
             thread: The thread's number.
         """
-        self._buffers[thread] = 0
+        self._buffers[thread, : self._cleared] = 0
+
+    def settle(self, pool: ThreadPool, shards: int, names: tuple[str, ...] | None = None) -> None:
+        """Complete the long sums in each thread's buffer, once nothing more will be added to them.
+
+        Args:
+            pool: The threads, each of which takes its own buffer.
+            shards: How many buffers, from the first, hold gradients.
+            names: The parameters to settle. By default, all that are trainable.
+        """
+        if names not in self._settlings:
+            chosen = [weights for weights in self.learnt if names is None or weights.name in names]
+            work = [
+                [Instruction(settle_gradient, self.sums(each, ZERO + at)) for each in chosen] for at in self.addresses
+            ]
+            self._settlings[names] = TaskList(work)
+        pool.run(self._settlings[names].jobs, shards)
 
     def merge(self, pool: ThreadPool, shards: int, names: tuple[str, ...] | None = None) -> None:
-        """Add the threads' buffers into the first, in a fixed order, and measure `squared_norm` of the sums.
+        """Settle the threads' buffers, add them into the first in a fixed order, and measure `squared_norm`.
 
         Args:
             pool: The threads that do the adding.
             shards: How many buffers, from the first, hold gradients.
             names: The parameters to merge. By default, all that are trainable.
         """
+        self.settle(pool, shards, names)
         if names not in self._merges:
             work = [list(self._merging(names or self.trainable, thread, pool.size)) for thread in range(pool.size)]
             self._merges[names] = TaskList(work, registers=1)
@@ -173,6 +220,11 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         return len(self.parameters)
 
 
+def rows_of(weights: Weights, flat: Operand, parameters: Parameters) -> Rows:
+    """A matrix within a vector laid out as `parameters.flat` is. One row has stride 0, so that it broadcasts."""
+    return Rows(flat, weights.width if weights.height > 1 else 0) + (parameters.offsets[weights.name] + weights.offset)
+
+
 def share_of(values: Array, thread: int, threads: int) -> Array:
     """One thread's part of a vector, cut at cache lines."""
     size = round_up(-(-len(values) // threads), 16)
@@ -204,6 +256,22 @@ def reset_sparse(used: Ints, height: int, accumulate: bool) -> None:
         for slot in range(used[0]):
             used[1 + used[1 + height + slot]] = 0
         used[0] = 0
+
+
+@kernel
+def reset_counts(counts: Ints, used: Ints, height: int, accumulate: bool) -> None:
+    """Forget the sums of a batch that failed before it was settled."""
+    if not accumulate:
+        for row in range(SHARED, used[0] if present(used) else height):
+            counts[row] = 0
+
+
+@kernel
+def settle_gradient(totals: Matrix, counts: Ints, spilled: Matrix, used: Ints, height: int, width: int) -> None:
+    counts[SHARED] = 0
+    for row in range(used[0] if present(used) else height):
+        settle(totals[row], spilled[row], counts[row], width)
+        counts[row] = 0
 
 
 @inline

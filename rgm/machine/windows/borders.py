@@ -64,7 +64,7 @@ class Partials:
     """The partial results of a pooling over a whole sequence, one from each window."""
 
     reduction: Reduction
-    rows: Sequence[Ragged]  # for each window, a row for each sample
+    rows: Sequence[Ragged]  # for each window, a row for each sample; sums that were pooled are float64
     counts: Array  # [windows, samples]: how many rows each of those pools
 
     def shares(self) -> Array:
@@ -84,7 +84,7 @@ class Partials:
         if isinstance(self.reduction.op, ops.FirstOrLast):
             rows = Ragged.concatenate(self.rows).take(shares[:, :, 0].argmax(axis=0) * samples + np.arange(samples))
         else:
-            rows = Ragged(np.where(shares, [each.array for each in self.rows], 0).sum(axis=0, dtype=np.float64))
+            rows = Ragged.trusted(np.where(shares, [each.array for each in self.rows], 0).sum(axis=0, dtype=np.float64))
         return Partials(self.reduction, [rows], self.counts.sum(axis=0, keepdims=True))
 
     def head_fields(self) -> dict[str, Ragged]:
@@ -93,7 +93,7 @@ class Partials:
         (rows,), (counts,) = pooled.rows, pooled.counts
         power = 0.5 if isinstance(reduction.op, ops.Pool) and reduction.op.method == "sqrt" else 1
         return {
-            reduction.name: Ragged.trusted(rows.rows[np.flatnonzero(counts)], [offsets_of(counts > 0)]),
+            reduction.name: Ragged(rows.rows[np.flatnonzero(counts)], (offsets_of(counts > 0),)),
             reduction.share: Ragged(1 / np.maximum(counts, 1)[:, None] ** power),
         }
 

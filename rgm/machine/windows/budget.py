@@ -123,6 +123,8 @@ class BudgetedRun:
             executor.advance(work, finals[names[-1]])
             if len(parts) > 1:
                 executor.gradients.merge(executor.pool, len(parts), names)
+            else:
+                executor.gradients.settle(executor.pool, 1, names)
             listener.hear(number)
         executor.end(work)
         self.peak = sum(shard.peak for shard in executor.shards)

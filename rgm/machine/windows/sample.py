@@ -191,20 +191,23 @@ class WindowedSample:
         """Run one backward sweep. Give its windows' results, and the frontier's gradients so far."""
         yield from self._seed_reductions(stage, frontier)
         carries = [carry for carry in stage.sweep.carries if carry.type.kind == "dense"]
-        frontier, results = self._blank_frontier_gradients(), {}
+        totals, results = {name: np.zeros(each.shape, np.float64) for name, each in frontier.items()}, {}
         for number in self._order(not stage.sweep.reverse):
             for carry in carries:
                 state = self._states[carry.name, number if carry.reverse else number + 1]
                 self._cotangents.setdefault((carry.after, number), zeros_like(state))
             results[number] = yield from self._run(self._planned_work(stage, number))
-            for name, total in frontier.items():
+            for name, total in totals.items():
                 _add(total, results[number].gradients.pop(name))
             for carry in carries:
                 self._pass_back(carry, number, results[number].gradients.pop(carry.name))
         for carry in self._cut.carries:
             before = len(self.windows) if carry.reverse else -1
-            if carry.boot in frontier and (carry.after, before) in self._cotangents:
-                frontier[carry.boot] += self._cotangents[carry.after, before]
+            if carry.boot in totals and (carry.after, before) in self._cotangents:
+                totals[carry.boot] += self._cotangents[carry.after, before]
+        frontier = self._blank_frontier_gradients()
+        for name, total in totals.items():
+            frontier[name][:] = total
         return [results[number] for number in self._order()], frontier
 
     def _seed_reductions(self, stage: Stage, frontier: dict[str, Array]) -> WorkCoroutine[None]:
