@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from rgm.inference.json_lines import json_lines
 from rgm.inference.runner import Runner
 from rgm.inference.tables import PredictionTable
 from rgm.machine import RecurrentGradientMachine
+from rgm.readers.continuation import Continuation
 from rgm.readers.dataset import Dataset
 from rgm.readers.id_lines import IdLines
 from rgm.readers.samples import Samples, origin
@@ -125,7 +127,8 @@ def file_kind(path: Path) -> str:
 class Stream:
     """Prediction that keeps a one-way model's state between calls. Make one with `Model.stream`.
 
-    Each sample of a batch is one stream, such as a dialogue, so every call brings the same number of samples.
+    Each sample of a batch is one stream, such as a dialogue, so every call brings the same number of samples. A field's
+    start mark comes once, and a time's gap reaches back into the call before.
 
     Args:
         job: The model's job.
@@ -135,6 +138,7 @@ class Stream:
 
     def __init__(self, job: Job, machine: RecurrentGradientMachine, decoder: Decoder) -> None:
         self._job, self._decoder, self._stream = job, decoder, machine.stream()
+        self._before: Continuation | None = None
 
     def feed(self, data: Columns | Records) -> list[Record]:
         """Predict from the new steps of each sample, as if all the earlier ones had come with them.
@@ -145,13 +149,21 @@ class Stream:
         Returns:
             A record for each sample. Layers with a row for each step give the new steps, and those with a row for each
             sample give it as of now.
+
+        Raises:
+            ConfigError: The model looks ahead, or its readers do, as for an end mark, a cutoff or a window of time.
+            DataError: The data does not fit the model, or does not go on from that of the call before.
         """
         if not is_in_memory(self._job, data):
             raise DataError(f"a stream is fed a dict of fields or a list of records, not {data!r}")
-        fields = encode(self._job, data, self._decoder.fields).fields
+        wanted = self._decoder.fields
+        encoding = Continuation(self._job.encoding, wanted, self._before) if self._job.encoding else None
+        fields, ids = encode(replace(self._job, encoding=encoding), data, wanted)
         values = self._stream.feed(fields, self._decoder.layers).values
-        return self._decoder.records(range(len(next(iter(fields.values())))), values)
+        self._before = encoding
+        return self._decoder.records(ids or range(len(next(iter(fields.values())))), values)
 
     def reset(self) -> None:
         """Forget all that was fed, and start new samples."""
         self._stream.reset()
+        self._before = None

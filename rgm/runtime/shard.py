@@ -42,6 +42,7 @@ class NeedsMemory(Exception):
 
     needed: int
     layer: str = field(compare=False)
+    exact: bool = field(default=True, compare=False)  # False if the plan stopped early, and so may need more
 
 
 class Shard:
@@ -173,7 +174,7 @@ class Shard:
         sizes: Counter[str] = Counter()
         for layer, (_, _, count, row_bytes) in zip(self.program.buffer_layers, self.program.buffers, strict=True):
             sizes[layer] += int(self.registers[count] * row_bytes)
-        return NeedsMemory(self.needed, max(sizes, key=sizes.__getitem__, default=""))
+        return NeedsMemory(self.needed, max(sizes, key=sizes.__getitem__, default=""), self.was_placed)
 
     def total(self, total: Operand, rows: Operand) -> LayerTotal:
         """A sum that a register holds as a float64, and its number of rows."""

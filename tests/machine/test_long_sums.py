@@ -50,7 +50,7 @@ def attend(word, x, bag, context):
 
 def tied(word, x, bag, context):
     table = L.ParamAttr("table")
-    embedded = L.embedding_layer(word, 2, param_attr=table)
+    embedded = L.embedding_layer(word, 2, param_attr=table) * L.fc_layer(x, 2)
     return L.mixed_layer(3, L.trans_full_matrix_projection(embedded, param_attr=table), act=L.TanhActivation())
 
 
@@ -75,7 +75,7 @@ MODELS = {
     "softmax pooling": softmax_pooling,
     "weighted sum": weighted_through_an_index,
     "scaled sum": scaled_through_an_index,
-    "distinct ids": lambda word, x, bag, context: L.fc_layer(L.embedding_layer(word, 2), 2),
+    "distinct ids": lambda word, x, bag, context: L.fc_layer([L.embedding_layer(word, 2), x], 2),
     "tied table": tied,
     "one column": lambda word, x, bag, context: L.fc_layer(x, 1),
     "sparse rows": lambda word, x, bag, context: L.fc_layer(bag, 2),

@@ -4,8 +4,10 @@ import os
 
 import numpy as np
 import pytest
-from random_graphs import Maker, assert_same
+from networks import graph_of, ids
+from random_graphs import Maker, assert_same, random_case, random_search
 
+from rgm import layers as L
 from rgm import ops
 from rgm.builder import Builder
 from rgm.errors import ConfigError, DataError, SampleError
@@ -13,6 +15,8 @@ from rgm.frames.groups import ROOT, Group
 from rgm.graph import reference
 from rgm.graph.nodes import Parameter
 from rgm.machine import BudgetError, Parameters, RecurrentGradientMachine
+from rgm.machine.windows import budget as budgets
+from rgm.machine.windows import sample as windows
 from rgm.ragged import InputType, from_nested
 from rgm.runtime.resources import format_size, parse_size
 
@@ -71,7 +75,7 @@ def long_case(seed):
 
 def fit(graph, parameters, batch, budget, **options):
     """A machine with this budget, or with the one that its refusal names."""
-    for _ in range(30):
+    for _ in range(3):  # backward and forward may each refuse once
         machine = RecurrentGradientMachine(graph, parameters, memory_budget=budget, **options)
         try:
             machine.backward(batch, graph.outputs, gradients=graph.outputs)
@@ -93,6 +97,71 @@ def test_random_graphs_give_the_unbounded_results(seed):
     budget = int(machine.peak_memory * make.choice([0.05, 0.15, 0.3, 0.6]))
     bounded = fit(graph, parameters, batch, budget, threads=1 + seed % 2, truncate=truncate, guarded=seed % 3 == 0)
     assert_equal_runs(machine, bounded, batch)
+
+
+def named_budget(run, graph, parameters, **options):
+    """The budget that a refusal names, after checking that it works, also as it is printed, and that less does not."""
+
+    def attempt(budget):
+        machine = RecurrentGradientMachine(graph, parameters, memory_budget=budget, **options)
+        run(machine)
+        assert machine.peak_memory <= machine.memory_budget
+
+    with pytest.raises(BudgetError, match="The smallest budget that would do is") as refusal:
+        attempt(1)
+    needed = refusal.value.needed
+    attempt(needed)
+    attempt(str(refusal.value).split()[-1].rstrip("."))
+    with pytest.raises(BudgetError) as again:
+        attempt(needed - 1)
+    assert again.value.needed == needed
+    return needed
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_budget_that_a_refusal_names_works_for_random_graphs(seed):
+    graph, parameters, batch = long_case(seed)[:3] if seed % 4 else random_case(seed)
+    options = {"threads": 1 + seed % 2, "truncate": None if seed % 3 else 2}
+    if len(next(iter(batch.values()))):
+        named_budget(lambda machine: machine.backward(batch), graph, parameters, **options)
+        named_budget(lambda machine: machine.forward(batch), graph, parameters, **options)
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
+def test_the_budget_that_a_refusal_names_works_for_random_searches(seed):
+    graph, parameters, batch = random_search(seed)
+    if len(next(iter(batch.values()))):
+        named_budget(lambda machine: machine.forward(batch), graph, parameters, threads=1 + seed % 2)
+
+
+def test_the_budget_that_a_refusal_names_allows_for_a_memory_of_sequences():
+    def define(words):
+        def step(sentence):
+            before = L.memory("sentence", 4, is_seq=True)
+            L.addto_layer(sentence, name="sentence")
+            return L.pooling_layer(L.fc_layer(before, 100), L.SumPooling())
+
+        return L.sum_cost(L.recurrent_group(step, L.embedding_layer(words, 4)))
+
+    graph, batch = graph_of(define, words=ids(3, 2)), {"words": [[[1]] * 300, [[2] * n for n in (9, 70, 1, 30) * 9]]}
+    whole = RecurrentGradientMachine(graph, threads=1)
+    whole.backward(batch)
+    assert named_budget(lambda machine: machine.backward(batch), graph, None) < whole.peak_memory / 8
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_truncation_gives_the_same_results_in_windows_as_whole(seed, monkeypatch):
+    graph, parameters, batch, make = long_case(seed)
+    options = {"truncate": make.choice([1, 2, 5]), "threads": 1 + seed % 4 // 3, "guarded": seed % 5 == 0}
+    whole, windowed = (RecurrentGradientMachine(graph, parameters, **options) for _ in range(2))
+    for module in (budgets, windows):
+        monkeypatch.setattr(module, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(budgets.BudgetedRun, "_outlasts_truncation", only_for(windowed))
+    assert_equal_runs(whole, windowed, batch)
+
+
+def only_for(machine, outlasts=budgets.BudgetedRun._outlasts_truncation):
+    return lambda run, samples: run.executor is machine.executor and outlasts(run, samples)
 
 
 class Tagger:
@@ -231,6 +300,26 @@ def test_truncation_stops_gradients_at_multiples_of_its_steps(reverse):
     )
     assert result.cost == 28
     assert result.gradients["x"].rows[:, 0].tolist() == ([1, 2, 3, 1, 2, 3, 1] if reverse else [3, 2, 1, 3, 2, 1, 1])
+
+
+@pytest.mark.parametrize("directions", [[[False]], [[False, True]]])
+def test_truncation_bounds_memory_by_itself(directions):
+    model, lengths = Tagger(directions), (3000, 0, 7, 1200, 2999)
+    truncated, short = model.machine(threads=1, truncate=100), model.machine(threads=1)
+    (together,) = truncated.memory_plan(words(*lengths))
+    assert together.samples.tolist() == [0, 1, 2, 3, 4]
+    truncated.backward(words(*lengths))
+    short.backward(words(*(min(length, 100) for length in lengths)))
+    assert truncated.peak_memory < 1.5 * short.peak_memory
+
+
+def test_a_stream_draws_as_the_whole_does():
+    builder = Builder({"x": InputType("dense", 1, 1)})
+    builder.name("drawn", builder.add(ops.Uniform(2, 0), builder.input("x")))
+    machine = RecurrentGradientMachine(builder.finish(outputs=["drawn"]))
+    stream = machine.stream()
+    fed = [row for length in (2, 0, 3) for row in stream.feed({"x": [[[0]] * length]}).values["drawn"].tolist()[0]]
+    assert [fed] == machine.forward({"x": [[[0]] * 5]}).values["drawn"].tolist()
 
 
 def test_a_stream_equals_the_whole_past():

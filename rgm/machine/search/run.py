@@ -19,6 +19,7 @@ from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array, locate
 from rgm.runtime import feed
 from rgm.runtime.executor import Executor
+from rgm.runtime.resources import planning_limit
 from rgm.runtime.results import Result, in_sample_order
 from rgm.runtime.shard import NeedsMemory, Randomness
 from rgm.runtime.threads import TaskList
@@ -48,8 +49,24 @@ class Generation:
         self.peak = 0  # the most bytes that the last run took
 
     def run(self, fields: Mapping[str, Ragged], count: int, randomness: Randomness, budget: int) -> Result:
-        """Run a batch, which has a checked field of `count` samples for each of `inputs`."""
+        """Run a batch, which has a checked field of `count` samples for each of `inputs`.
 
+        What a search needs is known only by running it. So after a refusal the batch is tried with the budget that was
+        named, and so on until it gets through, and the last such budget is the one that the caller is told.
+        """
+        try:
+            return self._run(fields, count, randomness, budget)
+        except BudgetError as first:
+            refusal, works = first, False
+        while not works and refusal.needed <= planning_limit():
+            try:
+                self._run(fields, count, randomness, refusal.needed)
+                works = True
+            except BudgetError as later:
+                refusal = later
+        raise BudgetError(refusal.sample, budget, refusal.needed, refusal.reason, exact=works)
+
+    def _run(self, fields: Mapping[str, Ragged], count: int, randomness: Randomness, budget: int) -> Result:
         def run_program(executable: Executable, windows: WindowCompiler) -> Result:
             run = BudgetedRun(self._executor, windows, executable, fields, count, randomness, budget)
             result = run.result()
@@ -63,13 +80,17 @@ class Generation:
         values = {name: Ragged.trusted(value.rows, value.offsets[len(around) :]) for name, value in given.items()}
         try:
             found = self._search(values, keys, budget)
+        except BudgetError as error:
+            raise BudgetError(
+                locate(around, error.sample)[0], budget, error.needed, error.reason, exact=False
+            ) from None
         except SampleError as error:
             raise SampleError(locate(around, error.sample)[0], error.problem) from None
         names, fields = (self._split.ids_field, self._split.scores_field), dict(fields)
         for name, value in zip(names, found, strict=True):
             fields[name] = Ragged.trusted(value.rows, [*around, *value.offsets])
         if isinstance(self._after, Generation):
-            result = self._after.run(fields, count, randomness, budget)
+            result = self._after._run(fields, count, randomness, budget)
             self.peak = max(self.peak, self._after.peak)
             return result
         return run_program(self._after, self._after_windows)
@@ -81,19 +102,23 @@ class Generation:
         inputs = {name: value for name, value in {**blanks, **values}.items() if name != LIKE}
         arrays = {(name, part): array for name, value in inputs.items() for part, array in _arrays(value).items()}
         weights, waiting = feed.token_counts(inputs, count), [np.arange(count)]
-        parts, found = [], []
+        parts, found, room, neediest = [], [], budget, 0
+        reason = f"one step of search '{self._split.search.group.name}' takes more"
         while waiting:
             samples = waiting.pop()
             threads = max(min(self._executor.pool.size, len(samples)), 1)
             shares = [samples[share] for share in feed.divide(weights[samples], threads)]
             try:
-                found += self._search_together(SearchInputs(arrays, keys), shares, budget)
+                found += self._search_together(SearchInputs(arrays, keys), shares, room)
                 parts += shares
             except NeedsMemory as problem:
-                if len(samples) <= 1:
-                    reason = f"one step of search '{self._split.search.group.name}' takes more"
-                    raise BudgetError(int(samples.sum()), budget, 2 * problem.needed, reason, exact=False) from None
-                waiting += np.array_split(samples, 2)
+                if len(samples) > 1:
+                    waiting += np.array_split(samples, 2)
+                    continue
+                room, neediest = 2 * problem.needed, int(samples[0])
+                waiting = [*waiting, samples] if room <= planning_limit() else []  # go on, to learn the largest need
+        if room > budget:
+            raise BudgetError(neediest, budget, room, reason, exact=False)
         return [in_sample_order(each, parts) for each in zip(*found, strict=True)]
 
     def _search_together(

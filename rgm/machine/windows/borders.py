@@ -16,45 +16,64 @@ from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array, offsets_of
 
 
-def as_one_sample(steps: Ragged) -> Ragged:
-    """A batch of one sample, whose outermost steps are these samples."""
-    return Ragged.trusted(steps.rows, [np.array([0, len(steps)]), *steps.offsets])
-
-
 def steps_of(value: Ragged) -> Ragged:
     """The outermost steps of all samples, as if they were samples."""
     return Ragged.trusted(value.rows, value.offsets[1:])
 
 
+def step_offsets(value: Ragged, step: int) -> Array:
+    """Where in `steps_of(value)` each sample has this step, or ends if it is shorter."""
+    return np.asarray(np.minimum(value.offsets[0][:-1] + step, value.offsets[0][1:]))
+
+
+def window_of(value: Ragged, start: int, stop: int) -> Ragged:
+    """The outermost steps of each sample from `start` to `stop`. Those of a single sample are not copied."""
+    firsts = step_offsets(value, start)
+    lengths = step_offsets(value, stop) - firsts
+    offsets = offsets_of(lengths)
+    if len(value) == 1:
+        steps = steps_of(value).slice(firsts[0], firsts[0] + lengths[0])
+    else:
+        steps = steps_of(value).take(np.repeat(firsts - offsets[:-1], lengths) + np.arange(offsets[-1]))
+    return Ragged.trusted(steps.rows, [offsets, *steps.offsets])
+
+
 def join_windows(windows: list[Ragged]) -> Ragged:
-    """Concatenate the windows of one sample along its outermost steps."""
-    return as_one_sample(Ragged.concatenate([steps_of(window) for window in windows]))
+    """Concatenate each sample's windows along its outermost steps."""
+    joined = Ragged.concatenate(windows)
+    if len(joined) > len(windows):
+        joined = joined.take(np.arange(len(joined)).reshape(len(windows), -1).T.ravel())
+    return Ragged.trusted(joined.rows, [joined.offsets[0][:: len(windows)].copy(), *joined.offsets[1:]])
 
 
-def equal_steps(sample: Mapping[str, Ragged], fields: frozenset[str]) -> dict[str, Ragged]:
-    """The steps of the fields that are cut. Their lengths are compared here, since a window sees only part of them."""
-    steps = {name: steps_of(value) for name, value in sample.items() if name in fields}
-    (first, ours), *others = steps.items()
+def equal_lengths(fields: Mapping[str, Ragged]) -> Array:
+    """The number of steps of each sample. The fields are compared here, since a window sees only part of them."""
+    (first, ours), *others = ((name, np.diff(value.offsets[0])) for name, value in fields.items())
     for name, theirs in others:
-        if len(theirs) != len(ours):
-            raise SampleError(
-                0, f"'{first}' has length {len(ours)} but '{name}' has length {len(theirs)}; the model needs them equal"
-            )
-    return steps
+        if (theirs != ours).any():
+            sample = int((theirs != ours).argmax())
+            lengths = f"'{first}' has length {ours[sample]} but '{name}' has length {theirs[sample]}"
+            raise SampleError(sample, f"{lengths}; the model needs them equal")
+    return ours
 
 
 def blank(kind: Type, samples: int) -> Ragged:
     """A placeholder of a type: for each sample zeros, a missing id, or an empty sequence."""
-    count = 0 if kind.depth else samples
+    return filled(kind, samples, [np.zeros(1 if level else samples + 1, np.int64) for level in range(kind.depth)])
+
+
+def filled(kind: Type, samples: int, offsets: Sequence[Array]) -> Ragged:
+    """A placeholder with these offsets, whose rows are zeros or the missing id."""
+    count = int(offsets[-1][-1]) if offsets else samples
     rows: Array | Sparse
     if kind.kind == "sparse":
         rows = Sparse(np.zeros(0, np.int32), np.zeros(0), np.zeros(count + 1, np.int64))
     else:
         rows = np.full(count, -1, np.int32) if kind.kind == "ids" else np.zeros((count, kind.width), np.float32)
-    return Ragged.trusted(rows, [np.zeros(1 if level else samples + 1, np.int64) for level in range(kind.depth)])
+    return Ragged.trusted(rows, offsets)
 
 
-def first_state(carry: Carry, frontier: Mapping[str, Ragged], samples: int = 1) -> Ragged:
+def first_state(carry: Carry, frontier: Mapping[str, Ragged], samples: int) -> Ragged:
     """A memory's value before the first window: its boot value, or else a blank."""
     return frontier[carry.boot] if carry.boot else blank(carry.type, samples)
 
@@ -69,14 +88,14 @@ class Partials:
 
     def shares(self) -> Array:
         """A mask of where each window contributes to the pooled row: [windows, samples, columns or 1]."""
-        op, filled = self.reduction.op, self.counts[:, :, None] > 0
+        op, has_rows = self.reduction.op, self.counts[:, :, None] > 0
         if isinstance(op, ops.FirstOrLast):
-            chosen = len(filled) - 1 - filled[::-1].argmax(axis=0) if op.last else filled.argmax(axis=0)
+            chosen = len(has_rows) - 1 - has_rows[::-1].argmax(axis=0) if op.last else has_rows.argmax(axis=0)
         elif op.method == "max":
-            chosen = np.where(filled, [each.array for each in self.rows], -np.inf).argmax(axis=0)
+            chosen = np.where(has_rows, [each.array for each in self.rows], -np.inf).argmax(axis=0)
         else:
-            return filled
-        return np.asarray(np.arange(len(filled))[:, None, None] == chosen)
+            return has_rows
+        return np.asarray(np.arange(len(has_rows))[:, None, None] == chosen)
 
     def pooled(self) -> Partials:
         """Pool the windows' results, as if there had been one window."""

@@ -1,6 +1,7 @@
 """Fitting a batch into a memory budget. Every choice depends on the batch and the budget alone, so runs repeat."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from rgm.errors import SampleError
 from rgm.machine.windows.axes import NeedsWholeSequence
-from rgm.machine.windows.programs import WindowCompiler
-from rgm.machine.windows.sample import WindowedSample
+from rgm.machine.windows.programs import WindowCompiler, WindowPrograms
+from rgm.machine.windows.sample import FEWEST_ROWS, WindowedSamples
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.runtime import feed
@@ -17,7 +18,7 @@ from rgm.runtime.executor import Executor
 from rgm.runtime.gradients import Listener
 from rgm.runtime.resources import format_size, planning_limit
 from rgm.runtime.results import Result, combine, in_sample_order
-from rgm.runtime.shard import NeedsMemory, Randomness, Shard
+from rgm.runtime.shard import Randomness
 from rgm.runtime.work import Executable, WorkCoroutine, WorkItem
 
 IDLE_SHARE = 32  # threads without work keep at most this fraction of the budget between them
@@ -29,9 +30,11 @@ class BudgetError(SampleError):
     Args:
         sample: The sample's position in its batch, from 0.
         budget: The budget, in bytes.
-        needed: The bytes that the sample needs. It is kept as the attribute `needed`.
+        needed: The bytes that the sample needs. No other in its batch needs more.
         reason: What takes the memory.
         exact: Whether a budget of `needed` would do. Otherwise that is only a lower bound.
+
+    The last three are kept as attributes.
     """
 
     def __init__(self, sample: int, budget: int, needed: int, reason: str, *, exact: bool) -> None:
@@ -39,7 +42,7 @@ class BudgetError(SampleError):
         super().__init__(
             sample, f"a memory budget of {format_size(budget)} is too small: {reason}. {remedy} {format_size(needed)}."
         )
-        self.needed = needed
+        self.needed, self.reason, self.exact = needed, reason, exact
 
 
 @dataclass
@@ -50,7 +53,7 @@ class Microbatch:
         thread: The thread that runs them, from 0.
         samples: Their positions in the batch.
         bytes: The memory that their values and gradients take.
-        windows: For one long sample that runs with gradient checkpointing, the start and stop of each window of its
+        windows: For long samples that run with gradient checkpointing, the start and stop of each window of their
             outermost steps. It is empty for samples that run whole.
         sweeps: How often forward passes through those windows. A bidirectional model needs more than one pass.
         result: What they computed. It is empty in a plan.
@@ -113,7 +116,9 @@ class BudgetedRun:
         return feed.token_counts(self.batch, self.count)
 
     def _in_stages(self, parts: list[Array], listener: Listener) -> list[Microbatch] | None:
-        """Run with a pause wherever a bucket is final. If any thread's part does not fit whole, run nothing."""
+        """Run with a pause wherever a bucket is final. If any thread's part cannot run whole, run nothing."""
+        if any(map(self._outlasts_truncation, parts)):
+            return None
         executor, finals, limit = self.executor, self.executable.program.finals, self.budget // len(parts)
         work = [WorkItem(self.executable, self.batch, part, self.randomness, limit, held=True) for part in parts]
         self._make_room(len(parts))
@@ -148,23 +153,24 @@ class BudgetedRun:
         return microbatches
 
     def _run_part(self, thread: int, samples: Array, limit: int, waiting: list[int]) -> WorkCoroutine[list[Microbatch]]:
-        """Run one thread's samples: whole, else in smaller parts, else in windows. The rest are added to `waiting`."""
+        """Run one thread's samples: whole, else in smaller parts, else in windows. The rest are added to `waiting`.
+
+        Samples that are long beside the truncation of their gradients go to windows first.
+        """
         shard, microbatches, parts = self.executor.shards[thread], [], [samples]
         while parts:
             part = parts.pop()
-            room = limit if len(part) else planning_limit()
-            if (yield WorkItem(self.executable, self.batch, part, self.randomness, room, plan_only=self.plan_only)):
-                result = Result() if self.plan_only else self.executable.result(shard, self.batch)
-                microbatches.append(Microbatch(thread, part, shard.needed, result=result))
+            is_long = self._outlasts_truncation(part)
+            ways = (self._in_windows, self._whole) if is_long else (self._whole, self._in_windows)
+            first, second = (way(thread, part, limit) for way in ways)
+            if microbatch := (yield from first) or (len(part) == 1 and (yield from second)):
+                microbatches.append(microbatch)
             elif len(part) > 1:
-                parts += self._split(part, shard.needed / max(limit, 1))
+                parts += self._split(part, 1 if is_long else shard.needed / max(limit, 1))
+            elif limit < self.budget:
+                waiting.append(int(part[0]))
             else:
-                try:
-                    microbatches.append((yield from self._windowed(thread, int(part[0]), limit)))
-                except BudgetError:
-                    if limit == self.budget:
-                        raise
-                    waiting.append(int(part[0]))
+                raise (yield from self._refusal())
         if self.executable.request.learns and not shard.has_gradients and not self.plan_only:
             self.executor.gradients.clear(thread)
             shard.has_gradients = True
@@ -178,41 +184,81 @@ class BudgetedRun:
         cuts = np.clip(np.searchsorted(ends, ends[-1] * np.arange(1, count) / count, side="right"), 1, len(samples) - 1)
         return [np.sort(part) for part in np.split(ordered, np.unique(cuts))]
 
-    def _windowed(self, thread: int, number: int, limit: int) -> WorkCoroutine[Microbatch]:
-        """Run one sample in windows along its longest axis, or raise `BudgetError`."""
-        shard, request = self.executor.shards[thread], self.executable.request
-        sample = {name: value.slice(number, number + 1) for name, value in self.batch.items()}
-        axes = self.window_compiler.axes(request)
-        if not axes:
-            raise (yield from self._refusal(shard, number))
-        rows = {name: len(value.rows) for name, value in sample.items()}
-        longest = max(axes, key=lambda axis: (sum(rows.get(name, 0) for name in axis), sorted(axis)))
-        numbers = np.array([number]) if self.randomness.numbers is None else self.randomness.numbers[number:]
-        try:
-            programs = self.window_compiler.programs(request, longest)
-            windowed = WindowedSample(programs, sample, replace(self.randomness, numbers=numbers), shard, limit)
-            result = yield from (windowed.plan() if self.plan_only else windowed.run())
-        except NeedsWholeSequence as problem:
-            raise (yield from self._refusal(shard, number, uncut=problem.layer)) from None
-        except NeedsMemory as problem:
-            raise (yield from self._refusal(shard, number, step=problem)) from None
-        except SampleError as problem:
-            raise SampleError(number, problem.problem) from None
-        sweeps = len(programs.cut.sweeps)
-        return Microbatch(thread, np.array([number]), windowed.needed, windowed.windows, sweeps, result)
+    def _whole(self, thread: int, samples: Array, limit: int) -> WorkCoroutine[Microbatch | None]:
+        """Run some samples at once, or return None if they do not fit."""
+        shard, room = self.executor.shards[thread], limit if len(samples) else planning_limit()
+        if not (yield WorkItem(self.executable, self.batch, samples, self.randomness, room, plan_only=self.plan_only)):
+            return None
+        result = Result() if self.plan_only else self.executable.result(shard, self.batch)
+        return Microbatch(thread, samples, shard.needed, result=result)
 
-    def _refusal(
-        self, shard: Shard, number: int, *, uncut: str = "", step: NeedsMemory | None = None
-    ) -> WorkCoroutine[BudgetError]:
-        """The error for a sample. `uncut` is a layer that rules windows out, and `step` what the least window needs."""
-        samples = np.array([number])
-        yield WorkItem(self.executable, self.batch, samples, self.randomness, planning_limit(), plan_only=True)
-        whole = shard.memory_need()
-        if step and (step.needed < whole.needed or not shard.was_placed):
-            reason = f"even one step at a time takes more, most of it for layer '{step.layer}'"
-            return BudgetError(number, self.budget, step.needed, reason, exact=True)
-        if uncut:
-            reason = f"layer '{uncut}' needs the whole sequence at once"
-        else:
-            reason = f"most memory goes to layer '{whole.layer}'" if shard.was_placed else "its sequences are too long"
-        return BudgetError(number, self.budget, whole.needed, reason, exact=shard.was_placed)
+    def _in_windows(self, thread: int, samples: Array, limit: int) -> WorkCoroutine[Microbatch | None]:
+        """Run some samples together in windows, or return None if they cannot be cut or still do not fit."""
+        programs = self._programs(samples)
+        if not isinstance(programs, WindowPrograms):
+            return None
+        with self._windowed(programs, thread, samples, limit) as windowed:
+            if not (yield from windowed.plan()):
+                return None
+            result = Result() if self.plan_only else (yield from windowed.run())
+        return Microbatch(thread, samples, windowed.needed, windowed.windows, len(programs.cut.sweeps), result)
+
+    def _programs(self, samples: Array) -> WindowPrograms | NeedsWholeSequence | None:
+        """The programs for windows along the longest axis of these samples, or None if there is no sequence."""
+
+        def size(axis: frozenset[str]) -> tuple[int, list[str]]:
+            return sum(np.diff(self.batch[name].row_offsets())[samples].sum() for name in axis), sorted(axis)
+
+        axes = self.window_compiler.axes(self.executable.request)
+        return self.window_compiler.programs(self.executable.request, max(axes, key=size)) if axes else None
+
+    def _outlasts_truncation(self, samples: Array) -> bool:
+        """Whether windows that end where gradients are truncated would more than halve these samples."""
+        truncate = self.executable.request.truncate
+        if not truncate or self._tokens[samples].sum() <= 2 * FEWEST_ROWS:
+            return False
+        programs = self._programs(samples)
+        if not isinstance(programs, WindowPrograms) or not programs.cut.carries:
+            return False
+        lengths = np.diff(self.batch[min(programs.cut.fields)].offsets[0])[samples]
+        return bool(lengths.sum() > 2 * np.minimum(lengths, truncate).sum())
+
+    @contextmanager
+    def _windowed(self, programs: WindowPrograms, thread: int, samples: Array, limit: int) -> Iterator[WindowedSamples]:
+        """Some samples as a batch of their own. A fault in one is raised with its position in the whole batch."""
+        first, is_alone = int(samples[0]), len(samples) == 1
+        batch = {
+            name: each.slice(first, first + 1) if is_alone else each.take(samples) for name, each in self.batch.items()
+        }
+        numbers = samples if self.randomness.numbers is None else self.randomness.numbers[samples]
+        randomness = replace(self.randomness, numbers=numbers)
+        try:
+            yield WindowedSamples(programs, batch, randomness, self.executor.shards[thread], limit)
+        except SampleError as fault:
+            raise SampleError(int(samples[fault.sample]), fault.problem) from None
+
+    def _refusal(self) -> WorkCoroutine[BudgetError]:
+        """The error for the sample that needs most, so that the budget which it names does for the whole batch."""
+        refusals: list[BudgetError] = []
+        for number in np.argsort(-self._tokens, kind="stable").tolist():
+            enough = refusals[-1].needed if refusals else self.budget
+            if refusal := (yield from self._refusal_of(number, enough)):
+                refusals.append(refusal)
+                if not refusal.exact:
+                    break
+        return refusals[-1]
+
+    def _refusal_of(self, number: int, enough: int) -> WorkCoroutine[BudgetError | None]:
+        """The error for one sample, or None if `enough` bytes would do for it, whole or in windows."""
+        samples, room = np.array([number]), max(planning_limit(), enough)
+        yield WorkItem(self.executable, self.batch, samples, self.randomness, room, plan_only=True)
+        need, programs = self.executor.shards[0].memory_need(), self._programs(samples)
+        reason = f"most memory goes to layer '{need.layer}'" if need.exact else "its sequences are too long"
+        if isinstance(programs, NeedsWholeSequence):
+            reason = f"layer '{programs.layer}' needs the whole sequence at once"
+        elif programs and need.needed > enough:
+            with self._windowed(programs, 0, samples, enough) as windowed:
+                step = yield from windowed.least_need()
+            if not need.exact or (step.exact and step.needed < need.needed):
+                need, reason = step, f"even one step at a time takes more, most of it for layer '{step.layer}'"
+        return BudgetError(number, self.budget, need.needed, reason, exact=need.exact) if need.needed > enough else None

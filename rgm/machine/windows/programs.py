@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from rgm.graph.nodes import Graph
-from rgm.machine.windows.axes import find_axes
+from rgm.machine.windows.axes import NeedsWholeSequence, find_axes
 from rgm.machine.windows.cut import Cut, Sweep
 from rgm.passes.vectorise import Request
 from rgm.runtime.executor import Executor
@@ -76,16 +76,22 @@ class WindowCompiler:
 
     def __init__(self, executor: Executor, graph: Graph) -> None:
         self._executor, self._graph = executor, graph
-        self._compiled: dict[tuple[Request, frozenset[str]], WindowPrograms] = {}
+        self._axes: dict[Request, list[frozenset[str]]] = {}
+        self._compiled: dict[tuple[Request, frozenset[str]], WindowPrograms | NeedsWholeSequence] = {}
 
     def axes(self, request: Request) -> list[frozenset[str]]:
         """The axes along which a request could be cut. Each is a set of fields with equal outermost lengths."""
-        return find_axes(self._graph.needed_by(map(self._graph.layer, request.layers)))
+        if request not in self._axes:
+            self._axes[request] = find_axes(self._graph.needed_by(map(self._graph.layer, request.layers)))
+        return self._axes[request]
 
-    def programs(self, request: Request, axis: frozenset[str]) -> WindowPrograms:
-        """The programs for windows along one axis. Raises `NeedsWholeSequence` if a layer cannot be cut."""
+    def programs(self, request: Request, axis: frozenset[str]) -> WindowPrograms | NeedsWholeSequence:
+        """The programs for windows along one axis, or else what says which layer cannot be cut."""
         if (request, axis) not in self._compiled:
-            self._compiled[request, axis] = WindowPrograms(self._executor, Cut(self._graph, request, axis), request)
+            try:
+                self._compiled[request, axis] = WindowPrograms(self._executor, Cut(self._graph, request, axis), request)
+            except NeedsWholeSequence as problem:
+                self._compiled[request, axis] = problem.with_traceback(None)
         return self._compiled[request, axis]
 
 

@@ -1,7 +1,7 @@
 """Gradient checkpointing over time: forward keeps only the states between windows, and backward recomputes each."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise, product
 
@@ -16,29 +16,36 @@ from rgm.ragged.value import Array
 from rgm.runtime.resources import planning_limit
 from rgm.runtime.results import Result, combine
 from rgm.runtime.shard import NeedsMemory, Randomness, Shard
-from rgm.runtime.work import ONLY_SAMPLE, Executable, WorkCoroutine, WorkItem
+from rgm.runtime.work import Executable, WorkCoroutine, WorkItem
 
 FIRST_ROWS = 1024  # that the first window tries
 MOST_ROWS = 2**24  # a window counts its rows in float32
+FEWEST_ROWS = 128  # that truncation alone puts in a window; with fewer, the time goes to Python
 FULL_ENOUGH = 0.8  # of the limit, for a window to be accepted
 AIM = 0.95  # of the limit, when a window's length is estimated
 
 
-class WindowedSample:
-    """Runs one long sample in windows of its outermost steps. A border is numbered as the window after it.
+class WindowedSamples:
+    """Runs long samples together, in windows of their outermost steps. A border is numbered as the window after it.
 
-    Runs keep to `limit` bytes. Plans may take more, to learn what a step that does not fit would need.
+    Runs keep to `limit` bytes. Plans may take more, to learn what a step that does not fit would need. With truncated
+    backpropagation, no window has more rows than the steps up to the first truncation.
     """
 
     def __init__(
-        self, programs: WindowPrograms, sample: Mapping[str, Ragged], randomness: Randomness, shard: Shard, limit: int
+        self, programs: WindowPrograms, batch: Mapping[str, Ragged], randomness: Randomness, shard: Shard, limit: int
     ) -> None:
         self._programs, self._cut, self._randomness = programs, programs.cut, randomness
         self._shard, self._limit, self._planning_limit = shard, limit, max(limit, planning_limit())
-        self._steps = borders.equal_steps(sample, self._cut.fields)
-        self._length = len(next(iter(self._steps.values())))
-        self._row_offsets = [steps.row_offsets() for steps in self._steps.values() if steps.depth]
-        self._fields = {name: value for name, value in sample.items() if name not in self._steps}
+        self._sequences = {name: value for name, value in batch.items() if name in self._cut.fields}
+        self._fields = {name: value for name, value in batch.items() if name not in self._sequences}
+        self._lengths = borders.equal_lengths(self._sequences)
+        self._length, self._samples = int(self._lengths.max()), np.arange(len(self._lengths))
+        self._row_offsets = [value.row_offsets(1) for value in self._sequences.values() if value.depth > 1]
+        self._carries_sequences = any(carry.type.depth for carry in self._cut.carries)
+        self._most_rows = MOST_ROWS
+        if truncate := programs.request.truncate:
+            self._most_rows = min(max(self._rows_before(truncate) - self._rows_before(0), FEWEST_ROWS), MOST_ROWS)
         self._states: dict[tuple[str, int], Ragged] = {}  # by carry and border
         self._partials: dict[str, Partials] = {}
         self._cotangents: dict[tuple[str, int], Array] = {}  # by layer and window
@@ -46,10 +53,8 @@ class WindowedSample:
         self.needed = 0
 
     def run(self) -> WorkCoroutine[Result]:
-        """Plan the windows and run them. If they cannot fit, raise `NeedsMemory` before any gradient is touched."""
-        yield from self.plan()
-        while (results := (yield from self._forward())) is None:
-            pass
+        """Run the windows that `plan` has chosen."""
+        results = yield from self._forward()
         frontier = self._blank_frontier_gradients()
         for stage in self._programs.backward:
             results, frontier = yield from self._backward(stage, frontier)
@@ -59,37 +64,94 @@ class WindowedSample:
         gradients = {name: found.get(name) for name in self._programs.request.gradients}
         return Result(head.cost + windows.cost, head.totals | windows.totals, head.values | windows.values, gradients)
 
-    def plan(self) -> WorkCoroutine[Result]:
-        """Choose windows that are as long as fit. Lengths do not depend on values, so blanks stand in for those."""
+    def plan(self) -> WorkCoroutine[bool]:
+        """Choose windows, and say whether they fit. Lengths do not depend on values, so blanks stand in for those."""
+        head = yield from self._plan_head(self._limit)
+        if head.needed > self._limit:
+            return False
+        choose = self._halve_to_fit if self._carries_sequences else self._grow_to_fit
+        self.needed = max(head.needed, (yield from choose()))
+        return self.needed <= self._limit
+
+    def least_need(self) -> WorkCoroutine[NeedsMemory]:
+        """The memory that one sample needs if each window is a single step. With that much or more, `plan` succeeds."""
+        head = yield from self._plan_head(self._planning_limit)
+        if head.needed > self._planning_limit:
+            return replace(head, exact=False)
+        are_alike = not (self._row_offsets or self._carries_sequences)
+        self.windows = [(step, step + 1) for step in range(1 if are_alike else self._length)] or [(0, 0)]
+        return _largest([head, *(yield from self._measure_windows())])
+
+    def _plan_head(self, limit: int) -> WorkCoroutine[NeedsMemory]:
+        """What the head needs. If that is within the limit, also compute a frontier of the right lengths."""
+        programs, count = self._programs, len(self._samples)
         for reduction in self._cut.reductions:
-            self._fields |= Partials(reduction, [borders.blank(reduction.type, 1)], np.ones((1, 1))).head_fields()
-        frontier = self._head_work(self._programs.whole_frontier)
-        worst = yield from self._measure([self._head_work(self._programs.last), frontier])
-        if not (yield replace(frontier, limit=max(self._limit, min(worst.needed, self._planning_limit)))):
-            raise worst
-        self._fields |= frontier.executable.result(self._shard, self._fields).values
-        states = {carry.name: first_state(carry, self._fields) for carry in self._cut.carries}
-        for step in self._heaviest_steps():  # so that a refusal need not wait for all windows to be planned
-            need = yield from self._measure_window((step, step + 1), states)
-            worst = max(worst, need)
-        stops, rows = [0], FIRST_ROWS
-        while worst.needed <= self._limit and (len(stops) == 1 or stops[-1] < self._length):
+            self._fields |= Partials(
+                reduction, [borders.blank(reduction.type, count)], np.ones((1, count))
+            ).head_fields()
+        heads = [
+            programs.last,
+            programs.whole_frontier,
+            *(stage.head for stage in programs.forward + programs.backward),
+        ]
+        need = yield from self._measure(map(self._head_work, heads))
+        if need.needed <= limit:
+            self._fields |= (
+                yield from self._run(replace(self._head_work(programs.whole_frontier), limit=limit))
+            ).values
+        return need
+
+    def _grow_to_fit(self) -> WorkCoroutine[int]:
+        """Make each window in turn as long as fits, and give the most bytes that one needs."""
+        states = {carry.name: first_state(carry, self._fields, len(self._samples)) for carry in self._cut.carries}
+        stops, rows, worst = [0], FIRST_ROWS, 0
+        while worst <= self._limit and (len(stops) == 1 or stops[-1] < self._length):
             stop, rows, need = yield from self._next_border(stops[-1], rows, states)
             stops.append(stop)
-            worst = max(worst, need)
-        self.windows, self.needed = list(pairwise(stops)), worst.needed
-        if worst.needed > self._limit:
-            raise worst
-        return Result()
+            worst = max(worst, need.needed)
+        self.windows = list(pairwise(stops))
+        return worst
+
+    def _halve_to_fit(self) -> WorkCoroutine[int]:
+        """`_grow_to_fit` for memories that hold sequences, where a window's need depends on the windows around it."""
+        stops, rows = [0], self._most_rows if self._programs.request.truncate else FIRST_ROWS
+        while len(stops) == 1 or stops[-1] < self._length:
+            stops.append(self._stop_after(stops[-1], rows, min(stops[-1] + 1, self._length), self._length))
+        while True:
+            self.windows = list(pairwise(stops))
+            needs = yield from self._measure_windows()
+            too_large = [window for window, need in zip(self.windows, needs, strict=True) if need.needed > self._limit]
+            if not too_large or any(stop - start <= 1 for start, stop in too_large):
+                return max(needs).needed
+            stops = sorted(stops + [(start + stop) // 2 for start, stop in too_large])
+
+    def _measure_windows(self) -> WorkCoroutine[list[NeedsMemory]]:
+        """What each of `windows` needs, with states of the lengths that the plans before it found."""
+        needs, count = [NeedsMemory(0, "")] * len(self.windows), len(self._samples)
+        for stage in self._programs.forward:
+            self._boot(stage)
+            for number in self._order(stage.sweep.reverse):
+                need = yield from self._measure([self._planned_work(stage, number)])
+                needs[number] = _largest([needs[number], need])
+                if not need.exact:
+                    return needs
+                for carry in stage.sweep.carries:
+                    levels = stage.window.program.results.values[carry.after].space.levels[1:]
+                    state = borders.filled(carry.type, count, [self._shard.offsets(level).copy() for level in levels])
+                    self._states[carry.name, number if carry.reverse else number + 1] = state
+        for stage, number in product(self._programs.backward, self._order()):
+            needs[number] = _largest([needs[number], (yield from self._measure([self._planned_work(stage, number)]))])
+        return needs
 
     def _rows_before(self, step: int) -> int:
-        return step + sum(int(offsets[step]) for offsets in self._row_offsets)
+        """A count that rises by 1 for each step of each sample, and by the rows within it."""
+        places = borders.step_offsets(next(iter(self._sequences.values())), step)
+        return int(places.sum()) + sum(int(offsets[places].sum()) for offsets in self._row_offsets)
 
-    def _heaviest_steps(self) -> list[int]:
-        """The steps with the most rows, in all and at each level of each field. Flat steps are all alike."""
-        sizes = [np.diff(offsets) for offsets in self._row_offsets]
-        sizes += [np.diff(steps.offsets[0]) for steps in self._steps.values() if steps.depth > 1]
-        return sorted({0, *(int(each.argmax()) for each in (*sizes, np.sum(sizes, axis=0)))}) if self._length else []
+    def _stop_after(self, start: int, rows: int, shortest: int, longest: int) -> int:
+        """The furthest stop, from `shortest` to `longest`, of a window that has at most this many rows."""
+        stops = range(shortest + 1, min(longest, start + rows) + 1)
+        return shortest + bisect_right(stops, self._rows_before(start) + rows, key=self._rows_before)
 
     def _measure_window(self, window: tuple[int, int], states: dict[str, Ragged]) -> WorkCoroutine[NeedsMemory]:
         stages = [*self._programs.forward, *self._programs.backward]
@@ -102,10 +164,9 @@ class WindowedSample:
         limit = self._limit
         shortest, longest, base = min(start + 1, self._length), self._length, self._rows_before(start)
         while True:
-            stop = bisect_right(range(longest + 1), base + rows, lo=shortest, key=self._rows_before) - 1
-            stop = max(stop, shortest)
+            stop = self._stop_after(start, min(rows, self._most_rows), shortest, longest)
             need = yield from self._measure_window((start, stop), states)
-            rows = min(int((self._rows_before(stop) - base) * AIM * limit / max(need.needed, 1)), MOST_ROWS)
+            rows = min(int((self._rows_before(stop) - base) * AIM * limit / max(need.needed, 1)), self._most_rows)
             if need.needed > limit and stop > shortest:
                 longest = stop - 1
             elif need.needed >= FULL_ENOUGH * limit or stop == longest or self._rows_before(stop + 1) > base + rows:
@@ -113,21 +174,21 @@ class WindowedSample:
             else:
                 shortest = stop
 
-    def _measure(self, work: list[WorkItem]) -> WorkCoroutine[NeedsMemory]:
+    def _measure(self, work: Iterable[WorkItem]) -> WorkCoroutine[NeedsMemory]:
         """Plan each item, and give the largest need."""
         needs = []
         for each in work:
             yield replace(each, plan_only=True, limit=self._planning_limit)
             needs.append(self._shard.memory_need())
-        return max(needs)
+        return _largest(needs)
 
     def _head_work(self, executable: Executable, cotangents: Mapping[str, Array] | None = None) -> WorkItem:
-        return WorkItem(executable, self._fields, ONLY_SAMPLE, self._randomness, self._limit, cotangents or {})
+        return WorkItem(executable, self._fields, self._samples, self._randomness, self._limit, cotangents or {})
 
     def _window_work(self, stage: Stage, window: tuple[int, int], states: dict[str, Ragged]) -> WorkItem:
-        steps = {name: borders.as_one_sample(each.slice(*window)) for name, each in self._steps.items()}
+        steps = {name: borders.window_of(value, *window) for name, value in self._sequences.items()}
         randomness = replace(self._randomness, first_step=window[0])
-        return WorkItem(stage.window, self._fields | states | steps, ONLY_SAMPLE, randomness, self._limit)
+        return WorkItem(stage.window, self._fields | states | steps, self._samples, randomness, self._limit)
 
     def _planned_work(self, stage: Stage, number: int) -> WorkItem:
         """The run of one of `windows`, with the states at its border and the cotangents that are known so far."""
@@ -140,19 +201,21 @@ class WindowedSample:
     def _order(self, reverse: bool = False) -> range:
         return range(len(self.windows))[:: -1 if reverse else 1]
 
-    def _forward(self) -> WorkCoroutine[list[Result] | None]:
-        """The last sweep's results, or None if a window had to be halved, since memories grew more than the blanks."""
+    def _boot(self, stage: Stage) -> None:
+        """Set the states at the border where a sweep starts."""
+        border = len(self.windows) if stage.sweep.reverse else 0
+        for carry in stage.sweep.carries:
+            self._states[carry.name, border] = first_state(carry, self._fields, len(self._samples))
+
+    def _forward(self) -> WorkCoroutine[list[Result]]:
+        """Run the forward sweeps, and give the last one's results."""
         results: dict[int, Result] = {}
         for stage in self._programs.forward:
             sweep = stage.sweep
             self._fields |= (yield from self._run(self._head_work(stage.head))).values
-            for carry in sweep.carries:
-                self._states[carry.name, len(self.windows) if sweep.reverse else 0] = first_state(carry, self._fields)
+            self._boot(stage)
             for number in self._order(sweep.reverse):
-                work = self._planned_work(stage, number)
-                if not (yield work):
-                    return (yield from self._halve(number, work))
-                results[number] = stage.window.result(self._shard, work.batch)
+                results[number] = yield from self._run(self._planned_work(stage, number))
                 exit_border = number if sweep.reverse else number + 1
                 for carry in sweep.carries:
                     self._states[carry.name, exit_border] = results[number].values.pop(carry.after)
@@ -162,25 +225,12 @@ class WindowedSample:
                 self._fields |= partials.head_fields()
         if self._programs.backward:
             self._fields |= (yield from self._run(self._head_work(self._programs.whole_frontier))).values
-        if any(carry.type.depth for carry in self._cut.carries):  # such states may be larger than was planned
-            for stage, number in product(self._programs.backward, self._order()):
-                work = replace(self._planned_work(stage, number), plan_only=True)
-                if not (yield work):
-                    return (yield from self._halve(number, work))
         return [results[number] for number in self._order()]
 
     def _run(self, work: WorkItem) -> WorkCoroutine[Result]:
-        """Run what cannot be made any smaller."""
-        if not (yield work):
-            raise (yield from self._measure([work]))
+        fitted = yield work
+        assert fitted, "a run needs more memory than its plan did"
         return work.executable.result(self._shard, work.batch)
-
-    def _halve(self, number: int, work: WorkItem) -> WorkCoroutine[list[Result] | None]:
-        start, stop = self.windows[number]
-        if stop - start <= 1:
-            raise (yield from self._measure([work]))
-        self.windows[number : number + 1] = pairwise([start, (start + stop) // 2, stop])
-        return None
 
     def _blank_frontier_gradients(self) -> dict[str, Array]:
         return {name: zeros_like(self._fields[name]) for name in self._programs.last.request.seeds}
@@ -215,19 +265,27 @@ class WindowedSample:
         head = yield from self._run(self._head_work(stage.head, frontier))
         for name, gradient in head.gradients.items():
             partials = self._partials[name]
-            row = 0 if gradient is None else gradient.array.sum(axis=0)  # of one row, or of none
+            rows = zeros_like(partials.rows[0])
+            if gradient is not None:
+                rows[partials.counts.any(axis=0)] = gradient.array  # a sample that pooled nothing has no row
             for number, share in enumerate(partials.shares()):
                 self._cotangents[name, number] = zeros_like(partials.rows[number])
-                self._cotangents[name, number] += share * row
+                self._cotangents[name, number] += share * rows
 
     def _pass_back(self, carry: Carry, number: int, gradient: Ragged | None) -> None:
         """Give a window's gradient for its first state to the window that made that state."""
         start, stop = self.windows[number]
         step, border, maker = (stop, number + 1, number + 1) if carry.reverse else (start, number, number - 1)
-        cotangent, truncate = zeros_like(self._states[carry.name, border]), self._programs.request.truncate
-        if not (truncate and step % truncate == 0 and 0 < step < self._length):
-            _add(cotangent, gradient)
+        state, truncate = self._states[carry.name, border], self._programs.request.truncate
+        cotangent = zeros_like(state)
+        _add(cotangent, gradient)
+        if truncate and step % truncate == 0 and step > 0:
+            cotangent[np.repeat(step < self._lengths, np.diff(state.row_offsets()))] = 0
         self._cotangents[carry.after, maker] = cotangent
+
+
+def _largest(needs: list[NeedsMemory]) -> NeedsMemory:
+    return replace(max(needs), exact=all(need.exact for need in needs))
 
 
 def _add(total: Array, gradient: Ragged | None) -> None:

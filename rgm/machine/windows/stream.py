@@ -47,6 +47,7 @@ class StreamingPredictor:
         self._states: dict[str, Ragged] = {}
         self._pooled: dict[str, Partials] = {}
         self._count = 0
+        self._randomness = Randomness()
 
     def feed(self, batch: Batch, values: Iterable[str] | None = None) -> Result:
         """Advance each sample by some outermost steps.
@@ -84,10 +85,9 @@ class StreamingPredictor:
         axes = self._machine.window_compiler.axes(request)
         if len(axes) != 1:
             raise ConfigError(f"a stream needs a model that reads along one sequence, but this one has {len(axes)}")
-        try:
-            programs = self._machine.window_compiler.programs(request, axes[0])
-        except NeedsWholeSequence as problem:
-            raise ConfigError(f"layer '{problem.layer}' needs a whole sequence, so the model cannot stream") from None
+        programs = self._machine.window_compiler.programs(request, axes[0])
+        if isinstance(programs, NeedsWholeSequence):
+            raise ConfigError(f"layer '{programs.layer}' needs a whole sequence, so the model cannot stream")
         first, *later = programs.cut.sweeps
         if later or first.reverse:
             backwards = [carry for carry in programs.cut.carries if carry.reverse]
@@ -100,7 +100,8 @@ class StreamingPredictor:
         shard, (stage,) = self._machine.executor.shards[0], programs.forward
 
         def run(executable: Executable) -> WorkCoroutine[Result]:
-            if not (yield WorkItem(executable, fields, np.arange(count), Randomness(), self._machine.memory_budget)):
+            work = WorkItem(executable, fields, np.arange(count), self._randomness, self._machine.memory_budget)
+            if not (yield work):
                 raise DataError("these steps do not fit into the memory budget; feed fewer at a time")
             return executable.result(shard, fields)
 
@@ -115,6 +116,8 @@ class StreamingPredictor:
         if programs.last.request.values:
             values |= (yield from run(programs.last)).values
         self._states, self._pooled = states, {partials.reduction.name: partials for partials in pooled}
+        # Random draws depend on a step's position, and must not repeat from call to call.
+        self._randomness.first_step += int(np.diff(fields[min(programs.cut.fields)].offsets[0]).max(initial=0))
         return Result(values=values)
 
     def _with_past(self, new: Partials) -> Partials:
