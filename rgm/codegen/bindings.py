@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from rgm.codegen.instructions import Instruction
-from rgm.graph.emitter import Rows, Sums
+from rgm.graph.emitter import Rows
 from rgm.kernels.jit import Kernel
 from rgm.ops import Weights
 from rgm.quantization.packed import QuantizedMatrix
@@ -27,8 +27,8 @@ class Bindings(Protocol):
     def quantized(self, weights: Weights) -> QuantizedMatrix | None:
         """The weights' integers and scales, or None if they are held as floats."""
 
-    def gradient(self, weights: Weights) -> Sums:
-        """The weights' gradient, in the buffer of whichever thread runs the program."""
+    def gradient(self, weights: Weights) -> Rows:
+        """The weights' gradient, with its `sums`, in the buffer of whichever thread runs the program."""
 
     def gradient_resets(self) -> Iterable[Instruction]:
         """Instructions that clear the thread's gradients, unless `abi.KEEP_GRADIENTS` is set."""

@@ -11,7 +11,7 @@ The graph is known beforehand, so the holder takes its decisions once, while the
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from rgm.frames import spaces
@@ -47,8 +47,7 @@ class ProgramGradientHolder:
     def writable(self, node: Node, slot: int = 0) -> tuple[Rows, bool]:
         """Where a kernel puts a gradient for every row of the node, and whether it must add to what is there."""
         if isinstance(node.op, Weights):
-            sums = self.sums(node)
-            return replace(sums.totals, sums=sums), True
+            return self._emitter.bindings.gradient(node.op), True
         held = self._accumulators[node, slot]
         if held.own:
             return held.own, True
@@ -72,7 +71,9 @@ class ProgramGradientHolder:
     def sums(self, node: Node) -> Sums:
         emitter = self._emitter
         if isinstance(node.op, Weights):
-            return emitter.bindings.gradient(node.op)
+            sums = emitter.bindings.gradient(node.op).sums
+            assert sums and sums.height == node.type.height, "a band of a matrix has no counts of its own"
+            return sums
         held, totals = self._accumulators[node, 0], self.zeroed(node)
         if not held.sums:
             with emitter.around(node):

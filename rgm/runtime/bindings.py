@@ -1,10 +1,11 @@
 """The memory that a machine's programs share: weights, their packed copies, gradients and workspaces."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rgm.codegen.abi import GRADIENTS, KEEP_GRADIENTS, ZERO
 from rgm.codegen.instructions import Instruction
-from rgm.graph.emitter import Rows, Sums
+from rgm.graph.emitter import Rows
 from rgm.kernels.jit import address_of
 from rgm.kernels.memory import allocate, round_up
 from rgm.kernels.product import WORKSPACE, pack
@@ -35,12 +36,13 @@ class MachineBindings:
         held = self._parameters.quantized.get(weights.name)
         return held.matrices[weights.offset] if held else None
 
-    def gradient(self, weights: Weights) -> Sums:
-        return self._gradients.sums(weights, GRADIENTS)
+    def gradient(self, weights: Weights) -> Rows:
+        rows = rows_of(weights, GRADIENTS, self._parameters)
+        return replace(rows, gradient_of=weights.name, sums=self._gradients.sums(weights, GRADIENTS))
 
     def gradient_resets(self) -> Iterator[Instruction]:
         for weights in self._gradients.learnt:
-            sums = self.gradient(weights)
+            sums = self._gradients.sums(weights, GRADIENTS)
             yield Instruction(reset_counts, (sums.counts, sums.used, sums.height, KEEP_GRADIENTS))
         for name in self._gradients.trainable:
             whole = self._parameters.specifications[name]

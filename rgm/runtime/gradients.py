@@ -124,9 +124,11 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         """The gradient of a matrix, as the operands of a kernel that adds to it.
 
         Args:
-            weights: One of `learnt`.
+            weights: One of `learnt`. A band of its rows, which a pass may have cut out, gives the whole matrix's.
             buffer: The address of a thread's buffer.
         """
+        if weights not in self._counts:
+            weights = next(whole for whole in self.learnt if _is_within(weights, whole))
         totals = replace(rows_of(weights, buffer, self.parameters), gradient_of=weights.name)
         counts, spilled = Rows(buffer, 1) + self._counts[weights], Rows(buffer, weights.width) + self._spilled[weights]
         used = buffer + 4 * self.tables[weights.name] if weights.name in self.tables else None
@@ -229,6 +231,11 @@ def share_of(values: Array, thread: int, threads: int) -> Array:
     """One thread's part of a vector, cut at cache lines."""
     size = round_up(-(-len(values) // threads), 16)
     return values[thread * size : (thread + 1) * size]
+
+
+def _is_within(part: Weights, whole: Weights) -> bool:
+    spare = whole.height * whole.width - part.height * part.width
+    return part.name == whole.name and 0 <= part.offset - whole.offset <= spare
 
 
 def _tables(graph: Graph) -> set[str]:

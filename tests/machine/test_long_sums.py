@@ -48,6 +48,11 @@ def attend(word, x, bag, context):
     return L.recurrent_group(step, x)
 
 
+def joined_with_memory(word, x, bag, context):
+    """A pass splits this product into one for each band of the weights' rows."""
+    return L.recurrent_group(lambda row: L.fc_layer(L.concat_layer([row, L.memory("h", 2)]), 2, name="h"), x)
+
+
 def tied(word, x, bag, context):
     table = L.ParamAttr("table")
     embedded = L.embedding_layer(word, 2, param_attr=table) * L.fc_layer(x, 2)
@@ -83,6 +88,7 @@ MODELS = {
     "expand": lambda word, x, bag, context: L.fc_layer([x, L.expand_layer(L.fc_layer(context, 2), x)], 2),
     "recurrence": recurrent(lambda row, start: row),
     "static input": recurrent(lambda row, start: start),
+    "joined with a memory": joined_with_memory,
     "attention": attend,
     "lstm": lambda word, x, bag, context: L.simple_lstm(x, 2),
     "gru": lambda word, x, bag, context: L.simple_gru(x, 2),
