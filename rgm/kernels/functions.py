@@ -1,4 +1,4 @@
-"""Vector exp, log, sigmoid and tanh, each within a few units in the last place of float32."""
+"""Vector exp, log, sigmoid and tanh, each within a relative 1e-6 where its argument and result are normal floats."""
 
 # mypy: no-warn-return-any
 from __future__ import annotations
@@ -54,7 +54,7 @@ def sigmoid(x: Vector) -> Vector:
 
 @inline
 def expm1(x: Vector) -> Vector:
-    """exp(x) - 1, exact near zero, for x from -87 to 88."""
+    """exp(x) - 1, precise near zero, for x from -87 to 88."""
     rounded = fma(x, LOG2_E, ROUNDER)
     scale = _power_of_two(rounded)
     return fma(_reduced_expm1(x, rounded), scale, scale - 1.0)

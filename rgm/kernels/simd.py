@@ -94,7 +94,7 @@ def sqrt(builder: Builder, x: Vector) -> Vector:
 
 @primitive
 def quick_sqrt(builder: Builder, x: Vector) -> Vector:
-    """An approximate square root, within 3e-7 for finite x from 0 up.
+    """An approximate square root, within a relative 3e-7 for finite x from 1e-30 up, and within 1e-19 below that.
 
     On x86 it is an estimate and one Newton step, which leave the divider free.
     """

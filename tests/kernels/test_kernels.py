@@ -80,6 +80,23 @@ def test_activations_and_their_slopes(function):
     np.testing.assert_allclose(d_x, slopes, rtol=1e-5, atol=2e-6)
 
 
+@pytest.mark.parametrize(
+    ("function", "exact", "lowest", "highest"),
+    [
+        ("exp", np.exp, -87, 88),
+        ("log", np.log, 1.2e-38, 3.4e38),
+        ("tanh", np.tanh, -3.4e38, 3.4e38),
+        ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), -40, 13),
+        ("softrelu", lambda x: np.logaddexp(0, x), -40, 40),
+    ],
+)
+def test_the_manuals_error_bounds_hold_over_their_ranges(function, exact, lowest, highest):
+    magnitudes = np.geomspace(1.2e-38, 3.4e38, 50_000)
+    values = np.hstack([magnitudes, -magnitudes, np.linspace(-88, 88, 200_000)]).clip(lowest, highest)
+    x, out = activated(function, values)
+    np.testing.assert_allclose(out, exact(x.astype(np.float64)), rtol=1e-6)
+
+
 @pytest.mark.parametrize("function", CODES)
 def test_extremes_are_as_in_numpy_and_a_nan_is_never_lost(function):
     values = np.array([0, 1000, -1000, 80, -80, np.nan, *([np.inf, -np.inf] if function != "gelu" else [])])
