@@ -17,7 +17,7 @@ from rgm.ragged.value import Array, locate, offsets_of
 from rgm.readers.field import CUTOFF, Field
 from rgm.readers.format import Format, Layout
 from rgm.readers.numbers import NumberParser
-from rgm.readers.rows import Absent, CellError, Rows, shown
+from rgm.readers.rows import Absent, AbsentError, CellError, Rows, shown
 from rgm.readers.spelling import canonical
 from rgm.readers.times import TimeParser
 from rgm.readers.written_lists import holds_written_lists, written_list
@@ -66,7 +66,7 @@ def as_texts(items: Sequence[Any], blank_if_absent: bool = False) -> Sequence[st
     texts = []
     for position, item in enumerate(items):
         if isinstance(item, Absent) and not blank_if_absent:
-            raise CellError(position, item.problem)
+            raise AbsentError(position, item.problem)
         if isinstance(item, str | date | Decimal):
             texts.append(str(item))
         elif item is None or isinstance(item, Absent):
@@ -198,7 +198,10 @@ class CellReader:
                 )
         except CellError as error:
             position, path = locate(levels, error.position)
-            raise CellError(position, f"at {path}, {error.problem}" if path else error.problem) from None
+            problem = f"at {path}, {error.problem}" if path else error.problem
+            if isinstance(error, AbsentError) and not field.name.startswith("#"):
+                problem += ". Set optional = true if it may be missing."
+            raise CellError(position, problem) from None
         return Ragged.trusted(values, levels)
 
     def _lists(self, items: Sequence[Any], remaining: int) -> Sequence[Any]:
@@ -214,7 +217,7 @@ class CellReader:
             elif self.field.optional and (item is None or isinstance(item, Absent) or _is_empty_text(item)):
                 lists.append([])
             elif isinstance(item, Absent):
-                raise CellError(position, item.problem)
+                raise AbsentError(position, item.problem)
             elif self.field.kind == "categories" and remaining == 1 and self.nesting != self.groups:
                 lists.append([item])
             else:

@@ -27,6 +27,10 @@ class CellError(Exception):
         self.problem = problem
 
 
+class AbsentError(CellError):
+    """A `CellError` for a cell that is `Absent`."""
+
+
 @dataclass(frozen=True)
 class Absent:
     """A placeholder for a key that a record lacks, with the message to give if the field is not optional."""

@@ -8,6 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from reading import jsonl, read, whole
 
 from rgm.errors import ConfigError, DataError, SampleError
 from rgm.ragged import Ragged
@@ -16,31 +17,6 @@ from rgm.readers.source import Batching
 
 LABEL = Field("label", target=True)
 EVENTS = Format("csv", group_by="user", order_by="time")
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(text, name="data.txt"):
-        (tmp_path / name).write_text(text, encoding="utf-8")
-        return tmp_path / name
-
-    return write
-
-
-def jsonl(*records):
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def whole(source):
-    [batch] = source.batches(Batching(None))
-    return batch
-
-
-def read(path, format, *fields):
-    """Fit, store, load and read again: the encoding, the batch, and each field's values as the file has them."""
-    encoding = Encoding.from_json(json.loads(json.dumps(Encoding.fit(format, fields, path)[0].to_json())))
-    batch = whole(encoding.open(path))
-    return encoding, batch, {name: encoding.decode(name, batch.fields[name]) for name in encoding.fields}
 
 
 def test_json_lines_nest_to_any_depth(write):

@@ -17,6 +17,7 @@ MOST_ROWS = 2**20  # in a chunk
 MOST_BYTES = 2**26  # of text in a chunk, on average
 
 _INTEGERS = frozenset(f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT"))
+_TEXTS = ("VARCHAR", "JSON")
 _TEXT_AS_NUMBER = {  # DuckDB would take 1_000 and +-1
     ".": "CASE WHEN NOT (contains({0}, '_') OR contains({0}, '+-')) THEN try_cast({0} AS DOUBLE) END",
     ",": r"CASE WHEN regexp_full_match({0}, '-?\d+(,\d+)?') THEN try_cast(replace({0}, ',', '.') AS DOUBLE) END",
@@ -44,7 +45,7 @@ class Table:
 
     def ranges(self) -> Iterator[tuple[int, int]]:
         """The (start, stop) of each chunk's rows. A table with no rows has one empty chunk, which shows its header."""
-        sizes = [f"coalesce(sum(strlen(c{n})), 0)" for n, kind in self.types.items() if kind in ("VARCHAR", "JSON")]
+        sizes = [f"coalesce(sum(strlen(c{n})), 0)" for n, kind in self.types.items() if kind in _TEXTS]
         [(count, size)] = self.engine.db.execute(f"SELECT count(*), {' + '.join(['1', *sizes])} FROM cells").fetchall()
         step = min(MOST_ROWS, 1 + count * MOST_BYTES // size)
         return ((start, min(start + step, count)) for start in range(0, max(count, 1), step))
@@ -99,7 +100,7 @@ class TableChunk(Rows):
 
     def parse(self, name: str, parse: Parse, chosen: Array | None = None) -> Ragged:
         cells, codes = self._distinct(name, self.kept if chosen is None else self.kept[chosen])
-        size = sum(map(len, cells)) if cells and isinstance(cells[0], str) else 0
+        size = sum(map(len, filter(None, cells))) if self._find(name)[1] in _TEXTS else 0
         step, parts = 1 + len(cells) * CHUNK_CHARACTERS // (size + 1), []
         for start in range(0, len(cells), step):  # since text that is split takes many times its size
             try:

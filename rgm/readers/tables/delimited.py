@@ -18,7 +18,8 @@ from rgm.readers.tables.engine import Engine, literal_path, open_engine
 
 log = logging.getLogger("rgm")
 
-DATA, EMPTY_LINE, BLANK_CELLS, HEADER = range(4)  # what a row is; one with N cells that do not fit the header is -N
+# What a row is. One with N cells that do not fit the header is -N.
+DATA, EMPTY_LINE, BLANK_CELLS, HEADER, QUOTED_ROWS = range(5)
 _SPARE_COLUMNS = 4  # beyond those seen, for blank cells at the end of a row
 _LONGEST_ROW = 2**24  # bytes, unless a single line is longer
 _OPEN_QUOTE = "a quoted cell does not end properly. If quotes here are plain text, set quotes = false."
@@ -108,10 +109,9 @@ def _load(engine: Engine, copy: _Copy, dialect: Dialect, positions: Iterable[int
         "store_rejects": True,
         "rejects_limit": 100,
     }
-    cell, span = "c{0}", "1"
-    if dialect.quotes:
-        cell, whole = "replace(c{0}, chr(0), '')", f"concat({', '.join(columns)})"
-        span = f"1 + strlen({whole}) - strlen(replace({whole}, chr(10), ''))"
+    # The NUL of an empty line is seen only within quotes, or where that line may be a row.
+    cell = "replace(c{0}, chr(0), '')" if dialect.quotes or len(dialect.header) == 1 else "c{0}"
+    span = f"1 + {_count_in_row(chr(10), columns)}" if dialect.quotes else "1"
     selected = "".join(f", coalesce({cell.format(position)}, '') AS c{position}" for position in positions)
     engine.db.execute(
         f"CREATE TABLE cells AS SELECT {_kind_of_row(dialect, columns)} AS kind, ({span})::INTEGER AS span{selected}"
@@ -122,12 +122,20 @@ def _load(engine: Engine, copy: _Copy, dialect: Dialect, positions: Iterable[int
     copy.path.unlink()
 
 
+def _count_in_row(character: str, columns: Sequence[str]) -> str:
+    whole = f"concat({', '.join(columns)})"
+    return f"(length({whole}) - length(replace({whole}, chr({ord(character)}), '')))"
+
+
 def _kind_of_row(dialect: Dialect, columns: Sequence[str]) -> str:
     width = len(dialect.header)
     needed = max((position for position, name in enumerate(dialect.header) if name), default=0)  # the rest are nameless
     count = " + ".join(f"({column} IS NOT NULL)::INTEGER" for column in columns)
     is_header = " AND ".join(f"trim(coalesce(c{n}, '')) = $header_cells[{n + 1}]" for n in range(width))
+    breaks, delimiters = _count_in_row("\n", columns), _count_in_row(dialect.delimiter, columns)
+    holds_rows = f"{breaks} > 1 AND {delimiters} = {width - 1} * {breaks}" if dialect.quotes and width > 1 else False
     return f"""CASE
+        WHEN {holds_rows} AND c{needed} IS NOT NULL AND c{width} IS NULL THEN {QUOTED_ROWS}
         WHEN c0 >= '!' AND c0 <> $header_cells[1] AND c{needed} IS NOT NULL AND c{width} IS NULL THEN {DATA}
         WHEN c1 IS NULL AND c0 <> '' AND trim(c0, chr(0) || ' ' || chr(9)) = '' THEN {EMPTY_LINE}
         WHEN {width} > 1 AND regexp_full_match(concat({", ".join(columns)}), '[\\s\\pZ]*') THEN {BLANK_CELLS}
@@ -150,12 +158,13 @@ def _require_every_line(engine: Engine, copy: _Copy, dialect: Dialect, label: st
     query = "SELECT coalesce(sum(span), 0), arg_max(span, rowid), arg_max(kind, rowid) FROM cells"
     [(lines, last_span, last_kind)] = db.execute(query).fetchall()
     if lines != copy.lines or last_kind != EMPTY_LINE:
-        raise bad_line(label, dialect.line + lines - (last_span or 0) + 1, _OPEN_QUOTE)
+        before = lines - last_span if lines and last_kind < 0 else lines  # any cells before the open one are a row
+        raise bad_line(label, dialect.line + before + 1, _OPEN_QUOTE)
 
 
 def _chunks(table: Table, dialect: Dialect, label: str, keep_empty: bool) -> Iterator[TableChunk]:
     [(last,)] = table.engine.db.execute(f"SELECT coalesce(max(rowid), 0) FROM cells WHERE kind = {DATA}").fetchall()
-    next_line, unusual = dialect.line + 1, {BLANK_CELLS: list[int](), HEADER: list[int]()}
+    next_line, unusual = dialect.line + 1, {kind: list[int]() for kind in (BLANK_CELLS, HEADER, QUOTED_ROWS)}
     for start, stop in table.ranges():
         kinds, spans = table.fetch(start, stop, "kind", "span")
         lines = next_line + np.cumsum(spans, dtype=np.int64) - spans
@@ -164,8 +173,9 @@ def _chunks(table: Table, dialect: Dialect, label: str, keep_empty: bool) -> Ite
             raise _misfit(-int(kinds[misfits[0]]), dialect, label, lines[misfits[0]])
         is_inside = np.arange(start, stop) < last
         unusual[BLANK_CELLS] += lines[(kinds == BLANK_CELLS) & is_inside].tolist()
-        unusual[HEADER] += lines[kinds == HEADER].tolist()
-        is_kept = (kinds == DATA) | (kinds == HEADER) & dialect.header_could_be_data
+        for kind in (HEADER, QUOTED_ROWS):
+            unusual[kind] += lines[kinds == kind].tolist()
+        is_kept = (kinds == DATA) | (kinds == QUOTED_ROWS) | (kinds == HEADER) & dialect.header_could_be_data
         kept = np.flatnonzero(is_kept | (kinds == EMPTY_LINE) & is_inside & keep_empty)
         yield TableChunk(table, start, stop, kept, lines[kept])
     if found := unusual[BLANK_CELLS]:
@@ -173,6 +183,9 @@ def _chunks(table: Table, dialect: Dialect, label: str, keep_empty: bool) -> Ite
     if found := unusual[HEADER]:
         fate = "read as data" if dialect.header_could_be_data else "skipped"
         log.warning("%s, line %d: rows that repeat the header are %s: %d.", label, found[0], fate, len(found))
+    if found := unusual[QUOTED_ROWS]:
+        problem = "%s, line %d: quoted cells that hold what look like whole rows are read as one cell each: %d."
+        log.warning(f"{problem} If quotes here are plain text, set quotes = false.", label, found[0], len(found))
 
 
 def _misfit(cells: int, dialect: Dialect, label: str, line: int) -> DataError:
