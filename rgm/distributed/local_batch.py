@@ -52,7 +52,8 @@ class LocalBatch:
         if self.ranks.size == 1:
             return whole
         fields = {name: value.take(places) for name, value in whole.fields.items()}
-        return Batch(fields, lambda sample: whole.origin(int(places[sample])))
+        labels = (lambda name: read(name).take(places)) if (read := whole.labels) else None
+        return Batch(fields, lambda sample: whole.origin(int(places[sample])), labels=labels)
 
     def whole_result(self, result: Result) -> Result | None:
         """Gather the ranks' results into the one that a single process would have had. None on all but the first."""

@@ -64,8 +64,8 @@ def open_source(
 ) -> Source:
     """Any kind of `Data`, with at least the wanted fields. `keep_order` is as for `Encoding.read`."""
     if is_in_memory(job, data):
-        fields, ids = encode(job, data, wanted)
-        return Samples({name: job.graph.inputs[name] for name in fields}, fields, shuffle, ids)
+        fields, ids, labels = encode(job, data, wanted)
+        return Samples({name: job.graph.inputs[name] for name in fields}, fields, shuffle, ids, labels)
     if not (is_table(data) or isinstance(data, TableData | list)):
         source: Source = data
         return source
@@ -87,8 +87,8 @@ def open_source(
 def encode(job: Job, data: Data, wanted: Collection[str]) -> Encoded:
     """The wanted fields, checked. A mapping holds the model's own ids and numbers, and a list holds records."""
     if not isinstance(data, Mapping):
-        fields, ids = _encode_records(job, data, wanted)
-        return Encoded(feed.checked(fields, job.graph.inputs, list(wanted)), ids)
+        encoded = _encode_records(job, data, wanted)
+        return encoded._replace(fields=feed.checked(encoded.fields, job.graph.inputs, list(wanted)))
     try:
         for name in wanted:
             if name in data and not hasattr(data[name], "__len__"):

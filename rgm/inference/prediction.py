@@ -158,7 +158,7 @@ class Stream:
             raise DataError(f"a stream is fed a dict of fields or a list of records, not {data!r}")
         wanted = self._decoder.fields
         encoding = Continuation(self._job.encoding, wanted, self._before) if self._job.encoding else None
-        fields, ids = encode(replace(self._job, encoding=encoding), data, wanted)
+        fields, ids, _ = encode(replace(self._job, encoding=encoding), data, wanted)
         values = self._stream.feed(fields, self._decoder.layers).values
         self._before = encoding
         return self._decoder.records(ids or range(len(next(iter(fields.values())))), values)

@@ -38,7 +38,8 @@ def refuses_blank(encoder: FieldEncoder) -> bool:
 def usable_samples(corpus: Corpus, encoders: Mapping[str, FieldEncoder], ids: Mapping[str, Array | None]) -> Array:
     """The indices of the samples that can be scored. `ids` holds what `look_up` gave for each field's words.
 
-    A blank label is refused. An unseen one is reported and left out, with its sample if the field has no weights.
+    A blank label is refused. An unseen one is reported. A member of a set or a next step is then a miss. Any other is
+    left out, with its sample if the field has no weights.
     """
     usable, problem = np.ones(len(corpus), bool), ""
     for name, looked_up in ids.items():
@@ -54,7 +55,9 @@ def usable_samples(corpus: Corpus, encoders: Mapping[str, FieldEncoder], ids: Ma
         if len(rows := _rows_with(corpus, encoder, looked_up == UNSEEN)):
             problem = _placed(corpus, encoder, UNSEEN, rows[0])
             left_out = f"Labels left out of the scores: {len(rows)}."
-            if encoder.field.kind == "category" and not encoder.field.is_weighted:
+            if encoder.field.predicts_items:
+                left_out = f"Such labels count as misses: {len(rows)}."
+            elif not encoder.field.is_weighted:
                 samples = np.unique(np.searchsorted(corpus.columns[name].row_offsets(), rows, "right") - 1)
                 usable[samples] = False
                 left_out = f"Samples with such labels are left out of the scores: {len(samples)} of {len(corpus)}."

@@ -75,9 +75,9 @@ class _ContinuingEncoder(FieldEncoder):
                 self._last_times[name, sample] = times[starts[sample + 1] - 1]
         return rows, categories
 
-    def _marked(self, value: Ragged) -> Ragged:
+    def marked(self, value: Ragged) -> Ragged:
         if self.depth > 1:  # then the marks lie within a step
-            return super()._marked(value)
+            return super().marked(value)
         if self.field.marks != "start":
             raise self.field.refusal("it ends each sample with a mark, and a stream has no end. Use marks = 'start'.")
-        return super()._marked(value) if self._is_first else value
+        return super().marked(value) if self._is_first else value

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ from rgm.ragged import InputType, Ragged
 from rgm.ragged.value import Array
 from rgm.readers.batching import batch_bounds, runs, shuffling_generator
 from rgm.readers.corpus import Corpus
+from rgm.readers.labels import LabelReader
 from rgm.readers.source import Batch, Batching
 
 WINDOW = 2**17  # rows that are gathered at once; the batches among them are then mere slices
@@ -45,6 +46,8 @@ class Dataset:
         samples: The indices of the corpus's samples that belong to this dataset.
         shuffle: Whether each pass has a random order of its own.
         dropout: The word dropout of those fields that have it.
+        labels: What reads each target's labels from the corpus.
+        left_out: How many samples are missing because they have a label that the training data lacks.
     """
 
     input_types: Mapping[str, InputType]
@@ -53,6 +56,8 @@ class Dataset:
     samples: Array
     shuffle: bool = False
     dropout: Mapping[str, WordDropout] = field(default_factory=dict)
+    labels: Mapping[str, LabelReader] = field(default_factory=dict)
+    left_out: int = 0
 
     @property
     def sample_count(self) -> int:
@@ -79,7 +84,11 @@ class Dataset:
             for start, stop in pairwise(edges):
                 fields = {name: value.slice(start, stop) for name, value in window.items()}
                 metadata = _BatchMetadata(self.corpus, chosen[start:stop])
-                yield Batch(fields, metadata.origin, None if self.corpus.ids is None else metadata, metadata.tokens)
+                ids = None if self.corpus.ids is None else metadata
+                yield Batch(fields, metadata.origin, ids, metadata.tokens, partial(self._labels_of, metadata.samples))
+
+    def _labels_of(self, samples: Array, name: str) -> Ragged:
+        return self.labels[name].read(self.corpus.columns[name].take(samples))
 
 
 class _BatchMetadata(Sequence[Any]):

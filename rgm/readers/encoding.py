@@ -20,6 +20,7 @@ from rgm.readers.field_encoder import FieldEncoder
 from rgm.readers.fit import END, START, UNKNOWN, Fit, check_fit
 from rgm.readers.fitting import fit_fields, training_counts
 from rgm.readers.format import Format, Layout
+from rgm.readers.labels import LabelReader
 from rgm.readers.opening import Tables
 from rgm.readers.overlap import sketch_ids, warn_of_overlap
 from rgm.readers.reading import CorpusReader, Related
@@ -297,7 +298,9 @@ class Encoding:
         for _, columns in corpus.blocks():
             for name, encoder in encoders.items():
                 store.append(encoder.encode(columns, ids[name]))
-        return Dataset(_input_types(encoders.values()), store.finish(), corpus, samples)
+        labels = {name: LabelReader(each, corpus.words) for name, each in encoders.items() if each.field.target}
+        types, left_out = _input_types(encoders.values()), len(corpus) - len(samples)
+        return Dataset(types, store.finish(), corpus, samples, labels=labels, left_out=left_out)
 
     def _reader(self, targets: bool) -> CorpusReader:
         encoders = self._chosen(targets)

@@ -117,6 +117,11 @@ class Field(Description):
         """Whether it has a vocabulary, as numbers and times do not."""
         return self.kind in ("category", "categories")
 
+    @property
+    def predicts_items(self) -> bool:
+        """Whether it is a set of labels or the next word, where one that training never saw counts as a miss."""
+        return self.has_words and (self.next_step or self.kind == "categories")
+
     @cached_property
     def companion(self) -> "Field | None":
         """The field that reads the `scale_by` column, if there is one."""

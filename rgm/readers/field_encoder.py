@@ -98,7 +98,7 @@ class FieldEncoder:
         elif field.kind == "categories":
             value, known = self._sets(value)
         else:
-            value = self._marked(value) if field.marks else value
+            value = self.marked(value) if field.marks else value
             value, known = Ragged.trusted(np.maximum(value.array, 0), value.offsets), value.array >= 0
         if field.next_step:
             following, ends = np.arange(1, len(known) + 1), value.offsets[-1][1:]
@@ -148,14 +148,10 @@ class FieldEncoder:
 
     def _sets(self, value: Ragged) -> tuple[Ragged, Array]:
         """The innermost lists as binary rows, and which are known. An empty set is, unless the field is optional."""
-        counts, size = np.diff(value.offsets[-1]), len(self.fit.names)
-        cells = np.repeat(np.arange(len(counts)) * size, counts) + value.array
-        rows, ids = np.divmod(np.unique(cells[value.array >= 0]), size)
-        counts = np.bincount(rows, minlength=len(counts))
-        sets = Sparse(ids, np.ones(len(ids), np.float32), offsets_of(counts))
-        return Ragged.trusted(sets, value.offsets[:-1]), (counts > 0) | (not self.field.optional)
+        counts = np.diff(offsets_of(value.array >= 0)[value.offsets[-1]])
+        return as_sets(value), (counts > 0) | (not self.field.optional)
 
-    def _marked(self, value: Ragged) -> Ragged:
+    def marked(self, value: Ragged) -> Ragged:
         """Ids with the start and end marks around each innermost sequence."""
         ids, offsets = value.array, value.offsets[-1]
         if self.field.marks != "end":
@@ -186,3 +182,12 @@ class FieldEncoder:
         if self.field.kind == "time" and self.field.target:
             numbers = numbers.clip(min=0)  # the next step never comes first
         return value.nest((numbers if width > 1 or self.field.size else numbers[:, 0]).tolist())
+
+
+def as_sets(ids: Ragged) -> Ragged:
+    """Each innermost list of ids as one binary row, which holds them once each, in rising order, and none below 0."""
+    counts, size = np.diff(ids.offsets[-1]), int(ids.array.max(initial=0)) + 1
+    cells = np.repeat(np.arange(len(counts)) * size, counts) + ids.array
+    rows, members = np.divmod(np.unique(cells[ids.array >= 0]), size)
+    starts = offsets_of(np.bincount(rows, minlength=len(counts)))
+    return Ragged.trusted(Sparse(members, np.ones(len(members), np.float32), starts), ids.offsets[:-1])

@@ -15,6 +15,7 @@ from rgm.readers.field import Field
 from rgm.readers.field_encoder import BLANK, UNSEEN, FieldEncoder
 from rgm.readers.format import Format, Layout
 from rgm.readers.keys import as_id
+from rgm.readers.labels import LabelReader
 from rgm.readers.reading import CorpusReader, Related
 from rgm.readers.rows import CellError, Chunk, shown
 from rgm.readers.times import settled
@@ -23,10 +24,11 @@ log = logging.getLogger("rgm")
 
 
 class Encoded(NamedTuple):
-    """The model's inputs for some records, and the samples' own ids if they have any."""
+    """The model's inputs for some records, the samples' own ids if they have any, and any targets' labels."""
 
     fields: dict[str, Ragged]
     ids: Sequence[Any] | None
+    labels: Mapping[str, Ragged] | None = None
 
 
 def encode_records(
@@ -55,7 +57,8 @@ def encode_records(
     for encoder in encoders:
         require_same_times(dated, encoder)
         batch |= encoder.encode(columns, _checked(encoder, columns[encoder.field.name], words))
-    return Encoded(batch, ids)
+    targets = {each.field.name: LabelReader(each, words) for each in encoders if each.field.target}
+    return Encoded(batch, ids, {name: reader.read(columns[name]) for name, reader in targets.items()})
 
 
 def _are_flat_rows(first: Chunk, format: Format, usual: Layout, encoders: Sequence[FieldEncoder]) -> bool:

@@ -23,12 +23,14 @@ class Samples:
         fields: The checked values by field, all with the same number of samples.
         shuffle: Whether each pass has a random order of its own.
         ids: The samples' own names, if they have any.
+        labels: Each target's labels as the data has them, if readers encoded it.
     """
 
     input_types: Mapping[str, InputType]
     fields: Mapping[str, Ragged]
     shuffle: bool = False
     ids: Sequence[Any] | None = None
+    labels: Mapping[str, Ragged] | None = None
 
     @property
     def sample_count(self) -> int:
@@ -45,7 +47,12 @@ class Samples:
             else:  # a sample that is a batch by itself may be very long
                 fields = {name: value.slice(chosen[0], chosen[-1] + 1) for name, value in self.fields.items()}
             ids = self.ids and [self.ids[sample] for sample in chosen.tolist()]
-            yield Batch(fields, partial(_origin_among, chosen), ids)
+            labels = partial(self._labels_of, chosen) if self.labels else None
+            yield Batch(fields, partial(_origin_among, chosen), ids, labels=labels)
+
+    def _labels_of(self, samples: Array, name: str) -> Ragged:
+        assert self.labels is not None
+        return self.labels[name].take(samples)
 
 
 def origin(sample: int) -> str:

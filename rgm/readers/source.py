@@ -18,12 +18,14 @@ class Batch:
         origin: Gives the place of a sample, counted from 0 in this batch, as in 'train.jsonl, line 12'.
         ids: The samples' own names, where the data has them.
         tokens: Gives a field's words as the file spells them, in nested lists, or None if it has none.
+        labels: Gives a target's labels as `rgm.readers.labels` describes them. None unless readers made the batch.
     """
 
     fields: Mapping[str, Ragged]
     origin: Callable[[int], str]
     ids: Sequence[Any] | None = None
     tokens: Callable[[str], list[Any] | None] = lambda field: None
+    labels: Callable[[str], Ragged] | None = None
 
     def names(self, first: int = 0) -> Sequence[Any]:
         """The samples' own ids, or else their numbers.

@@ -49,7 +49,7 @@ class Split:
 
     def divide(self, whole: Dataset, fields: Sequence[Field]) -> tuple[Dataset, Dataset | None]:
         """The training and the dev samples. A cut sample is whole in the latter, but only its later labels count."""
-        train, dev = (replace(whole, samples=whole.samples[mask[whole.samples]]) for mask in (self.training, self.dev))
+        train, dev = _part(whole, self.training), _part(whole, self.dev)
         if self.steps is not None:
             train, dev = self._cut(train, dev, self.steps, [each for each in fields if each.target])
         return train, dev if dev.sample_count else None
@@ -162,6 +162,11 @@ class Holdout:
             late = offsets_of(self._late_rows(corpus))[corpus.columns[HELD_OUT].row_offsets(1)]
             steps = np.minimum(np.searchsorted(late, late[starts[:-1]], "right") - 1 - starts[:-1], lengths)
         return Split(steps > 0, steps < lengths, steps, [each.name for each in with_companions(cut)])
+
+
+def _part(whole: Dataset, mask: Array) -> Dataset:
+    samples = whole.samples[mask[whole.samples]]
+    return replace(whole, samples=samples, left_out=int(mask.sum()) - len(samples))
 
 
 def _by_sample(is_held_out: Array) -> Split:
