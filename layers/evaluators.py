@@ -13,7 +13,7 @@ from rgm.layers.base.attributes import check_number
 from rgm.layers.base.layer import Layer, Meaning
 from rgm.layers.base.network import current, refuse, require
 from rgm.layers.base.parts import Layers, listed, whole
-from rgm.metrics.sequences import SCHEMES
+from rgm.metrics.tags import SCHEMES
 
 __all__ = [
     "accuracy_evaluator",
@@ -195,6 +195,8 @@ def precision_recall_evaluator(
 ) -> None:
     """Report precision, recall and F1: of one class, or else averaged over all classes.
 
+    These are the original trainer's formulas, in which 0/0 is 1. The usual macro F1 is reported too, as `macro_f1`.
+
     Args:
         input: A score for each class, one score for class 1 of two, or predicted ids.
         label: The true class of each row, as an id; or for several labels, a dense or sparse row of 0 and 1.
@@ -225,20 +227,23 @@ def chunk_evaluator(
 ) -> None:
     """Report the F1 of chunks, such as named entities, whose span and type are exactly right.
 
-    With n tags in the scheme, a token's id is `type * n + tag`, and `num_chunk_types * n` is outside any chunk.
+    Labels that readers name as tags, such as B-PER, are read by their names. Of other labels, with n tags in the
+    scheme, a token's id is `type * n + tag`, and `num_chunk_types * n` is outside any chunk.
 
     Args:
         input: Two sequences: [the predicted tags or their scores, the true tags].
         name: The name under which it is reported. By default one is made up.
         chunk_scheme: 'plain', 'IOB', 'IOE' or 'IOBES'. The tags count from 0 in the order B, I, E, S, of those that the
-            scheme has. It must be given.
-        num_chunk_types: The number of types of chunk. It must be given.
+            scheme has. Named tags need none.
+        num_chunk_types: The number of types of chunk. Named tags need none.
     """
     is_pair = isinstance(input, Sequence) and len(input) == 2
     require(is_pair, "chunk_evaluator: input must be two layers, [predicted tags, true tags]")
-    scheme = str(chunk_scheme)
-    require(scheme in SCHEMES, f"there is no chunk_scheme {chunk_scheme!r}. {suggest(scheme, SCHEMES)}")
-    options = {"chunk_scheme": scheme, "num_chunk_types": whole("num_chunk_types", num_chunk_types)}
+    options: dict[str, Any] = {}
+    if chunk_scheme is not None or num_chunk_types is not None:
+        scheme = str(chunk_scheme)
+        require(scheme in SCHEMES, f"there is no chunk_scheme {chunk_scheme!r}. {suggest(scheme, SCHEMES)}")
+        options = {"chunk_scheme": scheme, "num_chunk_types": whole("num_chunk_types", num_chunk_types)}
     _add("chunk", name, options, input[0], label=input[1])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from rgm.errors import SampleError
 from rgm.inference.digits import likeliest, shortest
+from rgm.metrics.metric import THRESHOLD, unknown_id
 from rgm.metrics.sequences import collapse_ctc, keep_rows
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
@@ -113,6 +114,9 @@ class Decoder:
 class HeadDecoder:
     """Decodes one head. `columns(key, values)` is the method for the head's kind of decoding.
 
+    `<unk>` is never predicted. Only where all probabilities are written by default does it follow the others, so that
+    they sum to 1.
+
     Attributes:
         layer, scores, decoding: Those of the head.
         names: The labels or words of its field, if that has any.
@@ -126,6 +130,8 @@ class HeadDecoder:
         self.names = job.encoding.names(head.field) if job.encoding and head.field else None
         self._width = job.graph.layers[head.layer].width
         self.top = top or (LIKELIEST if self._width > MANY_LABELS else MANY_LABELS)
+        self._unknown = unknown_id(self.names) if self.names and self._width > 1 else None
+        self._lists_unknown = top is None and self._width <= MANY_LABELS
         field = job.encoding.fields.get(head.field or "") if job.encoding else None
         self.is_scalar = head.decoding == "numbers" and self._width == 1 and field is not None and not field.size
         self.columns = {
@@ -143,6 +149,11 @@ class HeadDecoder:
         """The key of each column's probability."""
         return list(_named(np.arange(self._width), self.names) if self.names else map(str, range(self._width)))
 
+    @property
+    def listed(self) -> list[Any]:
+        """The labels whose probabilities may be written."""
+        return [each for id, each in enumerate(self.labels) if id != self._unknown or self._lists_unknown]
+
     def _rows(self, key: str, values: Values) -> Columns:
         return {key: _to_lists(values[self.layer], self.names)}
 
@@ -159,18 +170,28 @@ class HeadDecoder:
 
     def _classes(self, key: str, values: Values) -> Columns:
         value = values[self.layer]
-        chosen = [_named(np.flatnonzero(row), self.names) for row in value.array >= 0.5]
+        applies = value.array >= THRESHOLD
+        if self._unknown is not None:
+            applies[:, self._unknown] = False
+        chosen = [_named(np.flatnonzero(row), self.names) for row in applies]
         return {key: value.nest(chosen), f"{key}_probabilities": self._likeliest(value)[1]}
 
     def _ranked(self, key: str, values: Values) -> Columns:
         value = values[self.layer]
         best, probabilities = self._likeliest(value)
-        chosen = [[self.labels[id] for id in ids[:LIKELIEST]] for ids in best]
+        chosen = [[self.labels[id] for id in ids[:LIKELIEST] if id != self._unknown] for ids in best]
         return {key: value.nest(chosen), f"{key}_probabilities": probabilities}
 
     def _likeliest(self, value: Ragged) -> tuple[list[list[int]], list[Any]]:
         """The best columns of each row, and their probabilities by label, nested as the value is."""
-        best, chances = likeliest(value.array, self.top)
+        best, chances = likeliest(value.array, self.top + (self._unknown is not None))
+        if self._unknown is not None:
+            for ids, row in zip(best, chances, strict=True):
+                place = ids.index(self._unknown) if self._unknown in ids else -1
+                id, chance = ids.pop(place), row.pop(place)
+                if self._lists_unknown:
+                    ids.append(id)
+                    row.append(chance)
         label = self.labels.__getitem__
         rows = [dict(zip(map(label, ids), row, strict=True)) for ids, row in zip(best, chances, strict=True)]
         return best, value.nest(rows)

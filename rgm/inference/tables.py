@@ -147,7 +147,7 @@ def _head_outputs(key: str, head: HeadDecoder, decoder: Decoder) -> Iterator[_Ou
             chances = f"{key}_probabilities"
             if head.top >= len(head.labels) <= MANY_LABELS:
                 yield from (
-                    output(f"{key}_probability_{each}", "DOUBLE", chances, itemgetter(each)) for each in head.labels
+                    output(f"{key}_probability_{each}", "DOUBLE", chances, itemgetter(each)) for each in head.listed
                 )
             else:
                 yield output(f"{key}_top", f"{label}[]", chances, list)

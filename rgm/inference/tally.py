@@ -23,7 +23,7 @@ class Tally:
     """
 
     def __init__(self, job: Job, *, training: bool) -> None:
-        self._new_scores = partial(Scores, job.evaluators, job.graph, training=training)
+        self._new_scores = partial(Scores, job.evaluators, job.graph, training=training, names=job.names)
         self.scores = self._new_scores()
         self.clear()
 

@@ -2,11 +2,12 @@
 
 import logging
 import math
+from typing import ClassVar
 
 from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.metrics.metric import THRESHOLD, Mean, Nodes, predicted_class, ratio
+from rgm.metrics.metric import THRESHOLD, Mean, Nodes, best_class, predicted_class, ratio
 from rgm.ops.base import expect
 from rgm.runtime.results import Result
 
@@ -16,7 +17,7 @@ _LARGEST_EXPONENT = 700.0  # beyond it, a float64 overflows
 class _GraphMean(Mean):
     """A weighted mean of an amount that the graph computes for each row."""
 
-    summed = ("amount", "weight")
+    summed: ClassVar[tuple[str, ...]] = ("amount", "weight")
     derived = ("amount",)
 
     def amount(self, builder: Builder) -> Node:
@@ -93,6 +94,22 @@ class Accuracy(ClassificationError):
 
     def logged(self) -> dict[str, float]:
         return {self.name: self.accuracy}
+
+
+class KnownClassError(ClassificationError):
+    """`ClassificationError` among classes that include `<unk>`, which the graph's own argmax would predict."""
+
+    read = ("input", "label", "weight")
+    summed = ()
+
+    def add(self, result: Result) -> None:
+        output, labels = (each.array for each in self.aligned(result, "input", "label"))
+        weights = self.weights(result, "input")
+        self.sums += (weights[best_class(output, self.unknown) != self.unmatched(labels)].sum(), weights.sum())
+
+
+class KnownClassAccuracy(KnownClassError, Accuracy):
+    """`Accuracy` among classes that include `<unk>`."""
 
 
 class Perplexity(_GraphMean):

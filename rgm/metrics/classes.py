@@ -1,5 +1,8 @@
 """Classification metrics: precision, recall, F1 and error, for one label in each row or for a set of labels."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from rgm.builder import Builder
@@ -21,10 +24,14 @@ from rgm.spec.job import Evaluator
 
 
 class _ClassCounts(Metric):
-    """Precision and recall by class. The sums are weighted counts, [3, classes]: predicted, true, and both."""
+    """Precision and recall by class. The sums are weighted counts, [3, classes]: predicted, true, and both.
 
-    def __init__(self, evaluator: Evaluator, layers: Nodes) -> None:
-        super().__init__(evaluator, layers)
+    The logged figures follow the original trainer, for which 0/0 is 1, and macro F1 is that of the mean precision and
+    the mean recall. `macro_f1` is the usual one: the mean F1 of the classes that are true or predicted anywhere.
+    """
+
+    def __init__(self, evaluator: Evaluator, layers: Nodes, names: Sequence[str] = ()) -> None:
+        super().__init__(evaluator, layers, names)
         scores, positive = self.nodes["input"], self.options.get("positive_label", 0)
         self.classes = class_count(scores) if "predicted" in self.derived else scores.width
         require(0 <= positive < self.classes, f"positive_label must be from 0 to {self.classes - 1}, not {positive}")
@@ -37,6 +44,15 @@ class _ClassCounts(Metric):
         return precision, recall, f1_score(precision, recall)
 
     def logged(self) -> dict[str, float]:
+        figures = self.original_figures()
+        if self.sums.any():
+            return figures
+        return {name: value if name == "positive_label" else math.nan for name, value in figures.items()}
+
+    def report(self) -> dict[str, float]:
+        return self.logged() | ({} if "positive_label" in self.options else {"macro_f1": macro_f1(*self.sums)})
+
+    def original_figures(self) -> dict[str, float]:
         if (positive := self.options.get("positive_label")) is not None:
             precision, recall, f1 = self.micro(positive)
             return {"positive_label": positive, "precision": precision, "recall": recall, "F1-score": f1}
@@ -63,7 +79,7 @@ class PrecisionRecall(_ClassCounts):
         predicted, labels = (each.array for each in self.aligned(result, "predicted", "label"))
         self.require_below(labels, self.classes)
         weights = self.weights(result, "predicted") * (labels >= 0)
-        counted = (predicted, weights), (labels, weights), (labels, weights * (predicted == labels))
+        counted = (predicted, weights), (labels, weights), (labels, weights * (predicted == self.unmatched(labels)))
         for counts, (ids, amounts) in zip(self.sums, counted, strict=True):
             counts += np.bincount(np.maximum(ids, 0), amounts, self.classes)
 
@@ -82,7 +98,10 @@ class LabelSetMetric(Metric):
         scores, labels = self.aligned(result, "input", "label")
         true = np.zeros(scores.array.shape, bool)
         true[label_pairs(labels)] = True
-        return scores.array >= self.options.get("threshold", THRESHOLD), true, self.weights(result, "input")
+        predicted = scores.array >= self.options.get("threshold", THRESHOLD)
+        if self.unknown is not None:
+            predicted[:, self.unknown] = False
+        return predicted, true, self.weights(result, "input")
 
 
 class LabelSetPrecisionRecall(LabelSetMetric, _ClassCounts):
@@ -93,8 +112,8 @@ class LabelSetPrecisionRecall(LabelSetMetric, _ClassCounts):
         for counts, chosen in zip(self.sums, (predicted, true, predicted & true), strict=True):
             counts += np.einsum("r,rc->c", weights, chosen)  # not BLAS, whose threads would fight the machine's
 
-    def logged(self) -> dict[str, float]:
-        figures = super().logged()
+    def original_figures(self) -> dict[str, float]:
+        figures = super().original_figures()
         if "positive_label" not in self.options:
             _, figures["micro-average-recall"], figures["micro-average-F1-score"] = self.micro()
         return figures
@@ -129,9 +148,14 @@ class LabelSetF1(LabelSetError):
 
     def logged(self) -> dict[str, float]:
         predicted, true, both = self.sums[3:]
-        precision, recall = ratio(both, predicted), ratio(both, true)
         return {
-            self.name: f1_score(precision, recall),
-            f"{self.name}.precision": precision,
-            f"{self.name}.recall": recall,
+            self.name: ratio(2 * both, predicted + true),
+            f"{self.name}.precision": ratio(both, predicted),
+            f"{self.name}.recall": ratio(both, true),
         }
+
+
+def macro_f1(predicted: Array, true: Array, both: Array) -> float:
+    """The mean F1 of the classes that are predicted or true anywhere, from their counts."""
+    occurs = predicted + true > 0
+    return ratio((2 * both[occurs] / (predicted + true)[occurs]).sum(), occurs.sum())

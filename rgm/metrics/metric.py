@@ -1,8 +1,9 @@
 """The base classes of metrics, and the helpers that several kinds share."""
 
 import json
+import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Self
 
@@ -15,6 +16,7 @@ from rgm.graph.nodes import Node
 from rgm.ops.base import expect
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
+from rgm.readers.fit import UNKNOWN
 from rgm.runtime.results import Result
 from rgm.spec.job import Evaluator
 
@@ -50,8 +52,10 @@ class Metric:
     Args:
         evaluator: The evaluator, as the config states it.
         layers: The model's layers, by name.
+        names: The words that the label's ids stand for, where the model has readers.
 
     Attributes:
+        unknown: The id of `<unk>` among those, or None. It is never predicted, so such a label is a miss.
         layers: The name of the layer in each role, derived ones included.
         nodes: The node in each role that the config states.
         read: The roles whose rows `add` needs.
@@ -71,8 +75,9 @@ class Metric:
     is_printer: ClassVar[bool] = False
     lower_is_better: ClassVar[bool] = False
 
-    def __init__(self, evaluator: Evaluator, layers: Nodes) -> None:
+    def __init__(self, evaluator: Evaluator, layers: Nodes, names: Sequence[str] = ()) -> None:
         self.name, self.options = evaluator.name, evaluator.options
+        self.names, self.unknown = names, unknown_id(names)
         self.layers = layers_read(evaluator, layers)
         self.nodes = {role: layers[name] for role, name in self.layers.items()}
         self.layers |= {role: derived_name(evaluator, role) for role in self.derived}
@@ -133,6 +138,10 @@ class Metric:
             return np.ones(len(result.values[self.layers[like]].rows))
         return self.aligned(result, like, "weight")[1].array[:, 0].astype(np.float64)
 
+    def unmatched(self, labels: Array) -> Array:
+        """Labels in which `<unk>` is replaced by an id that no prediction equals."""
+        return labels if self.unknown is None else np.where(labels == self.unknown, np.int32(-2), labels)
+
     def require_below(self, labels: Array, limit: int) -> None:
         """Raise a `DataError` if any label is `limit` or more."""
         if labels.max(initial=-1) >= limit:
@@ -152,13 +161,29 @@ class Mean(Metric):
         return {self.name: self.mean}
 
 
-def ratio(part: float, whole: float, otherwise: float = 0.0) -> float:
-    """`part / whole`, or `otherwise` if the whole is 0."""
+def ratio(part: float, whole: float, otherwise: float = math.nan) -> float:
+    """`part / whole`, or `otherwise` if the whole is 0. A score that does not exist is NaN."""
     return float(part / whole) if whole else otherwise
 
 
 def f1_score(precision: float, recall: float) -> float:
-    return ratio(2 * precision * recall, precision + recall)
+    return ratio(2 * precision * recall, precision + recall, 0.0)
+
+
+def unknown_id(names: Sequence[str]) -> int | None:
+    """The id of `<unk>` in a vocabulary, or None if it has none."""
+    return names.index(UNKNOWN) if UNKNOWN in names else None
+
+
+def best_class(output: Array, unknown: int | None) -> Array:
+    """The predicted id of each row of scores: the first of its best columns, other than `unknown`. Ids are kept."""
+    if output.ndim == 1:
+        return output
+    best = output.argmax(axis=1)
+    if unknown is not None and output.shape[1] > 1 and len(rows := np.flatnonzero(best == unknown)):
+        others = np.delete(output[rows], unknown, axis=1).argmax(axis=1)
+        best[rows] = others + (others >= unknown)
+    return np.asarray(best)
 
 
 def predicted_class(builder: Builder, scores: Node, threshold: float = THRESHOLD) -> Node:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +18,8 @@ from rgm.ragged.value import Array
 from rgm.runtime.results import Result
 from rgm.spec.job import Evaluator
 
-AUC_BINS = np.float32(2**24 - 1)
+NEVER = 2**62  # the rank of a class that is not ranked at all
+_AUC_UNIT = 2**24 - 1  # checkpoints hold the scores of an unfinished pass times this
 _PARTS_BETWEEN_COMPACTIONS = 256
 
 
@@ -27,8 +30,8 @@ class _TableMetric(Metric):
     columns: ClassVar[int]
     _parts: list[Array]
 
-    def __init__(self, evaluator: Evaluator, layers: Nodes) -> None:
-        super().__init__(evaluator, layers)
+    def __init__(self, evaluator: Evaluator, layers: Nodes, names: Sequence[str] = ()) -> None:
+        super().__init__(evaluator, layers, names)
         self.clear()
 
     def prepare(self, builder: Builder) -> Nodes:
@@ -67,24 +70,23 @@ class _TableMetric(Metric):
 
 
 class Auc(_TableMetric):
-    """The area under the ROC curve. The table has each bin of scores, with its negative and its positive weight."""
+    """The area under the ROC curve. The table has each distinct score, with its negative and its positive weight."""
 
     read = ("score", "label", "weight")
     columns = 3
 
     def add(self, result: Result) -> None:
         scores, labels = (each.array.ravel() for each in self.aligned(result, "score", "label"))
-        weights = self.weights(result, "score")
-        self.append(np.array([np.floor(scores * AUC_BINS), weights * (labels == 0), weights * (labels > 0)]))
+        units, weights = scores.astype(np.float64) * _AUC_UNIT, self.weights(result, "score")
+        self.append(np.array([units, weights * (labels == 0), weights * (labels > 0)]))
 
     def compact(self, table: Array) -> Array:
-        bins, places = np.unique(table[0], return_inverse=True)
-        return np.array([bins, np.bincount(places, table[1]), np.bincount(places, table[2])])
+        scores, places = np.unique(table[0], return_inverse=True)
+        return np.array([scores, np.bincount(places, table[1]), np.bincount(places, table[2])])
 
     def logged(self) -> dict[str, float]:
         _, negative, positive = self.table()
-        beaten = np.cumsum(negative) - negative / 2
-        return {self.name: ratio((positive * beaten).sum(), positive.sum() * negative.sum())}
+        return {self.name: roc_area(negative, positive)}
 
 
 class ConcordantPairs(_TableMetric):
@@ -113,7 +115,7 @@ class ConcordantPairs(_TableMetric):
             for side, (starts, stops) in enumerate((below, above)):
                 start, stop = starts[rows], stops[rows]
                 pairs[side] += (weights[rows] * (counts[stop] - counts[start]) + masses[stop] - masses[start]).sum() / 2
-        return {self.name: ratio(pairs[0], pairs[1], float(pairs[0]))}
+        return {self.name: ratio(pairs[0], pairs[1], float(pairs[0]) or math.nan)}
 
 
 class RecallAtK(Mean):
@@ -131,20 +133,40 @@ class RecallAtK(Mean):
         scores, labels = self.aligned(result, "input", "label")
         (count, width), (rows, classes) = scores.array.shape, label_pairs(labels)
         self.require_below(classes, width)
-        ranks = np.empty(len(rows), np.int64)
-        rank_classes(ranks, scores.array, width, rows, classes, len(rows))
+        ranks = class_ranks(scores.array, rows, classes, self.unknown)
         wanted, found = np.bincount(rows, None, count), np.bincount(rows, ranks < self.options["k"], count)
         weights = self.weights(result, "input") * (wanted > 0)
         self.sums += ((weights * found / np.maximum(wanted, 1)).sum(), weights.sum())
 
 
+def roc_area(negative: Array, positive: Array) -> float:
+    """The area under the ROC curve, from the weight of each class at each distinct score, in rising order."""
+    beaten = np.cumsum(negative) - negative / 2
+    return ratio((positive * beaten).sum(), positive.sum() * negative.sum())
+
+
+def class_ranks(scores: Array, rows: Array, classes: Array, unknown: int | None) -> Array:
+    """The rank from 0 of each given class within its row's scores, without sorting. The column `unknown` is skipped.
+
+    Of equal scores, the lower id is first. A class that has no score, or NaN for one, has the rank `NEVER`.
+    """
+    ranks = np.empty(len(rows), np.int64)
+    rank_classes(ranks, scores, scores.shape[1], rows, classes, len(rows), -1 if unknown is None else unknown)
+    return ranks
+
+
 @kernel
-def rank_classes(ranks: Ints, scores: Matrix, width: int, rows: Ints, classes: Ints, count: int) -> None:
-    """Rank each given class within its row's scores, from 0. Of equal scores, the lower id is first."""
+def rank_classes(ranks: Ints, scores: Matrix, width: int, rows: Ints, classes: Ints, count: int, skipped: int) -> None:
     for pair in range(count):
         row, own, rank = scores[rows[pair]], classes[pair], 0
+        if own == skipped or own >= width or math.isnan(row[own]):
+            ranks[pair] = NEVER
+            continue
+        score = row[own]
         for column in range(own):
-            rank += row[column] >= row[own]
+            rank += row[column] >= score
         for column in range(own + 1, width):
-            rank += row[column] > row[own]
+            rank += row[column] > score
+        if skipped >= 0:
+            rank -= row[skipped] >= score if skipped < own else row[skipped] > score
         ranks[pair] = rank

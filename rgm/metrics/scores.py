@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, count
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rgm.builder import Builder
 from rgm.errors import ConfigError, suggest
 from rgm.graph.nodes import Graph
 from rgm.metrics import averages, classes, printers, ranking, sequences
-from rgm.metrics.metric import Metric, Nodes, layers_read
+from rgm.metrics.metric import Metric, Nodes, layers_read, unknown_id
 from rgm.ops.base import expect
 from rgm.readers.source import Batch
 from rgm.runtime.results import Result
@@ -48,21 +50,30 @@ _FOR_LABEL_SETS: dict[type[Metric], type[Metric]] = {
     classes.PrecisionRecall: classes.LabelSetPrecisionRecall,
     printers.ErrorPrinter: printers.LabelSetErrorPrinter,
 }
+_FOR_UNKNOWN_WORDS: dict[type[Metric], type[Metric]] = {
+    averages.Accuracy: averages.KnownClassAccuracy,
+    averages.ClassificationError: averages.KnownClassError,
+}
+
+Names = Callable[[str], Sequence[str] | None]
 
 
-def _new_metric(evaluator: Evaluator, layers: Nodes) -> Metric:
-    """The metric for an evaluator. Its class depends on the kind, and for some kinds on the types of the layers."""
+def _new_metric(evaluator: Evaluator, layers: Nodes, names_of: Names | None = None) -> Metric:
+    """The metric for an evaluator. Its class depends on the kind, and for some kinds on its layers and labels."""
     if evaluator.kind not in KINDS:
         raise ConfigError(f"there is no kind of evaluator '{evaluator.kind}'. {suggest(evaluator.kind, KINDS)}")
     for name in evaluator.layers.values():
         if name not in layers:
             raise ConfigError(f"evaluator '{evaluator.name}' reads no known layer '{name}'. {suggest(name, layers)}")
     kind, names = KINDS[evaluator.kind], layers_read(evaluator, layers)
+    words = (names_of(names["label"]) if names_of and "label" in names else None) or ()
     if kind in _FOR_LABEL_SETS and layers[names["label"]].type.kind != "ids":
         kind = _FOR_LABEL_SETS[kind]
+    elif kind in _FOR_UNKNOWN_WORDS and unknown_id(words) is not None and layers[names["input"]].width == len(words):
+        kind = _FOR_UNKNOWN_WORDS[kind]
     elif kind is averages.Sum and layers[names["input"]].type.kind == "ids":
         kind = averages.IdSum
-    return kind(evaluator, layers)
+    return kind(evaluator, layers, words)
 
 
 def _runs_in_training(evaluator: Evaluator, metric: Metric) -> bool:
@@ -93,6 +104,7 @@ class Scores:
         evaluators: The evaluators.
         graph: The model's graph, with their derived layers.
         training: Whether to leave out the evaluators that judge generated output.
+        names: Gives the words that a layer's ids stand for, as `Job.names` does.
 
     Attributes:
         values: The layers whose values a result must hold.
@@ -101,8 +113,10 @@ class Scores:
         has_printer: Whether any evaluator shows each batch.
     """
 
-    def __init__(self, evaluators: Iterable[Evaluator], graph: Graph, *, training: bool = False) -> None:
-        built = [(each, _new_metric(each, graph.layers)) for each in evaluators]
+    def __init__(
+        self, evaluators: Iterable[Evaluator], graph: Graph, *, training: bool = False, names: Names | None = None
+    ) -> None:
+        built = [(each, _new_metric(each, graph.layers, names)) for each in evaluators]
         used = [(each, metric) for each, metric in built if not training or _runs_in_training(each, metric)]
         self._logged = [metric for each, metric in used if not each.implied]
         self._label_checks = [metric for _, metric in used if isinstance(metric, sequences.UnfitLabels)]
@@ -170,7 +184,8 @@ class Scores:
         for metric, report in reports:
             for key, value in report.items():
                 taken = key != metric.name and (key in figures or key in main)
-                if taken and report.get(metric.name) == value and metric.name.endswith(key):
+                is_repeat = metric.name in report and np.array_equal(report[metric.name], value, equal_nan=True)
+                if taken and is_repeat and metric.name.endswith(key):
                     continue  # 'tag.accuracy' says it already
                 name = f"{metric.name}.{key}" if taken else key
                 figures[_unused_name(name, figures)] = Figure(value, metric.is_loss(key))

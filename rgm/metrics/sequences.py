@@ -2,36 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import logging
+from functools import cached_property
 
 import numpy as np
 
 from rgm import ops
 from rgm.builder import Builder
-from rgm.errors import DataError
+from rgm.debug.text import shortened
+from rgm.errors import ConfigError, DataError
 from rgm.graph.nodes import Node
 from rgm.kernels.jit import kernel
 from rgm.kernels.types import Ints, StoredIds
-from rgm.metrics.metric import Metric, Nodes, class_count, f1_score, predicted_class, ratio
+from rgm.metrics.metric import Metric, Nodes, class_count, predicted_class, ratio
+from rgm.metrics.tags import SCHEMES, Tags
 from rgm.ops.base import expect, require
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.runtime.results import Result
-
-
-class TaggingScheme(NamedTuple):
-    """A scheme such as IOB. For each tag, it says whether it always opens a chunk, and always closes one."""
-
-    opens: tuple[bool, ...]
-    closes: tuple[bool, ...]
-
-
-SCHEMES = {
-    "plain": TaggingScheme((False,), (False,)),
-    "IOB": TaggingScheme((True, False), (False, False)),
-    "IOE": TaggingScheme((False, False), (False, True)),
-    "IOBES": TaggingScheme((True, False, False, True), (False, False, True, True)),
-}
 
 
 def _levels(node: Node) -> int:
@@ -51,34 +39,43 @@ class _SequenceMetric(Metric):
             require(_levels(node), f"the {role} must be a sequence, but is {node.type}")
         return {"predicted": predicted_class(builder, self.nodes["input"])}
 
+    def edits(self, found: Ragged, true: Ragged) -> Array:
+        """`count_edits`, in which a true `<unk>` is never matched."""
+        return count_edits(found, Ragged.trusted(self.unmatched(true.array), true.offsets))
+
 
 class Chunks(_SequenceMetric):
     """F1 of the chunks whose span and type both match. The sums count the true, predicted and correct chunks."""
 
     size = 3
 
+    @cached_property
+    def _tags(self) -> Tags:
+        """What the ids mean: by their names where those are tags, and otherwise by the original trainer's numbering."""
+        names, scheme, types = self.names, self.options.get("chunk_scheme"), self.options.get("num_chunk_types")
+        if tags := Tags.named(names) or (Tags.plain(names) if scheme == "plain" and "O" in names else None):
+            return tags
+        if scheme is None or types is None:
+            problem = "its labels are not named as tags are, such as B-PER, so give chunk_scheme and num_chunk_types"
+            raise ConfigError(f"evaluator '{self.name}': {problem}")
+        if names and all(name.isdecimal() for name in names):
+            return Tags.numbered(scheme, types, list(map(int, names)))
+        if names:
+            message = "Evaluator '%s' takes the labels in the order %s, since they are not named as tags are."
+            logging.getLogger("rgm").warning(message, self.name, ", ".join(shortened(names, 9)))
+        return Tags.numbered(scheme, types, range((types + 1) * len(SCHEMES[scheme])))
+
     def add(self, result: Result) -> None:
         predicted, labels = self.aligned(result, "predicted", "label")
-        starts = labels.row_offsets()
-        (found, found_types), (true, true_types) = (self._chunks(each.array, starts) for each in (predicted, labels))
-        correct = (true > 0) & (found == true) & (found_types == true_types)
-        self.sums += [np.count_nonzero(each) for each in (true, found, correct)]
-
-    def _chunks(self, ids: Array, starts: Array) -> tuple[Array, Array]:
-        """For each row, the length of the chunk that starts there, or else 0, and the row's type."""
-        scheme, outside = SCHEMES[self.options["chunk_scheme"]], self.options["num_chunk_types"]
-        self.require_below(ids, (outside + 1) * len(scheme.opens))
-        types, tags = np.divmod(ids, len(scheme.opens))
-        borders = np.zeros(len(ids) + 1, bool)
-        borders[1:-1] = (types[1:] != types[:-1]) | np.take(scheme.opens, tags[1:]) | np.take(scheme.closes, tags[:-1])
-        borders[starts] = True
-        places, lengths = np.flatnonzero(borders), np.zeros(len(ids), np.int64)
-        lengths[places[:-1]] = np.diff(places)
-        return lengths * (types != outside), types
+        for each in (predicted, labels):
+            self.require_below(each.array, self._tags.size)
+        starts = labels.offsets[-1] if self.names else labels.row_offsets()  # the original's run across inner ends
+        found, true = (self._tags.spans(ids, starts) for ids in (predicted.array, self.unmatched(labels.array)))
+        self.sums += [np.count_nonzero(each) for each in (true.length, found.length, true.matches(found))]
 
     def logged(self) -> dict[str, float]:
         true, found, correct = self.sums.tolist()
-        score = f1_score(ratio(correct, found), ratio(correct, true))
+        score = ratio(2 * correct, found + true)
         return {self.name: score, "true_chunks": true, "result_chunks": found, "correct_chunks": correct}
 
 
@@ -91,7 +88,7 @@ class CtcError(_SequenceMetric):
     def add(self, result: Result) -> None:
         path, true = (_by_sample(result.values[self.layers[role]]) for role in self.read)
         found = collapse_ctc(path, blank=class_count(self.nodes["input"]) - 1)
-        edits = count_edits(found, true)
+        edits = self.edits(found, true)
         longer = np.maximum(np.maximum(np.diff(found.offsets[0]), np.diff(true.offsets[0])), 1)
         self.sums += np.append((edits / longer[:, None]).sum(axis=0), [int(np.count_nonzero(edits[:, 0])), len(edits)])
 
@@ -142,7 +139,7 @@ class SequenceError(_SequenceMetric):
         outputs, references = (len(each.offsets[-1]) - 1 for each in (found, true))
         if outputs != references:
             raise DataError(f"evaluator '{self.name}' has {outputs} sequences for {references} labels")
-        distances = count_edits(found, true)[:, 0]
+        distances = self.edits(found, true)[:, 0]
         self.sums += np.array([np.count_nonzero(distances), references, distances.sum(), len(true.rows)])
 
     def logged(self) -> dict[str, float]:

@@ -72,4 +72,5 @@ class Job:
 
     def names(self, layer: str) -> Sequence[str] | None:
         """The words or labels that a layer's ids or columns stand for, where they are known."""
-        return self.encoding.names(self.vocabularies[layer]) if self.encoding and layer in self.vocabularies else None
+        field = self.vocabularies.get(layer) or self.graph.layer(layer).op.input_name
+        return self.encoding.names(field) if self.encoding and field else None

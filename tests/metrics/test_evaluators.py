@@ -310,7 +310,7 @@ def test_evaluators_of_one_name_are_both_reported():
     assert scores.line() == f"error=0 error={wrong:g}"
     assert scores.report() == pytest.approx({"error": 0, "accuracy": 1, "error_2": wrong, "error.accuracy": 1 - wrong})
     scores.clear()
-    assert scores.line() == "error=0 error=0"
+    assert scores.line() == "error=nan error=nan"
 
 
 def test_printers(caplog):
