@@ -19,8 +19,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-PEERS = {"torch": "PyTorch", "jax": "JAX", "onnx": "ONNX Runtime"}
-PACKAGES = {"torch": ("torch",), "jax": ("jax",), "onnx": ("onnx", "onnxruntime")}
+PEERS = {"torch": "PyTorch", "jax": "JAX", "onnx": "ONNX Runtime", "pandas": "pandas"}
+PACKAGES = {"torch": ("torch",), "jax": ("jax",), "onnx": ("onnx", "onnxruntime"), "pandas": ("pandas", "pyarrow")}
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -181,6 +181,10 @@ def duration(time: float | None) -> str:
         return ""
     scale, unit = (1, "s") if time >= 0.9995 else (1e3, "ms") if time >= 0.9995e-3 else (1e6, "us")
     return f"{float(f'{time * scale:.3g}'):g} {unit}"
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 2**20:,.0f} MB"
 
 
 def ratio(above: float | None, below: float) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from benchmarks import harness, workloads
-from benchmarks.harness import duration, ratio
+from benchmarks.harness import duration, megabytes, ratio
 from benchmarks.long_sample import SHORT, Usage
 
 MODELS = {"hier": "hier", "chained": "chained", "tagger": "cell"}  # and the workload whose data each reads
@@ -18,10 +18,6 @@ UNBOUNDED = 2**50  # the default budget would follow this machine's memory
 TORCH_SHARES = {"hier": 1, "chained": 50, "tagger": 10}
 
 Measure = Callable[..., Usage]
-
-
-def megabytes(size: int) -> str:
-    return f"{size / 2**20:,.0f} MB"
 
 
 def measurer(options: Namespace) -> Measure:

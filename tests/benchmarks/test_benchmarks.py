@@ -29,6 +29,7 @@ def first_cells(output):
         ("scaling", ["written with peepholes", "matrix product", "20 x 20", "[40, 1, 1, 1]", "500", "GRU"]),
         ("prediction", ["short: 1 x 10 words", "even: 2 x 25 words"]),
         ("memory", ["hier", "chained", "tagger", "3,000"]),
+        ("tables", ["iso", "us", "parquet", "jsonl", "csv", "20,000"]),
         ("quantized", ["rgm float32", "rgm int8", "rgm int4"]),
     ],
 )
