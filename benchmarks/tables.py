@@ -40,7 +40,7 @@ def write_events(path: Path, count: int, timestamp: str = TIMESTAMPS["iso"]) -> 
 
     moment = "TIMESTAMP '2023-01-01' + to_seconds(hash(n, 1) % 30000000)"
     time = moment if path.suffix == ".parquet" else f"strftime({moment}, '{timestamp}')"
-    duckdb.execute(
+    duckdb.execute("SET enable_progress_bar = false").execute(
         f"""COPY (
             SELECT 'u' || id AS user, {time} AS time, 'e' || hash(n, 2) % 500 AS event,
                 (hash(n, 3) % 10000) / 100 AS price, id % 3 = 0 AS churn

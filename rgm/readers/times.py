@@ -164,6 +164,12 @@ class TimeParser:
             found = self.numbers.read_plain(rows, column, blanks, exact=True)
             return None if found is None else np.column_stack([found, np.zeros(len(found))])
         example = next((str(cell) for cell in head if not is_blank(cell, blanks)), "")
+
+        def read_here(chosen: Array) -> Array:
+            return rows.parse(column, lambda cells: Ragged.trusted(self.read(cells, blanks)), chosen).array
+
+        if len(self._patterns(example)) > 1:  # a wrong pattern is slow to fail, so let a few cells rule it out
+            read_here(np.arange(0, len(rows.lines), 1 + len(rows.lines) // 32))
         readings = [rows.plain_times(column, patterns) for patterns in self._patterns(example)]
         if (first := readings[0]) is None or (last := readings[-1]) is None:
             return None
@@ -171,7 +177,7 @@ class TimeParser:
         found = np.column_stack([found, np.nan_to_num(last[:, 0] - found[:, 0])])
         # One cell of each day is also read here, which shows where the day stands and checks the table's readings.
         if len(chosen := _one_for_each_day(found[:, 0])):
-            own = rows.parse(column, lambda cells: Ragged.trusted(self.read(cells, blanks)), chosen).array
+            own = read_here(chosen)
             found[np.isin(found[:, 0], found[chosen, 0][np.isnan(own[:, 0])]), 0] = np.nan
             if not np.array_equal(settled(own, self.day_first), settled(found[chosen], self.day_first), equal_nan=True):
                 return None

@@ -167,10 +167,7 @@ class TableChunk(Rows):
     def _distinct(self, name: str, rows: Array) -> tuple[list[Any], Array]:
         """The distinct cells of some rows, as they first appear, and the index of each row's among them."""
         db, column = self.table.engine.db, self._find(name)[0]
-        source = f"FROM cells WHERE rowid >= {self.start} AND rowid < {self.stop}"
-        if len(rows) < self.stop - self.start:
-            db.register("chosen", {"position": rows + self.start})
-            source += " AND rowid IN (SELECT position FROM chosen)"
+        source = self._only(rows)
         db.execute(f"CREATE OR REPLACE TABLE firsts AS SELECT {column}, min(rowid) AS first {source} GROUP BY ALL")
         distinct = db.execute(f"SELECT {self._as_cell(name)} AS cell, first FROM firsts").fetchnumpy()
         found = db.execute(
@@ -181,6 +178,17 @@ class TableChunk(Rows):
         codes[distinct["first"][order] - self.start] = np.arange(len(order))
         codes[found["position"] - self.start] = codes[found["first"] - self.start]
         return distinct["cell"][order].tolist(), codes[rows]
+
+    def _only(self, rows: Array) -> str:
+        """The clauses that select some rows, which are in order. They list those or the others, whichever are fewer."""
+        first, stop = (self.start + int(rows[0]), self.start + int(rows[-1]) + 1) if len(rows) else (0, 0)
+        source = f"FROM cells WHERE rowid >= {first} AND rowid < {stop}"
+        if len(rows) == stop - first:
+            return source
+        are_few, listed = 2 * len(rows) < stop - first, rows + self.start
+        listed = listed if are_few else np.setdiff1d(np.arange(first, stop), listed, assume_unique=True)
+        self.table.engine.db.register("listed", {"position": listed})
+        return f"{source} AND rowid {'IN' if are_few else 'NOT IN'} (SELECT position FROM listed)"
 
     def _decoded(self, name: str, cells: list[Any]) -> list[Any]:
         if self._find(name)[1] != "JSON":
