@@ -20,7 +20,6 @@ from rgm.layers.config import toml_types
 LISTING = Path(__file__).with_name("public_surface.txt")
 MODULES = ("rgm", "rgm.layers", "rgm.machine", "rgm.ragged", "rgm.readers")
 METHODS = {
-    "rgm.Draft": "describe",
     "rgm.Model": "check_gradients encode evaluate export fit inspect machine parameters plot predict predict_batches"
     " predict_table predict_to_file quantized save stream test time_training",
     "rgm.Ragged": "concatenate depth slice take tolist",

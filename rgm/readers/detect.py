@@ -48,7 +48,7 @@ def detect_format(path: Tables, encoding: str | None = None) -> Format:
         middle = (f"column{number}" for number in range(2, width))
         return Format("columns", columns=("word", *middle, "tag"), encoding=encoding)
     dialect = find_dialect(head[:HEAD_LINES], Format("csv"))
-    is_header = all(re.fullmatch(r"[^\W\d][\w.-]{0,30}( \w+)?", name) for name in dialect.header)
+    is_header = all(re.fullmatch(r"[^\W\d][\w.-]{0,30}([ :]\w+)?", name) for name in dialect.header)
     may_be_pairs = dialect.delimiter == "\t" and len(dialect.header) <= 2 and suffix == "txt"
     if dialect.score[1] > 0.7 and is_header and not may_be_pairs:
         return Format("tsv" if dialect.delimiter == "\t" else "csv", encoding=encoding)

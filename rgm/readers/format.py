@@ -30,7 +30,8 @@ class Format(Description):
             events, it is the first of `group_by`.
         group_by: Id columns from the sample inwards, where a row is an event. Without it, each row is a sample.
         order_by: Columns of numbers, dates or times that order a sample's rows. In ties, the file's order holds.
-        sample: Whether a sample of a 'conllu' or 'columns' file is a 'sentence' or a 'document'.
+        sample: Whether a sample of a 'conllu' or 'columns' file is a 'sentence' or a 'document'. 'table' makes all
+            the rows of a table one sample, as for one long series.
         columns: The columns' names, for a file with no header.
         delimiter: The character between cells.
         quotes: Whether double quotes enclose a cell, in 'csv' and 'tsv' files.
@@ -50,7 +51,7 @@ class Format(Description):
     id: str | None = None
     group_by: tuple[str, ...] = ()
     order_by: tuple[str, ...] = ()
-    sample: Literal["sentence", "document"] = "sentence"
+    sample: Literal["sentence", "document", "table"] = "sentence"
     columns: tuple[str, ...] = ()
     delimiter: str | None = None
     quotes: bool | None = None
@@ -64,13 +65,15 @@ class Format(Description):
     def __post_init__(self) -> None:
         super().__post_init__()
         table = self.kind in ("csv", "tsv", "parquet")  # a model of Parquet files may be given a CSV
-        self.refuse_unless(self.has_sentences, "sample", "conllu and columns files")
+        if self.is_series and (self.id or self.group_by or not self.is_tabular):
+            raise self.refusal('sample = "table" is only for tables that have no id or group_by')
+        self.refuse_unless(self.has_sentences or self.is_series, "sample", "conllu and columns files")
         self.refuse_unless(self.is_tabular, "id group_by", "jsonl, csv, tsv, parquet and lines files")
         self.refuse_unless(table or self.kind in ("columns", "lines"), "columns delimiter", "files of plain columns")
         self.refuse_unless(table, "quotes", "csv and tsv files")
-        self.refuse_unless(bool(self.group_by), "order_by", "rows that are grouped: set group_by")
+        self.refuse_unless(bool(self.group_by) or self.is_series, "order_by", "rows that are grouped: set group_by")
         self.refuse_unless(bool(self.order_by), "cutoff window", "rows that are ordered: set order_by")
-        if self.window is not None and not (self.window_size > 0 and self.group_by[0] != WINDOW):
+        if self.window is not None and not (self.window_size > 0 and self.groups[0] != WINDOW):
             problem = f"window must be above 0, as in 60 or '2h' (with {', '.join(_SECONDS)}), and lie within a sample"
             raise self.refusal(f"{problem}, not {self.window!r}")
         if len(self.groups) > MAX_DEPTH or len(set(self.group_by)) < len(self.group_by):
@@ -97,6 +100,11 @@ class Format(Description):
         return not self.has_sentences and self.kind != "fasttext"
 
     @property
+    def is_series(self) -> bool:
+        """Whether all the rows of a table are one sample."""
+        return self.sample == "table"
+
+    @property
     def id_column(self) -> str:
         """The column that names a sample, where a file has it."""
         return f"{self.sample}_id" if self.has_sentences else self.id or next(iter(self.group_by), "id")
@@ -112,14 +120,15 @@ class Format(Description):
     @property
     def group_columns(self) -> tuple[str, ...]:
         """The `groups` that are columns of ids, which a window is not."""
-        return tuple(name for name in self.groups if self.window is None or name != WINDOW)
+        return () if self.is_series else tuple(name for name in self.groups if self.window is None or name != WINDOW)
 
     @property
     def groups(self) -> tuple[str, ...]:
         """The levels that rows are grouped into, from the sample inwards."""
         if self.has_sentences:
             return ("document", "sentence") if self.sample == "document" else ("sentence",)
-        return self.group_by if self.window is None or WINDOW in self.group_by else (*self.group_by, WINDOW)
+        named = (self.sample,) if self.is_series else self.group_by
+        return named if self.window is None or WINDOW in named else (*named, WINDOW)
 
     def levels_above(self, per: str | None) -> int:
         """How many levels of groups enclose a field's values.

@@ -86,6 +86,14 @@ class GroupReader(KeyReader):
         return Ragged.trusted(codes)
 
 
+class SeriesReader(GroupReader):
+    """Stands in for a column of ids where all the rows are one sample, which has no name."""
+
+    def read(self, rows: Rows, file: int) -> Ragged:
+        self.cells = [None]
+        return Ragged.trusted(np.zeros(len(rows.lines), np.int32))
+
+
 def as_id(cell: Any) -> Any:
     """A cell as one of JSON's scalars, or None if it cannot name anything."""
     if isinstance(cell, str):

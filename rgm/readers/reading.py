@@ -17,7 +17,7 @@ from rgm.readers.events import Events
 from rgm.readers.field import CUTOFF, HELD_OUT, Field, with_companions
 from rgm.readers.format import Format, Layout
 from rgm.readers.joins import Lookup, read_lookups
-from rgm.readers.keys import GroupReader, KeyReader
+from rgm.readers.keys import GroupReader, KeyReader, SeriesReader
 from rgm.readers.opening import Tables, listed
 from rgm.readers.rows import shown
 
@@ -118,7 +118,8 @@ class CorpusReader:
         )
 
     def _grouped(self, table: OpenTable) -> Corpus:
-        fields, column = with_companions(self.fields), self.format.id_column
+        fields = with_companions(self.fields)
+        column = self.format.sample if self.format.is_series else self.format.id_column
         events, _ = self._events(table, fields, required=True)
         rows, steps = events.table, events.samples(np.arange(len(events.counts) - 1))
         values = {each.name: events.gather(each, steps) for each in fields}
@@ -186,6 +187,7 @@ class CorpusReader:
         """A table's rows in order, and the number of each id."""
         format, order = self.format, self._order
         groups = [GroupReader(name, format.has_sentences) for name in format.group_columns]
+        groups = groups or [SeriesReader(format.sample)]
         named = [format.id_column] if format.has_sentences else format.order_by if self.keep_order else ()
         keys = [*groups, *(KeyReader(name) for name in named if name not in format.group_columns)]
         rows = self._columns(table, [*order, *fields], keys, required)

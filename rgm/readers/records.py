@@ -43,7 +43,12 @@ def encode_records(
             records = [{texts[0].columns[0]: text} for text in records]
     rows, first = Chunk(range(1, len(records) + 1), records), Chunk([1], records[:1])
     encoders = [each for each in encoders if strict or not each.field.target or first.has(each.field.columns[0])]
-    if len(records) and format.group_by and (format.cutoff or _are_flat_rows(first, format, usual, encoders)):
+    if (
+        len(records)
+        and format.groups
+        and format.is_tabular
+        and (format.cutoff or _are_flat_rows(first, format, usual, encoders))
+    ):
         nesting = {name: depth for encoder in encoders for name, depth in encoder.nesting.items()}
         corpus = CorpusReader(format, [each.field for each in encoders], nesting, usual).read([records], Related())
         columns, words, dated = corpus.columns, corpus.words, corpus.dated

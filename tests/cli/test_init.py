@@ -105,13 +105,13 @@ def fed(config):
 @pytest.mark.parametrize(
     ("name", "rows", "flags", "inputs", "kinds"),
     [
-        ("a.csv", reviews, [], {"text"}, {"label": ("ids", 0)}),
-        ("a.tsv", events, ["--label", "Outcome"], {"code", "dose", "notes", "cost"}, {"outcome": ("ids", 0)}),
+        ("a.csv", reviews, [], {"text", "user_id"}, {"label": ("ids", 0)}),
+        ("a.tsv", events, ["--label", "Outcome"], {"when", "code", "dose", "notes", "cost"}, {"outcome": ("ids", 0)}),
         (
             "a.jsonl",
             events,
             ["--label", "cost"],
-            {"code", "dose", "notes", "outcome", "outcome_code"},
+            {"when", "code", "dose", "notes", "outcome", "outcome_code"},
             {"cost": ("dense", 1)},
         ),
         ("a.csv", events, ["--label", "notes"], None, {"notes": ("binary", 2)}),
@@ -197,7 +197,7 @@ def test_python_drafts_what_the_command_does(cli, folder):
     draft = init(Path("a.csv"), "outcome", group_by="patient", order_by=["when"])
     assert draft.path == Path("a.toml") and draft.text == Path(draft).read_text() == Path("b.toml").read_text()
     assert said.startswith(f"{draft}\n\nWrote b.toml")
-    assert (draft.roles["code"], draft.roles["when"]) == ("input", "orders the rows of a sample")
+    assert (draft.roles["code"], draft.roles["when"]) == ("input: a category", "orders the rows; input: time")
     assert "outcome" in rgm.from_config(draft).predict("a.csv")[0]
 
 

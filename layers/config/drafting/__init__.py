@@ -1,136 +1,128 @@
-"""Drafting a config for a data file, as `rgm init` does: survey the columns, give each a role, and write TOML."""
+"""Drafting a config for some data, as `rgm init` does.
+
+`survey` reads the columns, `outline` decides their kinds and roles and checks that by reading the data, `recipe`
+chooses a model for the resulting `task`, and `writing` and `explaining` put it all into TOML and into words.
+"""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from rgm.errors import ConfigError, DataError
+from rgm.errors import ConfigError, DataError, UsageError
 from rgm.files import replacing
-from rgm.layers.config.drafting.columns import survey
-from rgm.layers.config.drafting.roles import UserChoices, make_outline
-from rgm.layers.config.drafting.writing import write_config
-from rgm.readers import detect_format, read_records
+from rgm.layers.config.drafting.choices import Choices, StatedKind, format_settings
+from rgm.layers.config.drafting.draft import Draft
+from rgm.layers.config.drafting.explaining import explain
+from rgm.layers.config.drafting.outline import find_outline
+from rgm.layers.config.drafting.writing import file_keys, write_config
+from rgm.readers.opening import Tables, listed
+from rgm.readers.reading import Related
+from rgm.readers.splits import HeldOut
 
 __all__ = ["Draft", "init"]
 
 
-class ConfigNameError(ConfigError):
-    """The name given for a drafted config does not end in .toml."""
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A config that `init` wrote. It serves as the config's path, and `str()` gives a table of the data's columns.
-
-    Attributes:
-        path: Where the config is.
-        text: Its TOML.
-        heading: The data file, its format and its number of samples, in one line.
-        contents: For each column, what it holds, such as 'whole numbers from 1 to 5'.
-        roles: For each column, what the config does with it, such as 'input' or 'left out: an id'.
-    """
-
-    path: Path
-    text: str = field(repr=False)
-    heading: str = field(repr=False)
-    contents: Mapping[str, str] = field(repr=False)
-    roles: Mapping[str, str]
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def __str__(self) -> str:
-        return self.describe()
-
-    def describe(self, escape: Callable[[str], str] = str) -> str:
-        """The heading, and a line for each column with its contents and its role.
-
-        Args:
-            escape: Applied to text from the data file before it is aligned, to make it safe for a terminal.
-        """
-        rows = [(escape(name), escape(self.contents[name]), role) for name, role in self.roles.items()]
-        widths = [max(len(row[position]) for row in rows) for position in range(2)]
-        lines = [f"  {name:{widths[0]}}  {contents:{widths[1]}}  {role}" for name, contents, role in rows]
-        return "\n".join([self.heading, "", *lines])
-
-
 def init(
-    file: str | os.PathLike[str],
-    label: str | None = None,
+    file: Tables,
+    label: str | Sequence[str] | None = None,
     *,
     output: str | os.PathLike[str] | None = None,
-    dev_data: str | os.PathLike[str] | None = None,
-    test_data: str | os.PathLike[str] | None = None,
+    dev_data: Tables = None,
+    test_data: Tables = None,
+    held_out: HeldOut | None = None,
+    events: Tables = None,
+    join: Any = None,
+    cutoff: str | None = None,
     group_by: str | Sequence[str] = (),
     order_by: str | Sequence[str] = (),
     feed: str | Sequence[str] = (),
+    drop: str | Sequence[str] = (),
+    kind: Mapping[str, StatedKind] | None = None,
     encoding: str | None = None,
+    overrides: str | Sequence[str] = (),
     next_step: bool = False,
+    history: bool = False,
+    one_way: bool = False,
     overwrite: bool = False,
 ) -> Draft:
-    """Look at a data file, and write a TOML config that trains on it. The arguments are the flags of `rgm init`.
+    """Look at some data, and write a TOML config that trains on it. The arguments are the flags of `rgm init`.
+
+    A config can name only files, so give any data frames to `from_config` as well.
 
     Args:
-        file: The training data. Its format is detected.
-        label: The column to predict. It is guessed only where that is plain.
+        file: The training data: a file, whose format is detected, a folder of Parquet parts, or a data frame.
+        label: The column to predict, or several. It is guessed only where that is plain.
         output: The config to write. By default NAME.toml in the working directory, after the data file.
-        dev_data: A validation file, in place of a held-out tenth of the training data.
-        test_data: A test file.
+        dev_data: Validation data, in place of a held-out part of the training data.
+        test_data: Test data.
+        held_out: The part to validate on: a fraction, 'last', or a time such as '2024-06-01'. By default a tenth.
+        events: The event table, where `file` has a row for each sample.
+        join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
+        cutoff: A column of `file`. A sample sees only its events before that time.
         group_by: The id columns that gather rows into samples, outermost first. Guessed by default.
         order_by: The columns that order the rows of a sample. Guessed by default.
         feed: Columns to give the model that would otherwise be left out.
+        drop: Columns to keep from the model.
+        kind: By column, what it holds: 'category', 'numbers', 'text' or 'time', or 'set' or 'sequence' for its lists
+            or for the rows that it gathers.
         encoding: The encoding of a file that is not Unicode, such as 'windows-1252'.
-        next_step: Whether to predict the label's value at the next step, from its own past.
+        overrides: Keys of [data] that say how files are read, each as in 'data.day_first=true'.
+        next_step: Whether to predict the label's value at the next step, from the steps so far.
+        history: Whether to predict each step's label from its other columns and all earlier steps, labels included.
+        one_way: Whether no step may see a later one, so that the model can stream.
         overwrite: Whether to replace the config if it exists.
 
     Returns:
         The config that was written, which serves wherever a path does.
 
     Raises:
-        ConfigError: The config cannot be written under that name.
-        DataError: A data file is missing or unreadable, or its columns give no model.
+        ConfigError: The arguments conflict, or the config cannot be written under that name.
+        DataError: The data is missing, training would refuse it, or its columns give no model.
 
     Example:
         model = rgm.from_config(rgm.init("visits.csv", "admitted"))
     """
-    file = Path(file)
-    config = Path(output or f"{Path(file.name.removesuffix('.gz')).stem or 'model'}.toml")
-    if config.suffix.lower() != ".toml":
-        raise ConfigNameError(f"the config is TOML, so its name must end in .toml, not '{config}'.")
-    if config.exists() and not overwrite:
-        raise ConfigError(f"{config} exists. Name another file with --output, or replace it with --overwrite.")
-    files = {use: Path(path) for use, path in (("train", file), ("dev", dev_data), ("test", test_data)) if path}
-    for path in files.values():
-        if not path.is_file():
-            raise DataError(f"there is no data file '{path}'.")
-
-    format = detect_format(file, encoding)
-    columns = survey(record for _, record in read_records(file, format))
-    choices = UserChoices(label, _listed(group_by), _listed(order_by), _listed(feed), next_step)
-    try:
-        outline = make_outline(format, columns, choices)
-    except DataError as error:
-        raise DataError(f"{file}: {error}") from None
-    text = write_config(outline, {use: _seen_from(config, path) for use, path in files.items()})
+    if not (tables := listed(file, "training data")):
+        raise DataError("there is no training data")
+    config = _config_path(tables[0].data, output, overwrite)
+    if dev_data is not None and held_out:
+        raise UsageError("give --dev_data or --held_out, but not both.")
+    files = file_keys(config, {"train": tables, "dev": dev_data, "test": test_data, "events": events}, join)
+    choices = Choices(
+        labels=_listed(label or ()),
+        group_by=_listed(group_by),
+        order_by=_listed(order_by),
+        cutoff=cutoff,
+        feed=_listed(feed),
+        drop=_listed(drop),
+        kinds=kind or {},
+        next_step=next_step,
+        history=history,
+        one_way=one_way,
+        held_out=held_out if dev_data is None else 0.0,
+        settings={"encoding": encoding, **format_settings(_listed(overrides))},
+    )
+    outline = find_outline(tables, Related(listed(events, "events") or None, join), choices)
+    text = write_config(outline, files)
     try:
         config.parent.mkdir(parents=True, exist_ok=True)
         with replacing(config) as fresh:
             fresh.write_text(text, "utf-8")
     except OSError as error:
         raise ConfigError(f"{error.filename or config}: {error.strerror}") from None
-
-    extent = "" if all(column.is_complete for column in columns.values()) else " in its first part"
-    heading = f"{file}: {format.kind}, {outline.task.samples:,} samples{extent}"
-    return Draft(config, text, heading, {name: column.describe() for name, column in columns.items()}, outline.roles)
+    return explain(outline, tables, config, text)
 
 
 def _listed(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
-def _seen_from(config: Path, data: Path) -> str:
-    """A data file's path for the config. A relative one stays so, so that the two can move together."""
-    if data.is_absolute():
-        return str(data)
-    return os.path.relpath(data.parent.resolve() / data.name, config.parent.resolve())
+def _config_path(data: object, output: str | os.PathLike[str] | None, overwrite: bool) -> Path:
+    stem = Path(Path(data).name.removesuffix(".gz")).stem if isinstance(data, str | os.PathLike) else ""
+    config = Path(output or f"{stem or 'model'}.toml")
+    if config.suffix.lower() != ".toml":
+        raise UsageError(f"the config is TOML, so its name must end in .toml, not '{config}'.")
+    if config.exists() and not overwrite:
+        raise ConfigError(f"{config} exists. Name another file with --output, or replace it with --overwrite.")
+    return config

@@ -1,181 +1,221 @@
-"""Surveying a data file: its columns, and what their values look like."""
+"""`Column`: a surveyed column, dictionary-encoded, and what its values look like."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
-from typing import Any
+from itertools import chain
+from typing import Any, Literal, Self
 
-from rgm.readers.numbers import as_number
-from rgm.readers.times import is_time
+import numpy as np
 
-_MOST_RECORDS = 250_000  # that are surveyed
-_MOST_CHARACTERS = 60_000_000
+from rgm.layers.config.drafting.names import Name
+from rgm.ragged import Ragged
+from rgm.ragged.nested import LARGEST
+from rgm.ragged.value import Array, offsets_of
+from rgm.readers.cells import numbered, numbering
+from rgm.readers.numbers import as_number, is_blank
+from rgm.readers.rows import Absent
+from rgm.readers.spelling import canonical
+
+Kind = Literal["category", "numbers", "text", "time"]
+
 _MOST_EXAMPLES = 2000  # distinct values from which a column's contents are judged
-_TEXT_NAMES = "body comment content message query question review sentence text title utterance"
-BLANKS = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-")  # what stands for a missing number
-
-
-def is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+_STRAY_SHARE = 0.02  # of the cells of a column of numbers, that may be something else
+_MOST_STRAYS = 30  # distinct ones
+_NO_NUMBER = ("?", "-", ".")  # spellings of blank that the reader must be told of
 
 
 @dataclass(eq=False)
 class Column:
-    """A surveyed column, with one cell for each record. A cell of a JSON file may be nested lists."""
+    """A column of the rows that were surveyed. The survey fills in its data, and `kinds` decides the rest.
+
+    Attributes:
+        name: Its name, or its path in JSON objects.
+        values: Its distinct values, each in one spelling. The first is the blank.
+        cells: For each row, an index into `values`, or nested lists of them.
+        is_attribute: Whether it is from the table of samples, where their events are in another.
+        instants: Each innermost value in seconds, or NaN for a blank, if it holds dates or times.
+        problem: Why it cannot be read as what it seems to be, if it cannot.
+        separator: The character at which its cells were cut into lists.
+        kind: What its innermost values are.
+        is_set: Whether its innermost lists have no order.
+        doubt: Why that may be wrong, and the flag that changes it.
+    """
 
     name: str
-    cells: list[Any]
-    is_complete: bool = True  # whether the file ends with these
+    values: Sequence[str]
+    cells: Ragged
+    is_attribute: bool = False
+    instants: Array | None = None
+    problem: str = ""
+    separator: str | None = None
+    kind: Kind = "category"
+    is_set: bool = False
+    doubt: str = ""
+
+    @classmethod
+    def of(cls, name: str, cells: Sequence[Any], rows: Array) -> Self:
+        """The column that has `cells[rows[n]]` in row n. Cells are scalars or nested lists."""
+        levels, problem = [], ""
+        while list in (types := set(map(type, cells))):
+            if types - {list, type(None), Absent} and any(_text(cell) for cell in cells if type(cell) is not list):
+                problem = "it mixes lists and single values"
+            lists = [cell if type(cell) is list else [cell] if _text(cell) else [] for cell in cells]
+            levels.append(offsets_of(list(map(len, lists))))
+            cells = list(chain.from_iterable(lists))
+        if dict in types:
+            problem = "it mixes objects and single values"
+        known = numbering()
+        codes = numbered(["", *map(_text, cells)], known)[1:]
+        return cls(name, list(known), Ragged.trusted(codes, levels).take(rows), problem=problem)
+
+    def cut_at(self, separator: str) -> "Column":
+        """The column with each value cut into a list."""
+        parts = [[part for part in value.split(separator) if part.strip()] for value in self.values]
+        cut = Column.of(self.name, parts, self.codes)
+        cells = Ragged.trusted(cut.codes, (*self.cells.offsets, *cut.cells.offsets))
+        return Column(self.name, cut.values, cells, self.is_attribute, separator=separator)
 
     @cached_property
-    def _levels(self) -> tuple[list[tuple[int, ...]], list[Any]]:
-        lengths, items = [], self.cells
-        while list in set(map(type, items)):
-            lists = [_as_list(item) for item in items]
-            lengths.append(tuple(map(len, lists)))
-            items = list(chain.from_iterable(lists))
-        return lengths, items
+    def called(self) -> Name:
+        return Name(self.name)
 
     @property
-    def lengths(self) -> list[tuple[int, ...]]:
-        """For each level of nesting, from the outermost, the lengths of all its lists."""
-        return self._levels[0]
+    def codes(self) -> Array:
+        """The innermost values of all rows, as indices into `values`."""
+        return self.cells.array
 
     @property
-    def leaves(self) -> list[Any]:
-        """The innermost values of all cells, in order."""
-        return self._levels[1]
+    def depth(self) -> int:
+        """How many lists enclose a cell's values."""
+        return self.cells.depth
 
     @cached_property
-    def counts(self) -> Counter[Any]:
-        """How often each value occurs, blanks left out."""
-        return Counter({value: count for value, count in Counter(self.leaves).items() if not is_blank(value)})
+    def shape(self) -> tuple[int, ...]:
+        """A hash of each level of its lists, from the outermost. Columns with equal shapes line up."""
+        return tuple(hash(offsets.astype(np.int64).tobytes()) for offsets in self.cells.offsets)
+
+    @cached_property
+    def counts(self) -> Array:
+        """How often each value occurs, with 0 for the blank."""
+        return np.bincount(self.codes[self.codes > 0], minlength=len(self.values))
 
     @property
+    def distinct(self) -> int:
+        """How many different values it has, blanks aside."""
+        return len(self.values) - 1
+
+    @cached_property
     def total(self) -> int:
         """How many values are not blank."""
-        return self.counts.total()
+        return int(self.counts.sum())
 
     @property
     def has_blanks(self) -> bool:
-        return self.total < len(self.leaves)
+        """Whether any value is blank, or is no number or time where the others are."""
+        if self.kind in ("numbers", "time") and self.has_magnitudes:
+            return bool(np.isnan(self.magnitudes).any())
+        return self.total < len(self.codes)
 
     @cached_property
-    def _examples(self) -> list[Any]:
-        return list(islice(self.counts, 0, None, 1 + len(self.counts) // _MOST_EXAMPLES))
-
-    @cached_property
-    def numbers(self) -> list[float]:
-        """The distinct values as numbers, or an empty list unless all are numbers or `BLANKS`."""
-        numbers = []
-        for value in self.counts:
-            if value not in BLANKS:
-                if isinstance(value, bool) or (number := as_number(str(value))) is None:
-                    return []
-                numbers.append(number)
-        return numbers
-
-    @property
-    def is_whole(self) -> bool:
-        return bool(self.numbers) and all(number % 1 == 0 for number in self.numbers)
-
-    @cached_property
-    def is_time(self) -> bool:
-        return bool(self.counts) and not self.numbers and all(is_time(str(value)) for value in self._examples)
+    def examples(self) -> Sequence[str]:
+        """Some of its distinct values, from all over."""
+        return self.values[1 :: 1 + self.distinct // _MOST_EXAMPLES]
 
     @cached_property
     def mean_words(self) -> float:
-        return sum(len(str(value).split()) for value in self._examples) / max(len(self._examples), 1)
-
-    @property
-    def is_text(self) -> bool:
-        """Whether it holds running text, rather than a few names with spaces in them."""
-        varied = len(self.counts) > min(50, self.total / 4) or self.mean_words >= 5 or self.is_called(_TEXT_NAMES)
-        return self.mean_words >= 1.5 and varied and not self.is_time and not self.separator
+        return sum(len(value.split()) for value in self.examples) / max(len(self.examples), 1)
 
     @cached_property
-    def separator(self) -> str | None:
-        """The character that joins several categories in a cell, as in 'news|sport', or None."""
-        if self.numbers or self.is_time:
+    def numbers(self) -> Array | None:
+        """Each distinct value as a number, with NaN for blanks and stray cells. None unless it holds numbers."""
+        if np.isnan(_as_numbers(self.examples)).sum() > _MOST_STRAYS + 10:
             return None
-        for separator in "|;,":
-            parts = [part.strip() for value in self._examples for part in str(value).split(separator)]
-            short = sum(len(part.split()) for part in parts) < 2 * len(parts)
-            if short and len(parts) > 1.3 * len(self._examples) and len(set(parts)) < len(parts) / 2:
-                return separator
-        return None
+        numbers = _as_numbers(self.values)
+        others = [code for code in np.flatnonzero(np.isnan(numbers)).tolist() if not _is_no_number(self.values[code])]
+        are_few = self.counts[others].sum() <= max(_STRAY_SHARE * self.total, 1) and len(others) <= _MOST_STRAYS
+        return numbers if are_few and np.isfinite(numbers).sum() > 2 * len(others) else None
+
+    @cached_property
+    def finite(self) -> Array:
+        """Its distinct numbers, if it holds numbers."""
+        return np.zeros(0) if self.numbers is None else self.numbers[np.isfinite(self.numbers)]
 
     @property
-    def name_words(self) -> list[str]:
-        """The words of its name: 'userId' and 'User ID' both give ['user', 'id']."""
-        return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
+    def has_magnitudes(self) -> bool:
+        """Whether it holds numbers, dates or times."""
+        return self.instants is not None or self.numbers is not None
 
-    def is_called(self, words: str) -> bool:
-        """Whether its name ends in one of these words."""
-        return bool(self.name_words) and self.name_words[-1] in words.split()
+    @cached_property
+    def magnitudes(self) -> Array:
+        """Each innermost value as a number or an instant, with NaN where it is neither."""
+        if self.instants is not None:
+            return self.instants
+        return np.full(len(self.codes), np.nan) if self.numbers is None else self.numbers[self.codes]
+
+    @cached_property
+    def non_numbers(self) -> list[str]:
+        """In a column of numbers, the values that the reader would refuse."""
+        codes = [] if self.numbers is None else np.flatnonzero(np.isnan(self.numbers)).tolist()
+        return [self.values[code] for code in codes if not is_blank(self.values[code])]
+
+    @property
+    def strays(self) -> list[str]:
+        """The `non_numbers` that are no usual sign for a blank."""
+        return [value for value in self.non_numbers if not _is_no_number(value)]
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return self.numbers is not None and not (self.finite % 1).any()
 
     def describe(self) -> str:
         """What it holds, in a few words, such as 'whole numbers from 1 to 5'."""
-        if not self.counts:
+        if not self.distinct:
             return "blank"
-        if self.is_time:
+        if self.instants is not None and self.kind == "time":
             values = "dates or times"
-        elif self.is_text:
+        elif self.kind == "text":
             values = f"text of about {self.mean_words:.0f} words"
-        elif self.numbers and len(self.numbers) > 2:
-            low, high = (format(end(self.numbers), ".16g" if self.is_whole else ".4g") for end in (min, max))
+        elif self.kind != "category" and len(self.finite) > 2:
+            spelling = ".16g" if self.is_whole else ".4g"
+            low, high = format(self.finite.min(), spelling), format(self.finite.max(), spelling)
             values = f"{'whole numbers' if self.is_whole else 'numbers'} from {low} to {high}"
         else:
-            common = ", ".join(_short(str(value)) for value, _ in self.counts.most_common(3))
-            count = len(self.counts)
-            values = f"{count:,} {'values' if count > 1 else 'value'}: {common}{', ...' if count > 3 else ''}"
-        return "lists of " * len(self.lengths) + values
+            commonest = np.argsort(-self.counts, kind="stable")[: min(3, self.distinct)]
+            listed = ", ".join(_short(self.values[code]) for code in commonest) + (", ..." if self.distinct > 3 else "")
+            values = f"{self.distinct:,} {'values' if self.distinct > 1 else 'value'}: {listed}"
+        lists = ["lists of "] * self.depth
+        return "".join([*lists[1:], "sets of "] if self.is_set else lists) + values
 
 
 def names_of(columns: Iterable[Column]) -> tuple[str, ...]:
     return tuple(column.name for column in columns)
 
 
-def _as_list(item: Any) -> list[Any]:
-    if item is None:
-        return []
-    return item if isinstance(item, list) else [item]
+def _text(cell: Any) -> str:
+    """A cell in the one spelling that its value has."""
+    if type(cell) is str:
+        return canonical(cell.strip())
+    return "" if cell is None or isinstance(cell, Absent) or cell != cell else canonical(str(cell))
+
+
+def _as_number(text: str) -> float:
+    try:
+        return math.nan if "_" in text else float(text)
+    except ValueError:
+        return math.nan if (number := as_number(text)) is None else number
+
+
+def _as_numbers(texts: Sequence[str]) -> Array:
+    numbers = np.fromiter(map(_as_number, texts), float, len(texts))
+    return np.where(np.abs(numbers) <= LARGEST, numbers, np.nan)
+
+
+def _is_no_number(value: str) -> bool:
+    return value in _NO_NUMBER or is_blank(value)
 
 
 def _short(value: str) -> str:
     value = value if len(value) <= 12 else value[:10] + ".."
     return value if value[0].isalnum() else repr(value)
-
-
-def survey(records: Iterable[Mapping[str, Any]]) -> dict[str, Column]:
-    """Read records into columns, by name. Of a very large file, only the start is read."""
-    rows: list[Mapping[str, Any]] = []
-    size, is_complete = 0, True
-    for record in records:
-        if size > _MOST_CHARACTERS or len(rows) == _MOST_RECORDS:
-            is_complete = False
-            break
-        is_flat = {dict, list}.isdisjoint(map(type, record.values()))
-        rows.append(record if is_flat else dict(_paths(record, "")))
-        if len(rows) % 16 == 0:  # an estimate will do
-            size += 16 * len(str([*record.values()]))
-    names = dict.fromkeys(chain.from_iterable(rows))
-    parents = {name.rpartition(".")[0] for name in names}  # seen alone where a list of objects was empty
-    columns = [Column(name, [row.get(name) for row in rows], is_complete) for name in names]
-    return {column.name: column for column in columns if column.counts or column.name not in parents}
-
-
-def _paths(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Flatten JSON objects to (path, cell): {'turns': [{'text': 'a'}, {'text': 'b'}]} has 'turns.text', ['a', 'b']."""
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _paths(item, f"{name}.{key}" if name else key)
-    elif isinstance(value, list) and not {dict, list}.isdisjoint(map(type, value)):
-        items = [dict(_paths(item, name)) for item in value]
-        for path in dict.fromkeys(chain.from_iterable(items)):
-            yield path, [item.get(path) for item in items]
-    else:
-        yield name, value

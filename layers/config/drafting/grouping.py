@@ -1,121 +1,106 @@
-"""For files with one event a row: finding the columns that group rows into samples, and those that order them."""
+"""For tables with one event a row: finding the columns that gather rows into samples, and into groups within them."""
 
-from collections.abc import Iterable, Sequence
-from itertools import groupby, pairwise
-from typing import Any
+from collections.abc import Sequence
 
-from rgm.layers.config.drafting.columns import Column, is_blank
-from rgm.readers.numbers import as_number
+import numpy as np
 
-_ID_NAMES = "id ids uuid guid key"
-_GROUP_NAMES = (
-    "account basket case conversation customer dialog dialogue doc document episode patient recording sample sentence "
-    "sequence series session subject thread trial trip user utterance visit"
+from rgm.errors import DataError
+from rgm.layers.config.drafting import names
+from rgm.layers.config.drafting.columns import Column
+from rgm.layers.config.drafting.dependence import (
+    combined,
+    count_of,
+    determines,
+    is_constant_within,
+    is_in_runs,
+    key_of,
 )
-_ORDER_NAMES = (
-    "at date datetime day frame idx index line no nr order pos position row seq step t time timestamp timestep ts turn "
-    "unnamed week"
-)
-_FEWEST_SAMPLES = 10  # an id column with fewer values is a poor choice for the outermost level
+
+FEWEST_SAMPLES = 10  # an id column with fewer values is a poor choice for the outermost level
+_OCCASIONS = names.BASKETS | names.PASSAGES
 
 
-def keys_of(columns: Sequence[Column]) -> list[Any]:
-    """For each row, the tuple of its cells in these columns."""
-    return list(zip(*(column.cells for column in columns), strict=True))
+def could_group(column: Column) -> bool:
+    """Whether a column's values repeat as ids of groups do."""
+    is_discrete = column.is_whole or (column.kind == "category" and column.numbers is None)
+    return is_discrete and not column.depth and 1 < column.distinct <= 0.8 * column.total
 
 
-def determines(keys: Iterable[Any], values: Iterable[Any]) -> bool:
-    """Whether equal keys always have equal values, blanks aside."""
-    seen: dict[Any, Any] = {}
-    pairs = zip(keys, values, strict=True)
-    return all(is_blank(value) or seen.setdefault(key, value) == value for key, value in pairs)
+def is_named_as_group(column: Column) -> bool:
+    called = column.called
+    return called.is_id or called.stands_for(names.OWNERS) or (called.stands_for(_OCCASIONS) and column.kind != "text")
 
 
-def is_called_id(column: Column) -> bool:
-    return column.is_called(_ID_NAMES) or column.name_words[:1] == ["id"]
+def rank_samples(columns: Sequence[Column], labels: Sequence[Column]) -> list[Column]:
+    """The columns that could gather rows into samples, the likeliest first."""
+    repeating = [each for each in columns if could_group(each) and each.total == len(each.codes)]
+    repeating = [each for each in repeating if not each.called.ends_in(names.BOOKKEEPING)]
+    named = [each for each in repeating if is_named_as_group(each) and not each.called.mentions(names.QUANTITIES)]
+    unnamed = [each for each in repeating if not each.called.mentions(names.CLOCKS | names.QUANTITIES)]
+    unnamed = [each for each in unnamed if each.distinct >= FEWEST_SAMPLES and is_in_runs(each.codes)]
+
+    def merit(column: Column) -> tuple[bool, ...]:
+        called = column.called
+        return (
+            column.distinct >= FEWEST_SAMPLES,
+            all(is_constant_within(column.codes, label, blanks_aside=True) for label in labels),
+            called.stands_for(names.OWNERS),
+            not called.stands_for(names.ITEMS),
+            called.stands_for(_OCCASIONS),
+            is_in_runs(column.codes),
+        )
+
+    return sorted(named or unnamed, key=merit, reverse=True)
 
 
-def is_id(column: Column) -> bool:
-    """Whether a column is an identifier, by its name or because every row has another short value."""
-    if is_called_id(column):
-        return not column.lengths or len(column.counts) > column.total / 2  # lists of ids that recur are tokens
-    if column.lengths or column.is_text or column.is_time or column.separator or len(column.counts) < column.total:
-        return False
-    if column.numbers:
-        return column.is_whole and len(column.numbers) > 3 and _counts_up(column, ())
-    return column.total > 3
+def with_outer_groups(sample: Column, candidates: Sequence[Column]) -> list[Column]:
+    """A group, after the owner that it belongs to if there is one, as a visit belongs to a patient."""
+    owners = [each for each in candidates if each.called.stands_for(names.OWNERS) and each.distinct >= FEWEST_SAMPLES]
+    if sample.called.stands_for(names.OWNERS) and sample in owners[:1]:
+        return [sample]
+    return [*[each for each in owners if _divides(sample, [each])][:1], sample]
 
 
-def is_order(column: Column, groups: Sequence[Column]) -> bool:
-    """Whether a column is a time, or a position within these groups."""
-    if column.is_time or (column.numbers and column.is_called(_ORDER_NAMES)):
-        return True
-    return bool(groups) and not column.lengths and column.is_whole and _counts_up(column, groups)
-
-
-def _counts_up(column: Column, groups: Sequence[Column]) -> bool:
-    """Whether each group's values, once sorted, rise by one."""
-    if column.has_blanks:
-        return False
-    keys = keys_of(groups) if groups else [()] * len(column.cells)
-    rows = sorted((str(key), as_number(str(cell)) or 0) for key, cell in zip(keys, column.cells, strict=True))
-    steps = [after - before for (key, before), (other, after) in pairwise(rows) if key == other]
-    return bool(steps) and steps.count(1) >= 0.95 * len(steps) and 0 not in steps
-
-
-def _in_runs(keys: Sequence[Any]) -> bool:
-    """Whether equal keys are all adjacent."""
-    return sum(1 for _ in groupby(keys)) == len(set(keys))
-
-
-def find_groups(columns: Sequence[Column]) -> list[Column]:
-    """The id columns that group rows, from the sample inwards. There are none where each row is a sample."""
-    if any(column.lengths for column in columns):
-        return []
-    repeating = [column for column in columns if 1 < len(column.counts) <= 0.8 * column.total and not column.has_blanks]
-    repeating = [column for column in repeating if column.is_whole or not (column.numbers or column.is_text)]
-    named = [column for column in repeating if column.is_called(f"{_ID_NAMES} {_GROUP_NAMES}") or is_id(column)]
-    unnamed = [column for column in repeating if len(column.counts) >= _FEWEST_SAMPLES and _in_runs(column.cells)]
-    candidates = sorted(named or unnamed, key=lambda column: len(column.counts) < _FEWEST_SAMPLES)
-    if not candidates:
-        return []
-    groups = [candidates[0]]
-    for column in candidates[1:]:
-        if len(column.counts) >= _FEWEST_SAMPLES and _divides(groups[0], [column]):
-            groups.insert(0, column)
-        elif _divides(column, groups) or _runs_within(column, groups):
+def with_inner_groups(groups: Sequence[Column], columns: Sequence[Column]) -> list[Column]:
+    """Some groups, followed by the columns that divide them further, as baskets do a customer's purchases."""
+    groups = list(groups)
+    candidates = [each for each in columns if each not in groups and could_group(each) and is_named_as_group(each)]
+    candidates = [each for each in candidates if each.total == len(each.codes)]
+    candidates = [each for each in candidates if not each.called.stands_for(names.ITEMS | names.CODES)]
+    for column in sorted(candidates, key=lambda each: count_of(key_of([groups[0], each]))):
+        finer = key_of([*groups, column])
+        if not count_of(key_of(groups)) < count_of(finer) <= 0.8 * len(finer):
+            continue
+        is_in_runs_within = is_in_runs(finer[np.argsort(key_of(groups), kind="stable")])
+        if _divides(column, groups) or is_in_runs_within or column.called.stands_for(_OCCASIONS):
             groups.append(column)
-    # Texts that merely share an author are better taken one by one.
-    rest = [column for column in columns if column not in groups]
-    loose = any(column.is_text for column in rest) and not _in_runs(groups[0].cells) and not find_order(rest, groups)
-    return [] if loose else groups
+    return groups
 
 
 def _divides(inner: Column, outer: Sequence[Column]) -> bool:
     """Whether `inner` splits the groups of `outer` into smaller ones, with ids that no two groups share."""
-    keys = keys_of(outer)
-    return len(inner.counts) > len(set(keys)) and determines(inner.cells, keys)
+    key = key_of(outer)
+    return inner.distinct > count_of(key) and determines(inner.codes, key)
 
 
-def _runs_within(inner: Column, outer: Sequence[Column]) -> bool:
-    """Whether `inner` splits the groups of `outer` into runs of rows, with ids that start again in each group."""
-    keys, finer = keys_of(outer), keys_of([*outer, inner])
-    if not len(set(keys)) < len(set(finer)) <= 0.8 * len(finer):
-        return False
-    return _in_runs(sorted(finer, key=lambda key: str(key[:-1])))
+def find_series(columns: Sequence[Column], sample: Column, clock: Column) -> Column | None:
+    """The column that tells apart several series of one sample which share their times, as a shop's products do."""
+    instants = combined(sample.codes, clock.codes)
+    if count_of(instants) > len(instants) / 2:
+        return None
+    for column in (each for each in columns if could_group(each) and each.kind == "category" and not each.has_blanks):
+        are_long = count_of(key_of([sample, column])) <= len(instants) / 5
+        if are_long and count_of(combined(instants, column.codes)) == len(instants):
+            return column
+    return None
 
 
-def find_order(columns: Sequence[Column], groups: Sequence[Column]) -> list[Column]:
-    """The columns that order a sample's rows, or none to keep the file's order."""
-    candidates = [column for column in columns if is_order(column, groups) and not column.has_blanks]
-    distinct = {column: len(set(keys_of([*groups, column]))) for column in candidates}
-    best = max(candidates, key=distinct.__getitem__, default=None)
-    if best is None or distinct[best] <= len(set(keys_of(groups))):
-        coarser = [column for column in candidates if not determines(groups[0].cells, column.cells)]
-        return coarser[:1]
-    if len(set(keys_of([groups[0], best]))) >= 0.95 * distinct[best]:
-        return [best]
-    # It starts again in each inner group, so those need an order of their own.
-    outer = [column for column in candidates if determines(keys_of(groups), column.cells)]
-    outer = outer or [column for column in groups[1:] if column.numbers or column.is_time]
-    return [*outer, best] if outer else []
+def find_shared_id(attributes: Sequence[Column], events: Sequence[Column]) -> Column:
+    """The column of the events that holds the ids of the samples."""
+    own = {column.name: column for column in attributes if not column.depth}
+    shared = [column for column in events if column.name in own and not column.depth and column.kind != "time"]
+    if not shared:
+        listed = [", ".join(column.name for column in table) for table in (attributes, events)]
+        problem = f"the samples ({listed[0]}) and the events ({listed[1]}) share no column of ids"
+        raise DataError(f"{problem}. Give it the same name in both tables.")
+    return max(shared, key=lambda each: (is_named_as_group(each), len(set(each.values) & set(own[each.name].values))))
