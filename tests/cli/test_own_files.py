@@ -41,7 +41,9 @@ def test_rows_gather_into_sets(folder, per, expected):
         assert encoding.decode("item", encoding.encode(given)["item"]) == expected
 
 
-@pytest.mark.parametrize("arguments", [["a.jsonl"], ["a.csv", "--group_by=user_id", "--group_by=date", "--order_by=date", "--drop=date"]])
+@pytest.mark.parametrize(
+    "arguments", [["a.jsonl"], ["a.csv", "--group_by=user_id", "--group_by=date", "--order_by=date", "--drop=date"]]
+)
 def test_the_next_basket_is_predicted_whole_and_streams(cli, arguments):
     users = [[[ITEMS[(user + day) % 4], ITEMS[(user + day + 1) % 4]] for day in range(3)] for user in range(40)]
     write("a.jsonl", *(json.dumps({"item": baskets}) for baskets in users))

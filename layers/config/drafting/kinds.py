@@ -110,7 +110,8 @@ def _guess_whole(column: Column, is_label: bool) -> tuple[Kind, bool]:
     are_tokens = column.depth > 0 and (column.separator or np.ptp(np.diff(column.cells.offsets[-1])) > 0)
     if are_tokens or _have_unrelated_counts(column) or (is_label and count <= _MOST_CLASSES):
         return "category", False
-    return "numbers", not is_label and (count > column.total / 5 or float(np.ptp(column.finite)) > 1.2 * count)
+    are_consecutive = count <= column.total / 5 and bool(np.ptp(column.finite) <= 1.2 * count)
+    return "numbers", not (is_label or are_consecutive)
 
 
 def _have_unrelated_counts(column: Column) -> bool:

@@ -26,7 +26,7 @@ def gives_away(column: Column, label: Column, inputs: Sequence[Column], structur
         pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
         if pairs.size and pairs.std(axis=1).all() and abs(np.corrcoef(pairs)[0, 1]) > 0.9999:
             return True
-    is_beside_more = any(each.kind == "text" or each.depth > column.depth for each in inputs)
+    is_beside_more = any(each.kind == "text" or each.depth - each.is_set > column.depth for each in inputs)
     finer = _follows(label, column, structure)
     coarser = _follows(column, label, structure) and (finer or label.kind == "category")
     return (finer and coarser) or ((finer or coarser) and (is_beside_more or _is_per_sample(column, structure)))
@@ -42,8 +42,8 @@ def _is_per_sample(column: Column, structure: Structure) -> bool:
 
 def _follows(effect: Column, cause: Column, structure: Structure) -> bool:
     """Whether `cause` determines `effect`, and has too few values to do so by chance."""
-    is_repeated = _is_per_sample(cause, structure) and not cause.is_attribute
-    occasions = count_of(structure.keys[0]) if is_repeated else cause.total
+    depth = structure.depth_of(cause, blanks_aside=True)
+    occasions = cause.total if cause.is_attribute or depth >= len(structure.keys) else count_of(structure.keys[depth])
     known = effect.codes > 0
     is_telling = effect.distinct > 1 and cause.distinct <= occasions / 3
     return is_telling and determines(cause.codes[known], effect.codes[known])
