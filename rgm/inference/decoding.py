@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -166,7 +167,7 @@ class HeadDecoder:
         value = values[self.layer]
         best, probabilities = self._likeliest(value)
         labels = self.labels if self.names else range(self._width)
-        return {key: value.nest([labels[ids[0]] for ids in best]), f"{key}_probabilities": probabilities}
+        return {key: value.nest([labels[id] for id in best[:, 0].tolist()]), f"{key}_probabilities": probabilities}
 
     def _classes(self, key: str, values: Values) -> Columns:
         value = values[self.layer]
@@ -179,22 +180,19 @@ class HeadDecoder:
     def _ranked(self, key: str, values: Values) -> Columns:
         value = values[self.layer]
         best, probabilities = self._likeliest(value)
-        chosen = [[self.labels[id] for id in ids[:LIKELIEST] if id != self._unknown] for ids in best]
+        chosen = [[self.labels[id] for id in ids if id != self._unknown] for ids in best[:, :LIKELIEST].tolist()]
         return {key: value.nest(chosen), f"{key}_probabilities": probabilities}
 
-    def _likeliest(self, value: Ragged) -> tuple[list[list[int]], list[Any]]:
+    def _likeliest(self, value: Ragged) -> tuple[Array, list[Any]]:
         """The best columns of each row, and their probabilities by label, nested as the value is."""
         best, chances = likeliest(value.array, self.top + (self._unknown is not None))
         if self._unknown is not None:
-            for ids, row in zip(best, chances, strict=True):
-                place = ids.index(self._unknown) if self._unknown in ids else -1
-                id, chance = ids.pop(place), row.pop(place)
-                if self._lists_unknown:
-                    ids.append(id)
-                    row.append(chance)
-        label = self.labels.__getitem__
-        rows = [dict(zip(map(label, ids), row, strict=True)) for ids, row in zip(best, chances, strict=True)]
-        return best, value.nest(rows)
+            unknown_last = np.argsort(best == self._unknown, axis=1, kind="stable")
+            order = unknown_last if self._lists_unknown else unknown_last[:, :-1]
+            best, chances = np.take_along_axis(best, order, 1), np.take_along_axis(chances, order, 1)
+        # A list for each row would keep the garbage collector busy.
+        pairs = zip(map(self.labels.__getitem__, best.ravel().tolist()), chances.ravel().tolist(), strict=True)
+        return best, value.nest(list(map(dict, map(islice, repeat(pairs, len(best)), repeat(best.shape[1])))))
 
     def _ctc(self, key: str, values: Values) -> Columns:
         value = values[self.layer]
@@ -239,4 +237,4 @@ def _named(ids: Array, names: Sequence[str] | None) -> Any:
 
 
 def _by_sample(columns: Columns) -> list[Record]:
-    return [dict(zip(columns, items, strict=True)) for items in zip(*columns.values(), strict=True)]
+    return list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))

@@ -23,13 +23,13 @@ def shortest(values: Array) -> Any:
     return out.tolist()
 
 
-def likeliest(rows: Array, count: int) -> tuple[list[list[int]], list[list[float]]]:
+def likeliest(rows: Array, count: int) -> tuple[Array, Array]:
     """The columns of each row's largest values, in falling order with ties by column, and those values."""
     shape, given = (len(rows), min(count, rows.shape[1])), np.ascontiguousarray(rows, np.float32)
     columns, values = np.empty(shape, np.int64), np.empty(shape)
     # Packed here, because a lone prediction would notice the general call.
     rank_rows.entry(_RANKING.pack(address_of(columns), address_of(values), shape[1], address_of(given), *rows.shape))
-    return columns.tolist(), values.tolist()
+    return columns, values
 
 
 @inline

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from decimal import Decimal
 from itertools import chain, count
@@ -189,7 +189,7 @@ class CellReader:
                 items = self._split(as_texts(items, field.optional), levels)
             if field.has_words:
                 if field.kind == "categories" and len(levels) == self.groups:
-                    items = _descend([[item] for item in items], levels)
+                    items = _descend(zip(items), levels)
                 values = numbered(items, self.words)
             else:
                 parsers.numbers.settle(items, delimiter)
@@ -229,12 +229,12 @@ class CellReader:
         if self.field.split and not "".join(texts).isascii():
             texts = [unicodedata.normalize("NFC", text) for text in texts]
         if separator:
-            texts = _descend([_parts(text.split(separator)) for text in texts], levels)
+            texts = _descend((_parts(text.split(separator)) for text in texts), levels)
         elif self.field.split:
             in_list = len(levels) > self.groups  # a listed word may be a space
             texts = [text.strip() or (text[:1] if in_list else "") for text in texts]
         for split in self.field.split:
-            texts = _descend(list(map(SPLITS[split], texts)), levels)
+            texts = _descend(map(SPLITS[split], texts), levels)
         return texts
 
     def _vectors(self, items: Sequence[Any], levels: list[Array], parser: NumberParser | TimeParser) -> Array:
@@ -267,10 +267,14 @@ def _is_empty_text(item: Any) -> bool:
     return isinstance(item, str) and not item.strip()
 
 
-def _descend(lists: Sequence[Sequence[Any]], levels: list[Array]) -> list[Any]:
+def _descend(lists: Iterable[Sequence[Any]], levels: list[Array]) -> list[Any]:
     """Flatten one level of lists, and append its offsets to `levels`."""
-    levels.append(offsets_of(list(map(len, lists))))
-    return list(chain.from_iterable(lists))
+    items, offsets = list[Any](), [0]
+    for each in lists:  # one at a time, as the garbage collector would go over many again and again
+        items.extend(each)
+        offsets.append(len(items))
+    levels.append(np.array(offsets, np.int64))
+    return items
 
 
 def _require_same_lists(first: Ragged, other: Ragged, name: str) -> None:

@@ -11,6 +11,7 @@ import pytest
 
 import rgm
 from rgm.errors import ConfigError
+from rgm.inference.json_lines import json_lines
 
 CONFIG = """
 [data]
@@ -152,3 +153,8 @@ def test_frames_train_and_are_scored_as_files_are(folder):
         costs.append(model.evaluate(users, events=events)["cost"])
         assert len(model.predict(users, "last")[0]["layers"]["last"]) == 6
     assert costs[0] == costs[1]
+
+
+@pytest.mark.parametrize("records", [[], [{"id": 1, "p": [{"id": 0.5}, {"id": 1}]}, {"id": '}, {"id": \n', "p": []}]])
+def test_each_record_is_one_line(records):
+    assert list(map(json.loads, json_lines(records).splitlines())) == records

@@ -112,7 +112,6 @@ def test_numbers_are_shown_with_the_digits_that_float32_needs():
     assert shortest(values) == [float(str(value)) for value in values]
     extremes = np.float32([0, 0.1, 1e-45, 1.2e-38, 3.4e38, np.inf])
     assert np.array_equal(np.float32(shortest(extremes)), extremes)
-    assert likeliest(np.float32([[0.1, 0.4, 0.1, 0.4], [4, 3, 2, 1]]), 3) == (
-        [[1, 3, 0], [0, 1, 2]],
-        [[0.4, 0.4, 0.1], [4, 3, 2]],
-    )
+    columns, likeliest_values = likeliest(np.float32([[0.1, 0.4, 0.1, 0.4], [4, 3, 2, 1]]), 3)
+    assert columns.tolist() == [[1, 3, 0], [0, 1, 2]]
+    assert likeliest_values.tolist() == [[0.4, 0.4, 0.1], [4, 3, 2]]
