@@ -193,6 +193,8 @@ def _entities(corpus: Corpus, format: Format) -> Array:
     if corpus.ids is None or not format.is_tabular:  # the ids of sentences start again in each file
         return np.arange(len(corpus))
     names = key_texts(corpus.ids.cells)
+    if len(set(names)) == 1 and not format.group_by:  # a column that never changes names nothing
+        return np.arange(len(corpus))
     return numbered([names[code] or sample for sample, code in enumerate(corpus.ids.codes.tolist())], numbering())
 
 
