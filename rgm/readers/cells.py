@@ -73,9 +73,18 @@ def as_texts(items: Sequence[Any], blank_if_absent: bool = False) -> Sequence[st
             texts.append("")
         elif isinstance(item, _SCALARS):
             texts.append(str(item).lower().removesuffix(".0") if item == item else "")
+        elif (text := text_of_parts(item)) is not None:
+            texts.append(text)
         else:
             raise CellError(position, f"expected one value, found {shown(item)}")
     return texts
+
+
+def text_of_parts(cell: Any) -> str | None:
+    """The text of a chat message that comes as typed parts, as in [{"type": "text", "text": "Hi"}]. Else None."""
+    if type(cell) is not list or not cell or not all(type(part) is dict and "type" in part for part in cell):
+        return None
+    return " ".join(part["text"] for part in cell if isinstance(part.get("text"), str))
 
 
 def key_texts(cells: Sequence[Any]) -> list[str]:
@@ -87,7 +96,7 @@ def nesting_of(cells: Sequence[Any]) -> int:
     """How many lists enclose the first value among some cells. With no value, the depth of the deepest list."""
     for nesting in range(MAX_DEPTH + 1):
         first = next((cell for cell in cells if cell is not None and not isinstance(cell, Absent)), None)
-        if type(first) not in _LISTS:
+        if type(first) not in _LISTS or text_of_parts(first) is not None:
             return nesting
         cells = list(chain.from_iterable(cell for cell in cells if type(cell) in _LISTS))
     raise CellError(0, f"lists are nested more than {MAX_DEPTH} deep, the limit")

@@ -100,6 +100,16 @@ def _zone(name: str | None, offset: int | None) -> int:
     return offset or 0
 
 
+def _zone_problem(cell: Any) -> str | None:
+    """Why a time cannot be read, if that is only because its zone is in letters, which several zones may share."""
+    if not (found := re.search(r"(?<=\d) ?(?:[AP]M )?([A-Z]{3,5})\b", str(cell))) or not is_time(
+        str(cell).replace(found[1], "")
+    ):
+        return None
+    advice = f'Write it as -05:00, or, if all the times have it, set date_format, as in "%Y-%m-%d %H:%M:%S {found[1]}".'
+    return f"{shown(cell)} has the time zone {found[1]}, whose letters do not give its offset. {advice}"
+
+
 def _since_1970(moment: datetime) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
@@ -144,7 +154,8 @@ class TimeParser:
             try:
                 found[:, 0] = self.numbers.read(cells, blanks)
             except CellError as error:
-                raise CellError(error.position, f"{error.problem}, nor a date that can be read") from None
+                problem = f"{error.problem}, nor a date that can be read"
+                raise CellError(error.position, _zone_problem(cells[error.position]) or problem) from None
             found[:, 1] = list(map(_remainder, cells, found[:, 0].tolist()))
             return found
         known: dict[str, tuple[float, float, float]] = {}
@@ -235,7 +246,8 @@ class TimeParser:
         day_first = _moment(cell, day_first=True) if parts else month_first
         if month_first is None or day_first is None:
             advice = "Write it as 2024-01-31 14:30, or set date_format."
-            raise CellError(position, f"{shown(cell)} is not a date or time that can be read. {advice}")
+            problem = f"{shown(cell)} is not a date or time that can be read. {advice}"
+            raise CellError(position, _zone_problem(cell) or problem)
         self._require_one_form(cell, month_first.form, position)
         if month_first.short_year:
             self._short_years.add(month_first.short_year)

@@ -1,5 +1,6 @@
 """`Choices`: what the user has said in place of `init`'s guesses. `Remarks`: what `init` has to say in return."""
 
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from rgm.readers.splits import HeldOut
 
 StatedKind = Literal["category", "numbers", "text", "time", "set", "sequence"]
 
-SETTINGS = ("columns", "date_format", "day_first", "decimal", "delimiter", "quotes", "sample", "window")
+_SETTINGS = ("columns", "date_format", "day_first", "decimal", "delimiter", "quotes", "sample", "window")
 
 
 @dataclass(frozen=True)
@@ -81,12 +82,18 @@ class Remarks:
 
 def format_settings(overrides: Sequence[str]) -> dict[str, Any]:
     """The keys of the format that some overrides set, each as in 'data.day_first=true'."""
-    settings, known = {}, [f"data.{key}" for key in SETTINGS]
+    settings, known = {}, [f"data.{key}" for key in _SETTINGS]
     for keys, value in map(parse_override, overrides):
         if (name := ".".join(keys)) not in known:
             raise UsageError(f"init cannot set '{name}'. It sets {', '.join(known)}.")
         settings[keys[-1]] = value
     return settings
+
+
+def with_flag(message: str) -> str:
+    """A reader's message. Where it advises a key of the config, which is not written yet, it gains the flag."""
+    found = re.search(rf"(?i)\bset ({'|'.join(_SETTINGS)})\b", message)
+    return f"{message} For init, that is --set data.{found[1]}=VALUE." if found else message
 
 
 def flag(name: str, *values: str) -> str:

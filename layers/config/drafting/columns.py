@@ -13,7 +13,7 @@ from rgm.layers.config.drafting.names import Name
 from rgm.ragged import Ragged
 from rgm.ragged.nested import LARGEST
 from rgm.ragged.value import Array, offsets_of
-from rgm.readers.cells import numbered, numbering
+from rgm.readers.cells import numbered, numbering, text_of_parts
 from rgm.readers.numbers import as_number, is_blank
 from rgm.readers.rows import Absent
 from rgm.readers.spelling import canonical
@@ -59,6 +59,9 @@ class Column:
         """The column that has `cells[rows[n]]` in row n. Cells are scalars or nested lists."""
         levels, problem = [], ""
         while list in (types := set(map(type, cells))):
+            if str in types and any(map(text_of_parts, cells)):
+                cells = [cell if (text := text_of_parts(cell)) is None else text for cell in cells]
+                continue
             if types - {list, type(None), Absent} and any(_text(cell) for cell in cells if type(cell) is not list):
                 problem = "it mixes lists and single values"
             lists = [cell if type(cell) is list else [cell] if _text(cell) else [] for cell in cells]

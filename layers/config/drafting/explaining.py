@@ -5,8 +5,9 @@ from pathlib import Path
 
 from rgm.layers.config.drafting.columns import Column
 from rgm.layers.config.drafting.draft import Draft
+from rgm.layers.config.drafting.names import IDS, Name
 from rgm.layers.config.drafting.outline import Outline
-from rgm.layers.config.drafting.task import Variable
+from rgm.layers.config.drafting.task import Nesting, Variable
 from rgm.readers.format import WINDOW
 from rgm.readers.opening import Named
 from rgm.readers.tables.typed import is_frame
@@ -18,7 +19,7 @@ def explain(outline: Outline, tables: Sequence[Named], path: Path, text: str) ->
     samples = f"{outline.samples:,} {'sample' if outline.samples == 1 else 'samples'}"
     heading = f"{', '.join(table.label for table in tables)}: {kind}, {samples}"
     named: dict[str, Column] = {}
-    for column in outline.columns:
+    for column in (each for each in outline.columns if each.distinct or outline.format.is_tabular):
         named[f"{column.name} (events)" if column.name in named else column.name] = column
     contents = {name: column.describe() for name, column in named.items()}
     roles = {name: _role(column, outline) for name, column in named.items()}
@@ -31,7 +32,8 @@ def state_task(outline: Outline) -> str:
     """What is predicted, for what and from what, in one sentence."""
     clauses: dict[tuple[str, str], list[str]] = {}
     for label, target in zip(outline.labels, outline.task.targets, strict=True):
-        clauses.setdefault(_occasion(outline, target), []).append(_goal(label, target))
+        goal = _goal(label, target, _step(outline, target.nesting) if target.nesting else "")
+        clauses.setdefault(_occasion(outline, target), []).append(goal)
     sentence = "; ".join(
         f"{when}, predict {' and '.join(goals)} from {seen}" for (when, seen), goals in clauses.items()
     )
@@ -40,42 +42,53 @@ def state_task(outline: Outline) -> str:
 
 def _occasion(outline: Outline, target: Variable) -> tuple[str, str]:
     """When a target is predicted, and what the model has seen by then."""
-    format, step = outline.format, _step(target)
-    sample = format.groups[0] if format.groups else "record" if format.kind == "jsonl" else "row"
-    rows = "events" if any(column.is_attribute for column in outline.columns) else "rows"
-    before = f" before its {format.cutoff}" if format.cutoff else ""
+    format = outline.format
+    sample = _noun(format.groups[0]) if format.groups else "record" if format.kind == "jsonl" else "row"
     if not target.nesting:
-        return f"for each {sample}", f"its {rows}{before}" if format.groups else "its other columns"
-    steps = f"{step} of {'the' if format.is_series else 'each'} {sample}"
+        seen = f"its {_step(outline, outline.structure.levels)}s" if format.groups else "its other columns"
+        fed = {name for each in outline.task.inputs for name in each.field.columns}
+        if any(each.is_attribute and each.name in fed for each in outline.columns):
+            seen = f"its attributes and {seen}"
+        return f"for each {sample}", f"{seen} before its {format.cutoff}" if format.cutoff else seen
+    step = _step(outline, target.nesting)
+    steps = f"each {step}" if format.is_series else f"each {step} of each {sample}"
     if target.field.next_step:
-        return f"after each {steps}", f"that {step} and the earlier ones"
+        return f"after {steps}", f"that {step} and the earlier ones"
     if outline.task.history:
-        return f"at each {steps}", f"that {step}'s other columns and the earlier ones, their labels included"
+        return f"at {steps}", f"that {step}'s other columns and the earlier {step}s, their labels included"
     if outline.task.one_way:
-        return f"at each {steps}", f"that {step} and the earlier ones"
-    return f"at each {steps}", f"that {step}, the earlier ones and the later ones"
+        return f"at {steps}", f"that {step} and the earlier ones"
+    return f"at {steps}", f"that {step}, the earlier ones and the later ones"
 
 
-def _step(variable: Variable) -> str:
-    """What one item of its innermost level is called."""
-    name = variable.nesting[-1].name if variable.nesting else "sample"
-    if name.endswith("[]"):
-        return "item"
-    return name.partition("s of ")[0] if "s of " in name else "row" if name == "rows" else name
+def _noun(column: str) -> str:
+    """What a column of ids names: 'user' for user_id."""
+    return " ".join(word for word in Name(column).words if word not in IDS) or column
 
 
-def _goal(label: Column, target: Variable) -> str:
+def _step(outline: Outline, nesting: Nesting) -> str:
+    """What one item of the innermost level is called."""
+    level = nesting[-1]
+    if level.name not in [each.name for each in outline.structure.levels]:
+        return "item" if level.name.endswith("[]") else "word"
+    if level.name != "rows":
+        return _noun(level.name)
+    has_events = any(column.is_attribute for column in outline.columns)
+    return "word" if outline.format.has_sentences else "event" if has_events else "row"
+
+
+def _goal(label: Column, target: Variable, step: str) -> str:
     field = target.field
     if field.kind == "time":
-        return f"the time until the next {label.name}"
+        return f"the time until the next {step}"
+    if field.next_step and field.split:
+        return f"the next word of {label.name}"
     what = {
-        "category": f"one of {target.size:,} classes" if not field.next_step else f"one of {label.distinct:,} values",
+        "category": f"one of {label.distinct:,} values" if field.next_step else f"one of {target.size:,} classes",
         "categories": f"a set out of {label.distinct:,} values",
         "numbers": f"{target.size} numbers" if field.size else "a number",
     }[field.kind]
-    if field.next_step and field.split:
-        return f"the next word of {label.name}"
-    return f"the next {label.name} ({what})" if field.next_step else f"{label.name} ({what})"
+    return f"the next {step}'s {label.name} ({what})" if field.next_step else f"{label.name} ({what})"
 
 
 def _role(column: Column, outline: Outline) -> str:
@@ -114,7 +127,7 @@ def _input_role(variable: Variable) -> str:
         what = "time"
     else:
         what = {"text": "words", "spelling": "characters", "id": "an id"}.get(variable.role, "a category")
-    return f"{what}, once for each {field.per}" if field.per not in (None, WINDOW) else what
+    return f"{what}, once for each {_noun(field.per)}" if field.per and field.per != WINDOW else what
 
 
 def _label_role(target: Variable) -> str:

@@ -31,8 +31,8 @@ def is_named_as_group(column: Column) -> bool:
     return called.is_id or called.stands_for(names.OWNERS) or (called.stands_for(_OCCASIONS) and column.kind != "text")
 
 
-def rank_samples(columns: Sequence[Column], labels: Sequence[Column]) -> list[Column]:
-    """The columns that could gather rows into samples, the likeliest first."""
+def rank_samples(columns: Sequence[Column], labels: Sequence[Column], labels_vary: bool) -> list[Column]:
+    """The columns that could gather rows into samples, the likeliest first. `labels_vary` says that they must."""
     repeating = [each for each in columns if could_group(each) and each.total == len(each.codes)]
     repeating = [each for each in repeating if not each.called.ends_in(names.BOOKKEEPING)]
     named = [each for each in repeating if is_named_as_group(each) and not each.called.mentions(names.QUANTITIES)]
@@ -43,9 +43,9 @@ def rank_samples(columns: Sequence[Column], labels: Sequence[Column]) -> list[Co
         called = column.called
         return (
             column.distinct >= FEWEST_SAMPLES,
-            all(is_constant_within(column.codes, label, blanks_aside=True) for label in labels),
-            called.stands_for(names.OWNERS),
             not called.stands_for(names.ITEMS),
+            all(is_constant_within(column.codes, label, blanks_aside=True) for label in labels) != labels_vary,
+            called.stands_for(names.OWNERS),
             called.stands_for(_OCCASIONS),
             is_in_runs(column.codes),
         )

@@ -87,7 +87,7 @@ def _guess(column: Column, format: Format, is_label: bool) -> tuple[Kind, str]:
 
 def _is_text(column: Column, is_label: bool) -> bool:
     """Whether it holds running text. Names with spaces in them, which recur, are kept whole."""
-    are_new = np.count_nonzero(column.counts == 1) > 0.15 * column.total or column.distinct > column.total / 3
+    are_new = int(np.count_nonzero(column.counts == 1)) > 0.15 * column.total or column.distinct > column.total / 3
     return column.mean_words >= 1.5 and (are_new or (column.called.ends_in(names.TEXTS) and not is_label))
 
 

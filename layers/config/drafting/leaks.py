@@ -84,7 +84,7 @@ class _Aligned:
 
     def shares(self, column: Column) -> dict[str, float]:
         """The share of the label's variance that a column explains, by the words that say in what way."""
-        if len(self.rows) < _FEWEST_LABELS or column.kind == "text":
+        if len(self.rows) < _FEWEST_LABELS or column.kind == "text" or column.called.ends_in(names.WORDS):
             return {}
         if self.owners is None or column.is_attribute or _is_per_sample(column, self.structure):
             return {"": self._explained(_binned(column, self.rows))} if _is_beside(column, self.label) else {}

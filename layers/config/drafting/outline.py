@@ -1,6 +1,5 @@
 """`Outline`: all that is decided about the data before a config is written, checked by reading the data with it."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -9,7 +8,7 @@ import numpy as np
 
 from rgm.errors import DataError
 from rgm.layers.config.drafting import roles
-from rgm.layers.config.drafting.choices import SETTINGS, Choices, Remarks
+from rgm.layers.config.drafting.choices import Choices, Remarks, with_flag
 from rgm.layers.config.drafting.columns import Column
 from rgm.layers.config.drafting.fields import Fields
 from rgm.layers.config.drafting.grouping import FEWEST_SAMPLES
@@ -65,19 +64,13 @@ def find_outline(tables: Sequence[Named], related: Related, choices: Choices) ->
         try:
             outline = _decide(format, surveyed, choices)
         except DataError as error:
-            raise DataError(f"{tables[0].label}: {_with_flag(error)}") from None
+            raise DataError(f"{tables[0].label}: {with_flag(str(error))}") from None
         try:
             return _measured(outline, tables, related)
         except DataError as error:
             if surveyed.is_complete:
-                raise DataError(_with_flag(error)) from None
+                raise DataError(with_flag(str(error))) from None
         surveyed = survey(tables, related, format, whole=True)  # the first rows misled
-
-
-def _with_flag(error: DataError) -> str:
-    """A reader's message. It may advise a key of the config, which does not exist yet."""
-    found = re.search(rf"(?i)\bset ({'|'.join(SETTINGS)})\b", str(error))
-    return f"{error} Give it to init as --set data.{found[1]}=VALUE." if found else str(error)
 
 
 def _decide(format: Format, survey: Survey, choices: Choices) -> Outline:
@@ -103,7 +96,7 @@ def _decide(format: Format, survey: Survey, choices: Choices) -> Outline:
     _check_stated_kinds(columns, structure, choices)
     fields = Fields(fed, labels, structure, choices, remarks)
     _remark_on(fed, labels, remarks)
-    if not choices.next_step:
+    if format.is_tabular and not choices.next_step:
         for label in labels:
             warn_of_leaks([each for each in fed if each not in structure.order], label, columns, structure, remarks)
     held_out = _held_out(structure, fields.targets) if choices.held_out is None else choices.held_out

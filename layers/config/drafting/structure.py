@@ -169,7 +169,7 @@ class _Finder:
         if self.has_events:
             self.groups = grouping.with_inner_groups([grouping.find_shared_id(self.attributes, free)], free)
             return
-        if not (ranked := grouping.rank_samples(free, self.labels)):
+        if not (ranked := grouping.rank_samples(free, self.labels, self.choices.feeds_labels)):
             return
         groups = grouping.with_inner_groups(grouping.with_outer_groups(ranked[0], ranked), free)
         sample, name = groups[0], groups[0].name

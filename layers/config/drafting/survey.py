@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rgm.errors import DataError, suggest
+from rgm.layers.config.drafting.choices import with_flag
 from rgm.layers.config.drafting.columns import Column
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
@@ -95,8 +96,15 @@ def _survey_table(table: OpenTable, format: Format, whole: bool) -> Survey:
     if not collectors:
         raise DataError(f"{table.label}: it holds no records")
     columns = [collector.finish(count) for collector in collectors.values()]
-    parents = {name.rpartition(".")[0] for name in collectors}  # seen alone where a list of objects was empty
-    return Survey([column for column in columns if column.distinct or column.name not in parents], is_complete)
+    return Survey(_without_duplicates(columns, table.first.names() if table.first else ()), is_complete)
+
+
+def _without_duplicates(columns: Sequence[Column], header: Sequence[str]) -> list[Column]:
+    """Of a JSON path and those that continue it, the ones that can be read. A text may come in parts."""
+    parents = {column.name.rpartition(".")[0] for column in columns if column.name not in header}
+    texts = tuple(f"{each.name}." for each in columns if each.name in parents and each.distinct and not each.problem)
+    kept = [each for each in columns if each.name not in parents or each.problem or f"{each.name}." in texts]
+    return [each for each in kept if not each.name.startswith(texts)]
 
 
 def _paths_in(rows: Rows) -> list[str]:
@@ -146,7 +154,10 @@ class _Collector:
                 self.times.append(read.slice(0, count).array)
             except CellError as error:
                 cause = error.problem.partition(f"{self.name!r}: ")[2]
-                self.times, self.problem = None, f"{rows.unit} {rows.lines[error.position]}: {cause.rstrip('.')}"
+                self.times, self.problem = (
+                    None,
+                    f"{rows.unit} {rows.lines[error.position]}: {with_flag(cause).rstrip('.')}",
+                )
 
     def _numbered(self, cells: Sequence[Any]) -> Ragged:
         self.cells += map(written_list, cells) if self.is_written else cells
