@@ -1,6 +1,7 @@
 """Arrays that grow in memory while they are small, and in a memory-mapped file after that."""
 
 import mmap
+import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -26,7 +27,7 @@ def release(*values: Array | Ragged) -> None:
         for owner in [*parts, *(value.offsets if isinstance(value, Ragged) else ())]:
             while isinstance(owner, np.ndarray):
                 owner = owner.base
-            if isinstance(owner, mmap.mmap) and hasattr(owner, "madvise"):  # Windows has none
+            if sys.platform != "win32" and isinstance(owner, mmap.mmap):
                 owner.madvise(mmap.MADV_DONTNEED)
 
 
