@@ -20,7 +20,7 @@ COMMANDS = {
     "test": "Measure a trained model on labelled data.",
     "predict": "Write a model's predictions, as JSON Lines or as a table.",
     "inspect": "Show a model's layers, its data, and how it is run.",
-    "plot": "Draw learning curves, or a layer's values over a sample.",
+    "plot": "Draw learning curves, a classifier's scores, or a layer's values.",
     "quantize": "Make a model smaller and faster, with weights of 8 or 4 bits.",
     "export": "Write a model's parameters in another format.",
 }

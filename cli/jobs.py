@@ -128,9 +128,9 @@ def _with_vocabularies(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
 
 
 def _report_json(report: Report, *, name_model: bool) -> str:
-    from rgm.metrics.reports import finite_or_none
+    from rgm.metrics.reports import scores_json
 
-    scores = {**finite_or_none({"cost": report.cost}), "evaluators": finite_or_none(report.evaluators)}
+    scores = scores_json(report)
     return json.dumps({"model": str(report.model), **scores} if name_model else scores)
 
 

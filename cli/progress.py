@@ -9,13 +9,15 @@ from typing import TextIO
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from rgm.cli.terminal import escape_controls
 from rgm.debug.text import count_of
 from rgm.metrics.reporters import Printer
 from rgm.metrics.reports import Report
+from rgm.metrics.targets import targets_of
+from rgm.metrics.verdicts import format_score, verdicts
 from rgm.runtime.resources import format_size
 from rgm.spec.job import Job
 
@@ -39,7 +41,7 @@ class ProgressDisplay(Printer):
 
     def __init__(self, job: Job, stream: TextIO, print_format: str, *, passes: int | None) -> None:
         super().__init__(job, lambda text: self.console.print(escape_controls(text), soft_wrap=True), print_format)
-        self.passes = passes
+        self.passes, self._targets = passes, targets_of(job)
         self.running: list[_RunningPass] = []  # a test may fall within a training pass
         self.console = Console(file=stream, markup=False, emoji=False, highlight=False)
         self.live = Live(
@@ -69,23 +71,46 @@ class ProgressDisplay(Printer):
             self._summarise(report, scores)
             return
         line = Text(self._title(report.data, report.pass_number), STYLES[report.data])
-        for name, value in _without_redundant(scores).items():
-            line.append(f"  {escape_controls(name)} ", "dim").append(_format_score(value))
+        for name, value in self._in_brief(report, _without_redundant(scores)).items():
+            line.append(f"  {escape_controls(name)} ", "dim").append(format_score(value))
         line.append(f"  {_format_duration(report.seconds)}", "dim")
         if report.data == "train":
             line.append(f"  peak {format_size(report.peak_memory)}", "dim")
         self.console.print(line, soft_wrap=True)
 
+    def concluded(self, report: Report) -> None:
+        self.write("\n".join([f"\nThe best pass is {report.pass_number + 1}. On the dev data:", *verdicts(report)]))
+
     def saved(self, folder: Path) -> None:
         self.console.print(f"{self._title('saved', 0)}  {escape_controls(str(folder))}", style="dim", soft_wrap=True)
+
+    def _in_brief(self, report: Report, scores: dict[str, float]) -> dict[str, float]:
+        """The scores that fit on a pass's line: of those that targets add, only the main ones and any monitored."""
+        shown = {self.job.settings.monitor, *(each.name for each in self.job.evaluators)}
+        shown |= {target.prefix + target.main for target in self._targets}
+        return {name: value for name, value in scores.items() if name in shown or name not in self._baselines(report)}
+
+    def _baselines(self, report: Report) -> dict[str, float | None]:
+        """For each figure that a target reports, its best baseline's, or None where that has no such score."""
+        reports = ((target.prefix, report.targets.get(target.field.name)) for target in self._targets)
+        return {
+            prefix + name: each.baselines[each.baseline].get(name)
+            for prefix, each in reports
+            if each
+            for name in each.scores
+        }
 
     def _summarise(self, report: Report, scores: dict[str, float]) -> None:
         model = f" {report.model}" if report.model else ""
         self.write(f"Tested{model} on {count_of(report.samples, 'sample')} in {_format_duration(report.seconds)}")
-        table = Table(box=None, show_header=False)
+        baselines = self._baselines(report)
+        columns = Column("model", justify="right", style="bold"), Column("baseline", justify="right")
+        table = Table("", *columns, box=None, show_header=bool(baselines), header_style="dim")
         for name, value in scores.items():
-            table.add_row(escape_controls(name), Text(_format_score(value), "bold", justify="right"))
-        self.console.print(table)
+            plain = baselines.get(name)
+            table.add_row(escape_controls(name), format_score(value), "" if plain is None else format_score(plain))
+        self.console.print(table, *([""] if baselines else []))
+        self.write_verdicts(report)
 
     def _title(self, data: str, pass_number: int) -> str:
         if self.passes is None:
@@ -99,7 +124,7 @@ class ProgressDisplay(Printer):
             seconds, done = time.monotonic() - each.start, each.samples
             facts = f"{done:,}/{each.total:,}" if each.total else f"{done:,}"
             if done:
-                facts += f"  cost {_format_score(each.cost)}"
+                facts += f"  cost {format_score(each.cost)}"
             if done and each.total:
                 facts += f"  {_format_duration(seconds * max(each.total - done, 0) / done)} left"
             table.add_row(each.title, ProgressBar(each.total, done, width=20), Text(facts, no_wrap=True))
@@ -114,10 +139,6 @@ def _without_redundant(scores: dict[str, float]) -> dict[str, float]:
         for name, value in scores.items()
         if not ("classification_error" in name and abs(1 - accuracy - value) < 1e-9)
     }
-
-
-def _format_score(value: float) -> str:
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
 
 
 def _format_duration(seconds: float) -> str:

@@ -20,7 +20,7 @@ _PUBLIC = {
     "rgm.layers.config.drafting": ("Draft", "init"),
     "rgm.layers.config.constructors": ("build", "from_config", "load"),
     "rgm.machine": ("RecurrentGradientMachine",),
-    "rgm.metrics.reports": ("Report",),
+    "rgm.metrics.reports": ("Report", "TargetReport"),
     "rgm.model": ("Model",),
     "rgm.plots": ("plot_curves",),
     "rgm.quantization.formulas": ("weight_dequantize", "weight_quantize"),
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from rgm.layers.config.drafting import init as init
     from rgm.machine import RecurrentGradientMachine as RecurrentGradientMachine
     from rgm.metrics.reports import Report as Report
+    from rgm.metrics.reports import TargetReport as TargetReport
     from rgm.model import Model as Model
     from rgm.plots import plot_curves as plot_curves
     from rgm.quantization.formulas import weight_dequantize as weight_dequantize

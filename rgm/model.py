@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.metrics import Scores
 from rgm.metrics.reporters import Log, Reporter
 from rgm.metrics.reports import Report
+from rgm.metrics.targets import training_priors, warn_of_leaks
 from rgm.ragged import Ragged
 from rgm.readers.opening import Tables
 from rgm.readers.source import Batching, Source
@@ -142,8 +144,9 @@ class Model:
             self.conditions, **{name: changes[name] for name in changes.keys() & vars(self.conditions)}
         )
         self._require_agreement(job, options)
-        training_source(job)
+        job = replace(job, priors=training_priors(job, training_source(job)))
         warn_of_departures(job)
+        warn_of_leaks(job)
         with open_run(options, self._ranks) as (folder, saved):
             if saved:
                 job, conditions = resumed(job, conditions, saved, self._ranks)
@@ -152,6 +155,7 @@ class Model:
                 if options.save_dir is None:
                     raise ConfigError("--start_pass needs --save_dir or --init_model_path, to find the pass before it")
                 self._load_weights(options.save_dir / folders.folder_name(options.start_pass - 1))
+            self.job = replace(self.job, priors=job.priors)
             loop = TrainingLoop(self._runner(job, options), conditions, folder)
             return loop.train(saved)
 
@@ -194,10 +198,10 @@ class Model:
             **options: `print_layers`, `print_gradients`, `print_format` and `profile`, as for `fit`.
 
         Returns:
-            The mean `cost` of a sample, and every evaluator's figures.
+            The mean `cost` of a sample, and every score. One that does not exist is NaN.
         """
-        Options.of("evaluate", options, (*PRINTING, "profile"))
-        (report,) = self.test(data, events=events, join=join, **options)
+        chosen = Options.of("evaluate", options, (*PRINTING, "profile"))
+        (report,) = self._test(with_related(data, events, join), chosen, detailed=False)
         return {"cost": report.cost, **report.evaluators}
 
     def test(
@@ -212,16 +216,17 @@ class Model:
                 `test_pass` with `save_dir`, which choose checkpoints to score in place of the present parameters.
 
         Returns:
-            A report for each checkpoint, or else one for the present parameters.
+            A report for each checkpoint, or else one for the present parameters. Its `targets` has each target's
+            baselines, interval and table by class.
         """
-        job, chosen, ranks = self.job, Options.of("test", options, TESTING), self._ranks
+        return self._test(with_related(data, events, join), Options.of("test", options, TESTING), detailed=True)
+
+    def _test(self, data: Data | None, chosen: Options, detailed: bool) -> list[Report]:
+        job, ranks = self.job, self._ranks
         self._require_agreement(job, chosen)
-        data = with_related(data, events, join)
-        source = job.test if data is None else self._labelled(data)
-        if source is None:
-            raise DataError(
-                "there is no test data. Give it to `evaluate`, or name it in the config or with --test_data."
-            )
+        source = self._test_source(data)
+        if self.reporter is None:  # which would put the warning beside the score
+            warn_of_leaks(job)
         passes = self.conditions.passes(job.settings)
         checkpoints = ranks.broadcast(checkpoints_to_test(chosen, passes) if ranks.is_first else [])
         folder = chosen.predict_output_dir
@@ -230,10 +235,8 @@ class Model:
         with self._each_in_turn(checkpoints) as models, writer as write:
             runner = self._runner(job, chosen)
             with runner.profiled():
-                return [
-                    evaluate(runner, source, "test", number, model=path, values=values, after_batch=write)
-                    for number, path in models
-                ]
+                score = partial(evaluate, runner, source, "test", values=values, after_batch=write, detailed=detailed)
+                return [score(number, model=path) for number, path in models]
 
     # Prediction
 
@@ -370,6 +373,26 @@ class Model:
         source = self.job.test if data is None else open_source(self.job, data, wanted)
         plots.plot_layer(self.job, self.machine, layer, source, sample, Path(output))
 
+    def plot_scores(
+        self,
+        data: Data | None = None,
+        *,
+        target: str | None = None,
+        output: PathLike = "scores.png",
+        events: Tables = None,
+        join: Tables = None,
+    ) -> None:
+        """Draw a classifier's ROC, precision-recall and calibration curves and confusion matrix. This needs matplotlib.
+
+        Args:
+            data: Labelled data. By default the config's test data.
+            target: The field to draw. By default the first that is one class.
+            output: A .png, .svg or .pdf file to write.
+            events, join: As for `fit`.
+        """
+        source = self._test_source(with_related(data, events, join))
+        plots.plot_scores(self._runner(self.job, Options()), source, target, Path(output))
+
     # Copies and files
 
     def quantized(self, bits: int = 8, group_size: int | None = None, exclude: str | Sequence[str] = ()) -> Model:
@@ -449,6 +472,14 @@ class Model:
         self._require_agreement(self.job, chosen, layer=layers, top=top, last=last)
         runner = self._runner(self.job, chosen, seed)
         return Prediction(runner, decoder, with_related(data, events, join), batching, as_table)
+
+    def _test_source(self, data: Data | None) -> Source:
+        source = self.job.test if data is None else self._labelled(data)
+        if source is None:
+            raise DataError(
+                "there is no test data. Give it to `evaluate`, or name it in the config or with --test_data."
+            )
+        return source
 
     def _labelled(self, data: Data, shuffle: bool = False) -> Source:
         graph = self.job.graph

@@ -20,8 +20,8 @@ from rgm.layers.config import toml_types
 LISTING = Path(__file__).with_name("public_surface.txt")
 MODULES = ("rgm", "rgm.layers", "rgm.machine", "rgm.ragged", "rgm.readers")
 METHODS = {
-    "rgm.Model": "check_gradients encode evaluate export fit inspect machine parameters plot predict predict_batches"
-    " predict_table predict_to_file quantized save stream test time_training",
+    "rgm.Model": "check_gradients encode evaluate export fit inspect machine parameters plot plot_scores predict"
+    " predict_batches predict_table predict_to_file quantized save stream test time_training",
     "rgm.Ragged": "concatenate depth slice take tolist",
     "rgm.RecurrentGradientMachine": "backward forward gradients memory_plan profile stream",
     "rgm.Stream": "feed reset",
@@ -34,7 +34,8 @@ METHODS = {
 }
 # Users receive these, and never construct them.
 RECEIVED = """
-    rgm.Draft rgm.GradientCheck rgm.Model rgm.Report rgm.Stream rgm.layers.Layer rgm.layers.LayerOutput
+    rgm.Draft rgm.GradientCheck rgm.Model rgm.Report rgm.Stream rgm.TargetReport
+    rgm.layers.Layer rgm.layers.LayerOutput
     rgm.machine.Gradients rgm.machine.LayerTotal rgm.machine.Microbatch rgm.machine.Profiler rgm.machine.Result
     rgm.machine.RowSparse rgm.machine.StreamingPredictor rgm.machine.Timing rgm.readers.Dataset rgm.readers.Encoding
 """

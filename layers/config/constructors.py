@@ -159,12 +159,13 @@ def open_model(
     """
     overrides = written_overrides(overrides)
     if config is not None:
-        encoding = checkpoint.load_job(start.path).encoding if start.path and has_model(start.path) else None
+        saved = checkpoint.load_job(start.path) if start.path and has_model(start.path) else None
+        encoding, priors = (saved.encoding, saved.priors) if saved else (None, {})
         files = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}
         job = load_config(
             config, config_args, overrides=overrides, **files, encoding=encoding, training=training, related=related
         )
-        return Model(with_stored_forms(job, start.path), start=start, **conditions)
+        return Model(with_stored_forms(replace(job, priors=priors), start.path), start=start, **conditions)
     if start.path is None:
         raise UsageError("name a model with --config or --init_model_path.")
     if config_args:

@@ -11,6 +11,7 @@ from rgm import schema
 from rgm.checkpoint import files, graphs, upgrade
 from rgm.checkpoint.files import CheckpointError, Damaged
 from rgm.checkpoint.folders import MODEL, resolve
+from rgm.graph.op import require
 from rgm.metrics import Scores
 from rgm.readers.encoding import Encoding
 from rgm.spec.heads import Head
@@ -19,6 +20,7 @@ from rgm.spec.settings import Settings
 from rgm.version import __version__
 
 FORMAT = 2
+Priors = Mapping[str, tuple[float, ...]]
 
 
 def describe(job: Job) -> dict[str, Any]:
@@ -30,6 +32,7 @@ def describe(job: Job) -> dict[str, Any]:
         "evaluators": schema.write(tuple[Evaluator, ...], job.evaluators),
         "heads": schema.write(tuple[Head, ...], tuple(job.heads.values())),
         "vocabularies": dict(job.vocabularies),
+        "priors": schema.write(Priors, job.priors),
         "graph": graphs.to_json(job.graph),
         "encoding": None if job.encoding is None else job.encoding.to_json(),
     }
@@ -76,9 +79,11 @@ def interpret(folder: Path, stored: Mapping[str, Any]) -> Job:
         heads = {head.layer: head for head in schema.read(tuple[Head, ...], stored["heads"], "heads")}
         for layer in (*job.graph.outputs, *heads):
             heads[layer].check(job.graph)
-        return replace(
-            job, heads=heads, vocabularies=schema.read(Mapping[str, str], stored["vocabularies"], "vocabularies")
-        )
+        vocabularies = schema.read(Mapping[str, str], stored["vocabularies"], "vocabularies")
+        priors = schema.read(Priors, stored.get("priors", {}), "priors")
+        for name, prior in priors.items():
+            require(len(prior) == job.graph.inputs[name].size, f"the prior of '{name}' has another size than the field")
+        return replace(job, heads=heads, vocabularies=vocabularies, priors=priors)
 
 
 @contextmanager

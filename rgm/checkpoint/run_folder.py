@@ -19,7 +19,7 @@ from rgm.checkpoint.description import read_description
 from rgm.checkpoint.files import CheckpointError, Damaged
 from rgm.checkpoint.folders import BEST, MODEL, STATE, STATE_TENSORS, WEIGHTS
 from rgm.files import UNFINISHED, sync_folder
-from rgm.metrics.reports import Report, finite_or_none
+from rgm.metrics.reports import Report, scores_json
 from rgm.ragged.value import Array
 
 LOCK, METRICS = ".lock", "metrics.jsonl"
@@ -195,12 +195,7 @@ class RunFolder:
         """Append a line for one pass's reports to metrics.jsonl."""
         record: dict[str, Any] = {"pass": reports[0].pass_number, "learning_rate": learning_rate}
         for report in reports:
-            record[report.data] = {
-                **finite_or_none({"cost": report.cost}),
-                "evaluators": finite_or_none(report.evaluators),
-                "samples": report.samples,
-                "seconds": round(report.seconds, 3),
-            }
+            record[report.data] = scores_json(report) | {"samples": report.samples, "seconds": round(report.seconds, 3)}
         with files.writing(self.path / METRICS), ((self._incoming or self.path) / METRICS).open("ab") as stream:
             stream.write(json.dumps(record).encode() + b"\n")
             stream.flush()

@@ -57,6 +57,11 @@ class Type:
     field: str = ""
     ranked: bool = False
 
+    @property
+    def levels(self) -> int:
+        """The depth of nesting within a sample, with a level for each group around it."""
+        return len(self.scope.chain) + self.depth
+
     def __str__(self) -> str:
         if self.kind == "weights":
             return f"{self.height} x {self.width} weights"

@@ -48,6 +48,8 @@ class Op:
     """Its result can depend on the seed (a dropout mask's does so only in training), and so on a row's position."""
     moves_rows: ClassVar[bool] = False
     """Its rows are rows of its first source other than a group's steps, unchanged."""
+    shape_inputs: ClassVar[tuple[int, ...]] = ()
+    """The positions of inputs of which it reads the nesting, and not the values."""
 
     # Traits that concern its weights
 
@@ -104,6 +106,18 @@ class Op:
     def parameter_name(self) -> str | None:
         """The parameter that this op is, or is a part of, if any."""
         return None
+
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        """How far ahead of its own place a row of the result reads its inputs, which shows where a label can leak.
+
+        Args:
+            node: The model's node.
+
+        Returns:
+            A level of nesting, counted from 0 with the groups around the node; and a number of that level's items,
+            which is negative for only earlier ones, and infinite for all.
+        """
+        return 0, 0
 
     def with_true_gradient(self) -> Op:
         """The op with the same result whose gradient is the true slope, neither clipped nor rescaled."""

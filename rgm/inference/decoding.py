@@ -58,14 +58,9 @@ class Decoder:
         for head in heads:
             is_free = head.field not in (*taken, *self.outputs)
             self.outputs[head.field if head.field and is_free else head.layer] = HeadDecoder(job, head, top)
-        self._steps = {
-            name: len((kind := job.graph.layers[name].type).scope.chain) + kind.depth for name in self.layers
-        }
+        self._steps = {name: job.graph.layers[name].type.levels for name in self.layers}
         for head in heads:
-            if head.decoding in (
-                "ctc",
-                "generated",
-            ):  # the innermost levels are the prediction, and no steps of the data
+            if head.decoding in ("ctc", "generated"):  # the innermost levels are the prediction, and not steps
                 self._steps[head.layer] -= 2 if head.scores else 1
             if head.scores:
                 self._steps[head.scores] = self._steps[head.layer]

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from rgm.checkpoint import files, folders
@@ -13,7 +14,11 @@ from rgm.inference.runner import Runner
 from rgm.inference.tally import Tally
 from rgm.machine import Result
 from rgm.metrics.reports import Report
+from rgm.metrics.targets import Scorecards, targets_of
+from rgm.readers.dataset import Dataset
+from rgm.readers.samples import Samples
 from rgm.readers.source import Source
+from rgm.spec.job import Job
 from rgm.spec.options import Options
 
 
@@ -26,6 +31,8 @@ def evaluate(
     model: Path | None = None,
     values: tuple[str, ...] = (),
     after_batch: Callable[[Result], None] | None = None,
+    detailed: bool = False,
+    cards: Scorecards | None = None,
 ) -> Report:
     """Score one pass over some data, without updates.
 
@@ -37,24 +44,38 @@ def evaluate(
         model: The checkpoint that the report states.
         values: Layers whose values each result should hold, on the first rank.
         after_batch: Called with each batch's result.
+        detailed: Whether each target's report gets intervals and a table by class.
+        cards: New scorecards to fill, for a caller that wants the predictions in them. Only the first rank's are whole.
     """
-    machine, tally, began = runner.machine, Tally(runner.job, training=False), time.perf_counter()
+    machine, cards, began = runner.machine, cards or scorecards(runner.job, source), time.perf_counter()
+    tally, wanted = Tally(replace(runner.job, evaluators=cards.evaluators), training=False), (*values, *cards.values)
     earlier_peak, machine.peak_memory = machine.peak_memory, 0
     runner.reporter.started(data, pass_number, source.sample_count)
     with tally.scores.whole_pass():
-        for batch in runner.batches(source, data):
-            scored, result = runner.run(batch, values, tally.scores, first=tally.samples, gather=bool(values))
+        for batch in runner.batches(source, data, kept=cards.values):
+            scored, result = runner.run(batch, wanted, tally.scores, first=tally.samples, gather=bool(values))
             tally.add(len(batch), scored, result)
+            if scored and scored.batch:
+                cards.add(scored.batch, result, scored.first + scored.places)
             runner.reporter.advanced(data, tally.samples, tally.cost / tally.samples)
             if after_batch:
                 after_batch(result)
     if not tally.samples:
         raise DataError(f"the {data} data has no samples")
     tally.gather_scores(runner.ranks)
-    tally.seconds = time.perf_counter() - began
-    report = finish_pass(runner, replace(tally.report(data, pass_number), model=model))
+    for card in cards.cards:
+        card.parts = list(chain.from_iterable(runner.ranks.gather(card.parts)))
+    report = cards.completed(tally.report(data, pass_number), tally.scores.logged(), detailed)
+    left_out = source.left_out if isinstance(source, Dataset) else 0
+    report = finish_pass(runner, replace(report, model=model, left_out=left_out, seconds=time.perf_counter() - began))
     machine.peak_memory = earlier_peak
     return report
+
+
+def scorecards(job: Job, source: Source) -> Scorecards:
+    """Empty scorecards for some data. There are none where it is the model's own ids and numbers."""
+    has_labels = isinstance(source, Dataset | Samples) and source.labels
+    return Scorecards(job, targets_of(job) if has_labels else ())
 
 
 def finish_pass(runner: Runner, report: Report) -> Report:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from rgm.distributed.agreement import same_batches
 from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
@@ -15,6 +16,8 @@ from rgm.readers.source import Batch, Source
 from rgm.runtime.profile import Timing
 from rgm.spec.job import Job
 from rgm.spec.options import Options, as_names
+
+KEPT_VALUES = 2**26  # floats of a batch's result on one rank
 
 
 class Runner:
@@ -38,13 +41,21 @@ class Runner:
         for name in (*options.print_layers, *options.print_gradients):
             if name not in job.graph.layers:
                 raise ConfigError(f"there is no layer '{name}' to print. {suggest(name, job.graph.visible_layers)}")
+        self.is_reporting = reporter is not None  # the same on every rank
         self.prints = as_names(job.graph.prints + options.print_layers) if reporter else ()
         self.update_seconds = 0.0  # the optimiser's time, for the profile
         self._reducer = Reducer(ranks, machine.gradients, machine.executor.pool) if ranks.size > 1 else None
 
-    def batches(self, source: Source, data: str, pass_number: int = 0) -> Iterator[Batch]:
-        """A pass over the train, dev or test data, in whole batches that are checked to be the same on every rank."""
-        return same_batches(self.ranks, source.batches(self.job.batching(self.seed), pass_number), data)
+    def batches(self, source: Source, data: str, pass_number: int = 0, kept: Sequence[str] = ()) -> Iterator[Batch]:
+        """A pass over the train, dev or test data, in whole batches that are checked to be the same on every rank.
+
+        Batches are smaller than the settings say where the layers that are `kept` would otherwise be too large.
+        """
+        batching = self.job.batching(self.seed)
+        if width := sum(self.job.graph.layers[name].width for name in kept):
+            tokens = max(KEPT_VALUES * self.ranks.size // width, 1)
+            batching = replace(batching, tokens=min(tokens, batching.tokens or tokens))
+        return same_batches(self.ranks, source.batches(batching, pass_number), data)
 
     def run(
         self,

@@ -8,6 +8,7 @@ from pathlib import Path
 from rgm.debug.printing import render_batch
 from rgm.debug.statistics import ParameterStatistics
 from rgm.metrics.reports import Report
+from rgm.metrics.verdicts import class_table, verdicts
 from rgm.ragged import Ragged
 from rgm.readers.source import Batch
 from rgm.runtime.profile import Timing
@@ -32,6 +33,9 @@ class Reporter:
     def finished(self, report: Report) -> None:
         """Called when a pass over the train, dev or test data is over."""
 
+    def concluded(self, report: Report) -> None:
+        """Called at the end of training, with the final weights' report on the dev data, if that has targets."""
+
     def saved(self, folder: Path) -> None:
         """Called once a checkpoint is completely written."""
 
@@ -55,6 +59,14 @@ class Printer(Reporter):
 
     def printed(self, batch: Batch, values: Mapping[str, Ragged], gradients: Mapping[str, Ragged | None]) -> None:
         self.write(render_batch(self.job, values, gradients, self.print_format, batch.ids))
+
+    def write_verdicts(self, report: Report) -> None:
+        """Write what a test found of each target: its table by class, and how it compares with its baseline."""
+        for name, target in report.targets.items():
+            if table := class_table(name, target):
+                self.write("\n".join([*table, ""]))
+        for line in verdicts(report):
+            self.write(line)
 
     def measured(self, statistics: Sequence[ParameterStatistics]) -> None:
         width = max((len(each.name) for each in statistics), default=0)
@@ -106,6 +118,11 @@ class Log(Printer):
         if self.job.encoding and "accuracy" in report.evaluators and "accuracy=" not in scores:
             scores += f" accuracy={report.evaluators['accuracy']:g}"  # no script of the original's reads this log
         self.write(f" {head}={report.cost:g} Eval: {scores.lstrip()}")
+        if self.test_job:
+            self.write_verdicts(report)
+
+    def concluded(self, report: Report) -> None:
+        self.write("\n".join([f"The best pass is {report.pass_number}. On the dev data:", *verdicts(report)]))
 
     def saved(self, folder: Path) -> None:
         self.write(f"Saving parameters to {folder}")

@@ -191,13 +191,20 @@ class Scores:
                 figures[_unused_name(name, figures)] = Figure(value, metric.is_loss(key))
         return figures
 
+    def logged(self) -> list[tuple[str, float]]:
+        """The figures that the original trainer's log shows, with their names."""
+        return [each for metric in self._logged for each in metric.logged().items()]
+
     def line(self) -> str:
-        """The logged figures as text, which follows `Eval: ` in the original trainer's log."""
-        figures = (each for metric in self._logged for each in metric.logged().items())
-        return " ".join(
-            f"{key}={figure:.0f}" if figure % 1 == 0 and figure < 2**53 else f"{key}={figure:g}"
-            for key, figure in figures
-        )
+        """The logged figures as text."""
+        return log_line(self.logged())
+
+
+def log_line(figures: Iterable[tuple[str, float]]) -> str:
+    """Named figures as they follow `Eval: ` in the original trainer's log."""
+    return " ".join(
+        f"{key}={figure:.0f}" if figure % 1 == 0 and figure < 2**53 else f"{key}={figure:g}" for key, figure in figures
+    )
 
 
 def _unused_name(name: str, taken: Container[str]) -> str:

@@ -11,7 +11,6 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.debug.text import shortened
 from rgm.errors import ConfigError, DataError
-from rgm.graph.nodes import Node
 from rgm.kernels.jit import kernel
 from rgm.kernels.types import Ints, StoredIds
 from rgm.metrics.metric import Metric, Nodes, class_count, predicted_class, ratio
@@ -20,11 +19,6 @@ from rgm.ops.base import expect, require
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.runtime.results import Result
-
-
-def _levels(node: Node) -> int:
-    """A layer's depth of nesting, with a level for each group around it."""
-    return len(node.type.scope.chain) + node.type.depth
 
 
 class _SequenceMetric(Metric):
@@ -36,7 +30,7 @@ class _SequenceMetric(Metric):
     def prepare(self, builder: Builder) -> Nodes:
         expect(self.nodes["label"].type, "ids", role="the label")
         for role, node in self.nodes.items():
-            require(_levels(node), f"the {role} must be a sequence, but is {node.type}")
+            require(node.type.levels, f"the {role} must be a sequence, but is {node.type}")
         return {"predicted": predicted_class(builder, self.nodes["input"])}
 
     def edits(self, found: Ragged, true: Ragged) -> Array:
@@ -127,7 +121,9 @@ class SequenceError(_SequenceMetric):
 
     def prepare(self, builder: Builder) -> Nodes:
         output, label = self.nodes["input"], self.nodes["label"]
-        require(_levels(output) - _levels(label) in (0, 1), f"the input is {output.type}, and the label {label.type}")
+        require(
+            output.type.levels - label.type.levels in (0, 1), f"the input is {output.type}, and the label {label.type}"
+        )
         return super().prepare(builder)
 
     def add(self, result: Result) -> None:

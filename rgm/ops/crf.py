@@ -237,6 +237,9 @@ class Viterbi(Op, stored_as="Viterbi"):
         _expect_chain(scores, weights)
         return replace(scores, kind="ids")
 
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        return node.type.levels - 1, math.inf
+
     def reference(self, node: Node, at: Place) -> Any:
         scores, weights = map(at, node.inputs)
         alpha: list[Any] = []

@@ -3,6 +3,7 @@
 All but `Steps` take the group's `Steps` node as their first input.
 """
 
+import math
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -74,6 +75,9 @@ class Static(Op, stored_as="Static"):
     def infer(self, steps: Type, value: Type) -> Type:
         return _inside(steps, value, "a static input")
 
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        return len(node.type.scope.chain) - 1, math.inf if node.type.depth else 0
+
     def reference(self, node: Node, at: Place) -> Any:
         return at.around(node.inputs[1])
 
@@ -110,6 +114,9 @@ class Memory(Op, stored_as="Memory"):
             fits = replace(given, width=max(given.width, self.size)) if self.kind == "ids" else given
             require(fits == held, f"the memory holds {held}, but its boot layer has {boot}")
         return held
+
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        return len(node.type.scope.chain) - 1, math.inf if node.type.scope.reverse else -1
 
     def reference(self, node: Node, at: Place) -> Any:
         steps = at.around.steps(node.inputs[0])

@@ -60,6 +60,7 @@ class Uniform(Op, stored_as="Uniform"):
     size: int
     salt: int
     is_random = True
+    shape_inputs = (0,)
     is_stepwise = True
 
     def infer(self, like: Type) -> Type:

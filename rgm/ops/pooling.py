@@ -45,6 +45,9 @@ class Pool(Op, stored_as="Pool"):
         expect(sequence, "dense")
         return without_levels(sequence, self.levels)
 
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        return node.type.levels, math.inf
+
     def reference(self, node: Node, at: Place) -> Any:
         def pool(sequence: Any) -> Any:
             rows = matrix_of(sequence, node.type, self.levels)
@@ -159,6 +162,9 @@ class SequenceSoftmax(Op, stored_as="SequenceSoftmax"):
         expect(sequence, "dense", 1, "the input of a sequence softmax")
         without_levels(sequence, self.levels)
         return sequence
+
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        return node.type.levels - self.levels, math.inf
 
     def reference(self, node: Node, at: Place) -> Any:
         def normalise(sequence: Any) -> Any:

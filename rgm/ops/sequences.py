@@ -1,5 +1,6 @@
 """Ops that only rearrange the rows of sequences. Each becomes a gather when it is vectorised."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -60,6 +61,9 @@ class FirstOrLast(Op, stored_as="Edge"):
         require(fallback.depth == result.depth, f"the value for empty sequences must have depth {result.depth}")
         return expect_same_rows(result, fallback, "the value for empty sequences")
 
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        return node.type.levels, math.inf if self.last else 0
+
     def reference(self, node: Node, at: Place) -> Any:
         def pick(sequence: Any, fallback: Any = None) -> Any:
             if rows := leaves(sequence, self.levels):
@@ -81,6 +85,7 @@ class Expand(Op, stored_as="Expand"):
     """Each row of the first input, repeated through the deeper levels of the second, whose values it does not read."""
 
     moves_rows = True
+    shape_inputs = (1,)
     is_stepwise = True
 
     def infer(self, value: Type, like: Type) -> Type:
@@ -112,6 +117,9 @@ class Join(Op, stored_as="Join"):
         require(first.depth == second.depth, f"its inputs must have one depth, not {first.depth} and {second.depth}")
         return expect_same_rows(first, second, "the second input")
 
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        return len(node.type.scope.chain), math.inf
+
     def reference(self, node: Node, at: Place) -> Any:
         return at(node.inputs[0]) + at(node.inputs[1])
 
@@ -142,6 +150,9 @@ class Shift(Op, stored_as="Shift"):
             enough = max(0, -self.distance) <= self.before <= padding.height - max(0, self.distance)
             require(enough, f"{padding} are too few to pad a shift of {self.distance}")
         return sequence
+
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        return node.type.levels - 1, self.distance
 
     def reference(self, node: Node, at: Place) -> Any:
         def row(sequence: list[Any], position: int) -> Any:
@@ -187,6 +198,7 @@ class Regroup(Op, stored_as="Regroup"):
     """The rows of the first input, nested as those of the second are. It undoes `Flatten`."""
 
     moves_rows = True
+    shape_inputs = (1,)
     aligned_inputs = slice(1, None)
 
     def infer(self, value: Type, like: Type) -> Type:

@@ -132,6 +132,7 @@ class Constant(Op, stored_as="Constant"):
     """
 
     values: tuple[float, ...]
+    shape_inputs = (0,)
     is_view = True
     is_stepwise = True
 

@@ -1,11 +1,13 @@
-"""Pictures of runs and of layers. matplotlib is an extra, so the files that draw are imported on first use."""
+"""Pictures of runs, scores and layers. matplotlib is an extra, so the files that draw are imported on first use."""
 
 import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from rgm.errors import RgmError
+from rgm.errors import ConfigError, DataError, RgmError, suggest
+from rgm.inference.evaluation import evaluate, scorecards
+from rgm.inference.runner import Runner
 from rgm.machine import RecurrentGradientMachine
 from rgm.readers.source import Source
 from rgm.spec.job import Job
@@ -21,7 +23,7 @@ def plot_curves(
 
     Args:
         runs: The `save_dir` of each run.
-        metrics: The names of the scores to draw. By default, all.
+        metrics: The names of the scores to draw. By default, each evaluator's and each target's main score.
         output: A .png, .svg or .pdf file to write.
     """
     _require_matplotlib()
@@ -43,6 +45,24 @@ def plot_layer(
 
     with canvas(output) as figure:
         draw_layer(figure, job, machine, layer, source, sample)
+
+
+def plot_scores(runner: Runner, source: Source, target: str | None, output: Path) -> None:
+    """Test a model on a source, and draw the curves and the confusion matrix of a target, by default the first."""
+    _require_matplotlib()
+    from rgm.plots.canvas import canvas
+    from rgm.plots.scores import draw_scores
+
+    cards = scorecards(runner.job, source)
+    fitting = {card.target.field.name: card for card in cards.cards if card.target.field.kind == "category"}
+    if not fitting:
+        raise ConfigError("curves and a confusion matrix need a target that is one class, in data that rgm reads")
+    if (name := target or next(iter(fitting))) not in fitting:
+        raise ConfigError(f"there is no target '{name}' that is one class. {suggest(name, fitting)}")
+    with canvas(output) as figure:
+        if name not in evaluate(runner, source, "test", 0, cards=cards).targets:
+            raise DataError(f"the model's predictions do not line up with the labels of '{name}'")
+        draw_scores(figure, fitting[name])
 
 
 def _require_matplotlib() -> None:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -13,13 +14,13 @@ from rgm.debug.text import escaped
 from rgm.errors import DataError, suggest
 
 Curves = dict[str, dict[str, dict[int, float]]]  # by metric, by data set and by pass
-_STYLES = {"train": ":", "dev": "-", "test": "--"}
+_STYLES = {"train": ":", "dev": "-", "test": "--", "dev baseline": "-."}
 _ACROSS = 3
 
 
 def draw_curves(figure: Figure, runs: Sequence[Path], chosen: Sequence[str]) -> None:
-    """Draw a panel for each chosen metric, or for all. Colours tell runs apart, or the data sets of a single run."""
-    read = {run: _read_curves(run / METRICS if run.is_dir() else run) for run in runs}
+    """Draw a panel for each chosen or main metric. Colours tell runs apart, or the data sets of a single run."""
+    read = {run: _read_curves(run / METRICS if run.is_dir() else run, not chosen) for run in runs}
     known = list(dict.fromkeys(metric for curves in read.values() for metric in curves))
     for metric in chosen:
         if metric not in known:
@@ -41,15 +42,15 @@ def draw_curves(figure: Figure, runs: Sequence[Path], chosen: Sequence[str]) -> 
         axes.grid(alpha=0.3)
 
 
-def _read_curves(file: Path) -> Curves:
+def _read_curves(file: Path, in_brief: bool) -> Curves:
     if not file.is_file():
         raise DataError(f"{file} does not exist. `rgm train --save_dir DIR` writes DIR/{METRICS} after each pass.")
     curves: Curves = {}
     for number, line in enumerate(file.read_bytes().splitlines(), 1):
         try:
             record = json.loads(line) if line.strip() else {}
-            for data in [name for name in _STYLES if name in record]:
-                for metric, value in {"cost": record[data]["cost"], **record[data]["evaluators"]}.items():
+            for data, figures in _figures(record, in_brief).items():
+                for metric, value in figures.items():
                     points = curves.setdefault(metric, {}).setdefault(data, {})
                     points[int(record["pass"])] = math.nan if value is None else float(value)
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -57,3 +58,16 @@ def _read_curves(file: Path) -> Curves:
     if not curves:
         raise DataError(f"{file} holds no finished pass")
     return curves
+
+
+def _figures(record: dict[str, Any], in_brief: bool) -> dict[str, dict[str, float | None]]:
+    """A pass's figures by data set. `in_brief` leaves out a target's scores other than its main one and training's."""
+    found = {data: {"cost": record[data]["cost"], **record[data]["evaluators"]} for data in _STYLES if data in record}
+    baselines, minor = dict[str, float | None](), set[str]()
+    for place, (name, target) in enumerate(record.get("dev", record.get("test", {})).get("targets", {}).items()):
+        prefix = f"{name}_" if place else ""
+        baselines |= {prefix + score: value for score, value in target["baselines"][target["baseline"]].items()}
+        minor |= {prefix + score for score in target["scores"] if score != target["main"]}
+    found |= {"dev baseline": baselines} if "dev" in found else {}
+    hidden = minor - found.get("train", {}).keys() if in_brief else set()
+    return {data: {name: value for name, value in each.items() if name not in hidden} for data, each in found.items()}

@@ -44,6 +44,7 @@ class Job:
         encoding: How files become fields. None where a provider or the caller supplies ids and numbers.
         heads: What each output predicts, by layer.
         vocabularies: By layer, the field whose words its ids or columns stand for.
+        priors: By target, its mean in the training data, or how often each class is true there. Baselines use them.
         train: The training data.
         dev: The validation data, which chooses the best pass.
         test: The test data.
@@ -58,6 +59,7 @@ class Job:
     encoding: Encoding | None = None
     heads: Mapping[str, Head] = field(default_factory=dict)
     vocabularies: Mapping[str, str] = field(default_factory=dict)
+    priors: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     train: Source | None = None
     dev: Source | None = None
     test: Source | None = None

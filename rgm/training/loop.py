@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from rgm.checkpoint.run_folder import RunFolder, SavedRun
 from rgm.debug import divergence
 from rgm.debug.statistics import parameter_statistics
 from rgm.errors import ConfigError, DataError
-from rgm.inference.evaluation import evaluate, finish_pass
+from rgm.inference.evaluation import evaluate, finish_pass, scorecards
 from rgm.inference.runner import Runner
 from rgm.inference.tally import Tally
 from rgm.metrics.reporters import Reporter
@@ -112,6 +113,7 @@ class TrainingLoop:
             best, monitor = self.state.best_pass, self.monitor.name
             log.info(f"Stopped early: the {monitor} on the dev data has not improved since pass {best}.")
         self.optimiser.set_weights(self.optimiser.averaged() if self._best is None else self._best)
+        self._conclude()
         return self.reports
 
     def time(self, updates: int) -> Report:
@@ -128,6 +130,19 @@ class TrainingLoop:
             self.recent.seconds = time.perf_counter() - began
         self.recent.gather_scores(self.ranks)
         return self.recent.report("train", 0)
+
+    def _conclude(self) -> None:
+        """Report how the final weights compare with the baselines on the dev data."""
+        job, best = self.job, self.state.best_pass
+        if self.runner.is_reporting and job.dev and self._best is not None and scorecards(job, job.dev).cards:
+            quiet, ranking = self._quiet_runner(), [each for each in job.evaluators if each.kind == "recall_at_k"]
+            quiet.job = replace(job, evaluators=tuple(ranking))  # others would only print or generate again
+            self.reporter.concluded(evaluate(quiet, job.dev, "dev", best or 0, detailed=True))
+
+    def _quiet_runner(self) -> Runner:
+        quiet = copy.copy(self.runner)
+        quiet.reporter = Reporter()
+        return quiet
 
     @contextmanager
     def _truncated(self) -> Iterator[None]:
@@ -343,10 +358,8 @@ class TrainingLoop:
             return
         state, loss = self.state, math.inf
         if self._best is not None:
-            quiet = copy.copy(self.runner)
-            quiet.reporter = Reporter()
             with self.optimiser.using(self._best):
-                loss = self.monitor.loss(evaluate(quiet, dev, "dev", state.pass_number))
+                loss = self.monitor.loss(evaluate(self._quiet_runner(), dev, "dev", state.pass_number))
         if has_changed or not math.isclose(loss, state.best_loss, rel_tol=SAME_SCORE):
             changed = "The dev data" if has_changed else "The best pass's score on the dev data"
             log.warning(

@@ -1,0 +1,73 @@
+"""Finding from a graph alone whether a step can see its own label.
+
+Each node that depends on the label's column gets a *reach*: how far ahead of its own row it may read that column, as an
+offset for each level of the target's nesting, from the outermost. Reaches compare as tuples do.
+"""
+
+import math
+from typing import NamedTuple
+
+from rgm.graph.nodes import Graph, Node
+from rgm.readers import Encoding, Field
+
+Reach = tuple[float, ...]
+
+
+class _Sight(NamedTuple):
+    """A node's reach, and the layer that first let it see the label. That is empty until a layer does."""
+
+    reach: Reach
+    layer: str = ""
+
+
+def inputs_of_column(encoding: Encoding, target: Field) -> list[Field]:
+    """The fields that read any of a target's columns, itself included."""
+    columns = set(target.columns)
+    return [each for each in encoding.fields.values() if columns & {*each.columns, each.scale_by}]
+
+
+def find_leak(graph: Graph, encoding: Encoding, target: Field, output: str) -> str | None:
+    """The name of a layer through which the layer `output` can see the label that it predicts, or None."""
+    nodes, depth = graph.needed_by([graph.layers[output]]), encoding.input_types[target.name].depth
+    sources = {node.op.input_name: node for node in nodes}
+    for field in (each for each in inputs_of_column(encoding, target) if each.name in sources):
+        source = sources[field.name]
+        ahead = _rows_ahead(target) - _rows_ahead(field)
+        label = (*[0] * (depth - 1), ahead)[:depth]  # the reach at which the field has the step's label
+        start = tuple(0 if level < source.type.depth else math.inf for level in range(depth))
+        sight = _follow(graph, nodes, {source: _Sight(start)}, label).get(graph.layers[output])
+        if sight and sight.reach >= label:
+            return _stated_layer(graph, sight.layer or output)
+    return None
+
+
+def _rows_ahead(field: Field) -> int:
+    """How far ahead in the file a field's rows are. A start mark delays them."""
+    return field.next_step - (field.marks in ("start", "both"))
+
+
+def _follow(graph: Graph, nodes: list[Node], sights: dict[Node, _Sight], label: Reach) -> dict[Node, _Sight]:
+    """Spread sights from an input to all that depends on it, round the memories until nothing reaches further."""
+    has_grown = True
+    while has_grown:
+        has_grown = False
+        for node in nodes:
+            read = (each for place, each in enumerate(graph.sources(node)) if place not in node.op.shape_inputs)
+            seen = [sights[each] for each in read if each in sights and each.type.kind != "steps"]
+            if not seen:
+                continue
+            furthest = max(seen, key=lambda each: each.reach)
+            reach = _moved(furthest.reach, *node.op.lookahead(node))
+            if node not in sights or reach > sights[node].reach:
+                sights[node] = _Sight(reach, (furthest.layer or node.layer) if reach >= label else "")
+                has_grown = True
+    return sights
+
+
+def _moved(reach: Reach, level: int, distance: float) -> Reach:
+    return tuple(own + distance if at == level else own for at, own in enumerate(reach))
+
+
+def _stated_layer(graph: Graph, name: str) -> str:
+    """A layer's name without the groups that it is in."""
+    return name.partition("@")[0]
