@@ -119,6 +119,15 @@ class CellParsers:
     def __init__(self, format: Format, usual: Layout) -> None:
         self.format, self.numbers = format, NumberParser(format.decimal, usual.decimal)
         self.times: dict[str, TimeParser] = {}
+        self._joined: dict[str, CellParsers] = {}
+
+    def for_column(self, rows: Rows, column: str) -> "CellParsers":
+        """These parsers, or others for a column of a lookup table, which may spell its numbers in another way."""
+        if column not in self._joined and (cells := rows.lookup_column(column)):
+            own = self._joined[column] = CellParsers(self.format, Layout())
+            own.numbers.settle(*cells)
+            own.times = self.times
+        return self._joined.get(column, self)
 
     def times_of(self, column: str) -> TimeParser:
         """The parser of one column of times."""
@@ -149,7 +158,7 @@ class CellReader:
         parts: list[Ragged] = []
         for column in self.field.columns:
             try:
-                parts.append(self._column(rows, column, parsers))
+                parts.append(self._column(rows, column, parsers.for_column(rows, column)))
                 _require_same_lists(parts[0], parts[-1], self.field.columns[0])
             except CellError as error:
                 name = self.field.name
@@ -178,7 +187,7 @@ class CellReader:
             self.nesting = nesting_of(list(map(written_list, head)) if is_written else head)
 
         def parse(cells: Sequence[Any]) -> Ragged:
-            return self._read(cells, column, parsers, rows.delimiter)
+            return self._read(cells, column, parsers, (rows.lookup_column(column) or ((), rows.delimiter))[1])
 
         if field.has_words or self.nesting or field.separator or field.split or field.size:
             return rows.parse(column, parse)

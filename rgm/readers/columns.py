@@ -180,9 +180,8 @@ class ColumnReader:
             origins.units.append(rows.unit)
             origins.starts.append(self.count)
         numeric = (name for each in self.readers if not each.field.has_words for name in each.field.columns)
-        parsers.numbers.settle(
-            chain.from_iterable(rows.head(name) for name in numeric if rows.has(name)), rows.delimiter
-        )
+        own = (name for name in numeric if rows.has(name) and not rows.lookup_column(name))
+        parsers.numbers.settle(chain.from_iterable(map(rows.head, own)), rows.delimiter)
         self.codes.append({key.column: key.read(rows, file) for key in self.keys})
         for reader in self.readers:
             self._append(reader.field, reader.read(rows, parsers))

@@ -10,12 +10,14 @@ import numpy as np
 
 from rgm.ragged import InputType, Ragged
 from rgm.ragged.value import Array
+from rgm.readers import store
 from rgm.readers.batching import batch_bounds, runs, shuffling_generator
 from rgm.readers.corpus import Corpus
 from rgm.readers.labels import LabelReader
 from rgm.readers.source import Batch, Batching
 
 WINDOW = 2**17  # rows that are gathered at once; the batches among them are then mere slices
+GATHERED_BYTES = 2**25  # the same, of a corpus that is on disk
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,10 @@ class Dataset:
         samples = random.permutation(self.samples) if self.shuffle else self.samples
         sizes = self.corpus.token_counts[samples]
         bounds = batch_bounds(sizes, batching)
-        for first, last in runs(np.add.reduceat(sizes + 1, bounds[:-1]), WINDOW):
+        windows = list(runs(np.add.reduceat(sizes + 1, bounds[:-1]), WINDOW))
+        gathered = self._gathered(samples, [(bounds[first], bounds[last]) for first, last in windows])
+        for (first, last), window in zip(windows, gathered, strict=True):
             chosen = samples[bounds[first] : bounds[last]]
-            window = {name: value.take(chosen) for name, value in self.columns.items()}
             for name, dropout in self.dropout.items():
                 window[name] = dropout.apply(window[name], random)
             edges = (bounds[first : last + 1] - bounds[first]).tolist()
@@ -86,6 +89,17 @@ class Dataset:
                 metadata = _BatchMetadata(self.corpus, chosen[start:stop])
                 ids = None if self.corpus.ids is None else metadata
                 yield Batch(fields, metadata.origin, ids, metadata.tokens, partial(self._labels_of, metadata.samples))
+
+    def _gathered(self, samples: Array, windows: Sequence[tuple[int, int]]) -> Iterator[dict[str, Ragged]]:
+        """The columns of each range of the samples. Reading from disk is dear, so it serves several at once."""
+        on_disk = sum(map(store.mapped_size, self.columns.values())) * len(samples) // len(self.corpus)
+        together = max(len(windows) * GATHERED_BYTES // on_disk, 1) if on_disk else 1
+        for at in range(0, len(windows), together):
+            group = windows[at : at + together]
+            first, last = group[0][0], group[-1][1]
+            columns = {name: store.take(value, samples[first:last]) for name, value in self.columns.items()}
+            for start, stop in group:
+                yield {name: value.slice(start - first, stop - first) for name, value in columns.items()}
 
     def _labels_of(self, samples: Array, name: str) -> Ragged:
         return self.labels[name].read(self.corpus.columns[name].take(samples))

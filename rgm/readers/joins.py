@@ -28,11 +28,12 @@ class Lookup:
     """
 
     def __init__(self, table: Named, format: Format, key: str | None = None) -> None:
-        self.label, self.key = table.label, key
+        self.label, self.key, self.delimiter = table.label, key, ""
         self.places: list[str] = []
         records: list[dict[str, Any]] = []
         for rows in read_rows(table, format):
             records += records_of(rows)
+            self.delimiter = rows.delimiter
             self.places += [f"{rows.unit} {line}" for line in rows.lines]
         if not records:
             raise DataError(f"the lookup table {self.label} has no rows")
@@ -144,6 +145,11 @@ class _JoinedRows(Rows):
             label, places, row = self.lookup.label, self.lookup.places, used[error.position]
             source = f"From {label}, {places[row]}" if row < len(places) else f"No row of {label} has its id"
             raise CellError(int(firsts[error.position]), f"{error.problem} ({source}.)") from None
+
+    def lookup_column(self, name: str) -> tuple[Sequence[Any], str] | None:
+        if not self._is_added(name):
+            return self.rows.lookup_column(name)
+        return self.lookup.columns[find_column(name, self.lookup.names)], self.lookup.delimiter
 
     def type_of(self, name: str) -> str | None:
         return None if self._is_added(name) else self.rows.type_of(name)

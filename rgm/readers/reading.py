@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rgm.errors import ConfigError, DataError
+from rgm.errors import ConfigError, DataError, suggest
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers import store
@@ -91,21 +91,25 @@ class CorpusReader:
     def _require_tables(self, opened: Sequence[OpenTable], unjoined: Sequence[Lookup]) -> None:
         """Refuse a lookup table that joins nothing, and data without a table that it needs."""
         format, label = self.format, " or ".join(table.label for table in opened)
-        if unjoined:
+        if unjoined and all(table.first for table in opened):
             key = unjoined[0].key
             problem = f"there is no column {key!r} in {label}" if key else f"it shares no column with {label}"
             raise DataError(f"cannot join {unjoined[0].label}: {problem}. Name the column, as in --join COLUMN=FILE.")
         needed = [*format.group_columns, *format.order_by, *(column for each in self.fields for column in each.columns)]
-        absent = [name for name in needed if not any(table.has(name) for table in opened)] if self.usual else []
+        absent = [name for name in needed if not any(table.has(name) for table in opened)]
         if len(opened) == 1 and (format.cutoff or (absent and self.usual and self.usual.events)):
             problem = f"the model reads each sample's events from a second table, and {label} has only the samples"
             raise DataError(f"{problem}. Name that table with --events, or with events= in Python.")
         if len(opened) == 1 and format.group_by and format.id not in (None, format.group_by[0]):
             raise format.refusal(f"grouped samples are named by their first group_by column, not by '{format.id}'")
         for key, added in (self.usual.joins if self.usual else {}).items():
-            if lacking := [name for name in absent if name in added]:
+            if (lacking := [name for name in absent if name in added]) and opened[-1].first:
                 problem = f"there is no column {lacking[0]!r} in {label}; in training it was joined on {key!r}"
                 raise DataError(f"{problem}. Name that lookup table with --join, or with join= in Python.")
+        headers = [table.first.header if table.first else None for table in opened]
+        if absent and len(opened) > 1 and None not in headers:
+            hint = suggest(absent[0], [name for header in headers for name in header or ()])
+            raise DataError(f"there is no column {absent[0]!r} in {label}. {hint}")
 
     def _ungrouped(self, table: OpenTable) -> Corpus:
         column = self.format.id_column

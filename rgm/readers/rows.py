@@ -76,6 +76,10 @@ class Rows(Protocol):
         assert chosen is None, "only a table leaves some of its cells to parse"
         return parse(self.column(name))
 
+    def lookup_column(self, name: str) -> tuple[Sequence[Any], str] | None:
+        """Where a lookup table added a column, all the cells that it has there, and that table's delimiter."""
+        return None
+
     def type_of(self, name: str) -> str | None:
         """A column's DuckDB type, where the table has types of its own."""
         return None

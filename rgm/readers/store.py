@@ -21,14 +21,36 @@ BLOCK = 2**18  # rows that are handled in memory at once
 def release(*values: Array | Ragged) -> None:
     """Let the pages of memory-mapped arrays leave this process. They come back from the file when next read."""
     for value in values:
-        rows = value.rows if isinstance(value, Ragged) else value
-        parts = [rows.ids, rows.values, rows.offsets] if isinstance(rows, Sparse) else [rows]
-        owner: Any
-        for owner in [*parts, *(value.offsets if isinstance(value, Ragged) else ())]:
-            while isinstance(owner, np.ndarray):
-                owner = owner.base
-            if sys.platform != "win32" and isinstance(owner, mmap.mmap):
-                owner.madvise(mmap.MADV_DONTNEED)
+        for mapping in _mappings(value):
+            if sys.platform != "win32":
+                mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def mapped_size(value: Ragged) -> int:
+    """How many of a value's bytes are in memory-mapped files."""
+    return sum(map(len, _mappings(value)))
+
+
+def take(value: Ragged, items: Array) -> Ragged:
+    """`value.take(items)`, which goes once through a memory-mapped value, and holds few of its pages at a time."""
+    if not (size := mapped_size(value)):
+        return value.take(items)
+    order, parts = np.argsort(items, kind="stable"), []
+    for part in np.array_split(items[order], 1 + min(size // (4 * IN_MEMORY), len(items))):
+        parts.append(value.take(part))
+        release(value)
+    return Ragged.concatenate(parts).take(np.argsort(order))
+
+
+def _mappings(value: Array | Ragged) -> Iterator[mmap.mmap]:
+    rows = value.rows if isinstance(value, Ragged) else value
+    parts = [rows.ids, rows.values, rows.offsets] if isinstance(rows, Sparse) else [rows]
+    owner: Any
+    for owner in [*parts, *(value.offsets if isinstance(value, Ragged) else ())]:
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if isinstance(owner, mmap.mmap):
+            yield owner
 
 
 def blocks(count: int, *values: Array | Ragged) -> Iterator[tuple[int, int]]:

@@ -123,6 +123,21 @@ def test_a_lookup_table_adds_its_columns(write, caplog):
         encoding.open(write(EVENTS), join=users)
 
 
+def test_a_lookup_table_has_its_own_decimal_mark(write):
+    events, prices = write("user;time;item;kg\na;1;x;1,5\n"), write("item,price\nx,1.250\n", "p.csv")
+    fields = [Field(name, "numbers", scale="none") for name in ("kg", "price")]
+    assert read(events, VISITS, *fields, join=prices)[2] == {"kg": [[1.5]], "price": [[1.25]]}
+
+
+def test_there_may_be_no_events_at_all_after_training(write):
+    samples, aisles = write("user\na\n", "s.csv"), write("item,aisle\nx,tea\n", "p.csv")
+    encoding = read(samples, VISITS, Field("aisle"), events=write(EVENTS), join=aisles)[0]
+    for events in (write("", "none.jsonl"), write("user,time,item\n", "none.csv")):
+        assert whole(encoding.open(samples, events=events, join=aisles)).fields["aisle"].tolist() == [[]]
+    with pytest.raises(DataError, match=r"no column 'iten' in .*s\.csv or .*data\.txt\. Did you mean 'item'"):
+        read(samples, VISITS, Field("iten"), events=write(EVENTS))
+
+
 def test_a_bad_lookup_is_placed(write):
     with pytest.raises(DataError, match=r"line 3: field 'price': 'free' is not a number.*p\.csv, line 2"):
         price = Field("price", "numbers", optional=True)

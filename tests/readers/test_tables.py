@@ -14,7 +14,8 @@ import pytest
 from reading import assert_same_fields, jsonl, read, whole
 
 from rgm.errors import DataError
-from rgm.readers import Encoding, Field, Format, read_records
+from rgm.readers import Encoding, Field, Format, dataset, read_records, store
+from rgm.readers.source import Batching
 
 FORMAT = Format("csv", group_by=["user", "basket"], order_by="time")
 FIELDS = [
@@ -199,3 +200,14 @@ def test_files_and_polars_need_neither_pandas_nor_pyarrow(tmp_path):
     """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout.split(), done.stderr) == (["12"] * 3, "")
+
+
+def test_a_corpus_on_disk_gives_the_same_shuffled_batches(monkeypatch):
+    monkeypatch.setattr(dataset, "WINDOW", 30)
+    monkeypatch.setattr(dataset, "GATHERED_BYTES", 4000)
+    in_memory = Encoding.fit(FORMAT, FIELDS, random_events(0))[1]
+    monkeypatch.setattr(store, "IN_MEMORY", 64)
+    on_disk = Encoding.fit(FORMAT, FIELDS, random_events(0))[1]
+    assert store.mapped_size(on_disk.columns["time"]) and not store.mapped_size(in_memory.columns["time"])
+    for one, other in zip(in_memory.batches(Batching(1)), on_disk.batches(Batching(1)), strict=True):
+        assert_same_fields(one.fields, other.fields)

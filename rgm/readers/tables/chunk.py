@@ -13,7 +13,7 @@ from rgm.ragged.value import Array
 from rgm.readers.rows import CHUNK_CHARACTERS, CHUNK_ROWS, CellError, Parse, Rows, find_column, matches, reach
 from rgm.readers.tables.engine import Engine
 
-MOST_ROWS = 2**20  # in a chunk
+MOST_ROWS = 2**19  # in a chunk
 MOST_BYTES = 2**26  # of text in a chunk, on average
 
 _INTEGERS = frozenset(f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT"))

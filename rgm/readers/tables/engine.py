@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 MOST_THREADS = 4
-MEGABYTES = 200, 75  # for the database and for each thread; beyond that it spills to the scratch folder
+MEGABYTES = 250, 35  # for the database and for each thread; beyond that it spills to the scratch folder
 
 
 class Engine(NamedTuple):
