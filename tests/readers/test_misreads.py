@@ -45,7 +45,7 @@ def test_times_sort_truly(write, any_size, times):
         (["12:40", "1:05:00"], "line 3: column 't': '12:40' is a pair of numbers"),
         (["21/04/60", "21/04/75"], "may be in either century"),
         (["2024-02-30", "2024-02-01"], "line 3: column 't': '2024-02-30' is not a date"),
-        (["2024-05-01 03:00 CST", "2024-05-02 03:00 CST"], "line 2: column 't': .* nor a date that can be read"),
+        (["2024-05-01 03:00 CST", "2024-05-02 03:00 CST"], "line 2: column 't': .* has the time zone CST"),
         (["13/01/2024", "01/14/2024"], "line 3: column 't': '13/01/2024' cannot have the month first"),
     ],
 )
