@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +20,7 @@ from rgm.spec.options import Conditions, Options
 from rgm.training.early_stopping import RunState
 
 FIXED_PARTS = {"encoding": "vocabulary or file format", "graph": "model", "evaluators": "set of evaluators"}
+NOTES_OF_DATA = ("ids", "decimal", "day_first")  # what an encoding notes for later files, and older ones lack
 FIXED_SETTINGS = ("batch_size", "batch_tokens", "learning_method", "average_window", "max_average_window", "monitor")
 
 
@@ -44,7 +46,7 @@ def resumed(job: Job, conditions: Conditions, saved: SavedRun, ranks: Communicat
     earlier = interpret(saved.folder, saved.model)
     ours, theirs = _as_stated(with_stored_forms(job, saved.folder)), _as_stated(earlier)
     for part, what in FIXED_PARTS.items():
-        if ours[part] != theirs[part]:
+        if not _agree(ours[part], theirs[part]):
             hint = f" To keep its vocabularies with other data, add --init_model_path={saved.folder.parent}."
             raise ConfigError(
                 f"cannot resume from {saved.folder}: it has another {what} than this config and data give."
@@ -71,7 +73,21 @@ def _as_stated(job: Job) -> Any:
     """A job as JSON values, without the layers and evaluators that rgm added to what its config stated."""
     graph = replace(job.graph, layers=job.graph.visible_layers)
     evaluators = tuple(each for each in job.evaluators if not each.implied)
-    return json.loads(files.to_json(describe(replace(job, graph=graph, evaluators=evaluators))))
+    stated = json.loads(files.to_json(describe(replace(job, graph=graph, evaluators=evaluators))))
+    if job.encoding:
+        stated["encoding"] |= dict.fromkeys(NOTES_OF_DATA)
+    return stated
+
+
+def _agree(ours: Any, theirs: Any) -> bool:
+    """Whether two JSON values are equal, but for rounding: a mean depends on the blocks in which it is summed."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours.keys() == theirs.keys() and all(_agree(value, theirs[key]) for key, value in ours.items())
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return ours == theirs or (len(ours) == len(theirs) and all(map(_agree, ours, theirs)))
+    if isinstance(ours, float) and isinstance(theirs, float):
+        return math.isclose(ours, theirs, rel_tol=1e-12, abs_tol=1e-14)
+    return bool(ours == theirs)
 
 
 def state_before(folder: RunFolder, start_pass: int) -> RunState:

@@ -75,6 +75,17 @@ def test_keys_that_an_older_release_lacked_do_not_stop_a_resume(cli, folder):
     )
 
 
+@pytest.mark.parametrize(("factor", "resumes"), [(1 + 1e-15, True), (1 + 1e-6, False)])
+def test_a_config_resumes_if_its_scaling_is_fitted_again_to_within_rounding(cli, folder, factor, resumes):
+    def change(stored):
+        stored["encoding"]["fits"]["minutes"]["mean"][0] *= factor
+
+    old = edited("plain", folder, change) / "pass-00003-000002"
+    checkpoint.files.write_folder(old, {file.name: file.read_bytes() for file in old.iterdir()})
+    flags = "--config", FIXTURES / "config.toml", "--train_data", DATA, "--save_dir=plain", "--resume"
+    assert ("Resuming" if resumes else "another vocabulary") in cli("train", *flags, fails=not resumes).output
+
+
 def test_every_stored_name_is_still_known():
     assert set(EXPECTED["evaluators"]) <= set(KINDS)
     for name, stored in EXPECTED["ops"].items():
