@@ -37,7 +37,7 @@ def find_leak(graph: Graph, encoding: Encoding, target: Field, output: str) -> s
         start = tuple(0 if level < source.type.depth else math.inf for level in range(depth))
         sight = _follow(graph, nodes, {source: _Sight(start)}, label).get(graph.layers[output])
         if sight and sight.reach >= label:
-            return _stated_layer(graph, sight.layer or output)
+            return sight.layer or output
     return None
 
 
@@ -59,7 +59,7 @@ def _follow(graph: Graph, nodes: list[Node], sights: dict[Node, _Sight], label: 
             furthest = max(seen, key=lambda each: each.reach)
             reach = _moved(furthest.reach, *node.op.lookahead(node))
             if node not in sights or reach > sights[node].reach:
-                sights[node] = _Sight(reach, (furthest.layer or node.layer) if reach >= label else "")
+                sights[node] = _Sight(reach, (furthest.layer or _name_of(node)) if reach >= label else "")
                 has_grown = True
     return sights
 
@@ -68,6 +68,6 @@ def _moved(reach: Reach, level: int, distance: float) -> Reach:
     return tuple(own + distance if at == level else own for at, own in enumerate(reach))
 
 
-def _stated_layer(graph: Graph, name: str) -> str:
-    """A layer's name without the groups that it is in."""
-    return name.partition("@")[0]
+def _name_of(node: Node) -> str:
+    """The layer that a node is part of. A memory or a static input goes by its group, as its own name is made up."""
+    return node.type.scope.name if node.op.enters_whole else node.layer

@@ -4,6 +4,9 @@ import sys
 
 import numpy as np
 import pytest
+import scored_tasks
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
 import rgm
 from rgm.runtime.resources import format_size
@@ -142,7 +145,50 @@ def test_square_attention_keeps_its_axes(trained, drawn, folder):
     ]
 
 
+def test_scores_are_drawn_as_scikit_learn_finds_them(folder, drawn):
+    model, _, test = scored_tasks.trained("two")
+    model.save("model")
+    roc, precision, calibration, confusion = drawn("model", "--test_data=test.jsonl").axes
+    records, true = model.predict(test), [each["y"] for each in test]
+    is_yes, chances = np.equal(true, "yes"), [each["y_probabilities"]["yes"] for each in records]
+    np.testing.assert_allclose(roc.lines[0].get_data(), metrics.roc_curve(is_yes, chances, drop_intermediate=False)[:2])
+    curve = np.array(metrics.precision_recall_curve(is_yes, chances)[1::-1])
+    np.testing.assert_allclose(np.array(precision.lines[0].get_data())[:, :0:-1], curve[:, :-1])
+    bins = calibration_curve(is_yes, chances, n_bins=5, strategy="quantile")
+    np.testing.assert_allclose(calibration.lines[0].get_data(), bins[::-1], rtol=1e-6)
+    counts = metrics.confusion_matrix(true, [each["y"] for each in records])
+    assert [int(each.get_text()) for each in confusion.texts] == counts.ravel().tolist()
+    assert (folder / "scores.png").exists()
+
+
+@pytest.mark.parametrize(("task", "panels"), [("several", 4), ("next_item", 2), ("crf", 1)])
+def test_a_target_gets_the_panels_that_it_allows(folder, drawn, task, panels):
+    model, *_ = scored_tasks.trained(task)
+    model.save("model")
+    figure = drawn("model", "--test_data=test.jsonl", "--target=y")
+    assert len(figure.axes) == panels
+    steps = model.test("test.jsonl")[0].targets["y"].steps
+    assert sum(int(each.get_text()) for each in figure.axes[-1].texts) == steps
+
+
+def test_numbers_have_no_confusion_matrix(folder):
+    with pytest.raises(rgm.ConfigError, match="a target that is one class"):
+        scored_tasks.trained("number")[0].plot_scores("test.jsonl")
+
+
+def test_curves_show_the_main_score_beside_its_baseline(cli, drawn):
+    scored_tasks.write_task("next_item")
+    cli("train", "--config=config.toml", "--dev_data=test.jsonl", "--save_dir=model")
+    panels = {axes.get_title(): axes for axes in drawn("model").axes}
+    assert [each.get_text() for each in panels["ndcg@10"].get_legend().texts] == ["dev", "dev baseline"]
+    assert "last_mrr" not in panels and drawn("model", "--metric=last_mrr").axes
+
+
 MISTAKES = [
+    ("model --target mood", "add --test_data"),
+    ("model --test_data notes.jsonl --target mod", "Did you mean 'mood'"),
+    ("model --test_data notes.jsonl --layer words", "another picture"),
+    ("model --test_data notes.jsonl --metric cost", "no --metric"),
     ("model --metric acuracy", "Did you mean 'accuracy'"),
     ("notes.jsonl", "holds no finished pass"),
     ("config.py", "config.py, line 2: this is not the record of a pass"),

@@ -3,6 +3,7 @@
 RGM_TEST_MPIEXEC names another launcher than the environment's own, as `.ci/open_mpi` does.
 """
 
+import json
 import os
 import pickle
 import re
@@ -20,6 +21,7 @@ import mpi_scenarios
 import numpy as np
 import psutil
 import pytest
+import scored_tasks
 import without_posix
 
 import rgm
@@ -109,6 +111,16 @@ def test_figures_are_weighted_by_tokens_and_a_lone_gradient_counts_once(runs):
     found = runs.ranks[0]["lopsided"]
     assert found["figures"] == [("train", 2, [5.0, 1.0])]
     assert found["weights"]["w"].item() == -3.0
+
+
+@needs_mpi
+@pytest.mark.parametrize("task", ["two", "bio", "next_basket", "next_number"])
+def test_scores_baselines_and_intervals_are_the_same_over_ranks(cli, task):
+    scored_tasks.trained(task)[0].save("model")
+    test = "test", "--init_model_path=model", "--test_data=test.jsonl", "--json"
+    done = run(MPIEXEC, "-n", 3, *RGM, *test)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == scored_tasks.close(json.loads(cli(*test).stdout))
 
 
 @needs_mpi

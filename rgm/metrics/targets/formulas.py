@@ -44,6 +44,7 @@ def formulas(truth: Truth, guess: Guess) -> Formulas:
         yield "f1", partial(_ratio, 2 * hits, guess.count + truth.sizes)
         yield "f1.precision", partial(_ratio, hits, guess.count)
         yield "f1.recall", partial(_ratio, hits, truth.sizes)
+        yield "accuracy", partial(_ratio, 2 * hits == guess.count + truth.sizes, np.ones(len(truth)))
     if guess.ranks is not None:
         gains, has_label = dict(_gains(truth, guess.ranks)), truth.sizes > 0
         yield from ((name, partial(_ratio, each, has_label)) for name, each in gains.items())

@@ -135,7 +135,7 @@ class Scorecards:
             name: each.scores[score]
             for target, each in done
             for evaluator in filter(target.owns, target.job.evaluators)
-            for name, score in _same_scores(evaluator).items()
+            for name, score in _same_scores(evaluator, report).items()
             if score in each.scores
         }
         figures = {**report.evaluators, **corrected}
@@ -160,7 +160,7 @@ def score_names(target: Target) -> list[str]:
     return [name for name, _ in formulas(truth, Guess.of_output(rows, truth))]
 
 
-def _same_scores(evaluator: Evaluator) -> dict[str, str]:
+def _same_scores(evaluator: Evaluator, report: Report) -> dict[str, str]:
     """The score that each of an evaluator's figures is, where a label that the model cannot know may change it."""
     match evaluator.kind:
         case "accuracy":
@@ -168,7 +168,9 @@ def _same_scores(evaluator: Evaluator) -> dict[str, str]:
         case "recall_at_k":
             return {evaluator.name: f"recall@{evaluator.options['k']}"}
         case "multi_label_f1":
-            return {evaluator.name + ending: f"f1{ending}" for ending in ("", ".precision", ".recall")}
+            names = {evaluator.name + ending: f"f1{ending}" for ending in ("", ".precision", ".recall")}
+            own = f"{evaluator.name}.accuracy"  # its name where another evaluator has taken the plain one
+            return names | {own if own in report.evaluators else "accuracy": "accuracy"}
     return {}
 
 
