@@ -50,7 +50,8 @@ class _ClassCounts(Metric):
         return {name: value if name == "positive_label" else math.nan for name, value in figures.items()}
 
     def report(self) -> dict[str, float]:
-        return self.logged() | ({} if "positive_label" in self.options else {"macro_f1": macro_f1(*self.sums)})
+        usual = {} if "positive_label" in self.options else {"macro_f1": mean_of_existing(class_f1(*self.sums))}
+        return self.logged() | usual
 
     def original_figures(self) -> dict[str, float]:
         if (positive := self.options.get("positive_label")) is not None:
@@ -155,7 +156,11 @@ class LabelSetF1(LabelSetError):
         }
 
 
-def macro_f1(predicted: Array, true: Array, both: Array) -> float:
-    """The mean F1 of the classes that are predicted or true anywhere, from their counts."""
-    occurs = predicted + true > 0
-    return ratio((2 * both[occurs] / (predicted + true)[occurs]).sum(), occurs.sum())
+def class_f1(predicted: Array, true: Array, both: Array) -> Array:
+    """The F1 of each class, from its counts. NaN for one that is neither predicted nor true anywhere."""
+    return np.asarray(np.divide(2 * both, predicted + true, out=np.full(len(both), np.nan), where=predicted + true > 0))
+
+
+def mean_of_existing(scores: Array) -> float:
+    """The mean of the scores that are not NaN, or NaN if there are none."""
+    return ratio(np.nansum(scores), np.count_nonzero(~np.isnan(scores)))

@@ -31,7 +31,7 @@ def draw_scores(figure: Figure, card: Scorecard) -> None:
     labels, rankings = truth.answers.array, _rankings(target, truth.answers.array, guess)
     count = 1 + (guess.confidence is not None) + (2 if rankings else 0)
     down, side = (2 if count == 4 else 1), (4.2 if len(target.classes) <= BINS else 6.5)
-    figure.set_size_inches(side * count / down, side * down)
+    figure.set_size_inches(side * count / down, side * down + (0.1 * len(rankings) + 0.3 if rankings else 0))
     panels = (figure.add_subplot(down, count // down, place + 1) for place in range(count))
     if rankings:
         _draw_roc(next(panels), rankings, len(labels))
@@ -74,7 +74,7 @@ def _draw_roc(axes: Axes, rankings: list[tuple[str, Ordering]], steps: int) -> N
         axes.plot(*(np.append(0, each / each[-1]) for each in _accepted(ordering, steps)))
     labels = [f"{name}: AUROC {format_score(each.auroc(np.ones(steps)))}" for name, each in rankings]
     axes.plot([0, 1], [0, 1], **_CHANCE)
-    axes.legend(axes.lines, [*labels, "chance"], loc="lower right")
+    _add_legend(axes, [*labels, "chance"])
     axes.set(title="ROC", xlabel="false positive rate", ylabel="true positive rate", **_LIMITS)
     axes.grid(alpha=0.3)
 
@@ -88,9 +88,14 @@ def _draw_precision_recall(axes: Axes, rankings: list[tuple[str, Ordering]], ste
     if len(rankings) == 1:
         axes.plot([0, 1], [precision[-1]] * 2, **_CHANCE)
         labels.append("chance")
-    axes.legend(axes.lines, labels, loc="best" if steps < 10_000 else "lower left")  # searching is slow
+    _add_legend(axes, labels)
     axes.set(title="Precision and recall", xlabel="recall", ylabel="precision", **_LIMITS)
     axes.grid(alpha=0.3)
+
+
+def _add_legend(axes: Axes, labels: list[str]) -> None:
+    """A legend below the panel, since curves may run anywhere within it."""
+    axes.legend(axes.lines, labels, loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=2, frameon=False)
 
 
 def _draw_calibration(axes: Axes, chances: Array, is_true: Array, predicted: str, observed: str) -> None:
@@ -116,6 +121,7 @@ def _draw_confusion(axes: Axes, target: Target, labels: Array, chosen: Array) ->
     counts = np.zeros((len(names), len(names)), int)
     np.add.at(counts, (places[labels], places[chosen]), 1)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    shares[len(shown) :, len(shown) :] = 0  # one of the others for another is no hit
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     size = min(10, 320 / len(names) / max(len(str(counts.max())), 2.5) * (0.9 if len(names) <= BINS else 1.5))
     for row, column in product(range(len(names)), repeat=2):

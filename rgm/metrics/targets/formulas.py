@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from rgm.metrics.classes import macro_f1
+from rgm.metrics.classes import class_f1, mean_of_existing
 from rgm.metrics.metric import ratio
 from rgm.metrics.ranking import NEVER, roc_area
 from rgm.metrics.tags import Tags
@@ -127,7 +127,16 @@ def _of_classes(truth: Truth, chosen: Array) -> Formulas:
         yield "span_recall", partial(_ratio, both, true)
     yield "accuracy", partial(_ratio, chosen == labels, np.ones(len(labels)))
     if not (target.recommends and len(target.classes) > MANY_ITEMS):
-        yield "macro_f1", lambda weights: macro_f1(*class_counts(labels, chosen, weights))
+        yield (
+            "macro_f1",
+            partial(_macro_f1, labels, chosen, class_f1(*class_counts(labels, chosen, np.ones(len(labels))))),
+        )
+
+
+def _macro_f1(labels: Array, chosen: Array, whole: Array, weights: Array) -> float:
+    """A class that a resample lacks keeps its F1 in the `whole` data. To drop rare classes would flatter the rest."""
+    f1 = class_f1(*class_counts(labels, chosen, weights))
+    return mean_of_existing(np.where(np.isnan(f1), whole, f1))
 
 
 def _gains(truth: Truth, ranks: Array) -> Iterator[tuple[str, Array]]:
