@@ -20,7 +20,7 @@ BINS = 10
 _LONGEST_NAME = 18
 _CHANCE: dict[str, Any] = {"color": "0.6", "linestyle": "--", "linewidth": 1}
 _SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-_LIMITS = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02), "box_aspect": 1}
+_LIMITS = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 
 
 def draw_scores(figure: Figure, card: Scorecard) -> None:
