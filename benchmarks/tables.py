@@ -168,7 +168,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             harness.table(f"Predicting {count // 2:,} texts of four words, file to file", ["output", *columns], rows)
         if "large" in options.rows:
             header = ["events", "peak resident size", "time", "time an event / the first"]
-            harness.table("Reading a CSV and training for a pass", header, growth(folder, [count, 10 * count]))
+            harness.table(
+                "Reading a CSV and training for a pass", header, growth(folder, [count, 5 * count, 10 * count])
+            )
 
 
 if __name__ == "__main__":
