@@ -79,7 +79,7 @@ class ProgressDisplay(Printer):
         self.console.print(line, soft_wrap=True)
 
     def concluded(self, report: Report) -> None:
-        self.write("\n".join([f"\nThe best pass is {report.pass_number + 1}. On the dev data:", *verdicts(report)]))
+        self.write("\n".join(["\nThe best pass, on the dev data:", *verdicts(report)]))
 
     def saved(self, folder: Path) -> None:
         self.console.print(f"{self._title('saved', 0)}  {escape_controls(str(folder))}", style="dim", soft_wrap=True)

@@ -68,6 +68,8 @@ def test_the_tutorial_runs(cli, monkeypatch):
                 pytest.fail(f"cannot run {command}")
     for printed, shown in ran["init"]:
         assert printed == shown
-    assert json.loads(ran["test"][0][0])["evaluators"]["accuracy"] >= 0.8
+    printed, shown = ran["test"][0]
+    assert float(re.search(r"accuracy=(\S+)", printed)[1]) >= 0.8
+    assert len({re.sub(r"\d", "", text.splitlines()[-1]) for text in (printed, shown)}) == 1
     printed, shown = ([json.loads(line)["admitted"] for line in text.splitlines()] for text in ran["predict"][0])
     assert printed == shown == ["yes", "no"]

@@ -248,7 +248,7 @@ def settings(
         warmup_batches: The rate rises linearly over this many updates.
         gradient_clipping_norm: Scale all gradients down together to at most this L2 norm, before they are clamped.
         early_stopping: Stop after this many passes without a better score on the dev (validation) data.
-        monitor: That score: 'cost', or a figure that an evaluator reports.
+        monitor: That score: 'cost', any other that is reported, or 'auto' for the first target's main score.
         memory_budget: The most memory for a batch, in bytes or as in '2G'. By default a share of what is available.
         truncate: Truncated backpropagation through time: the steps through which a gradient flows back.
 

@@ -52,7 +52,7 @@ class Settings:
     max_average_window: int | None = None
     num_passes: int = 100
     early_stopping: int | None = None  # passes without a better score on the dev data
-    monitor: str = "cost"  # that score: the cost, or an evaluator's
+    monitor: str = "cost"  # that score: the cost, any other, or 'auto'
     memory_budget: int | None = None  # bytes
     truncate: int | None = None  # steps
 
@@ -66,7 +66,7 @@ class Settings:
         for name in ("warmup_batches", "num_passes"):
             check_number(self, name, whole=True)
         if not isinstance(self.monitor, str):
-            raise ConfigError(f"monitor must be 'cost' or an evaluator's name, not {self.monitor!r}")
+            raise ConfigError(f"monitor must be 'cost', 'auto' or a score's name, not {self.monitor!r}")
         self._check_schedule()
 
     def _check_schedule(self) -> None:
