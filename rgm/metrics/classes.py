@@ -163,4 +163,4 @@ def class_f1(predicted: Array, true: Array, both: Array) -> Array:
 
 def mean_of_existing(scores: Array) -> float:
     """The mean of the scores that are not NaN, or NaN if there are none."""
-    return ratio(np.nansum(scores), np.count_nonzero(~np.isnan(scores)))
+    return ratio(np.nansum(scores), int(np.count_nonzero(~np.isnan(scores))))
