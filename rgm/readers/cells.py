@@ -95,7 +95,10 @@ def key_texts(cells: Sequence[Any]) -> list[str]:
 def nesting_of(cells: Sequence[Any]) -> int:
     """How many lists enclose the first value among some cells. With no value, the depth of the deepest list."""
     for nesting in range(MAX_DEPTH + 1):
-        first = next((cell for cell in cells if cell is not None and not isinstance(cell, Absent)), None)
+        first = next(
+            (cell for cell in cells if cell is not None and not isinstance(cell, Absent) and not _is_empty_text(cell)),
+            None,
+        )
         if type(first) not in _LISTS or text_of_parts(first) is not None:
             return nesting
         cells = list(chain.from_iterable(cell for cell in cells if type(cell) in _LISTS))

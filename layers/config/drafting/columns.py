@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, Self
@@ -37,6 +37,7 @@ class Column:
         is_attribute: Whether it is from the table of samples, where their events are in another.
         instants: Each innermost value in seconds, or NaN for a blank, if it holds dates or times.
         problem: Why it cannot be read as what it seems to be, if it cannot.
+        lacks_lists: Whether a blank stands anywhere in place of a list.
         separator: The character at which its cells were cut into lists.
         kind: What its innermost values are.
         is_set: Whether its innermost lists have no order.
@@ -49,6 +50,7 @@ class Column:
     is_attribute: bool = False
     instants: Array | None = None
     problem: str = ""
+    lacks_lists: bool = False
     separator: str | None = None
     kind: Kind = "category"
     is_set: bool = False
@@ -57,13 +59,14 @@ class Column:
     @classmethod
     def of(cls, name: str, cells: Sequence[Any], rows: Array) -> Self:
         """The column that has `cells[rows[n]]` in row n. Cells are scalars or nested lists."""
-        levels, problem = [], ""
+        levels, problem, lacks_lists = [], "", False
         while list in (types := set(map(type, cells))):
             if str in types and any(map(text_of_parts, cells)):
                 cells = [cell if (text := text_of_parts(cell)) is None else text for cell in cells]
                 continue
             if types - {list, type(None), Absent} and any(_text(cell) for cell in cells if type(cell) is not list):
                 problem = "it mixes lists and single values"
+            lacks_lists |= types != {list}
             lists = [cell if type(cell) is list else [cell] if _text(cell) else [] for cell in cells]
             levels.append(offsets_of(list(map(len, lists))))
             cells = list(chain.from_iterable(lists))
@@ -71,14 +74,16 @@ class Column:
             problem = "it mixes objects and single values"
         known = numbering()
         codes = numbered(["", *map(_text, cells)], known)[1:]
-        return cls(name, list(known), Ragged.trusted(codes, levels).take(rows), problem=problem)
+        return cls(
+            name, list(known), Ragged.trusted(codes, levels).take(rows), problem=problem, lacks_lists=lacks_lists
+        )
 
-    def cut_at(self, separator: str) -> "Column":
+    def cut_at(self, separator: str) -> Self:
         """The column with each value cut into a list."""
         parts = [[part for part in value.split(separator) if part.strip()] for value in self.values]
         cut = Column.of(self.name, parts, self.codes)
         cells = Ragged.trusted(cut.codes, (*self.cells.offsets, *cut.cells.offsets))
-        return Column(self.name, cut.values, cells, self.is_attribute, separator=separator)
+        return replace(self, values=cut.values, cells=cells, separator=separator)
 
     @cached_property
     def called(self) -> Name:
@@ -88,6 +93,17 @@ class Column:
     def codes(self) -> Array:
         """The innermost values of all rows, as indices into `values`."""
         return self.cells.array
+
+    @cached_property
+    def cell_codes(self) -> Array:
+        """For each row, a number that is equal where cells are, and 0 where they are blank or empty lists."""
+        if not self.depth:
+            return self.codes
+        starts = self.cells.row_offsets()
+        places = np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
+        weights = np.random.default_rng(0).integers(2**62, size=places.max(initial=0) + 1, dtype=np.uint64)
+        sums = np.append(np.uint64(0), np.cumsum(weights[places] * self.codes.astype(np.uint64)))
+        return np.unique(np.append(np.uint64(0), np.diff(sums[starts])), return_inverse=True)[1][1:]
 
     @property
     def depth(self) -> int:
@@ -118,8 +134,8 @@ class Column:
     def has_blanks(self) -> bool:
         """Whether any value is blank, or is no number or time where the others are."""
         if self.kind in ("numbers", "time") and self.has_magnitudes:
-            return bool(np.isnan(self.magnitudes).any())
-        return self.total < len(self.codes)
+            return self.lacks_lists or bool(np.isnan(self.magnitudes).any())
+        return self.lacks_lists or self.total < len(self.codes)
 
     @cached_property
     def examples(self) -> Sequence[str]:

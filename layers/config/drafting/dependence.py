@@ -1,6 +1,7 @@
 """How columns of one table depend on each other. A key is an array with a small whole number for each row."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -20,6 +21,11 @@ def key_of(columns: Sequence[Column]) -> Array:
     return combined(*(column.codes for column in columns))
 
 
+def nested_keys(groups: Sequence[Column]) -> list[Array]:
+    """The key of each of some groups, from the outermost. Equal ids in different outer groups are not one group."""
+    return list(accumulate((column.codes for column in groups), combined))
+
+
 def count_of(key: Array) -> int:
     """The number of different values in a key."""
     return int(np.count_nonzero(np.bincount(key)))
@@ -34,10 +40,8 @@ def determines(key: Array, values: Array) -> bool:
 
 def is_constant_within(key: Array, column: Column, blanks_aside: bool = False) -> bool:
     """Whether each group of rows has one cell between them, or with `blanks_aside` one that is filled."""
-    if column.depth:
-        return False
-    filled = column.codes > 0 if blanks_aside else slice(None)
-    return determines(key[filled], column.codes[filled])
+    filled = column.cell_codes > 0 if blanks_aside else slice(None)
+    return determines(key[filled], column.cell_codes[filled])
 
 
 def is_in_runs(key: Array) -> bool:

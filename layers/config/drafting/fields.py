@@ -12,8 +12,9 @@ from rgm.layers.config.drafting import names
 from rgm.layers.config.drafting.choices import Choices, Remarks, flag
 from rgm.layers.config.drafting.columns import Column, names_of
 from rgm.layers.config.drafting.dependence import innermost_lists, seldom_repeats
+from rgm.layers.config.drafting.kinds import parameter_of
 from rgm.layers.config.drafting.roles import is_id
-from rgm.layers.config.drafting.structure import Structure, parameter_of
+from rgm.layers.config.drafting.structure import Structure
 from rgm.layers.config.drafting.task import Level, Nesting, Role, Variable
 from rgm.ragged.value import offsets_of
 from rgm.readers import Field
@@ -132,7 +133,7 @@ class Fields:
         per, nesting = self._place(column)
         plain = Field(self._name(column), column=(column.name,), per=per, separator=column.separator)
         plain = replace(plain, optional=column.has_blanks)
-        role: Role = "id" if is_id(column) or column.called.stands_for(names.ITEMS - names.CODES) else "value"
+        role: Role = "id" if is_id(column) or column.called.lists(names.ITEMS - names.CODES) else "value"
         if column.is_set:
             return [Variable(replace(plain, kind="categories"), nesting[:-1], role)]
         is_label = column in self.labels
@@ -162,7 +163,7 @@ class Fields:
             return False
         are_letters = sum(map(str.isalpha, column.examples)) > len(column.examples) / 2
         is_named = column.called.ends_in(names.WORDS | names.TEXTS)
-        return is_named or (are_letters and column.depth > 0 and not column.called.stands_for(names.ITEMS))
+        return is_named or (are_letters and column.depth > 0 and not column.called.lists(names.ITEMS))
 
     def _tagged_words(self, column: Column) -> Level | None:
         """The level of a text's words, if a label has a list with a tag for each."""
@@ -190,7 +191,7 @@ class Fields:
             if label.depth and not has_steps:
                 if not seldom_repeats(innermost_lists(label), label.codes):
                     self.remarks.warn(f"The lists of '{label.name}' line up with no input, so they are read as sets.")
-                target = Variable(replace(field, kind="categories"), nesting[:-1])
+                target = Variable(replace(field, kind="categories", optional=label.lacks_lists), nesting[:-1])
             else:
                 has_blanks = bool(missing) or any(value in MISSING for value in label.values if label.is_whole)
                 target = Variable(replace(field, optional=has_blanks or self._lacks_some(label, per)), nesting)
@@ -205,7 +206,7 @@ class Fields:
 
     def _lacks_some(self, label: Column, per: str | None) -> bool:
         """Whether any label is blank. A group has its label if any of its rows has."""
-        if per is None or label.is_attribute:
+        if per is None or label.is_attribute or label.depth:
             return label.has_blanks
         key = self.structure.keys[self.structure.depth_of(label, blanks_aside=True)]
         return len(np.unique(key[label.codes > 0])) < len(np.unique(key))

@@ -15,6 +15,7 @@ from rgm.layers.config.drafting.dependence import (
     is_in_runs,
     key_of,
 )
+from rgm.ragged.value import Array
 
 FEWEST_SAMPLES = 10  # an id column with fewer values is a poor choice for the outermost level
 _OCCASIONS = names.BASKETS | names.PASSAGES
@@ -28,7 +29,7 @@ def could_group(column: Column) -> bool:
 
 def is_named_as_group(column: Column) -> bool:
     called = column.called
-    return called.is_id or called.stands_for(names.OWNERS) or (called.stands_for(_OCCASIONS) and column.kind != "text")
+    return called.is_id or (called.stands_for(names.OWNERS | _OCCASIONS) and column.kind != "text")
 
 
 def rank_samples(columns: Sequence[Column], labels: Sequence[Column], labels_vary: bool) -> list[Column]:
@@ -44,13 +45,14 @@ def rank_samples(columns: Sequence[Column], labels: Sequence[Column], labels_var
         return (
             column.distinct >= FEWEST_SAMPLES,
             not called.stands_for(names.ITEMS),
+            column in named,
             all(is_constant_within(column.codes, label, blanks_aside=True) for label in labels) != labels_vary,
             called.stands_for(names.OWNERS),
             called.stands_for(_OCCASIONS),
             is_in_runs(column.codes),
         )
 
-    return sorted(named or unnamed, key=merit, reverse=True)
+    return sorted(dict.fromkeys([*named, *unnamed]), key=merit, reverse=True)
 
 
 def with_outer_groups(sample: Column, candidates: Sequence[Column]) -> list[Column]:
@@ -67,7 +69,7 @@ def with_inner_groups(groups: Sequence[Column], columns: Sequence[Column]) -> li
     candidates = [each for each in columns if each not in groups and could_group(each) and is_named_as_group(each)]
     candidates = [each for each in candidates if each.total == len(each.codes)]
     candidates = [each for each in candidates if not each.called.stands_for(names.ITEMS | names.CODES)]
-    for column in sorted(candidates, key=lambda each: count_of(key_of([groups[0], each]))):
+    for column in sorted(candidates, key=lambda each: (count_of(key_of([groups[0], each])), not each.called.is_id)):
         finer = key_of([*groups, column])
         if not count_of(key_of(groups)) < count_of(finer) <= 0.8 * len(finer):
             continue
@@ -83,14 +85,15 @@ def _divides(inner: Column, outer: Sequence[Column]) -> bool:
     return inner.distinct > count_of(key) and determines(inner.codes, key)
 
 
-def find_series(columns: Sequence[Column], sample: Column, clock: Column) -> Column | None:
-    """The column that tells apart several series of one sample which share their times, as a shop's products do."""
-    instants = combined(sample.codes, clock.codes)
-    if count_of(instants) > len(instants) / 2:
-        return None
+def find_series(columns: Sequence[Column], sample: Array, instants: Array) -> Column | None:
+    """The column that tells apart several series of one sample, as a shop's products do. Each has most of its times."""
     for column in (each for each in columns if could_group(each) and each.kind == "category" and not each.has_blanks):
-        are_long = count_of(key_of([sample, column])) <= len(instants) / 5
-        if are_long and count_of(combined(instants, column.codes)) == len(instants):
+        series, times = (
+            np.bincount(sample[np.unique(key, return_index=True)[1]])
+            for key in (combined(sample, column.codes), instants)
+        )
+        is_dense = len(sample) >= max((series * times).sum() / 2, 5 * series.sum(), 1.5 * times.sum())
+        if is_dense and count_of(combined(instants, column.codes)) == len(sample):
             return column
     return None
 

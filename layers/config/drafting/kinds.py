@@ -9,17 +9,27 @@ from rgm.errors import DataError
 from rgm.layers.config.drafting import names
 from rgm.layers.config.drafting.choices import Choices, StatedKind, flag
 from rgm.layers.config.drafting.columns import Column, Kind
-from rgm.layers.config.drafting.dependence import innermost_lists, seldom_repeats
+from rgm.layers.config.drafting.dependence import (
+    combined,
+    count_of,
+    innermost_lists,
+    ranks_of,
+    seldom_repeats,
+    variance_explained,
+)
+from rgm.layers.config.drafting.ordering import is_clock
 from rgm.readers import Format
+from rgm.readers.numbers import as_number
 
 _MOST_CLASSES = 30  # a label of whole numbers with more values than this is a quantity, unless they look like codes
+_MOST_PARAMETERS = 2000
 _SEPARATORS = "|;,"
 
 
 def with_kinds(columns: Sequence[Column], format: Format, choices: Choices) -> list[Column]:
     """The columns with their kinds decided, and with cells such as 'news|sport' cut into lists."""
     if not format.has_sentences:
-        columns = [_cut(column, choices.kinds.get(column.name), column.name in choices.labels) for column in columns]
+        columns = [_cut(column, choices.kinds.get(column.name)) for column in columns]
     for column in columns:
         stated = choices.kinds.get(column.name)
         if stated is None or stated == "set" or stated == "sequence":
@@ -36,7 +46,7 @@ def with_kinds(columns: Sequence[Column], format: Format, choices: Choices) -> l
     return list(columns)
 
 
-def _cut(column: Column, stated: StatedKind | None, is_label: bool) -> Column:
+def _cut(column: Column, stated: StatedKind | None) -> Column:
     """The column cut at the character that joins several short values in its cells, if it has one."""
     if column.numbers is not None or column.instants is not None or column.problem:
         return column
@@ -45,17 +55,16 @@ def _cut(column: Column, stated: StatedKind | None, is_label: bool) -> Column:
         return next((column.cut_at(separator) for separator in _SEPARATORS + " " if separator in joined), column)
     if stated in ("category", "text"):
         return column
-    for separator in _SEPARATORS:
-        parts = [part.strip() for value in column.examples for part in value.split(separator)]
-        are_short = sum(len(part.split()) for part in parts) < 2 * len(parts)
-        if are_short and len(parts) > 1.3 * len(column.examples):
-            cut = column.cut_at(separator)
-            recur = len(set(parts)) < len(parts) / 2 or (
-                cut.distinct < cut.total / 4 and column.distinct > cut.total / 50
-            )
-            if recur or (cut.numbers is not None and not is_label):
-                return cut
-    return column
+    return next((column.cut_at(separator) for separator in _SEPARATORS if _joins(separator, column)), column)
+
+
+def _joins(separator: str, column: Column) -> bool:
+    """Whether a character joins short values that recur in other company, or numbers. In 'Lyon, France' it does not."""
+    parts = [part.strip() for value in column.examples for part in value.split(separator)]
+    if len(parts) <= 1.3 * len(column.examples) or sum(len(part.split()) for part in parts) >= 2 * len(parts):
+        return False
+    are_numbers = len(parts) > 2 * len(column.examples) and None not in map(as_number, parts[:100])
+    return are_numbers or len(set(parts)) < len(parts) * (0.9 if separator == "|" else 0.5)
 
 
 def _checked(column: Column, stated: Kind) -> Kind:
@@ -94,8 +103,10 @@ def _is_text(column: Column, is_label: bool) -> bool:
 def _guess_whole(column: Column, is_label: bool) -> tuple[Kind, bool]:
     """Whether whole numbers are codes or quantities, and whether that is sure."""
     called, count = column.called, len(column.finite)
-    things = names.ITEMS | names.OWNERS | names.BASKETS | names.PASSAGES
-    if called.is_id or called.stated_type == "token" or called.stands_for(names.CODES):
+    things = names.ITEMS | names.OWNERS | names.BASKETS | names.PASSAGES | names.CODES
+    if called.is_id or called.stated_type == "token" or called.ends_in(names.CODES):
+        return "category", True
+    if called.lists(things) if column.depth else called.stands_for(things):
         return "category", True
     if called.mentions(names.CLOCKS | names.POSITIONS) and not is_label:
         return "numbers", True
@@ -105,8 +116,6 @@ def _guess_whole(column: Column, is_label: bool) -> tuple[Kind, bool]:
         return "category" if is_label or column.depth else "numbers", True
     if called.mentions(names.QUANTITIES) or called.stated_type == "float" or column.finite.min() < -1:
         return "numbers", not (is_label and count <= 10)
-    if called.stands_for(things) and len(called.words) <= 2 and not {"n", "num"} & set(called.words[:1]):
-        return "category", not called.words[-1].endswith("s") or column.depth > 0
     are_tokens = column.depth > 0 and (column.separator or np.ptp(np.diff(column.cells.offsets[-1])) > 0)
     if are_tokens or _have_unrelated_counts(column) or (is_label and count <= _MOST_CLASSES):
         return "category", False
@@ -129,9 +138,26 @@ def _guess_set(column: Column, columns: Sequence[Column], choices: Choices) -> N
     has_partner = any(other.shape == column.shape for other in columns if other is not column)
     is_next_basket = choices.next_step and column.name in choices.labels and column.depth > 1
     may_be_set = is_next_basket or (not has_partner and (column.separator or column.depth > 1))
-    if choices.feeds_labels and column.name in choices.labels and column.depth == 1 and not column.separator:
-        return
     if may_be_set and seldom_repeats(innermost_lists(column), column.codes):
         column.is_set = True
         if column.name not in choices.labels or choices.next_step:
             column.doubt = f"read as sets; if their order matters, {flag('kind', f'{column.name}=sequence')}"
+
+
+def parameter_of(values: Column, columns: Sequence[Column]) -> Column | None:
+    """The column that says what each of some numbers measures, where a table has one measurement in a row."""
+    others = [each for each in columns if each.is_attribute == values.is_attribute and each.shape == values.shape]
+    quantities = [each for each in others if each.kind == "numbers" and not is_clock(each)]
+    if values not in quantities or not (len(quantities) == 1 or values.called.ends_in(names.MEASUREMENTS)):
+        return None
+    known = np.flatnonzero(~np.isnan(values.magnitudes))[:200_000]
+    ranks, codes = ranks_of(values.magnitudes[known]), values.codes[known]
+    shares = {
+        each: variance_explained(each.codes[known], ranks)
+        for each in others
+        if each.kind == "category"
+        and 1 < each.distinct <= min(_MOST_PARAMETERS, each.total / 20)
+        and count_of(combined(each.codes[known], codes)) > 3 * each.distinct  # a price is no measurement of its product
+    }
+    best = max(shares, key=shares.__getitem__, default=None)
+    return best if best and shares[best] > 0.6 else None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rgm.layers.config.drafting import names
-from rgm.layers.config.drafting.choices import Remarks, flag
+from rgm.layers.config.drafting.choices import Choices, Remarks, flag
 from rgm.layers.config.drafting.columns import Column
 from rgm.layers.config.drafting.dependence import count_of, determines, ranks_of, variance_explained
 from rgm.layers.config.drafting.structure import Structure
@@ -50,17 +50,23 @@ def _follows(effect: Column, cause: Column, structure: Structure) -> bool:
 
 
 def warn_of_leaks(
-    inputs: Sequence[Column], label: Column, columns: Sequence[Column], structure: Structure, remarks: Remarks
+    inputs: Sequence[Column],
+    label: Column,
+    columns: Sequence[Column],
+    structure: Structure,
+    choices: Choices,
+    remarks: Remarks,
 ) -> None:
     """Warn of each input that nearly gives the label by itself, or whose name says that it comes from the future."""
     aligned = _Aligned(label, columns, structure)
     for column in inputs:
         remedy = f"If it is not known when '{label.name}' is predicted, leave it out with {flag('drop', column.name)}."
-        how, share = max(aligned.shares(column).items(), key=lambda item: item[1], default=("", 0.0))
+        shares = {} if choices.next_step else aligned.shares(column)  # then this step's label is no secret
+        how, share = max(shares.items(), key=lambda item: item[1], default=("", 0.0))
         if share >= _NEARLY:
             found = f"{how}'{column.name}' nearly gives the label by itself: it explains {share:.0%} of its variance."
             remarks.warn(f"{found[0].upper()}{found[1:]} {remedy}")
-        elif column.called.mentions(names.FUTURE):
+        elif column.called.is_of_future:
             remarks.warn(f"By its name, '{column.name}' tells of the future. {remedy}")
 
 

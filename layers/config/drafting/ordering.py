@@ -23,24 +23,34 @@ _WINDOWS |= {"3h": 10_800, "6h": 21_600, "12h": 43_200, "1d": 86_400, "3d": 259_
 _EPOCH = 10**8  # seconds since 1970 passed this in 1973, and no duration is so long
 
 
+def is_timestamp(column: Column) -> bool:
+    """Whether a column holds dates or times, as text or as seconds since 1970."""
+    is_large = column.kind == "numbers" and bool(column.finite.min() > _EPOCH)
+    return column.kind == "time" or (is_large and column.called.mentions(names.CLOCKS))
+
+
 def is_clock(column: Column) -> bool:
     """Whether a column says when something happened, and not how long it took."""
     called = column.called
-    if column.kind == "time":
-        return True
-    if column.kind != "numbers" or called.mentions(names.DURATIONS):
-        return False
-    if column.finite.min() > _EPOCH:
-        return called.mentions(names.CLOCKS)
-    return called.ends_in(names.CLOCKS) and not {"of", "per"} & set(called.words)
+    is_named = called.ends_in(names.CLOCKS) and not called.mentions(names.DURATIONS | {"of", "per", "since"})
+    return is_timestamp(column) or (column.kind == "numbers" and is_named)
 
 
 def is_position(column: Column, keys: Sequence[Array]) -> bool:
     """Whether a column numbers the rows: of the file, or of the groups that any of these keys make."""
-    if column.kind != "numbers" or column.depth or column.called.mentions(names.QUANTITIES):
+    called = column.called
+    if column.depth or column.numbers is None or called.mentions(names.QUANTITIES):
         return False
-    is_named = column.called.ends_in(names.POSITIONS) or column.called.is_row_number
-    return is_named or any(counts_up(key, column) for key in keys)
+    if column.kind != "numbers" and not called.stands_for(names.BASKETS | names.PASSAGES):
+        return False
+    is_named = called.ends_in(names.POSITIONS) and len(called.words) <= (2 if column.kind == "numbers" else 1)
+    return is_named or called.is_row_number or any(counts_up(key, column) for key in keys)
+
+
+def may_be_duration(column: Column, sample: Array) -> bool:
+    """Whether times may really be durations: they are small numbers, and the file is not in their order."""
+    is_small = column.kind == "numbers" and is_clock(column) and not is_timestamp(column)
+    return is_small and bool((steps_within(sample, column.magnitudes) < 0).any())
 
 
 def find_order(columns: Sequence[Column], sample: Array, inner: Sequence[Column]) -> list[Column]:
@@ -62,8 +72,9 @@ def find_order(columns: Sequence[Column], sample: Array, inner: Sequence[Column]
     order = clocks
     counter = next(iter(positions), None)
     if not order and not (counter and counts_up(sample, counter)):
-        order = [each for each in positions if inner and is_constant_within(group, each)][:1]
-        order = order or [each for each in inner if _numbers_groups(each, sample)]
+        shared = [each for each in usable if inner and is_constant_within(group, each)]
+        order = [each for each in shared if each in positions or _counts_groups(each, sample)][:1]
+        order = order or [each for each in inner if _follows_groups(each, sample)]
     if counter and counter not in order and not (order and counter.called.is_row_number):
         has_ties = not order or count_of(combined(sample, key_of(order))) < len(sample)
         order = [*order, counter] if has_ties else order
@@ -72,8 +83,7 @@ def find_order(columns: Sequence[Column], sample: Array, inner: Sequence[Column]
 
 def _best_clocks(clocks: Sequence[Column], sample: Array) -> list[Column]:
     """The likeliest column of times, with any that refine it, as a time of day does a date."""
-    dates = [each for each in clocks if each.kind == "time" and not _is_time_of_day(each)]
-    dates = dates or [each for each in clocks if len(each.finite) and each.finite.min() > _EPOCH]
+    dates = [each for each in clocks if is_timestamp(each) and not _is_time_of_day(each)]
     times_of_day = [each for each in clocks if _is_time_of_day(each)][:1]
     calendar = [each for part in names.CALENDAR for each in clocks if each.called.words == [part]]
     if not dates and len(calendar) > 1:
@@ -97,12 +107,17 @@ def _is_unrelated(clock: Column, position: Column, sample: Array) -> bool:
     return is_counter and (steps_within(sample, clock.magnitudes, position.magnitudes) < 0).mean() > 0.2
 
 
-def _numbers_groups(column: Column, sample: Array) -> bool:
+def _counts_groups(column: Column, sample: Array) -> bool:
+    """Whether a column numbers each sample's groups, as an order's number does among its customer's orders."""
+    steps = steps_within(sample, column.magnitudes, column.magnitudes)
+    return column.called.stands_for(names.BASKETS | names.PASSAGES) and bool((steps[steps > 0] == 1).mean() >= 0.95)
+
+
+def _follows_groups(column: Column, sample: Array) -> bool:
     """Whether an inner group's ids give its order: they are dates, or numbers that the file's order does not belie."""
     if not column.has_magnitudes or np.isnan(column.magnitudes).any():
         return False
-    steps = steps_within(sample, column.magnitudes, column.magnitudes)
-    if column.kind == "time" or (steps <= 1).mean() >= 0.95 or (steps_within(sample, column.magnitudes) >= 0).all():
+    if column.kind == "time" or (steps_within(sample, column.magnitudes) >= 0).all():
         return True
     return not is_in_runs(combined(sample, column.codes)[np.argsort(sample, kind="stable")])
 
@@ -115,13 +130,12 @@ def disagree(one: Column, other: Column, sample: Array) -> bool:
     return bool((steps_within(sample[rows], other.magnitudes[rows]) < 0).any())
 
 
-def choose_window(clock: Column, sample: Array) -> float | str | None:
+def choose_window(clock: Column, sample: Array) -> float | str:
     """A round length of time that cuts a typical sample into about two dozen windows."""
     order = np.lexsort((clock.magnitudes, sample))
     times, lasts = clock.magnitudes[order], np.flatnonzero(np.diff(sample[order], append=-1))
-    size = float(np.median(times[lasts] - times[np.append(0, lasts[:-1] + 1)])) / _WINDOWS_IN_SAMPLE
-    if not size > 0:
-        return None
+    spans = times[lasts] - times[np.append(0, lasts[:-1] + 1)]
+    size = float(np.median(spans[spans > 0]) if spans.any() else 1) / _WINDOWS_IN_SAMPLE
     if clock.instants is not None:
         return min(_WINDOWS, key=lambda name: abs(np.log(_WINDOWS[name] / size)))
     rounded = float(f"{size:.2g}")

@@ -8,13 +8,15 @@ import numpy as np
 
 from rgm.errors import DataError
 from rgm.layers.config.drafting import roles
+from rgm.layers.config.drafting.arranging import arrange
 from rgm.layers.config.drafting.choices import Choices, Remarks, with_flag
 from rgm.layers.config.drafting.columns import Column
 from rgm.layers.config.drafting.fields import Fields
 from rgm.layers.config.drafting.grouping import FEWEST_SAMPLES
 from rgm.layers.config.drafting.kinds import with_kinds
 from rgm.layers.config.drafting.leaks import warn_of_leaks
-from rgm.layers.config.drafting.structure import Structure, find_structure
+from rgm.layers.config.drafting.ordering import is_clock
+from rgm.layers.config.drafting.structure import Structure
 from rgm.layers.config.drafting.survey import Survey, survey
 from rgm.layers.config.drafting.task import Task, Variable
 from rgm.readers import Dataset, Encoding, Format, detect_format
@@ -82,7 +84,7 @@ def _decide(format: Format, survey: Survey, choices: Choices) -> Outline:
     for label in labels:
         if label.distinct < 2 and survey.is_complete:
             raise DataError(f"the label '{label.name}' cannot be learnt, as it never changes: it is {label.describe()}")
-    structure = find_structure(format, columns, choices, remarks)
+    structure = arrange(format, columns, choices, remarks)
     keys = {*structure.format.group_columns, structure.format.cutoff}
     others = [each for each in columns if each not in labels and (each.name not in keys or each in structure.order[:1])]
     left_out = roles.left_out(others, labels, structure, choices, remarks)
@@ -96,13 +98,22 @@ def _decide(format: Format, survey: Survey, choices: Choices) -> Outline:
     _check_stated_kinds(columns, structure, choices)
     fields = Fields(fed, labels, structure, choices, remarks)
     _remark_on(fed, labels, remarks)
-    if format.is_tabular and not choices.next_step:
-        for label in labels:
-            warn_of_leaks([each for each in fed if each not in structure.order], label, columns, structure, remarks)
-    held_out = _held_out(structure, fields.targets) if choices.held_out is None else choices.held_out
+    for label, target in zip(labels, fields.targets, strict=True):
+        _remark_on_steps(label, target, structure, choices, remarks)
+        if format.is_tabular:
+            warn_of_leaks(
+                [each for each in fed if each not in structure.order], label, columns, structure, choices, remarks
+            )
+    has_events = any(column.is_attribute for column in columns)
+    held_out = _held_out(structure, fields.targets, has_events) if choices.held_out is None else choices.held_out
     inputs = fields.inputs if survey.is_complete else map(_optional, fields.inputs)
     cuts_steps = not isinstance(held_out, int | float) and not structure.format.cutoff
-    targets = [_optional(each) if cuts_steps and each.nesting else each for each in fields.targets]
+    targets = []
+    for label, target in zip(labels, fields.targets, strict=True):
+        may_lack = (
+            cuts_steps if target.nesting else has_events and not label.is_attribute
+        )  # a sample may have no events
+        targets.append(_optional(target) if may_lack else target)
     task = Task(tuple(inputs), tuple(targets), 0, choices.one_way)
     return Outline(columns, structure, labels, left_out, task, held_out, remarks)
 
@@ -124,15 +135,27 @@ def _remark_on(fed: Sequence[Column], labels: Sequence[Column], remarks: Remarks
             remarks.warn(f"'{column.name}' holds numbers, so its few other cells are read as blank: {listed}.")
 
 
+def _remark_on_steps(label: Column, target: Variable, structure: Structure, choices: Choices, remarks: Remarks) -> None:
+    """Say where a step's prediction sees less or more than the user may think."""
+    if choices.feeds_labels and len(target.nesting) > 1 and target.nesting[-2].is_ordered and not target.field.split:
+        group = f"'{target.nesting[-2].name}'" if len(target.nesting) <= len(structure.levels) else "inner list"
+        remarks.warn(
+            f"The steps of '{label.name}' start afresh in each {group}, with nothing to predict its first from."
+        )
+    is_timed = bool(target.nesting) and any(map(is_clock, structure.order))
+    if is_timed and not (choices.feeds_labels or choices.one_way):
+        remarks.doubt(label.name, "a step's prediction sees later steps; to see only the past, --one_way or --history")
+
+
 def _optional(variable: Variable) -> Variable:
     """The variable, allowed to be blank. A next step always may be."""
     return variable if variable.field.next_step else replace(variable, field=replace(variable.field, optional=True))
 
 
-def _held_out(structure: Structure, targets: Sequence[Variable]) -> HeldOut:
+def _held_out(structure: Structure, targets: Sequence[Variable], has_events: bool) -> HeldOut:
     """A tenth of the samples, or where they are a few long series, the last tenth of the time."""
     is_series = structure.keys and (not structure.groups or structure.groups[0].distinct < FEWEST_SAMPLES)
-    if not is_series or not structure.format.is_tabular or not all(each.nesting for each in targets):
+    if not is_series or has_events or not structure.format.is_tabular or not all(each.nesting for each in targets):
         return _DEV_SHARE
     clock = structure.order[0] if len(structure.order) == 1 else None
     if clock is None or not clock.has_magnitudes or not structure.levels[0].is_ordered:

@@ -12,7 +12,7 @@ from rgm.layers.config.drafting.columns import Column
 from rgm.layers.config.drafting.dependence import combined, counts_up, steps_within
 from rgm.layers.config.drafting.grouping import could_group, is_named_as_group
 from rgm.layers.config.drafting.leaks import gives_away
-from rgm.layers.config.drafting.ordering import is_clock, is_position
+from rgm.layers.config.drafting.ordering import disagree, is_clock, is_position, is_timestamp
 from rgm.layers.config.drafting.structure import Structure
 from rgm.readers import Format
 
@@ -106,9 +106,11 @@ def _reason(column: Column, structure: Structure) -> str | None:
 
 def _marks_place(column: Column, structure: Structure) -> bool:
     """Whether a column that does not order the rows is a position or a date, of which new samples have other ones."""
-    if column.kind == "time" or is_position(column, [] if column.is_attribute else structure.keys):
+    if is_timestamp(column) or is_position(column, [] if column.is_attribute else structure.keys):
         return True
-    return is_clock(column) and (column.finite.min() > 10**8 or column.called.words in (["time"], ["timestamp"], ["t"]))
+    if column.is_attribute or not is_clock(column) or column.called.ends_in(frozenset(names.CALENDAR)):
+        return False
+    return bool(structure.order) and not disagree(structure.order[0], column, structure.keys[0])  # or else a duration
 
 
 def _tells_time(column: Column, structure: Structure) -> bool:
