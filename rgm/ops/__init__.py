@@ -12,20 +12,23 @@ from rgm.ops.ctc import CtcCost
 from rgm.ops.drawing import DrawId
 from rgm.ops.gather import Lookup
 from rgm.ops.groups import Enter, Exit, Memory, Static, Steps
+from rgm.ops.items import AddAtItems, ItemList, RecentItems, RepeatScores
 from rgm.ops.linear import Linear
 from rgm.ops.noise import DropoutMask, Uniform
 from rgm.ops.normalisation import Standardise
 from rgm.ops.pooling import Pool, SequenceSoftmax
 from rgm.ops.power import Power
+from rgm.ops.sampled import IfTraining, SampledSoftmaxCost
 from rgm.ops.search import Generated, PreviousId, Search
 from rgm.ops.sequences import Expand, FirstOrLast, Flatten, Join, Regroup, Shift
 from rgm.ops.sources import Broadcast, Constant, ConstantId, Input, Weights
-from rgm.ops.sparse import Densify, SparseProduct
+from rgm.ops.sparse import Densify, SetCrossEntropy, SparseProduct
 from rgm.ops.taps import ClipGradient
 
 __all__ = [
     "Activate",
     "Add",
+    "AddAtItems",
     "Affine",
     "Broadcast",
     "CellState",
@@ -47,7 +50,9 @@ __all__ = [
     "Flatten",
     "Generated",
     "Gru",
+    "IfTraining",
     "Input",
+    "ItemList",
     "Join",
     "Linear",
     "Lookup",
@@ -61,12 +66,16 @@ __all__ = [
     "Pool",
     "Power",
     "PreviousId",
+    "RecentItems",
     "Reduce",
     "Regroup",
     "Repeat",
+    "RepeatScores",
+    "SampledSoftmaxCost",
     "Scale",
     "Search",
     "SequenceSoftmax",
+    "SetCrossEntropy",
     "Shift",
     "Softmax",
     "SparseProduct",

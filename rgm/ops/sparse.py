@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,19 @@ import numpy as np
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
-from rgm.kernels.jit import kernel
+from rgm.kernels.jit import inline, kernel
 from rgm.kernels.rows import clear, slot_of
 from rgm.kernels.simd import present
 from rgm.kernels.sums import add_term, add_to_row, settle
 from rgm.kernels.types import Floats, Ints, Matrix, StoredIds
-from rgm.ops.base import RowOp, dense, expect, expect_weights, scratch
+from rgm.ops.base import RowOp, compute, dense, expect, expect_weights, scratch
 from rgm.ragged.value import Array
 
 
-def _stored(emitter: Emitter, rows: Node) -> list[Any]:
-    """The row numbers of a sparse node, then its field's CSR arrays: starts, column ids and values."""
+def stored_rows(emitter: Emitter, rows: Node) -> list[Any]:
+    """The row numbers of a sparse node, then its field's CSR starts, column ids and values. Ids have no such arrays."""
+    if rows.type.kind == "ids":
+        return [emitter.value(rows), None, None, None]
     return [emitter.value(rows), *(emitter.plan.field(rows.type.field, part) for part in ("starts", "rows", "values"))]
 
 
@@ -38,12 +41,12 @@ class SparseProduct(RowOp, stored_as="SparseProduct"):
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, spilled, (x, weights) = emitter.rows(node), scratch(emitter, node.space, node.width), node.inputs
-        emitter.call(sparse_product, node.space, out, spilled, emitter.value(weights), node.width, *_stored(emitter, x))
+        emitter.call(sparse_product, node.space, out, spilled, emitter.value(weights), node.width, *stored_rows(emitter, x))
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, weights = node.inputs
-        emitter.call(sparse_product_backward, node.space, *emitter.holder.sums(weights), d_out, *_stored(emitter, x))
+        emitter.call(sparse_product_backward, node.space, *emitter.holder.sums(weights), d_out, *stored_rows(emitter, x))
 
 
 @kernel
@@ -113,8 +116,7 @@ class Densify(RowOp, stored_as="Densify"):
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, (x,) = emitter.rows(node), node.inputs
-        stored = _stored(emitter, x) if x.type.kind == "sparse" else [emitter.value(x), None, None, None]
-        emitter.call(densify, node.space, out, self.size, *stored)
+        emitter.call(densify, node.space, out, self.size, *stored_rows(emitter, x))
         return out
 
 
@@ -129,3 +131,65 @@ def densify(
                 out[row][ids[entry]] += values[entry]
         elif rows[row] >= 0:
             out[row][rows[row]] = 1.0
+
+
+class SetCrossEntropy(RowOp, stored_as="SetCrossEntropy"):
+    """`-sum(y log p) / max(sum(y), 1)`, from probabilities and sparse labels: the mean of `-log p` over a set."""
+
+    def infer(self, probabilities: Type, labels: Type) -> Type:
+        expect(probabilities, "dense")
+        expect(labels, "sparse", probabilities.width, "the label")
+        return dense(probabilities, 1)
+
+    def rows(self, probabilities: Array, labels: Array) -> Array:
+        logs = np.log(np.where(labels, probabilities, 1))
+        return np.asarray(-(labels * logs).sum(axis=1) / np.maximum(labels.sum(axis=1), 1))[:, None]
+
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        probabilities, labels = node.inputs
+        return compute(emitter, set_cross_entropy, emitter.value(probabilities), *stored_rows(emitter, labels))
+
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        probabilities, labels = node.inputs
+        seen = (d_out, emitter.value(probabilities), *stored_rows(emitter, labels))
+        emitter.call(set_cross_entropy_backward, node.space, emitter.holder.zeroed(probabilities), *seen)
+
+
+@inline
+def _set_size(starts: Ints, values: Floats, row: int) -> float:
+    total = 0.0
+    for entry in range(starts[row], starts[row + 1]):
+        total += values[entry]
+    return max(total, 1.0)
+
+
+@kernel
+def set_cross_entropy(
+    start: int, stop: int, out: Matrix, probabilities: Matrix, rows: Ints, starts: Ints, ids: StoredIds, values: Floats
+) -> None:
+    for row in range(start, stop):
+        cost = 0.0
+        if rows[row] >= 0:
+            size = _set_size(starts, values, rows[row])
+            for entry in range(starts[rows[row]], starts[rows[row] + 1]):
+                cost -= values[entry] * math.log(probabilities[row][ids[entry]]) / size
+        out[row][0] = cost
+
+
+@kernel
+def set_cross_entropy_backward(
+    start: int,
+    stop: int,
+    d_x: Matrix,
+    d_out: Matrix,
+    probabilities: Matrix,
+    rows: Ints,
+    starts: Ints,
+    ids: StoredIds,
+    values: Floats,
+) -> None:
+    for row in range(start, stop):
+        if rows[row] >= 0:
+            share = d_out[row][0] / _set_size(starts, values, rows[row])
+            for entry in range(starts[rows[row]], starts[rows[row] + 1]):
+                d_x[row][ids[entry]] -= share * values[entry] / probabilities[row][ids[entry]]

@@ -23,7 +23,7 @@ def test_machine_equals_reference(seed):
         oracle.check(threads=1 + (seed + number) % 2, without_passes=[name])
 
 
-@pytest.mark.parametrize("move", ["columns", "crf", "ctc", "score_candidates", "standardise"])
+@pytest.mark.parametrize("move", ["columns", "crf", "ctc", "repeat_items", "score_candidates", "standardise"])
 @pytest.mark.parametrize("seed", SEEDS[:3])
 def test_a_rare_move_equals_reference(move, seed):
     """Among all moves, these seldom land inside a recurrence."""

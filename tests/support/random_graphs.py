@@ -314,6 +314,26 @@ def score_candidates(make, x):
         _small(make, cost, make.shapes[x])
 
 
+@move
+def repeat_items(make, x):
+    items = make.pick(make.choice(["ids", "sparse"]), make.shapes[x])
+    if not items:
+        return
+    size, capacity = items.width, make.choice([1, 2, 5])
+    record = make.add(ops.Constant((0.0,) * (4 * capacity + 1)), x)
+    for each in (items, make.pick("ids", make.shapes[x]) or items, items)[make.choice([0, 1]) :]:
+        record = make.builder.add(ops.RecentItems(size), record, make.builder.add(ops.ItemList(capacity), each))
+    earlier = make.builder.add(ops.Columns(0, capacity), record)
+    terms = make.add(ops.RepeatScores(), record, make.project(x, 5), make.weights(size, 1), shape=make.shapes[x])
+    probabilities = make.add(ops.Softmax(), make.add(ops.AddAtItems(), make.project(x, size), earlier, terms))
+    exact = make.add(ops.CrossEntropy() if items.type.kind == "ids" else ops.SetCrossEntropy(), probabilities, items)
+    labels, chance = make.pick("ids", make.shapes[x]) or items, make.add(ops.Uniform(1, len(make.shapes)), x)
+    labels = make.builder.add(ops.ItemList(make.choice([1, 3])), make.choice([labels, items]), chance)
+    op = ops.SampledSoftmaxCost(size, True, make.choice([1, 4, 20]), tuple(make.random.integers(1, 4, size).tolist()))
+    sampled = make.add(op, x, labels, chance, earlier, terms, make.weights(size, x.width), make.weights(size, 1))
+    _small(make, make.add(ops.IfTraining(), sampled, exact), make.shapes[x])
+
+
 def _memory(make, steps, outer):
     """A memory, and a function that closes it once the step has been written."""
     boot = make.choice(outer) if make.chance(0.6) else None
