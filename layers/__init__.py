@@ -10,9 +10,11 @@ from rgm.layers import (
     costs,
     elementwise,
     evaluators,
+    events,
     generation,
     groups,
     interface,
+    items,
     linear,
     math,
     mixed,
@@ -24,6 +26,7 @@ from rgm.layers import (
     sequences,
     statements,
     structured,
+    summaries,
     unsupported,
 )
 from rgm.layers.base.activations import *
@@ -33,9 +36,11 @@ from rgm.layers.base.network import Network
 from rgm.layers.costs import *
 from rgm.layers.elementwise import *
 from rgm.layers.evaluators import *
+from rgm.layers.events import *
 from rgm.layers.generation import *
 from rgm.layers.groups import *
 from rgm.layers.interface import *
+from rgm.layers.items import *
 from rgm.layers.linear import *
 from rgm.layers.mixed import *
 from rgm.layers.networks import *
@@ -49,6 +54,7 @@ from rgm.layers.statements.provider import *
 from rgm.layers.statements.read_data import *
 from rgm.layers.statements.settings import *
 from rgm.layers.structured import *
+from rgm.layers.summaries import *
 from rgm.layers.unsupported import *
 
 LayerOutput = Layer  # the original's name
@@ -56,6 +62,7 @@ LayerOutput = Layer  # the original's name
 _MODULES = (
     *(base.activations, base.attributes, poolings, projections),
     *(linear, mixed, elementwise, normalisation, sequences, recurrent, groups, networks, generation),
+    *(events, summaries, items),
     *(costs, structured, evaluators, interface, unsupported),
     *(statements.data_sources, statements.provider, statements.read_data, statements.settings),
 )

@@ -8,7 +8,17 @@ from functools import partial
 from typing import Any
 
 from rgm.errors import suggest
-from rgm.layers import Layer, StaticInput, dropout_layer, embedding_layer, memory, print_layer, recurrent_group
+from rgm.layers import (
+    Layer,
+    StaticInput,
+    dropout_layer,
+    embedding_layer,
+    fc_layer,
+    item_softmax,
+    memory,
+    print_layer,
+    recurrent_group,
+)
 from rgm.layers.base.parts import add_layer
 from rgm.layers.config.toml_arguments import arguments, takes
 from rgm.layers.config.toml_file import Table
@@ -72,18 +82,24 @@ class Scope:
             return layer
 
     def _call(self, function: Callable[..., Any], table: Table, name: str | None) -> Any:
-        """Call a layer function with a table's arguments, and apply the table's `vectors` and `within`."""
+        """Call a layer function with a table's arguments, and apply the table's `vectors`, `prior` and `within`."""
         extra = ["type"]
         if takes(function, "name") and function is not print_layer:
             extra += ["dropout", "within"]
         if function is embedding_layer:
             extra.append("vectors")
+        if function in (fc_layer, item_softmax):
+            extra.append("prior")
         values = arguments(function, table, self.find, given=["name"], extra=extra)
         if takes(function, "name"):
             values["name"] = name
         if "vectors" in table:
             source = table.get("input", str)
             values["param_attr"] = self.data.vectors(source, table.get("vectors", str), values.get("param_attr"))
+        if "prior" in table:
+            if isinstance(bias := values.get("bias_attr"), bool):
+                table.refuse("prior", "prior is the start of the bias, so bias_attr must be a table or be left out")
+            values["bias_attr"] = self.data.prior(table.get("prior", str), bias)
         if not (levels := table.get("within", int, default=0)):
             return function(**values)
         if not 0 < levels <= MAX_DEPTH or not isinstance(values.get("input"), Layer):

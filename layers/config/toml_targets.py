@@ -5,8 +5,10 @@ from rgm.layers.base.layer import Layer
 from rgm.layers.config.toml_file import Table
 from rgm.layers.config.toml_layers import Scope
 from rgm.layers.config.toml_scores import add_scores
+from rgm.layers.items import ItemSoftmax
 
-TARGET_KEYS = ("input", "prediction", "crf", "recall_at", "cost_weight")  # the others describe the field
+# The other keys of a target describe its field.
+TARGET_KEYS = ("input", "prediction", "crf", "recall_at", "cost_weight", "prior", "sampled", "recency")
 
 
 class Target:
@@ -27,10 +29,19 @@ class Target:
         table = self.table
         if "input" in table and "prediction" in table:
             table.refuse("prediction", "give input, from which a last layer predicts, or prediction, but not both")
+        if "prior" in table and "prediction" in table:
+            table.refuse("prior", f'the last layer is your own, so give it prior = "{self.name}" in its table')
+        if "recency" in table:
+            self._weigh_by_recency()
+        given = self._own_prediction() if "prediction" in table else None
+        if "sampled" in table and not isinstance(given, ItemSoftmax):
+            table.refuse("sampled", "sampled needs a prediction that is an item_softmax, without dropout or within")
         kinds = {"category": self._one_class, "categories": self._several_classes}
         uses_crf = table.get("crf", bool, default=False)
-        cost, prediction = self._crf() if uses_crf else kinds.get(self.field.kind, self._numbers)()
-        add_scores(table, self.scope.data, prediction, self.prefix)
+        is_item = isinstance(given, ItemSoftmax) and not uses_crf
+        make = self._crf if uses_crf else self._items if is_item else kinds.get(self.field.kind, self._numbers)
+        cost, prediction = make()
+        add_scores(table, self.scope.data, prediction, self.prefix, in_training=not is_item)
         if (weight := table.get("cost_weight", float, default=1)) <= 0:
             table.refuse("cost_weight", f"cost_weight must be above 0, not {weight}")
         return (cost if weight == 1 else cost * weight), prediction
@@ -38,14 +49,31 @@ class Target:
     def _scores(self, act: layers.BaseActivation, suffix: str = "prediction") -> Layer:
         """The layer that `prediction` names, or else a new fully connected layer over `input`."""
         table = self.table
-        if "prediction" not in table:
-            inputs = [self.scope.find(table, "input", name) for name in table.names("input")]
-            return layers.fc_layer(inputs, self.label.size, act, f"{self.name}_{suffix}")
+        if "prediction" in table:
+            return self._own_prediction()
+        inputs = [self.scope.find(table, "input", name) for name in table.names("input")]
+        bias = self.scope.data.prior(self.name) if table.get("prior", bool, default=False) else None
+        return layers.fc_layer(inputs, self.label.size, act, f"{self.name}_{suffix}", bias_attr=bias)
+
+    def _own_prediction(self) -> Layer:
+        table = self.table
         given: Layer = self.scope.find(table, "prediction", table.get("prediction", str))
         if given.size != self.label.size:
             problem = f"the prediction has size {given.size}, but '{self.name}' needs {self.label.size}"
             table.refuse("prediction", f'{problem}. Give that layer size = "{self.name}".')
         return given
+
+    def _weigh_by_recency(self) -> None:
+        if self.known is None or self.weight is None:
+            self.table.refuse("recency", "recency is for a target at every step, with next_step or optional")
+        power = self.table.get("recency", float)
+        self.weight = self.weight * layers.recency_weights(self.known, power, f"{self.name}_recency")
+
+    def _items(self) -> tuple[Layer, Layer]:
+        probabilities, sampled = self._own_prediction(), self.table.get("sampled", int, default=None)
+        frequencies = None if sampled is None else self.scope.data.frequencies(self.name)
+        cost = layers.item_cost(probabilities, self.label, self.weight, f"{self.name}_cost", sampled, frequencies)
+        return cost, probabilities
 
     def _one_class(self) -> tuple[Layer, Layer]:
         probabilities = self._scores(layers.SoftmaxActivation())

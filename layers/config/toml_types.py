@@ -22,6 +22,8 @@ _LAYERS = """
     scaling_projection table_projection trans_full_matrix_projection
     get_output_layer gru_step_layer grumemory lstm_step_layer lstmemory recurrent_layer
     expand_layer first_seq last_seq pooling_layer seq_concat_layer
+    cross_layer fields_layer history_layer previous_layer residual_gru set_layer summary_layer
+    item_cost item_softmax recency_weights
     crf_decoding_layer crf_layer ctc_layer hsigmoid nce_layer sampling_id_layer warp_ctc_layer
 """
 _EVALUATORS = """

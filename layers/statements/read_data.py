@@ -5,13 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from rgm.errors import DataError, suggest
 from rgm.layers.base.attributes import ParameterAttribute
 from rgm.layers.base.data import OpenedData
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current, placed_errors, refuse, require
 from rgm.layers.interface import data_layer
+from rgm.ragged.value import Array
 from rgm.readers import Encoding, Field, Format, load_vectors
+from rgm.readers.dataset import Dataset
+from rgm.readers.frequencies import label_counts
 from rgm.readers.opening import Named, Tables, listed
 from rgm.readers.reading import Related
 from rgm.readers.splits import HeldOut
@@ -26,8 +31,8 @@ class Data:
         encoding: The vocabularies and scales that were fitted to the training data.
     """
 
-    def __init__(self, encoding: Encoding) -> None:
-        self.encoding = encoding
+    def __init__(self, encoding: Encoding, train: Dataset | None = None) -> None:
+        self.encoding, self._train = encoding, train
 
     def size(self, name: str) -> int:
         """A field's size: its number of words, labels or columns.
@@ -107,6 +112,40 @@ class Data:
             current().initial_values[parameter] = load_vectors(asked.folder / os.path.expanduser(path), words)
         return replace(attribute, name=parameter)
 
+    def frequencies(self, name: str) -> list[float] | None:
+        """How often each class of a target occurs in the training data, as `frequencies` for `item_cost`.
+
+        Args:
+            name: The target field.
+
+        Returns:
+            A count for each id, or None if the model is opened without its training data.
+        """
+        counted = self._label_counts(name)
+        return counted[0].tolist() if counted else None
+
+    def prior(self, name: str, bias_attr: ParameterAttribute | None = None) -> ParameterAttribute:
+        """The `bias_attr` for a classifier that starts by predicting the frequencies of a target's classes.
+
+        It holds the logarithms of their shares, or for the kind 'categories' their log-odds. Class weights count.
+
+        Args:
+            name: The target field.
+            bias_attr: The parameter's other settings. Its name is `_NAME.prior` unless this gives one.
+        """
+        attribute = bias_attr or ParameterAttribute(initial_std=0.0)
+        parameter = attribute.name or f"_{name}.prior"
+        if counted := self._label_counts(name):
+            counts, total = counted
+            others = total - counts if self._field(name).kind == "categories" else total
+            current().initial_values[parameter] = np.log((counts + 0.5) / (others + 0.5))[None]
+        return replace(attribute, name=parameter)
+
+    def _label_counts(self, name: str) -> tuple[Array, float] | None:
+        field = self._field(name)
+        require(field.target and field.has_words, f"field '{name}' is no target of classes, so it has no frequencies")
+        return label_counts(self._train, field) if self._train else None
+
     def _field(self, name: str) -> Field:
         self.size(name)  # refuses an unknown name
         with placed_errors():
@@ -178,7 +217,7 @@ def read_data(
         return OpenedData(encoding.input_types, training, dev_source, test_source, encoding, related)
 
     current().state_data(open_all)
-    return Data(encoding)
+    return Data(encoding, train_source)
 
 
 def _beside_config(tables: Tables, role: str) -> list[Named]:

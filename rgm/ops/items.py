@@ -14,8 +14,9 @@ from rgm.frames.keys import mix, plain_mix
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.jit import inline, kernel
-from rgm.kernels.rows import clear, sparse_row
+from rgm.kernels.rows import clear, slot_of
 from rgm.kernels.simd import present
+from rgm.kernels.sums import add_to_row
 from rgm.kernels.types import Floats, Ints, Matrix, StoredIds
 from rgm.ops.base import RowOp, compute, dense, expect, expect_weights, require
 from rgm.ops.sparse import stored_rows
@@ -212,7 +213,7 @@ class RepeatScores(RowOp, stored_as="RepeatScores"):
         if emitter.wants(factors):
             emitter.call(weigh_facts_backward, node.space, emitter.holder.zeroed(factors), *seen, habits.type.height)
         if emitter.wants(habits):
-            emitter.call(add_to_habits, node.space, *emitter.holder.table(habits), *seen)
+            emitter.call(add_to_habits, node.space, *emitter.holder.sums(habits), *seen)
 
 
 @inline
@@ -254,6 +255,8 @@ def add_to_habits(
     start: int,
     stop: int,
     d_habits: Matrix,
+    counts: Ints,
+    spilled: Matrix,
     used: Ints,
     height: int,
     width: int,
@@ -263,7 +266,8 @@ def add_to_habits(
 ) -> None:
     for row in range(start, stop):
         for place in range(count_items(records[row], capacity, height)):
-            sparse_row(d_habits, used, height, width, int(records[row][place]) - 1)[0] += d_out[row][place]
+            slot = slot_of(d_habits, used, height, width, int(records[row][place]) - 1)
+            add_to_row(d_habits, counts, spilled, slot, d_out[row] + place, 1.0, width)
 
 
 class AddAtItems(RowOp, stored_as="AddAtItems"):

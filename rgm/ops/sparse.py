@@ -41,12 +41,16 @@ class SparseProduct(RowOp, stored_as="SparseProduct"):
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, spilled, (x, weights) = emitter.rows(node), scratch(emitter, node.space, node.width), node.inputs
-        emitter.call(sparse_product, node.space, out, spilled, emitter.value(weights), node.width, *stored_rows(emitter, x))
+        emitter.call(
+            sparse_product, node.space, out, spilled, emitter.value(weights), node.width, *stored_rows(emitter, x)
+        )
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, weights = node.inputs
-        emitter.call(sparse_product_backward, node.space, *emitter.holder.sums(weights), d_out, *stored_rows(emitter, x))
+        emitter.call(
+            sparse_product_backward, node.space, *emitter.holder.sums(weights), d_out, *stored_rows(emitter, x)
+        )
 
 
 @kernel
