@@ -49,7 +49,9 @@ def summary_layer(
         summary_layer(values, by=parameters, statistics=["min", "max", "last"])
     """
     kind, known = "summary_layer", get_args(Statistic)
-    inputs, wanted = usable(kind, [input] if by is None else [input, by]), listed(statistics or known)
+    inputs = usable(kind, [input] if by is None else [input, by])
+    wanted: list[str] = listed(known if statistics is None else statistics)
+    require(wanted, f"{kind} needs at least one statistic")
     for each in wanted:
         require(each in known, f"{kind} has no statistic {each!r}. {suggest(str(each), known)}")
     share = 1 / check_number(f"{kind}: length", length, 1e-6)

@@ -20,8 +20,9 @@ def label_counts(dataset: Dataset, target: Field) -> tuple[Array, float]:
         if target.is_weighted:
             weights *= dataset.columns[target.weight_name].slice(samples.start, samples.stop).array[:, 0]
         total += weights.sum()
-        if isinstance(ids := labels.rows, Sparse):
-            ids, weights = ids.ids, np.repeat(weights, np.diff(ids.offsets))
-        counts += np.bincount(ids, weights, len(counts))
+        if isinstance(rows := labels.rows, Sparse):
+            counts += np.bincount(rows.ids, np.repeat(weights, np.diff(rows.offsets)), len(counts))
+        else:
+            counts += np.bincount(rows, weights, len(counts))
         store.release(*dataset.columns.values())
     return counts, total
