@@ -22,7 +22,7 @@ _FAR = 1e30  # below this, a row of another category never is the maximum
 
 
 def summary_layer(
-    input: Layer,
+    input: Layer | None = None,
     by: Layer | None = None,
     statistics: Statistic | Sequence[Statistic] | None = None,
     length: float = 1.0,
@@ -36,7 +36,7 @@ def summary_layer(
     'count' is the number of rows n, and 'log_count' is log(1 + n). They have one column, and the others `input.size`.
 
     Args:
-        input: A sequence of numbers, nested to any depth.
+        input: A sequence of numbers, nested to any depth. Without it, the ids of `by` are only counted.
         by: Ids beside those rows. Each statistic is then taken for each id in turn, as for each parameter of a table of
             measurements, and is 0 where the id does not occur. The cost grows with `by.size`.
         statistics: Any of 'count', 'log_count', 'sum', 'mean', 'min', 'max', 'first' and 'last'. By default all.
@@ -49,19 +49,21 @@ def summary_layer(
         summary_layer(values, by=parameters, statistics=["min", "max", "last"])
     """
     kind, known = "summary_layer", get_args(Statistic)
-    inputs = usable(kind, [input] if by is None else [input, by])
-    wanted: list[str] = listed(known if statistics is None else statistics)
+    inputs = usable(kind, [each for each in (input, by) if each is not None])
+    wanted: list[str] = listed((known if input else known[:2]) if statistics is None else statistics)
     require(wanted, f"{kind} needs at least one statistic")
     for each in wanted:
         require(each in known, f"{kind} has no statistic {each!r}. {suggest(str(each), known)}")
+        require(input or each.endswith("count"), f"{kind}: the statistic {each!r} needs an input of numbers")
     share = 1 / check_number(f"{kind}: length", length, 1e-6)
     removed = None if levels is None else whole(f"{kind}: levels", levels)
 
-    def build(builder: Builder, x: Node, ids: Node | None = None) -> Node:
+    def build(builder: Builder, *nodes: Node) -> Node:
+        x, ids = nodes[0] if input else builder.add(ops.Constant((1.0,)), nodes[0]), nodes[-1] if by else None
         summary = _Summary(builder, x, ids, removed or max(x.type.depth, 1), share)
         return builder.add(ops.Concat(), *(getattr(summary, each)() for each in wanted))
 
-    size = sum(1 if each.endswith("count") else input.size for each in wanted) * (by.size if by else 1)
+    size = sum(input.size if input and not each.endswith("count") else 1 for each in wanted) * (by.size if by else 1)
     return add_layer("summary", name, inputs, size, build, layer_attr=layer_attr)
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rgm.errors import suggest
@@ -84,7 +83,7 @@ class Scope:
     def _call(self, function: Callable[..., Any], table: Table, name: str | None) -> Any:
         """Call a layer function with a table's arguments, and apply the table's `vectors`, `prior` and `within`."""
         extra = ["type"]
-        if takes(function, "name") and function is not print_layer:
+        if takes(function, "name") and function not in (print_layer, item_softmax):
             extra += ["dropout", "within"]
         if function is embedding_layer:
             extra.append("vectors")
@@ -104,7 +103,17 @@ class Scope:
             return function(**values)
         if not 0 < levels <= MAX_DEPTH or not isinstance(values.get("input"), Layer):
             table.refuse("within", f"within counts up to {MAX_DEPTH} outer levels of an input that is one layer")
-        return _within(levels, name, values.pop("input"), partial(function, **values))
+        stepped = [key for key in ("input", "outcome") if key in values]
+
+        def make(*items: Layer) -> Any:
+            return function(**values | dict(zip(stepped, items, strict=True)))
+
+        return _within(
+            levels,
+            name,
+            list(stepped.values()),
+            lambda *items: function(**dict(zip(stepped, items, strict=True)), **values),
+        )
 
     def _memory(self, table: Table) -> Layer:
         """A memory of the layer that `of` names. Its size defaults to the one in that layer's table."""
@@ -136,10 +145,13 @@ class Scope:
         return add_layer("group", name, results[:1], results[0].size, lambda _, value: value)
 
 
-def _within(levels: int, name: str | None, input: Layer, make: Callable[..., Layer]) -> Layer:
+def _within(levels: int, name: str | None, inputs: Sequence[Layer], make: Callable[..., Layer]) -> Layer:
     """Make a layer inside `levels` recurrent groups, so that it starts afresh for each item of those outer levels."""
     if not levels:
-        return make(input=input)
-    step = partial(_within, levels - 1, name, make=make)
-    result: Layer = recurrent_group(step, input, name=f"{name}_level{levels}" if name else name)
+        return make(*inputs)
+
+    def step(*items: Layer) -> Layer:
+        return _within(levels - 1, name, items, make)
+
+    result: Layer = recurrent_group(step, inputs, name=f"{name}_level{levels}" if name else name)
     return result

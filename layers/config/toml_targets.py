@@ -8,7 +8,7 @@ from rgm.layers.config.toml_scores import add_scores
 from rgm.layers.items import ItemSoftmax
 
 # The other keys of a target describe its field.
-TARGET_KEYS = ("input", "prediction", "crf", "recall_at", "cost_weight", "prior", "sampled", "recency")
+TARGET_KEYS = ("input", "prediction", "crf", "recall_at", "cost_weight", "prior", "offset", "sampled", "recency")
 
 
 class Target:
@@ -29,13 +29,14 @@ class Target:
         table = self.table
         if "input" in table and "prediction" in table:
             table.refuse("prediction", "give input, from which a last layer predicts, or prediction, but not both")
-        if "prior" in table and "prediction" in table:
-            table.refuse("prior", f'the last layer is your own, so give it prior = "{self.name}" in its table')
+        for key in ("prior", "offset"):
+            if key in table and "prediction" in table:
+                table.refuse(key, f"{key} is for the last layer that input brings. With prediction, write it there.")
         if "recency" in table:
             self._weigh_by_recency()
         given = self._own_prediction() if "prediction" in table else None
         if "sampled" in table and not isinstance(given, ItemSoftmax):
-            table.refuse("sampled", "sampled needs a prediction that is an item_softmax, without dropout or within")
+            table.refuse("sampled", "sampled needs a prediction that is an item_softmax")
         kinds = {"category": self._one_class, "categories": self._several_classes}
         uses_crf = table.get("crf", bool, default=False)
         is_item = isinstance(given, ItemSoftmax) and not uses_crf
@@ -53,7 +54,10 @@ class Target:
             return self._own_prediction()
         inputs = [self.scope.find(table, "input", name) for name in table.names("input")]
         bias = self.scope.data.prior(self.name) if table.get("prior", bool, default=False) else None
-        return layers.fc_layer(inputs, self.label.size, act, f"{self.name}_{suffix}", bias_attr=bias)
+        if not (offsets := [self.scope.find(table, "offset", name) for name in table.names("offset")]):
+            return layers.fc_layer(inputs, self.label.size, act, f"{self.name}_{suffix}", bias_attr=bias)
+        scores = layers.fused_linear(inputs, self.label.size, name=f"{self.name}_unshifted", bias_attr=bias)
+        return layers.addto_layer([scores, *offsets], act, f"{self.name}_{suffix}")
 
     def _own_prediction(self) -> Layer:
         table = self.table

@@ -47,7 +47,7 @@ class Field(Description):
         class_weights: Weights of a target's classes in the cost: 'balanced', or a table by label whose default is 1.
         size: Makes the innermost list one vector of this many numbers. Without it, a list of numbers is a sequence.
         scale: How numbers are scaled. 'standard' gives mean 0 and standard deviation 1, 'log' does the same after
-            sign(x) log(1 + |x|), 'quantile' does the same with their ranks, and 'none' leaves them.
+            sign(x) log(1 + |x|), 'quantile' maps their ranks to a normal distribution, and 'none' leaves them.
         scale_by: A column within each of whose categories numbers are scaled, as a value is beside its parameter.
         flag_blanks: Whether each column of numbers gains a second, which is 1 where it is blank. It needs `optional`.
 

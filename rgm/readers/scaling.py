@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from statistics import NormalDist
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from rgm.readers.fit import Fit
 from rgm.readers.time_features import DURATIONS
 
 QUANTILES = 101  # that are kept of each column
-_UNIFORM_SPREAD = 12**0.5  # takes ranks from 0 to 1 to a deviation of 1
 
 # Gives the training rows afresh, in blocks, with the category of each: 0 for none, and else 1 + its index.
 TrainingRows = Callable[[], Iterator[tuple[Array, Array | None]]]
@@ -46,11 +46,11 @@ class Scaler:
 
     @cached_property
     def _knots(self) -> list[tuple[Array, Array]]:
-        """For each scale, its distinct quantiles and their centred ranks. Ties take the middle of their ranks."""
+        """For each scale, its distinct quantiles and the normal scores of their ranks. Ties take the middle rank."""
         knots = []
         for quantiles in self.fit.quantiles:
             values, firsts, counts = np.unique(quantiles, return_index=True, return_counts=True)
-            knots.append((values, ((firsts + counts / 2) / len(quantiles) - 0.5) * _UNIFORM_SPREAD))
+            knots.append((values, np.array([*map(NormalDist().inv_cdf, (firsts + counts / 2) / len(quantiles))])))
         return knots
 
     def _ranks(self, rows: Array, categories: Array | None) -> Array:

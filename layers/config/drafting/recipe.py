@@ -1,20 +1,21 @@
-"""The model that `rgm init` writes for a task: one encoder for each level of nesting, and the training settings."""
+"""The model that `rgm init` writes for a task: the layers from the encoded inputs to each target, and the training."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from rgm.layers.config.drafting.encoders import DROPOUT, Encoders, Part
 from rgm.layers.config.drafting.sections import Section, field_keys
-from rgm.layers.config.drafting.task import Nesting, Task, Variable
+from rgm.layers.config.drafting.sizing import Sizing, is_item, is_rare
+from rgm.layers.config.drafting.task import Task, Variable
 
-_HIDDEN = 64
-_DROPOUT = 0.25
-_BATCHES = 40  # in a pass, at least, where the samples allow
-_STEPS_IN_BATCH = 700  # labels in one batch, at most, where samples hold many
+_FULL_SOFTMAX, _SAMPLED = 10_000, 512  # of more items than the first, training draws the second
+_WIDE = 150  # columns of summaries
+_OFFSET_PRECISION = 3.0  # of the normal prior that holds an id's offset near 0
 _REMARKS = {
     "per": "one for all of its rows",
-    "optional": "some cells are blank",
-    "within": "starts afresh for each item of this many outer levels",
-    "levels": "only the innermost level",
+    "optional": "cells may be blank",
+    "prior": "starts from the labels' frequencies",
+    "recency": "later steps count for more",
+    "sampled": "items drawn for each step in training",
     "num_passes": "at most",
     "early_stopping": "passes without a better score on the dev set",
     "monitor": "the score that suits the first target",
@@ -22,116 +23,130 @@ _REMARKS = {
 
 
 def model_sections(task: Task) -> list[Section]:
-    """The [layers], [targets] and [training] of a config, in the order of the file."""
-    layers = _Layers(task)
-    targets = [_target(target, layers.towards(target)) for target in task.targets]
-    return [*layers.sections, *targets, _training(task)]
+    """The [layers], [targets] and [training] of a config, in the order of the file, after any further [inputs]."""
+    recipe = _Recipe(task)
+    targets = [recipe.target(each) for each in task.targets]
+    written = sorted(recipe.layers.sections, key=lambda section: section.title.startswith("layers"))
+    return [*written, *targets, Section("training", recipe.sizing.training(recipe.is_wide), remarks=_REMARKS)]
 
 
-def _target(target: Variable, input: str) -> Section:
-    comment = "What is predicted. Its last layer, its cost and its scores follow from its kind."
-    advice = 'For rare classes, add class_weights = "balanced".' if target.field.kind == "category" else ""
-    return Section(f"targets.{target.name}", {"input": input, **field_keys(target.field)}, (comment, advice), _REMARKS)
-
-
-def _training(task: Task) -> Section:
-    target = task.targets[0]
-    labels = max(target.count, task.samples)
-    samples_per_batch = min(32, task.samples // _BATCHES, _STEPS_IN_BATCH * task.samples // labels)
-    keys = {
-        "batch_size": max(samples_per_batch, 2),
-        "learning_method": "adam",
-        "learning_rate": 0.003,
-        "gradient_clipping_threshold": 5.0,
-        "num_passes": 15 if labels > 20_000 else 40,
-        "early_stopping": 3 if labels > 1000 else 8,
-        "monitor": "auto",
-    }
-    return Section("training", keys, remarks=_REMARKS)
-
-
-@dataclass(frozen=True)
-class _WrittenLayer:
-    """A layer or input that the config already has, with the nesting of its output."""
-
-    name: str
-    nesting: Nesting
-
-
-class _Layers:
-    """Collects the [layers] of a config in `sections`."""
+class _Recipe:
+    """Writes the layers that lead to each target."""
 
     def __init__(self, task: Task) -> None:
-        self.task = task
-        self.names = {each.name for each in (*task.inputs, *task.targets)}
-        self.sections: list[Section] = []
-        self.embedded = [self._embed(each) for each in task.inputs]
+        self.task, self.sizing = task, Sizing(task)
+        self.layers = Encoders(task, self.sizing)
+        self.is_wide = False
 
-    def towards(self, target: Variable) -> str:
-        """Write the layers, from the innermost level out to the target's, and return the name of the last."""
-        goal, made = target.nesting, self.embedded
-        while deeper := [each for each in made if each.nesting != goal[: len(each.nesting)]]:
-            nesting = max((each.nesting for each in deeper), key=len)
-            joined = self._join([each for each in made if each.nesting == nesting])
-            made = [each for each in made if each.nesting != nesting] + [self._summarise(joined)]
-        like = next(each for each in made if each.nesting == goal)
-        joined = self._join([each if each.nesting == goal else self._repeat(each, like) for each in made])
-        if goal:
-            return self._read(joined, "context", "Each step in its context.", target.field.next_step).name
-        if len(made) == 1 and any(each.nesting for each in self.task.inputs):
-            return joined.name
-        return self._layer("hidden", "", (), type="fc", input=joined.name, size=_HIDDEN, act="relu").name
-
-    def _layer(self, name: str, comment: str, nesting: Nesting, **keys: Any) -> _WrittenLayer:
-        unique, number = name, 1
-        while unique in self.names:
-            number += 1
-            unique = f"{name}{number}"
-        self.names.add(unique)
-        self.sections.append(Section(f"layers.{unique}", keys, (comment,), _REMARKS))
-        return _WrittenLayer(unique, nesting)
-
-    def _embed(self, input: Variable) -> _WrittenLayer:
-        field = input.field
-        if not field.has_words:
-            return _WrittenLayer(field.name, input.nesting)
-        size = 32 if input.size > 16 else 8
-        keys: dict[str, Any] = {"input": field.name, "size": size, "param_attr": {"initial_std": 0.1}}
-        advice = ""
-        if input.size > 200:
-            keys.update(size=64, dropout=_DROPOUT)
-            if field.kind == "category":
-                advice = 'To start from word2vec or GloVe, add vectors = "FILE" and match its size.'
-        kind = {"type": "fc", "act": "linear"} if field.kind == "categories" else {"type": "embedding"}
-        return self._layer(f"{field.name}_embedded", advice, input.nesting, **kind, **keys)
-
-    def _join(self, parts: list[_WrittenLayer]) -> _WrittenLayer:
-        if len(parts) == 1:
-            return parts[0]
-        return self._layer("joined", "", parts[0].nesting, type="concat", input=[part.name for part in parts])
-
-    def _repeat(self, part: _WrittenLayer, like: _WrittenLayer) -> _WrittenLayer:
-        name = f"{part.name}_repeated"
-        return self._layer(name, "", like.nesting, type="expand", input=part.name, expand_as=like.name)
-
-    def _read(self, sequence: _WrittenLayer, name: str, comment: str, one_way: bool = False) -> _WrittenLayer:
-        """Write a GRU over the innermost level: bidirectional, unless `one_way`."""
-        keys: dict[str, Any] = {"input": sequence.name, "size": _HIDDEN}
-        if one_way:
-            comment += " One way only, so that it cannot see ahead."
+    def target(self, target: Variable) -> Section:
+        """Write a target's layers, and return its own section."""
+        inputs = [each for each in self.task.inputs if each.role != "history"]
+        offsets = self._with_offsets(target, inputs)
+        inputs = [each for each in inputs if each not in offsets]
+        parts = self.layers.reduce(self.layers.read(inputs), target.nesting)
+        if is_item(target):
+            keys = self._next_item(target, parts)
         else:
-            keys["return_seq"] = True
-        if len(sequence.nesting) > 1:
-            keys["within"] = len(sequence.nesting) - 1
-        if name == "context":
-            keys["dropout"] = _DROPOUT
-        kind = "simple_gru2" if one_way else "bidirectional_gru"
-        return self._layer(name, comment, sequence.nesting, type=kind, **keys)
+            last = [self._in_context(target, parts)] if target.nesting else self._for_sample(target, inputs, parts)
+            keys = {"input": [each.name for each in last]} | ({"prior": True} if target.field.has_words else {})
+        if offsets:
+            keys["offset"] = [self._offset(each, target).name for each in offsets]
+        comment = "What is predicted. Its cost and its scores follow from its kind."
+        return Section(f"targets.{target.name}", keys | field_keys(target.field), (comment,), _REMARKS)
 
-    def _summarise(self, sequence: _WrittenLayer) -> _WrittenLayer:
-        """Write an encoder that reduces the innermost level to one vector."""
-        depth = len(sequence.nesting)
-        states = self._read(sequence, f"level{depth}", f"Read the items of level {depth} both ways...")
-        keys = {"type": "pooling", "input": states.name, "pooling_type": "max"} | ({"levels": 1} if depth > 1 else {})
-        comment = "...and make one vector of them."
-        return self._layer(f"{states.name}_pooled", comment, sequence.nesting[:-1], **keys, dropout=_DROPOUT)
+    def _with_offsets(self, target: Variable, inputs: list[Variable]) -> list[Variable]:
+        """The rare ids that only shift a target's scores. Deeper layers would learn their labels by heart."""
+        beside = [each for each in inputs if each.nesting[: len(target.nesting)] == target.nesting]
+        rare = [each for each in beside if is_rare(each) and each.nesting == target.nesting]
+        is_crossed = any(each.source == ids.name for ids in rare for each in inputs)
+        return [] if target.size > 30 or target.field.next_step or is_crossed or rare == beside else rare
+
+    def _offset(self, ids: Variable, target: Variable) -> Part:
+        rate = float(f"{_OFFSET_PRECISION / self.sizing.batches:.2g}")
+        keys = {
+            "input": ids.name,
+            "size": target.name,
+            "param_attr": dict(initial_std=0, learning_rate=3, l2_rate=rate),
+        }  # noqa: C408
+        comment = "Each of many rare ids only shifts the scores, and is held near 0 until its labels say otherwise."
+        return self.layers.layer(f"{ids.name}_offset", comment, Part("", ids.nesting, 0), type="embedding", **keys)
+
+    def _for_sample(self, target: Variable, inputs: list[Variable], parts: list[Part]) -> list[Part]:
+        """A hidden layer over the encoded levels, the attributes and the summaries. A quantity also reads the last."""
+        is_quantity = not target.field.has_words
+        summaries = self.layers.summaries(inputs, with_totals=is_quantity)
+        if not summaries:
+            is_encoded = len(parts) == 1 and any(each.nesting for each in inputs)
+            return parts if is_encoded else [self.layers.join(parts, "hidden", act="relu")]
+        joined = self.layers.join(summaries, "summaries")
+        self.is_wide |= joined.size > _WIDE
+        comment = "A value that is far from the usual, on either side, is often what matters."
+        unusual = self.layers.layer("unusual", comment, joined, type="addto", input=joined.name, act="abs")
+        size = 256 if joined.size > _WIDE else self.sizing.hidden
+        hidden = self.layers.join([*parts, joined, unusual], "hidden", size=size, act="relu", dropout=DROPOUT)
+        return [hidden, joined] if is_quantity else [hidden]
+
+    def _in_context(self, target: Variable, parts: list[Part]) -> Part:
+        """Each step of a target's innermost level, among the others that it may see."""
+        layers, depth = self.layers, len(target.nesting)
+        if outcomes := [each for each in self.task.inputs if each.role == "history" and each.nesting == target.nesting]:
+            return self._after_history(target, parts, outcomes)
+        is_causal = target.field.next_step or (self.task.one_way and depth == 1)
+        steps = layers.join(parts)
+        if is_causal:
+            comment = "Each step after those before it. One way only, so that it cannot see ahead."
+            return layers.recurrent("context", comment, steps, True, _series_levels(target), dropout=DROPOUT)
+        if target.nesting[-1].is_ordered:
+            return layers.recurrent("context", "Each step in its context.", steps, False, depth - 1, dropout=DROPOUT)
+        whole = layers.reduce([steps], target.nesting[:-1])
+        return layers.join([steps, *whole], "context", act="relu", dropout=DROPOUT)
+
+    def _after_history(self, target: Variable, parts: list[Part], labels: list[Variable]) -> Part:
+        """Each step beside the earlier steps and their labels, which are crossed with the most telling category."""
+        layers, hidden = self.layers, self.sizing.hidden
+        known = layers.read(labels)
+        own = [layers.inputs[each.name] for each in parts if not each.size and each.nesting == target.nesting]
+        categories = [each for each in own if each.field.kind == "category"]
+        if categories and labels[0].size <= 10:
+            keys = {"a": max(categories, key=lambda each: each.size).name, "b": labels[0].name, "size": hidden}
+            known.append(layers.layer("crossed", "", known[0], type="cross", **keys))
+        if not any(each.nesting == target.nesting for each in parts):  # the labels are all that the steps have
+            before = layers.join(known, "outcome", size=hidden)
+            within = {"within": levels} if (levels := _series_levels(target)) else {}
+            before = layers.layer(
+                "before", "No step sees its own label.", before, type="previous", input=before.name, **within
+            )
+            return layers.recurrent("context", "", layers.join([before, *parts]), True, levels, dropout=DROPOUT)
+        step = layers.join(parts, size=hidden)
+        outcome = layers.join([step, *known], "outcome", size=hidden)
+        keys = {"input": step.name, "outcome": outcome.name, "dropout_rate": 0.2, "dropout": 0.2}
+        keys |= {"within": levels} if (levels := _series_levels(target)) else {}
+        comment = "Each step beside the earlier steps and their outcomes. No step sees its own."
+        return layers.layer("context", comment, step, type="history", **keys)
+
+    def _next_item(self, target: Variable, parts: list[Part]) -> dict[str, Any]:
+        """A softmax that shares the table of the items so far, and has a term for those that came before."""
+        layers, source = self.layers, self.layers.inputs[target.source or ""]
+        (steps,) = layers.read([source])
+        if others := [each for each in parts if each != steps]:
+            rest = layers.join(others, "details", size=steps.size, dropout=DROPOUT)
+            if rest.nesting != steps.nesting:
+                rest = layers.layer("repeated", "", steps, type="expand", input=rest.name, expand_as=steps.name)
+            steps = layers.layer("step", "", steps, type="addto", input=[steps.name, rest.name])
+        keys: dict[str, Any] = {"input": steps.name, "dropout_rate": 0.3, "dropout": 0.3}
+        keys |= {"within": levels} if (levels := _series_levels(target)) else {}
+        state = layers.layer("state", "Each step after those before it.", steps, type="residual_gru", **keys)
+        keys = {"input": state.name, "size": target.name} | ({} if levels else {"history": source.name})
+        keys |= {"param_attr": {"name": f"{source.name}_table"}, "prior": target.name}
+        if not levels and source.count > 64 * self.task.samples:
+            keys["capacity"] = 512
+        comment = "A probability for each item, from the input's own table."
+        keys = {"prediction": layers.layer("items", comment, state, type="item_softmax", **keys).name}
+        if target.size > _FULL_SOFTMAX:
+            keys["sampled"] = _SAMPLED
+        return keys | ({"recency": 4} if target.field.kind == "categories" and len(target.nesting) == 1 else {})
+
+
+def _series_levels(target: Variable) -> int:
+    """How many outer levels hold separate series. Running on from one into the next would show it the future."""
+    return max((depth for depth, level in enumerate(target.nesting[:-1], 1) if not level.is_ordered), default=0)

@@ -1,0 +1,72 @@
+"""How large a drafted model is, and how it is trained. All of it follows from the sizes in the `Task`."""
+
+import math
+from typing import Any
+
+from rgm.layers.config.drafting.task import Nesting, Task, Variable
+
+_CATALOGUE = 50  # classes, above which the next one is predicted as an item
+_FEW_LABELS, _MANY_LABELS = 10_000, 100_000
+_LONG_TEXT = 100  # words for each label
+_RARE = 50  # values of each id, below which an embedding would learn them by heart
+_LABELS_IN_BATCH = 500  # where samples hold many
+_BATCHES = 30  # in a pass, at least, where the samples allow
+
+
+def rows_in_sample(nesting: Nesting) -> float:
+    """The mean number of rows that a sample has at this nesting."""
+    return math.prod(level.length for level in nesting)
+
+
+def is_item(target: Variable) -> bool:
+    """Whether a target is the next item or basket of a catalogue, and so shares its input's table."""
+    return target.field.next_step and target.field.has_words and target.size > _CATALOGUE and target.source is not None
+
+
+def is_rare(input: Variable) -> bool:
+    """Whether an input is many ids with few values each."""
+    is_id = input.field.kind == "category" and input.role in ("id", "value")
+    return is_id and input.size > 200 and input.count < _RARE * input.size
+
+
+class Sizing:
+    """The sizes and training settings for a task.
+
+    Attributes:
+        labels: The number of labelled rows of the target that has most.
+        is_scarce_text: Whether a few labels must do for long texts, which a model of the usual size learns by heart.
+        hidden: The width of hidden layers.
+        batch_size: The samples in a batch.
+        batches: The batches in a pass.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._labels_in_sample = max(1.0, *(rows_in_sample(each.nesting) for each in task.targets))
+        self.labels = task.samples * self._labels_in_sample
+        words = sum(each.count for each in task.inputs if each.role == "text")
+        self.is_scarce_text = self.labels < _FEW_LABELS and words > _LONG_TEXT * self.labels
+        self._has_items = any(map(is_item, task.targets))
+        self.hidden = 32 if self.is_scarce_text else 96 if self.labels > _MANY_LABELS and not self._has_items else 64
+        usual = 128 if self._has_items and self.labels > _MANY_LABELS else 64 if self._has_items else 32
+        fitting = round(_LABELS_IN_BATCH * usual / 32 / self._labels_in_sample)
+        self.batch_size = max(min(usual, task.samples // _BATCHES, fitting), min(task.samples, 2), 1)
+        self.batches = math.ceil(max(task.samples, 1) / self.batch_size)
+
+    def training(self, is_wide: bool) -> dict[str, Any]:
+        """The keys of [training]. A model that `is_wide`, with hundreds of summaries, takes smaller steps."""
+        has_sets = any(each.field.kind == "categories" and not is_item(each) for each in self.task.targets)
+        is_brief = self.is_scarce_text or self._has_items or self.task.samples <= _BATCHES  # more would overfit
+        updates = 300 if is_brief else 3000 if has_sets else 1000
+        passes = max(math.ceil(updates / self.batches), 6 if self.is_scarce_text else 10)
+        passes = min(passes, max(50_000 // self.batches, 3))
+        return {
+            "batch_size": self.batch_size,
+            "learning_method": {"type": "adamw", "weight_decay": 1.0 if is_wide else 0.05},
+            "learning_rate": 0.001 if is_wide or self.is_scarce_text else 0.004,
+            "learning_rate_schedule": "cosine",
+            "gradient_clipping_norm": max(20, int(float(f"{2 * self.batch_size * self._labels_in_sample:.1g}"))),
+            "num_passes": passes,
+            "early_stopping": max(passes // 2, 3),
+            "monitor": "auto",
+        }
