@@ -108,12 +108,7 @@ class Scope:
         def make(*items: Layer) -> Any:
             return function(**values | dict(zip(stepped, items, strict=True)))
 
-        return _within(
-            levels,
-            name,
-            list(stepped.values()),
-            lambda *items: function(**dict(zip(stepped, items, strict=True)), **values),
-        )
+        return _within(levels, name, [values[key] for key in stepped], make)
 
     def _memory(self, table: Table) -> Layer:
         """A memory of the layer that `of` names. Its size defaults to the one in that layer's table."""

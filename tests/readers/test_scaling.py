@@ -1,21 +1,23 @@
 """Numbers scaled by rank and within categories, and their blanks."""
 
+from statistics import NormalDist
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import ndtr
 from reading import read, whole
 
 from rgm.errors import DataError
 from rgm.readers import Field, Format
 
 TABLE = Format("csv")
+rank_of = np.vectorize(NormalDist().cdf)
 
 
 def test_quantiles_give_ranks_whatever_the_distribution(any_size):
     values = pd.Series(np.random.default_rng(0).lognormal(0, 4, 1001))
     encoding, batch, found = read(values.to_frame("x"), TABLE, Field("x", "numbers", scale="quantile"))
-    ranks = ndtr(batch.fields["x"].array[:, 0])
+    ranks = rank_of(batch.fields["x"].array[:, 0])
     np.testing.assert_allclose(ranks, values.rank(pct=True), atol=0.015)
     np.testing.assert_allclose(found["x"], values, rtol=1e-3)
     beyond = encoding.encode([{"x": -1e30}, {"x": 1e30}])["x"].array[:, 0]
@@ -24,7 +26,7 @@ def test_quantiles_give_ranks_whatever_the_distribution(any_size):
 
 def test_ties_take_the_middle_of_their_ranks():
     batch = read(pd.DataFrame({"x": [0] * 8 + [5, 9]}), TABLE, Field("x", "numbers", scale="quantile"))[1]
-    np.testing.assert_allclose(ndtr(batch.fields["x"].array[-3:, 0]), [0.4, 0.85, 0.95], atol=1e-6)
+    np.testing.assert_allclose(rank_of(batch.fields["x"].array[-3:, 0]), [0.4, 0.85, 0.95], atol=1e-6)
 
 
 @pytest.mark.parametrize("scale", ["standard", "log", "quantile"])

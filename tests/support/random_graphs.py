@@ -373,10 +373,12 @@ def group(make, x):
     everything = [*outer, *make.values("ids"), *make.values("sparse")]
     make.scope = Group(f"group{make.groups}", make.scope, make.chance(0.3))
     steps = make.builder.add(ops.Steps(make.scope), x)
+    # Where an outer group steps over this level too, its items have the names of ours, but other lengths.
+    below = {inner for node in everything if make.shapes[node][:1] == (level,) for inner in make.shapes[node][1:]}
     for node in everything:
         if make.shapes[node][:1] == (level,) and (node is x or make.chance()):
             make.add(ops.Enter(), steps, node, shape=make.shapes[node][1:])
-        elif make.chance(0.15):
+        elif make.chance(0.15) and below.isdisjoint(make.shapes[node][:1]):
             make.add(ops.Static(), steps, node, shape=make.shapes[node])
     closers = [_memory(make, steps, outer) for _ in range(make.choice([0, 1, 1, 2]))]
     if make.chance(0.1):

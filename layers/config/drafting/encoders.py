@@ -80,33 +80,36 @@ class Encoders:
         keys = kind | ({} if one_way else {"return_seq": True}) | ({"within": within} if within else {}) | keys
         return replace(self.layer(name, comment, steps, **keys), size=size if one_way else 2 * size)
 
-    def summaries(self, inputs: Sequence[Variable], with_totals: bool) -> list[Part]:
-        """Statistics over a whole sample of each sequence of numbers or of a few categories.
-
-        A sum of logarithms is no total, so `with_totals` also reads such numbers on their own scale.
-        """
+    def summaries(self, inputs: Sequence[Variable]) -> list[Part]:
+        """Statistics over a whole sample of each sequence of numbers, and counts of each of a few categories."""
         found, crossed = [], {each.source for each in inputs}
         for each in inputs:
-            source, like = self.inputs.get(each.source or ""), Part("", (), 0)
+            source = self.inputs.get(each.source or "")
             columns = each.size * (source.size if source else 1)
-            is_counted = each.field.kind == "category" and each.role in ("id", "value") and each.name not in crossed
-            if not each.nesting or columns > _MOST_SUMMED or not (is_counted or not each.field.has_words):
+            if not each.nesting or each.name in crossed or columns > _MOST_SUMMED:
                 continue
-            length = max(round(rows_in_sample(each.nesting)), 1)
-            keys: dict[str, Any] = {"input": each.name, "length": length}
-            if is_counted:
-                keys = {"by": each.name, "statistics": ["log_count"]}
-            elif source:
+            keys: dict[str, Any]
+            if source:
                 statistics = ["log_count", "mean", "min", "max", "first", "last"]
                 keys = {"input": each.name, "by": source.name, "statistics": statistics}
-            size = columns * len(keys.get("statistics", range(6)))
-            found.append(self.layer(f"{each.name}_summary", "", replace(like, size=size), type="summary", **keys))
-            if with_totals and each.field.scale == "log" and not source:
-                linear = field_keys(each.field) | {"column": each.field.columns, "scale": "standard"}
-                amounts = self._write("inputs", f"{each.name}_linear", "On their own scale, to be added up.", linear)
-                keys = {"type": "summary", "input": amounts, "statistics": ["count", "sum"], "length": length}
-                found.append(self.layer(f"{each.name}_totals", "", replace(like, size=1 + each.size), **keys))
+            elif not each.field.has_words:
+                keys = {"input": each.name, "length": _typical_length(each)}
+            elif each.field.kind == "category" and each.role in ("id", "value"):
+                keys = {"by": each.name, "statistics": ["log_count"]}
+            else:
+                continue
+            like = Part("", (), columns * (1 if each.field.has_words else 6))
+            found.append(self.layer(f"{each.name}_summary", "", like, type="summary", **keys))
         return found
+
+    def totals(self, amounts: Variable) -> Part:
+        """The count and the sum of a sample's numbers. A sum of logarithms is no total, so those are read again."""
+        name = amounts.name
+        if amounts.field.scale != "standard":
+            keys = field_keys(amounts.field) | {"column": amounts.field.columns, "scale": "standard"}
+            name = self._write("inputs", f"{name}_linear", "On their own scale, to be added up.", keys)
+        keys = {"type": "summary", "input": name, "statistics": ["count", "sum"], "length": _typical_length(amounts)}
+        return self.layer(f"{amounts.name}_totals", "", Part("", (), 1 + amounts.size), **keys)
 
     def _write(self, table: str, name: str, comment: str, keys: dict[str, Any]) -> str:
         """Add a section unless one has these keys, and return its name."""
@@ -170,3 +173,7 @@ class Encoders:
             keys["pooling_type"] = "attention"
         like = replace(states, nesting=tuple(outer), size=states.size * (3 if one_way else 1))
         return self.layer(f"{name}_pooled", "...and make one vector of them.", like, **keys, **levels, dropout=DROPOUT)
+
+
+def _typical_length(input: Variable) -> int:
+    return max(round(rows_in_sample(input.nesting)), 1)

@@ -9,7 +9,8 @@ from rgm.layers.config.drafting.task import Task, Variable
 
 _FULL_SOFTMAX, _SAMPLED = 10_000, 512  # of more items than the first, training draws the second
 _WIDE = 150  # columns of summaries
-_OFFSET_PRECISION = 3.0  # of the normal prior that holds an id's offset near 0
+_MOST_SHIFTED = 30  # classes, for each of which a rare id may have an offset
+_OFFSET_PRECISION, _PRECISION_BESIDE_TOTALS = 3.0, 100.0  # of the normal priors that hold weights near 0
 _REMARKS = {
     "per": "one for all of its rows",
     "optional": "cells may be blank",
@@ -27,64 +28,64 @@ def model_sections(task: Task) -> list[Section]:
     recipe = _Recipe(task)
     targets = [recipe.target(each) for each in task.targets]
     written = sorted(recipe.layers.sections, key=lambda section: section.title.startswith("layers"))
-    return [*written, *targets, Section("training", recipe.sizing.training(recipe.is_wide), remarks=_REMARKS)]
+    return [*written, *targets, Section("training", recipe.sizing.training() | recipe.changes, remarks=_REMARKS)]
 
 
 class _Recipe:
-    """Writes the layers that lead to each target."""
+    """Writes the layers that lead to each target. `changes` are the keys of [training] that those layers call for."""
 
     def __init__(self, task: Task) -> None:
         self.task, self.sizing = task, Sizing(task)
         self.layers = Encoders(task, self.sizing)
-        self.is_wide = False
+        self.changes: dict[str, Any] = {}
 
     def target(self, target: Variable) -> Section:
         """Write a target's layers, and return its own section."""
         inputs = [each for each in self.task.inputs if each.role != "history"]
-        offsets = self._with_offsets(target, inputs)
-        inputs = [each for each in inputs if each not in offsets]
+        rare = _shifting_ids(target, inputs)
+        inputs = [each for each in inputs if each not in rare]
         parts = self.layers.reduce(self.layers.read(inputs), target.nesting)
         if is_item(target):
             keys = self._next_item(target, parts)
         else:
-            last = [self._in_context(target, parts)] if target.nesting else self._for_sample(target, inputs, parts)
-            keys = {"input": [each.name for each in last]} | ({"prior": True} if target.field.has_words else {})
-        if offsets:
-            keys["offset"] = [self._offset(each, target).name for each in offsets]
+            last = self._in_context(target, parts) if target.nesting else self._for_sample(inputs, parts)
+            keys = {"input": last.name} | ({"prior": True} if target.field.has_words else {})
+        if offsets := [*(self._shift(each, target) for each in rare), *self._from_totals(target, inputs)]:
+            keys["offset"] = [each.name for each in offsets]
         comment = "What is predicted. Its cost and its scores follow from its kind."
         return Section(f"targets.{target.name}", keys | field_keys(target.field), (comment,), _REMARKS)
 
-    def _with_offsets(self, target: Variable, inputs: list[Variable]) -> list[Variable]:
-        """The rare ids that only shift a target's scores. Deeper layers would learn their labels by heart."""
-        beside = [each for each in inputs if each.nesting[: len(target.nesting)] == target.nesting]
-        rare = [each for each in beside if is_rare(each) and each.nesting == target.nesting]
-        is_crossed = any(each.source == ids.name for ids in rare for each in inputs)
-        return [] if target.size > 30 or target.field.next_step or is_crossed or rare == beside else rare
-
-    def _offset(self, ids: Variable, target: Variable) -> Part:
-        rate = float(f"{_OFFSET_PRECISION / self.sizing.batches:.2g}")
-        keys = {
-            "input": ids.name,
-            "size": target.name,
-            "param_attr": dict(initial_std=0, learning_rate=3, l2_rate=rate),
-        }  # noqa: C408
+    def _shift(self, ids: Variable, target: Variable) -> Part:
+        """A random intercept for each id."""
+        start = {"initial_std": 0, "learning_rate": 3, "l2_rate": self.sizing.l2_rate(_OFFSET_PRECISION)}
+        keys = {"type": "embedding", "input": ids.name, "size": target.name, "param_attr": start}
         comment = "Each of many rare ids only shifts the scores, and is held near 0 until its labels say otherwise."
-        return self.layers.layer(f"{ids.name}_offset", comment, Part("", ids.nesting, 0), type="embedding", **keys)
+        return self.layers.layer(f"{ids.name}_offset", comment, Part("", ids.nesting, 0), **keys)
 
-    def _for_sample(self, target: Variable, inputs: list[Variable], parts: list[Part]) -> list[Part]:
-        """A hidden layer over the encoded levels, the attributes and the summaries. A quantity also reads the last."""
-        is_quantity = not target.field.has_words
-        summaries = self.layers.summaries(inputs, with_totals=is_quantity)
-        if not summaries:
+    def _from_totals(self, target: Variable, inputs: list[Variable]) -> list[Part]:
+        """For a sample's quantity, a linear function of its totals, which extrapolates as a hidden layer does not."""
+        amounts = [each for each in inputs if each.nesting and each.field.kind == "numbers" and not each.source]
+        if target.nesting or target.field.has_words or not amounts:
+            return []
+        if any(each.field.scale == "log" for each in amounts):  # as money is: its total then tends to say nearly all
+            self.changes["regularization"] = self.sizing.l2_rate(_PRECISION_BESIDE_TOTALS)
+        totals, free = [self.layers.totals(each).name for each in amounts], {"initial_std": 0, "l2_rate": 0}
+        keys = {"input": totals, "size": target.name, "param_attr": free | {"learning_rate": 4}, "bias_attr": free}
+        comment = "The totals go straight to the output."
+        return [self.layers.layer("direct", comment, Part("", (), target.size), type="fused_linear", **keys)]
+
+    def _for_sample(self, inputs: list[Variable], parts: list[Part]) -> Part:
+        """A hidden layer over the encoded levels, the attributes and the summaries."""
+        if not (summaries := self.layers.summaries(inputs)):
             is_encoded = len(parts) == 1 and any(each.nesting for each in inputs)
-            return parts if is_encoded else [self.layers.join(parts, "hidden", act="relu")]
-        joined = self.layers.join(summaries, "summaries")
-        self.is_wide |= joined.size > _WIDE
+            return parts[0] if is_encoded else self.layers.join(parts, "hidden", act="relu")
+        joined, size = self.layers.join(summaries, "summaries"), self.sizing.hidden
+        if joined.size > _WIDE:
+            size = 256
+            self.changes |= {"learning_method": {"type": "adamw", "weight_decay": 1.0}, "learning_rate": 0.001}
         comment = "A value that is far from the usual, on either side, is often what matters."
         unusual = self.layers.layer("unusual", comment, joined, type="addto", input=joined.name, act="abs")
-        size = 256 if joined.size > _WIDE else self.sizing.hidden
-        hidden = self.layers.join([*parts, joined, unusual], "hidden", size=size, act="relu", dropout=DROPOUT)
-        return [hidden, joined] if is_quantity else [hidden]
+        return self.layers.join([*parts, joined, unusual], "hidden", size=size, act="relu", dropout=DROPOUT)
 
     def _in_context(self, target: Variable, parts: list[Part]) -> Part:
         """Each step of a target's innermost level, among the others that it may see."""
@@ -144,9 +145,21 @@ class _Recipe:
         keys = {"prediction": layers.layer("items", comment, state, type="item_softmax", **keys).name}
         if target.size > _FULL_SOFTMAX:
             keys["sampled"] = _SAMPLED
-        return keys | ({"recency": 4} if target.field.kind == "categories" and len(target.nesting) == 1 else {})
+        if target.field.kind == "categories" and len(target.nesting) == 1 and self.sizing.has_many_samples:
+            keys["recency"] = 4
+            if target is self.task.targets[0]:
+                self.changes["monitor"] = "last_ndcg@10"
+        return keys
 
 
 def _series_levels(target: Variable) -> int:
     """How many outer levels hold separate series. Running on from one into the next would show it the future."""
     return max((depth for depth, level in enumerate(target.nesting[:-1], 1) if not level.is_ordered), default=0)
+
+
+def _shifting_ids(target: Variable, inputs: list[Variable]) -> list[Variable]:
+    """The rare ids that only shift a target's scores, since deeper layers would learn their labels by heart."""
+    beside = [each for each in inputs if each.nesting[: len(target.nesting)] == target.nesting]
+    crossed = {each.source for each in inputs}
+    rare = [each for each in beside if is_rare(each) and each.nesting == target.nesting and each.name not in crossed]
+    return [] if target.size > _MOST_SHIFTED or target.field.next_step or rare == beside else rare

@@ -7,6 +7,7 @@ from rgm.layers.config.drafting.task import Nesting, Task, Variable
 
 _CATALOGUE = 50  # classes, above which the next one is predicted as an item
 _FEW_LABELS, _MANY_LABELS = 10_000, 100_000
+_MANY_SAMPLES = 1000
 _LONG_TEXT = 100  # words for each label
 _RARE = 50  # values of each id, below which an embedding would learn them by heart
 _LABELS_IN_BATCH = 500  # where samples hold many
@@ -35,6 +36,7 @@ class Sizing:
     Attributes:
         labels: The number of labelled rows of the target that has most.
         is_scarce_text: Whether a few labels must do for long texts, which a model of the usual size learns by heart.
+        has_many_samples: Whether their last steps alone are enough to judge a model by.
         hidden: The width of hidden layers.
         batch_size: The samples in a batch.
         batches: The batches in a pass.
@@ -46,6 +48,7 @@ class Sizing:
         self.labels = task.samples * self._labels_in_sample
         words = sum(each.count for each in task.inputs if each.role == "text")
         self.is_scarce_text = self.labels < _FEW_LABELS and words > _LONG_TEXT * self.labels
+        self.has_many_samples = task.samples >= _MANY_SAMPLES
         self._has_items = any(map(is_item, task.targets))
         self.hidden = 32 if self.is_scarce_text else 96 if self.labels > _MANY_LABELS and not self._has_items else 64
         usual = 128 if self._has_items and self.labels > _MANY_LABELS else 64 if self._has_items else 32
@@ -53,8 +56,12 @@ class Sizing:
         self.batch_size = max(min(usual, task.samples // _BATCHES, fitting), min(task.samples, 2), 1)
         self.batches = math.ceil(max(task.samples, 1) / self.batch_size)
 
-    def training(self, is_wide: bool) -> dict[str, Any]:
-        """The keys of [training]. A model that `is_wide`, with hundreds of summaries, takes smaller steps."""
+    def l2_rate(self, precision: float) -> float:
+        """The L2 rate that amounts to a normal prior of this precision. It is met once in each pass, as a label is."""
+        return float(f"{precision / self.batches:.2g}")
+
+    def training(self) -> dict[str, Any]:
+        """The keys of [training]."""
         has_sets = any(each.field.kind == "categories" and not is_item(each) for each in self.task.targets)
         is_brief = self.is_scarce_text or self._has_items or self.task.samples <= _BATCHES  # more would overfit
         updates = 300 if is_brief else 3000 if has_sets else 1000
@@ -62,8 +69,8 @@ class Sizing:
         passes = min(passes, max(50_000 // self.batches, 3))
         return {
             "batch_size": self.batch_size,
-            "learning_method": {"type": "adamw", "weight_decay": 1.0 if is_wide else 0.05},
-            "learning_rate": 0.001 if is_wide or self.is_scarce_text else 0.004,
+            "learning_method": {"type": "adamw", "weight_decay": 0.05},
+            "learning_rate": 0.001 if self.is_scarce_text else 0.004,
             "learning_rate_schedule": "cosine",
             "gradient_clipping_norm": max(20, int(float(f"{2 * self.batch_size * self._labels_in_sample:.1g}"))),
             "num_passes": passes,
