@@ -19,6 +19,7 @@ from rgm.layers.base.parts import (
     completed,
     expect_size,
     product,
+    size_of,
     summed,
     usable,
     weight_attrs,
@@ -135,6 +136,7 @@ def item_cost(
     """
     kind = "item_cost"
     inputs = usable(kind, [input, label] if weight is None else [input, label, weight])
+    expect_size(kind, "label", label, size_of(kind, input))
     if weight is not None:
         expect_size(kind, "weight", weight, 1)
     require(sampled is not None or frequencies is None, f"{kind}: frequencies are only for drawing: give sampled")
