@@ -28,7 +28,7 @@ def verdicts(report: Report) -> Iterator[str]:
 def class_table(name: str, target: TargetReport) -> list[str]:
     """The lines of a target's table by class, from the commonest. There are none if it has no such table."""
     rows = [
-        (truncated(escaped(label), _LONGEST_NAME), count, *(f"{format_score(each):>9}" for each in scores))
+        (_class_name(label, target), count, *(f"{format_score(each):>9}" for each in scores))
         for label, count, *scores in target.classes[:MOST_CLASSES]
     ]
     headings = (escaped(name), "count", *(f"{each:>9}" for each in ("precision", "recall", "f1")))
@@ -45,7 +45,12 @@ def format_score(value: float) -> str:
     """A score with four decimals, or 'none' if it does not exist."""
     if math.isnan(value):
         return "none"
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
+    return f"{value:.3e}" if 0 < value < 1e-4 or abs(value) >= 1e5 else f"{value:z.4f}"
+
+
+def _class_name(label: str, target: TargetReport) -> str:
+    name = truncated(escaped(label), _LONGEST_NAME)
+    return f"{name} (positive)" if label == target.positive else name
 
 
 def _verdict(name: str, target: TargetReport) -> Iterator[str]:

@@ -128,6 +128,38 @@ def test_the_verdict_says_whether_the_model_beats_its_baseline(cli):
     assert found["targets"]["y"]["beats_baseline"] and "may be chance" in text
 
 
+@pytest.mark.parametrize(
+    ("usual", "rare", "positive"),
+    [
+        ("-1", "1", "1"),
+        ("1", "-1", "1"),
+        ("10", "9", "10"),
+        ("Yes", "no", "Yes"),
+        ("TRUE", "false", "TRUE"),
+        ("normal", "fraud", "fraud"),
+        ("ham", "spam", "spam"),
+    ],
+)
+def test_the_positive_class(cli, usual, rare, positive):
+    records = [{"x": ["a"], "y": y} for y in [usual, usual, usual, rare] * 10]
+    write_config(records, num_passes=1)
+    train(cli)
+    found, text = scores_of(cli, records)
+    assert found["targets"]["y"]["positive"] == positive and f"\n{positive} (positive) " in text
+    assert found["evaluators"]["auprc"] == (0.75 if positive == usual else 0.25)
+
+
+def test_guessing_does_not_pass_for_skill_under_macro_f1(cli):
+    write_config(learnable(200, "abcd"))
+    train(cli)
+    unrelated = [{"x": [x, "and"], "y": y} for x in "abcd" for y in "abcd"] * 20
+    found, text = scores_of(cli, unrelated)
+    target = found["targets"]["y"]
+    assert target["baselines"]["commonest class"]["macro_f1"] == pytest.approx(0.1)
+    assert (target["score"], target["baseline_score"], target["baseline"]) == (0.25, 0.25, "random guess")
+    assert "does not beat the baseline" in text
+
+
 def test_baselines_come_from_the_training_data_wherever_the_model_goes(cli):
     write_config([{"x": ["a"], "y": y} for y in "aaaaaaabbc" * 4])
     write_lines("new.jsonl", [{"x": ["a"], "y": y} for y in "abbb"])

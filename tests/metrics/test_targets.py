@@ -132,6 +132,8 @@ def test_several_classes_with_blank_and_unseen_labels(cli):
     assert task.figures == close(of_classes(task.true, task.found) | log_loss(task.true, task.chances))
     assert (task.target["main"], task.target["steps"]) == ("macro_f1", len(task.true))
     check_table(task.target, task.true, task.found, list("abcd"))
+    every_pairing = np.repeat(task.true, len(task.true)), np.tile(task.true, len(task.true))
+    assert task.target["baselines"]["random guess"] == close(of_classes(*every_pairing))
 
 
 def test_classes_that_the_vocabulary_lacks_are_misses(cli):
@@ -218,6 +220,21 @@ def test_numbers(cli, name):
     if name == "next_number":
         plain |= {"last value": [past[-1] for past in task.pasts], "own mean": list(map(np.mean, task.pasts))}
     assert task.target["baselines"] == {key: close(of_numbers(task.true, found)) for key, found in plain.items()}
+
+
+def test_the_gap_until_the_next_event_is_scored_in_seconds(cli):
+    task = Scored(cli, "next_gap")
+
+    def gaps(times):
+        return np.diff(np.array(times, "datetime64[s]")).astype(float)
+
+    true = [gaps([past[-1], time])[0] for past, time in zip(task.pasts, task.true, strict=True)]
+    wanted = of_numbers(true, task.found)
+    assert {key: task.figures[key] for key in wanted} == close(wanted) == task.target["scores"]
+    mean = np.concatenate([gaps(sample["y"]) for sample in task.train]).mean()
+    last = [gaps(past)[-1] if len(past) > 1 else mean for past in task.pasts]
+    assert task.target["baselines"]["mean"] == close(of_numbers(true, [mean] * len(true)))
+    assert task.target["baselines"]["last value"] == close(of_numbers(true, last))
 
 
 @pytest.mark.parametrize("name", TASKS)

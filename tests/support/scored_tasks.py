@@ -37,6 +37,7 @@ size = 6
 PAST_ITEMS = PAST.format(keys="min_count = 2", layer="embedding")
 PAST_BASKETS = PAST.format(keys='kind = "categories"\nmin_count = 2', layer="fc")
 PAST_NUMBERS = PAST.format(keys='kind = "numbers"', layer="fc")
+PAST_TIMES = PAST.format(keys='kind = "time"', layer="fc")
 
 
 def item(draw):
@@ -62,6 +63,10 @@ def some_labels(draw, steps, new):
     return draw.sample("abcdefgh" if new else "abcdef", draw.randrange(0 if new else 1, 4))
 
 
+def times(draw, steps, new):
+    return sorted(f"2024-03-{draw.randrange(10, 30)} {draw.randrange(10, 24)}:00" for _ in range(steps))
+
+
 BIO = tags("O", "B-PER", "I-PER", "B-LOC", "I-LOC")
 # The layers, the target's keys, and a sample's label from a random source, its steps and whether it is for testing.
 TASKS = {
@@ -84,6 +89,7 @@ TASKS = {
         lambda draw, *_: [draw.random(), 99 * draw.random()],
     ),
     "next_number": (PAST_NUMBERS, 'kind = "numbers"\nnext_step = true', each_step(lambda draw: draw.gauss(3, 1))),
+    "next_gap": (PAST_TIMES, 'kind = "time"\nnext_step = true', times),
 }
 
 

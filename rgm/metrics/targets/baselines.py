@@ -45,7 +45,8 @@ def baselines(truth: Truth) -> dict[str, Guess]:
     else:
         name, overall, own = "mean", Guess(numbers=np.tile(prior, (len(truth), 1))), _from_own_numbers
     name = f"{name} in this data" if stored is None else name
-    return {name: overall} | (own(truth, prior) if target.sees_history else {})
+    chance = {"random guess": _at_random(truth)} if target.main == "macro_f1" else {}
+    return {name: overall} | chance | (own(truth, prior) if target.sees_history else {})
 
 
 def _label_sums(target: Target, labels: Ragged) -> Array:
@@ -79,6 +80,13 @@ def _popular(truth: Truth, prior: Array) -> Guess:
         guess.likelihood = np.append(prior, np.nan)[np.minimum(ids, len(prior))]
         guess.positive = None if target.positive is None else np.full(count, prior[target.positive])
     return guess
+
+
+def _at_random(truth: Truth) -> Guess:
+    """Classes drawn as often as they are true. That is the best macro F1 to be had without looking at the inputs."""
+    counts = np.bincount(truth.answers.array).astype(float)
+    counts[len(truth.target.names) :] = 0
+    return Guess(at_random=counts / max(counts.sum(), 1))
 
 
 def _from_own_classes(truth: Truth, prior: Array) -> dict[str, Guess]:

@@ -35,6 +35,8 @@ def formulas(truth: Truth, guess: Guess) -> Formulas:
         yield from (("auroc", ordering.auroc), ("auprc", ordering.average_precision))
     if guess.chosen is not None:
         yield from _of_classes(truth, guess.chosen)
+    if guess.at_random is not None:
+        yield from _of_random_classes(truth.answers.array, guess.at_random)
     if guess.likelihood is not None:
         losses = -np.log(np.maximum(guess.likelihood.astype(np.float64), _LEAST_PROBABILITY))
         is_known = truth.answers.array < len(target.names)
@@ -127,16 +129,32 @@ def _of_classes(truth: Truth, chosen: Array) -> Formulas:
         yield "span_recall", partial(_ratio, both, true)
     yield "accuracy", partial(_ratio, chosen == labels, np.ones(len(labels)))
     if not (target.recommends and len(target.classes) > MANY_ITEMS):
-        yield (
-            "macro_f1",
-            partial(_macro_f1, labels, chosen, class_f1(*class_counts(labels, chosen, np.ones(len(labels))))),
-        )
+        yield "macro_f1", _macro_f1(partial(class_counts, labels, chosen), len(labels))
 
 
-def _macro_f1(labels: Array, chosen: Array, whole: Array, weights: Array) -> float:
-    """A class that a resample lacks keeps its F1 in the `whole` data. To drop rare classes would flatter the rest."""
-    f1 = class_f1(*class_counts(labels, chosen, weights))
-    return mean_of_existing(np.where(np.isnan(f1), whole, f1))
+def _of_random_classes(labels: Array, chances: Array) -> Formulas:
+    """The scores of the counts that are expected where classes are drawn with these chances."""
+
+    def counts(weights: Array) -> Array:
+        true = np.bincount(labels, weights, len(chances))
+        return np.array([chances * true.sum(), true, chances * true])
+
+    yield "accuracy", partial(_ratio, chances[labels], np.ones(len(labels)))
+    yield "macro_f1", _macro_f1(counts, len(labels))
+
+
+def _macro_f1(counts: Callable[[Array], Array], steps: int) -> Formula:
+    """Macro F1, from a function that gives the `class_counts` under some weights.
+
+    A class that a resample lacks keeps its F1 in the whole data. To drop rare classes would flatter the rest.
+    """
+    whole = class_f1(*counts(np.ones(steps)))
+
+    def score(weights: Array) -> float:
+        f1 = class_f1(*counts(weights))
+        return mean_of_existing(np.where(np.isnan(f1), whole, f1))
+
+    return score
 
 
 def _gains(truth: Truth, ranks: Array) -> Iterator[tuple[str, Array]]:

@@ -31,6 +31,7 @@ class Guess:
         ranks: The rank from 0 of each true class, in the order of `Truth.pairs`.
         count: Of a set, how many members are predicted. They are the best ranked.
         members: A mask of those, [n_steps, classes].
+        at_random: In place of `chosen`, the chance with which each class is drawn at every step, [classes].
     """
 
     numbers: Array | None = None
@@ -42,6 +43,7 @@ class Guess:
     ranks: Array | None = None
     count: Array | None = None
     members: Array | None = None
+    at_random: Array | None = None
 
     @classmethod
     def of_output(cls, output: Array, truth: Truth) -> Guess:

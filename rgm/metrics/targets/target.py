@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +17,7 @@ from rgm.spec.heads import Head
 from rgm.spec.job import Evaluator, Job
 
 ITEM_CUTOFFS, LABEL_CUTOFFS = (5, 10), (1, 3, 5)
+_YES = ("yes", "y", "true", "t", "positive", "pos")
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,13 @@ class Target:
 
     @cached_property
     def positive(self) -> int | None:
-        """Of two classes that have probabilities, the later in natural order, such as '1', 'yes' or 'true'."""
+        """Of two classes that have probabilities: the greater number, or a word for yes, or the rarer in training."""
         if self.head.decoding != "class" or len(self.classes) != 2:
             return None
-        return max(self.classes, key=lambda id: natural_order(self.names[id]))
+        names, prior = {id: self.names[id].lower() for id in self.classes}, self.job.priors.get(self.field.name)
+        with suppress(ValueError):
+            return max(names, key=lambda id: float(names[id]))
+        return max(names, key=lambda id: (names[id] in _YES, -prior[id] if prior else 0, natural_order(names[id])))
 
     @cached_property
     def tags(self) -> Tags | None:
