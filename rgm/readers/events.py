@@ -1,6 +1,7 @@
 """Gathering a table of events, in any order, into nested samples. Only a block of them is in memory at a time."""
 
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -104,10 +105,12 @@ class Events:
         if group != WINDOW or self.format.window is None:
             return np.asarray(self.table.keys[group].codes[rows])
         whole, remainder = self.table.values[self.order_fields[0]].array[rows].T
-        size = self.format.window_size
+        size = Fraction(f"{self.format.window_size:.15g}")  # in floats, 0.3 would fall short of three times 0.1
         start = _A_MONDAY if isinstance(self.format.window, str) and size % (7 * DAY) == 0 else 0
-        number, within = np.divmod(whole - start, size)
-        return np.unique(number + (within + remainder) // size, return_inverse=True)[1]
+        length, windows = map(float, size.as_integer_ratio())  # this length holds so many whole windows
+        lengths, rest = np.divmod(whole - start, length)
+        numbers = lengths * windows + np.round((rest + remainder) * windows, 10) // length
+        return np.unique(numbers, return_inverse=True)[1]
 
 
 def _blocks(rows: Ragged, cells_in_row: int) -> Iterator[Ragged]:

@@ -36,7 +36,7 @@ class Lookup:
             self.delimiter = rows.delimiter
             self.places += [f"{rows.unit} {line}" for line in rows.lines]
         if not records:
-            raise DataError(f"the lookup table {self.label} has no rows")
+            raise DataError(f"cannot join {self.label}: it has no rows")
         self.names = list(dict.fromkeys(name for record in records for name in record))
         # The last cell of each column is for an id that has no row.
         self.columns = [[*(record.get(name) for record in records), None] for name in self.names]
@@ -64,6 +64,8 @@ class Lookup:
                 self._repeated.add(name)
         self.added = [name for name in self.names if name and name not in (self.names[own], *shared)]
         log.info("%s is joined by its column %r to %r of %s.", self.label, self.names[own], self.key, label)
+        if hidden := ", ".join(repr(name) for name in shared if name != self.names[own]):
+            log.warning("Columns that %s has too are read from there, and not from %s: %s.", label, self.label, hidden)
         return True
 
     def joined(self, rows: Rows) -> Rows:

@@ -123,6 +123,14 @@ def test_a_lookup_table_adds_its_columns(write, caplog):
         encoding.open(write(EVENTS), join=users)
 
 
+def test_a_column_that_a_lookup_table_cannot_add_is_reported(write, caplog):
+    products = pd.DataFrame({"item": ["x"], "time": ["1999-01-01"], "aisle": ["tea"]})
+    read(write(EVENTS), VISITS, Field("aisle"), join=products)
+    assert "are read from there, and not from the lookup table: 'time'." in caplog.text
+    with pytest.raises(DataError, match=r"^cannot join the lookup table: it has no rows"):
+        read(write(EVENTS), VISITS, Field("aisle"), join=products[:0])
+
+
 def test_a_lookup_table_has_its_own_decimal_mark(write):
     events, prices = write("user;time;item;kg\na;1;x;1,5\n"), write("item,price\nx,1.250\n", "p.csv")
     fields = [Field(name, "numbers", scale="none") for name in ("kg", "price")]
@@ -151,6 +159,9 @@ def test_a_bad_lookup_is_placed(write):
     [
         ("2h", ["2024-01-01 01:59:59.9", "2024-01-01 02:00", "2024-01-01 03:59", "2024-01-09 00:00"], [1, 2, 1]),
         ("1w", ["2024-01-07 23:00", "2024-01-08 00:00", "2024-01-14 12:00"], [1, 2]),  # the 8th was a Monday
+        (0.1, [0.1, 0.2, 0.3, 0.35, 0.6, 0.7, 0.79], [1, 1, 2, 1, 2]),
+        (0.01, [0.28, 0.29, 0.295, 1000.56, 1000.57, 1000.575], [1, 2, 1, 2]),
+        ("100ms", [f"2024-01-01 00:00:{each}" for each in ("00.299", "00.3", "00.399", "01.0", "01.05")], [1, 2, 2]),
         (10, [-1, 0, 9.5, 10, 35], [1, 2, 1, 1]),
         (1000, [2**60 // 1000 * 1000 + step for step in (-1, 0, 999, 1000)], [1, 2, 1]),
     ],
