@@ -302,7 +302,7 @@ class Model:
             **options: As for `predict_batches`.
 
         Example:
-            customers.merge(model.predict_table(customers, events=orders))
+            customers.merge(model.predict_table(customers, events=orders), on="customer")
         """
         chosen = choose_library(library, data)
         return self._prediction(data, layers, True, **options).frame(chosen)
@@ -360,7 +360,16 @@ class Model:
         for section in summary.sections(as_names(show)):
             write(section)
 
-    def plot(self, layer: str, data: Data | None = None, *, sample: int = 1, output: PathLike = "layer.png") -> None:
+    def plot(
+        self,
+        layer: str,
+        data: Data | None = None,
+        *,
+        sample: int = 1,
+        output: PathLike = "layer.png",
+        events: Tables = None,
+        join: Tables = None,
+    ) -> None:
         """Draw a layer's values over the tokens of one sample. This needs matplotlib.
 
         Args:
@@ -368,8 +377,9 @@ class Model:
             data: The data that holds the sample. By default the config's test data.
             sample: Which sample, counted from 1.
             output: A .png, .svg or .pdf file to write.
+            events, join: As for `fit`.
         """
-        wanted = self.job.graph.inputs_needed_by([layer])
+        wanted, data = self.job.graph.inputs_needed_by([layer]), with_related(data, events, join)
         source = self.job.test if data is None else open_source(self.job, data, wanted)
         plots.plot_layer(self.job, self.machine, layer, source, sample, Path(output))
 

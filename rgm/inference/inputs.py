@@ -41,6 +41,15 @@ def with_related(data: Data, events: Tables, join: Tables) -> Data:
     return replace(data, related=related) if isinstance(data, TableData) else TableData(data, related)
 
 
+def tables_of(job: Job, data: Data) -> tuple[list[Any], list[Any]]:
+    """The files or data frames that hold some data's samples, and those that hold its events."""
+    if not (is_table(data) or isinstance(data, TableData)):
+        return [], []
+    given = data if isinstance(data, TableData) else TableData(data)
+    samples, events = listed(given.tables), listed(given.related.otherwise(job.related).events)
+    return [each.data for each in samples], [each.data for each in events]
+
+
 def one_sample(job: Job, data: Data, wanted: Collection[str]) -> Encoded | None:
     """Data that is plainly one sample, for the machine's fast path. None for any other data."""
     if type(data) is dict:

@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from rgm.distributed.agreement import same_batches
 from rgm.errors import DataError, UsageError
 from rgm.files import replacing
 from rgm.inference.decoding import Decoder, Record
-from rgm.inference.inputs import Columns, Data, Records, encode, is_in_memory, open_source
+from rgm.inference.inputs import Columns, Data, Records, encode, is_in_memory, open_source, tables_of
 from rgm.inference.json_lines import json_lines
 from rgm.inference.runner import Runner
 from rgm.inference.tables import PredictionTable
@@ -21,6 +23,7 @@ from rgm.readers.id_lines import IdLines
 from rgm.readers.samples import Samples, origin
 from rgm.readers.source import Batch, Batching
 from rgm.readers.tables.engine import Engine, open_engine
+from rgm.readers.tables.frames import with_types_of
 from rgm.readers.tables.writing import TableWriter
 from rgm.spec.job import Job
 
@@ -42,7 +45,7 @@ class Prediction:
     def __init__(
         self, runner: Runner, decoder: Decoder, data: Data, batching: Batching, as_table: bool = False
     ) -> None:
-        self._runner, self._decoder = runner, decoder
+        self._runner, self._decoder, self._data = runner, decoder, data
         graph, options, fields = runner.job.graph, runner.options, decoder.fields
         if runner.prints or options.print_gradients:
             asked = [*options.print_layers, *options.print_gradients, *(graph.costs if options.print_gradients else ())]
@@ -67,10 +70,21 @@ class Prediction:
     def frame(self, library: str) -> Any:
         """The predictions as a data frame of pandas, Polars or Arrow."""
         with open_engine("make the table of predictions") as engine:
-            return self._table(engine).to_frame(library)
+            frame = self._table(engine).to_frame(library)
+        job = self._runner.job
+        samples, events = tables_of(job, self._data)
+        if not (samples and job.encoding):
+            return frame
+        format = job.encoding.format
+        frame = with_types_of(samples[0], frame, [format.id_column, format.cutoff])
+        step_keys = [*format.groups[1:], *format.order_by] if self._decoder.step_levels else []
+        return with_types_of((events or samples)[0], frame, step_keys)
 
     def write(self, path: Path) -> None:
         """Write the predictions to a file of the kind that its name ends in. It appears only once it is whole."""
+        files = (each for each in chain(*tables_of(self._runner.job, self._data)) if isinstance(each, str | PathLike))
+        if any(Path(each).resolve() == path.resolve() for each in files):
+            raise UsageError(f"the predictions would replace their own input, '{path}'. Write them to another file.")
         if not self._runner.ranks.is_first:
             deque(self.records(), maxlen=0)
             return

@@ -15,6 +15,7 @@ from rgm.ragged.value import Array, offsets_of
 from rgm.readers import store
 from rgm.readers.corpus import Steps
 from rgm.readers.dataset import Dataset
+from rgm.readers.fit import UNKNOWN
 from rgm.readers.format import WINDOW, Format
 from rgm.readers.keys import Keys
 from rgm.readers.source import Source
@@ -143,6 +144,7 @@ def _head_outputs(key: str, head: HeadDecoder, decoder: Decoder) -> Iterator[_Ou
 
     match head.decoding:
         case "class" | "classes" | "ranked":
+            label = _label_type(head.names and [name for name in head.names if name != UNKNOWN])  # it is never chosen
             yield output(key, label if head.decoding == "class" else f"{label}[]")
             chances = f"{key}_probabilities"
             if head.top >= len(head.labels) <= MANY_LABELS:
@@ -165,7 +167,9 @@ def _head_outputs(key: str, head: HeadDecoder, decoder: Decoder) -> Iterator[_Ou
 
 
 def _label_type(names: Sequence[str] | None) -> str:
-    return "BIGINT" if names is None else type_of_cells(names)
+    if names is None:
+        return "BIGINT"
+    return "VARCHAR" if "" in names else type_of_cells(names)
 
 
 def _within(convert: Callable[[Any], Any], depth: int, value: Any) -> Any:

@@ -96,6 +96,45 @@ def test_a_table_is_of_the_datas_library_and_types(by_user, convert):
         by_user.predict_table(users, library="polar")
 
 
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize("kind", ["string[pyarrow]", "category"])
+def test_text_ids_and_time_zones_keep_their_types(folder, convert, kind):
+    target = '[layers.each]\ntype = "embedding"\ninput = "item"\nsize = 2\n[targets.mood]\ninput = "each"'
+    texts = {name: EVENTS[name].astype(str).astype(kind) for name in ("user", "basket")}
+    events, keys = convert(EVENTS.assign(time=EVENTS.time.dt.tz_convert("Asia/Tokyo"), **texts)), [*texts, "time"]
+    table = model_of(folder, target, train_data=events).predict_table(events)
+    assert table.select(keys).schema == events.select(keys).schema
+    rows = pa.table(events).select(keys).to_pylist()
+    assert pa.table(table).select(keys).to_pylist() == [rows[at] for at in (2, 0, 3, 1)]
+
+
+def test_dates_join_in_pandas(by_user):
+    users = USERS.assign(at=USERS["at"].dt.date)
+    assert len(users.merge(by_user.predict_table(users, events=EVENTS), on=["user", "at"])) == len(users)
+
+
+def test_recommended_ids_are_numbers_if_the_datas_are(folder):
+    events = EVENTS.assign(item=[31, 5, 31, 12])
+    target = '[targets.next]\ninput = "states"\ncolumn = "item"\nvocabulary = "item"\nnext_step = true\n'
+    model = model_of(folder, target + 'kind = "categories"\nper = "basket"', train_data=events)
+    table = model.predict_table(events, library="polars", last=True, top=3)
+    assert table.schema["next"] == pl.List(pl.Int64) and sorted(table["next_top"][0]) == [5, 12, 31]
+
+
+def test_predictions_never_replace_their_input(by_user, folder):
+    USERS.to_csv("users.csv")
+    EVENTS.to_csv("events.csv")
+    for name in ("users.csv", "events.csv"):
+        with pytest.raises(rgm.RgmError, match="would replace their own input"):
+            by_user.predict_to_file("users.csv", folder / name, events="events.csv")
+
+
+def test_a_layer_is_drawn_over_the_events_that_are_given(by_user, folder):
+    by_user.plot("states", USERS, sample=2, output="own.png")
+    by_user.plot("states", USERS, events=EVENTS.assign(item="jam"), sample=2, output="other.png")
+    assert (folder / "own.png").read_bytes() != (folder / "other.png").read_bytes()
+
+
 def test_the_command_writes_each_kind_of_file(by_user, cli, folder):
     by_user.save("saved")
     USERS.drop(columns="left").to_parquet("users.parquet")

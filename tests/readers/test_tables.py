@@ -5,6 +5,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -149,6 +150,31 @@ def test_less_usual_types():
 def test_a_pandas_column_of_mixed_objects_loses_nothing():
     frame = pd.DataFrame({"x": [1] * 3000 + ["007", 2.5, None, True]})
     assert read(frame, Format("csv"), Field("x"))[2]["x"][-5:] == ["1", "007", "2.5", "", "True"]
+
+
+@pytest.mark.parametrize("gather", [set, frozenset, tuple, pd.Series.unique, lambda cells: np.array(list(cells))])
+def test_any_collection_in_a_pandas_cell_is_a_list(gather):
+    frame = pd.DataFrame({"x": [gather(pd.Series(cells)) for cells in (["jam", "tea"], ["bun"])]})
+    assert read(frame, Format("csv"), Field("x"))[2]["x"] == [["jam", "tea"], ["bun"]]
+
+
+def test_types_that_only_pandas_has():
+    frame = pd.DataFrame(
+        {
+            "user": "a",
+            "month": pd.PeriodIndex(["2024-10", "2024-02"], freq="M"),
+            "band": pd.cut([7, np.nan], [0, 5, 10]),
+            "flag": pd.arrays.SparseArray([1, 0]),
+            "unread": 1j,
+        },
+        index=[3, 3],
+    )
+    found = read(frame, Format("csv", group_by="user", order_by="month"), Field("band"), Field("flag"))[2]
+    assert found == {"band": [["", "(5, 10]"]], "flag": [["0", "1"]]}
+
+
+def test_the_result_of_a_query_is_a_table():
+    assert read(duckdb.sql("SELECT 'tea' AS x"), Format("csv"), Field("x"))[2] == {"x": ["tea"]}
 
 
 def test_partitions_are_columns(tmp_path):

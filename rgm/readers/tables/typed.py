@@ -14,12 +14,13 @@ from rgm.readers.rows import wanted_positions
 from rgm.readers.spelling import natural_order
 from rgm.readers.tables.chunk import Table, TableChunk
 from rgm.readers.tables.engine import Engine, literal_path, open_engine
+from rgm.readers.tables.frames import library_of, with_plain_types
 
 
 def is_frame(data: object) -> bool:
     """Whether some data is a table in memory. A single column, such as a pandas Series, is not."""
-    has_columns = hasattr(data, "columns") or hasattr(data, "schema")
-    return has_columns and (hasattr(data, "__arrow_c_stream__") or _is_pandas(data))
+    is_readable = hasattr(data, "__arrow_c_stream__") or _is_pandas(data)
+    return is_readable and (hasattr(data, "columns") or hasattr(data, "schema"))
 
 
 def is_parquet(path: str | os.PathLike[str]) -> bool:
@@ -35,13 +36,14 @@ def read_frame(frame: Any, label: str, wanted: Collection[str] | None) -> Iterat
     if _is_pandas(frame):
         levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
         frame = frame.reset_index(levels) if levels else frame
-        header, scanned = list(map(str, frame.columns)), frame.set_axis(range(frame.shape[1]), axis=1)
+        header = list(map(str, frame.columns))
+        scanned = with_plain_types(frame, wanted_positions(header, wanted))
     else:
+        header = list(frame.schema.names if library_of(frame) == "arrow" else frame.columns)
         # Given a Polars frame itself, DuckDB would ask for pyarrow.
-        header, scanned = list(frame.schema.names() if callable(frame.schema.names) else frame.schema.names), None
+        scanned = SimpleNamespace(__arrow_c_stream__=frame.__arrow_c_stream__)
     with open_engine(f"read {label}") as engine:
-        stream = SimpleNamespace(__arrow_c_stream__=getattr(frame, "__arrow_c_stream__", None))
-        engine.db.register("frame", stream if scanned is None else scanned)
+        engine.db.register("frame", scanned)
         yield from _chunks(engine, "frame", [], header, label, wanted)
 
 

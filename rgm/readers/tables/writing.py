@@ -13,8 +13,8 @@ from rgm.errors import ConfigError, suggest
 from rgm.ragged.value import Array
 from rgm.readers.spelling import BOOLEANS, canonical
 from rgm.readers.tables.engine import Engine
+from rgm.readers.tables.frames import LIBRARIES, library_of
 
-LIBRARIES = {"pandas": "pandas", "polars": "polars", "arrow": "pyarrow"}  # with the module that each needs
 _FORMULA = r"^\s*[-+=@]|^[\t\r]"  # what a spreadsheet would run, and not show
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"
 
@@ -67,7 +67,7 @@ class TableWriter:
         """The table as a data frame of one of the `LIBRARIES`."""
         relation = self.db.sql(self._query(_typed))
         if library == "pandas":
-            return relation.df()
+            return relation.df(date_as_object=True)  # as pandas itself reads dates from Parquet
         module = importlib.import_module(LIBRARIES[library])
         return module.DataFrame(relation) if library == "polars" else module.table(relation)
 
@@ -87,8 +87,7 @@ class TableWriter:
 
 def choose_library(wanted: str | None, data: object) -> str:
     """The library whose data frame to give: the one that is wanted, or that of some data, or else pandas."""
-    own = {module: name for name, module in LIBRARIES.items()}.get(type(data).__module__.partition(".")[0])
-    library = wanted or own or "pandas"
+    library = wanted or library_of(data) or "pandas"
     if library not in LIBRARIES:
         raise ConfigError(f"there are no data frames of {library!r}. {suggest(str(library), LIBRARIES)}")
     if importlib.util.find_spec(LIBRARIES[library]) is None:
