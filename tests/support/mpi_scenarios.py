@@ -105,6 +105,22 @@ def lopsided(ranks, folder):
     return trained(job_of(network, types, train=data), ranks)
 
 
+def event_layers(ranks, folder):
+    """A sample draws the same items on whichever rank it lands."""
+    types = {"item": InputType("ids", 30, 1), "price": InputType("dense", 1, 1), "next": InputType("ids", 30, 1)}
+    with L.Network() as network:
+        L.settings(batch_size=5, learning_rate=0.01, num_passes=2)
+        item, price, wanted = (L.data_layer(name, kind.size) for name, kind in types.items())
+        table = L.ParamAttr("table", initial_std=0.5)
+        steps = L.history_layer(L.embedding_layer(item, 8, param_attr=table), L.cross_layer(item, price, 4), 0.2)
+        state = L.residual_gru(L.fields_layer([steps, L.set_layer(steps, 3), L.summary_layer(price, item)], 8))
+        weight = L.recency_weights(0 * price + 1, 2)
+        L.outputs(L.item_cost(L.item_softmax(state, 30, item, param_attr=table), wanted, weight, sampled=4))
+    lists = [np.random.default_rng(seed).integers(30, size=1 + seed % 6) for seed in range(13)]
+    samples = [{"item": x[:-1].tolist(), "price": (x[1:, None] / 30).tolist(), "next": x[1:].tolist()} for x in lists]
+    return trained(job_of(network, types, train=Samples(samples, types)), ranks)
+
+
 def processors(ranks, folder):
     """The weights after each method, for ranks that may have unlike processors."""
     load = cache.load

@@ -94,6 +94,8 @@ class Encoders:
                 keys = {"input": each.name, "by": source.name, "statistics": statistics}
             elif not each.field.has_words:
                 keys = {"input": each.name, "length": _typical_length(each)}
+                if not all(level.is_ordered for level in each.nesting):  # a set has no first or last row
+                    keys["statistics"] = ["count", "log_count", "sum", "mean", "min", "max"]
             elif each.field.kind == "category" and each.role in ("id", "value"):
                 keys = {"by": each.name, "statistics": ["log_count"]}
             else:
