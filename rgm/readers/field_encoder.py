@@ -14,7 +14,7 @@ from rgm.readers.cells import depth_of
 from rgm.readers.field import CUTOFF, Field
 from rgm.readers.fit import END, START, UNKNOWN, Fit
 from rgm.readers.scaling import Scaler
-from rgm.readers.spelling import canonical, mostly_typed, typed_value
+from rgm.readers.spelling import canonical, flag_value, is_flag, mostly_typed, typed_value
 from rgm.readers.time_features import time_features
 
 BLANK, UNSEEN = -1, -2  # in place of a target's id
@@ -129,7 +129,8 @@ class FieldEncoder:
         """A function from a word to the value that it spells, and the id of each value."""
         if self.field.split:
             return str, self.ids
-        value_of = typed_value if mostly_typed(set(self.fit.names) - {START, END, UNKNOWN}) else canonical
+        names = set(self.fit.names) - {START, END, UNKNOWN}
+        value_of = flag_value if is_flag(names) else typed_value if mostly_typed(names) else canonical
         return value_of, {value_of(name): number for name, number in reversed(self.ids.items())}
 
     def _other_id(self, word: str) -> int:

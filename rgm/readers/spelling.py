@@ -21,6 +21,17 @@ def typed_value(text: str) -> str:
     return "" if text in MISSING else canonical(text)
 
 
+def flag_value(text: str) -> str:
+    """`typed_value` for a column of flags, where true is 1 and false is 0."""
+    value = typed_value(text)
+    return f"{BOOLEANS[value]:.0f}" if value in BOOLEANS else value
+
+
+def is_flag(words: Collection[str]) -> bool:
+    """Whether a column holds 0 and 1, or else false and true, and nothing but blanks besides."""
+    return set(map(typed_value, words)) - {""} in ({"0", "1"}, set(BOOLEANS))
+
+
 def is_typed(text: str) -> bool:
     """Whether some text is a whole number or a boolean, and no word or code."""
     return bool(_WHOLE.fullmatch(text)) or canonical(text) in BOOLEANS

@@ -70,6 +70,15 @@ def test_one_value_has_one_meaning(write):
     assert [encoding.names(name)[ids[name]].lower() for name in found] == ["12", "true", "007", "0.0"]
 
 
+@pytest.mark.parametrize(
+    ("known", "new", "meant"),
+    [("0 1", "True false", ["1", "0"]), ("false true", "1.0 0", ["true", "false"]), ("0 1 2", "true", ["<unk>"])],
+)
+def test_a_flag_may_come_as_numbers_or_as_booleans(known, new, meant):
+    encoding = Encoding.fit(TABLE, [Field("x")], pd.DataFrame({"x": known.split()}))[0]
+    assert encoding.decode("x", whole(encoding.open(pd.DataFrame({"x": new.split()}))).fields["x"]) == meant
+
+
 def test_words_are_not_taken_for_values(write):
     found = read(
         write("country,text\nNA,True true 1.0 1\nFR,NA\nDE,None\n"),
