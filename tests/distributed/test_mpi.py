@@ -114,7 +114,7 @@ def test_figures_are_weighted_by_tokens_and_a_lone_gradient_counts_once(runs):
 
 
 @needs_mpi
-@pytest.mark.parametrize("task", ["two", "bio", "next_basket", "next_number"])
+@pytest.mark.parametrize("task", ["two", "several", "bio", "next_basket", "next_number"])
 def test_scores_baselines_and_intervals_are_the_same_over_ranks(cli, task):
     scored_tasks.trained(task)[0].save("model")
     test = "test", "--init_model_path=model", "--test_data=test.jsonl", "--json"

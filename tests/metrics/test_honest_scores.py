@@ -4,6 +4,7 @@ import json
 import math
 import random
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -243,21 +244,28 @@ def random_events(draw, users):
     return "\n".join(lines) + "\n"
 
 
-def random_baskets(draw, users):
-    rows = (f"u{user},{n},p{int(30 * draw.random() ** 2)}\n" for user in users for n in range(5) for _ in range(3))
+def random_baskets(draw, users, pages=30, size=3):
+    baskets = (f"u{user},{number}" for user in users for number in range(5))
+    rows = (f"{basket},p{int(pages * draw.random() ** 2)}\n" for basket in baskets for _ in range(size))
     return "user,basket,page\n" + "".join(rows)
+
+
+NEXT_BASKET = "--label=page --next_step --group_by=user --group_by=basket"
 
 
 @pytest.mark.parametrize(
     ("rows", "flags", "score", "chance"),
     [
         (random_events, "--label=outcome", "auroc", 0.5),
-        (random_events, "--label=grade", "accuracy", 0.25),
+        (random_events, "--label=grade", "macro_f1", 0.25),
         (random_events, "--label=spend", "r2", 0),
         (random_events, "--label=tag", "accuracy", 1 / 3),
+        (random_events, "--label=correct --history", "auroc", 0.5),
         (random_events, "--label=page --next_step", "recall@10", (10 / 30) ** 0.5),
         (random_events, "--label=page --next_step --held_out=last", "recall@10", (10 / 30) ** 0.5),
-        (random_baskets, "--label=page --next_step --group_by=user --group_by=basket", "recall@10", (10 / 30) ** 0.5),
+        (random_baskets, NEXT_BASKET, "recall@10", (10 / 30) ** 0.5),
+        (partial(random_baskets, pages=400), NEXT_BASKET, "recall@10", (10 / 400) ** 0.5),
+        (partial(random_baskets, pages=400, size=1), "--label=page --next_step", "recall@10", (10 / 400) ** 0.5),
     ],
 )
 def test_no_generated_config_scores_above_chance_on_random_labels(cli, rows, flags, score, chance):

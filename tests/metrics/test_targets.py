@@ -171,14 +171,14 @@ def test_many_labels(cli):
     assert task.target["baseline_score"] == close(plain["f1"])
 
 
-@pytest.mark.parametrize("name", ["next_item", "next_unfed", "next_basket"])
+@pytest.mark.parametrize("name", ["next_item", "next_unfed", "next_basket", "next_ranked_item", "next_ranked_basket"])
 def test_the_next_item_or_basket(cli, name):
     task = Scored(cli, name)
     assert "<unk>" not in json.dumps(task.records)
     wanted = of_rankings(task.true, task.chances, task.lasts)
     if name == "next_basket":
         wanted |= of_sets(task.true, task.found)
-    else:
+    elif "basket" not in name:
         wanted |= of_classes(task.true, task.found) | log_loss(task.true, task.chances)
     assert task.target["scores"] == close(wanted)
     assert {key: task.figures[key] for key in wanted} == close(wanted)
@@ -192,7 +192,7 @@ def test_the_next_item_or_basket(cli, name):
         "own most frequent": [by_counts(past, popular) for past in task.pasts],
     }.items():
         plain = of_rankings(task.true, rankings, task.lasts)
-        if name != "next_basket":
+        if "basket" not in name:
             plain["accuracy"] = metrics.accuracy_score(task.true, [each[0] for each in rankings])
         assert {key: task.target["baselines"][baseline][key] for key in plain} == close(plain)
     assert task.target["baseline_score"] == max(each["ndcg@10"] for each in task.target["baselines"].values())

@@ -38,6 +38,8 @@ PAST_ITEMS = PAST.format(keys="min_count = 2", layer="embedding")
 PAST_BASKETS = PAST.format(keys='kind = "categories"\nmin_count = 2', layer="fc")
 PAST_NUMBERS = PAST.format(keys='kind = "numbers"', layer="fc")
 PAST_TIMES = PAST.format(keys='kind = "time"', layer="fc")
+ITEM_SOFTMAX = '[layers.items]\ntype = "item_softmax"\ninput = "state"\nsize = "y"\nhistory = "past"\n'
+RANKED = 'prediction = "items"\nvocabulary = "past"\nnext_step = true\nsampled = 4'
 
 
 def item(draw):
@@ -81,6 +83,8 @@ TASKS = {
     "next_unfed": (STEPWISE, "next_step = true", each_step(item)),
     "next_of_two": (PAST_ITEMS, 'vocabulary = "past"\nnext_step = true', tags("0", "1", "1")),
     "next_basket": (PAST_BASKETS, 'kind = "categories"\nvocabulary = "past"\nnext_step = true', each_step(basket)),
+    "next_ranked_item": (PAST_ITEMS + ITEM_SOFTMAX, RANKED, each_step(item)),
+    "next_ranked_basket": (PAST_BASKETS + ITEM_SOFTMAX, f'{RANKED}\nkind = "categories"', each_step(basket)),
     "number": (POOLED, 'kind = "numbers"', lambda draw, steps, new: draw.gauss(50, 9)),
     "ranked_number": (POOLED, 'kind = "numbers"\nscale = "quantile"', lambda draw, _, new: draw.gauss(5 * new, 2)),
     "vector": (
@@ -109,8 +113,9 @@ def write_task(task, folder=Path()):
     write_lines(folder / "train.jsonl", train)
     write_lines(folder / "test.jsonl", test)
     layers, keys, _ = TASKS[task]
+    keys = keys if "prediction" in keys else f'input = "state"\n{keys}'
     (folder / "config.toml").write_text(
-        f'[data]\nformat = "jsonl"\ntrain = "train.jsonl"\n{layers}\n[targets.y]\ninput = "state"\n{keys}\n'
+        f'[data]\nformat = "jsonl"\ntrain = "train.jsonl"\n{layers}\n[targets.y]\n{keys}\n'
         '[training]\nlearning_method = "adam"\nlearning_rate = 0.03\nnum_passes = 2\n'
     )
     return train, test
