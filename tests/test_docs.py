@@ -30,6 +30,7 @@ def files(folder):
         "dialogue,turn,text,act\n" + "".join(f"{n},1,hello there,a{n % 2}\n" for n in range(4))
     )
     Path("train.csv").write_text("text,label\n" + "fine tea,glad\ncold tea,sad\n" * 2)
+    Path("clicks.csv").write_text("user,item\n" + "ann,tea\nann,jam\nbob,tea\nbob,milk\n")
     Path("glove.50d.txt").write_text("tea" + " 0.5" * 50)
 
 

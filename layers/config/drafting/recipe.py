@@ -145,9 +145,10 @@ class _Recipe:
         keys = {"prediction": layers.layer("items", comment, state, type="item_softmax", **keys).name}
         if target.size > _FULL_SOFTMAX:
             keys["sampled"] = _SAMPLED
-        if target.field.kind == "categories" and len(target.nesting) == 1 and self.sizing.has_many_samples:
-            keys["recency"] = 4
-            if target is self.task.targets[0]:
+        is_basket = target.field.kind == "categories"
+        if len(target.nesting) == 1 and self.sizing.has_many_samples and (is_basket or not target.field.split):
+            keys["recency"] = 4 if is_basket else 1  # what is wanted is the step after a sample's last
+            if is_basket and target is self.task.targets[0]:
                 self.changes["monitor"] = "last_ndcg@10"
         return keys
 

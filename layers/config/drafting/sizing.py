@@ -12,6 +12,7 @@ _LONG_TEXT = 100  # words for each label
 _RARE = 50  # values of each id, below which an embedding would learn them by heart
 _LABELS_IN_BATCH = 500  # where samples hold many
 _BATCHES = 30  # in a pass, at least, where the samples allow
+_DECAY_IN_RUN = 200  # for items, the weight decay times the number of updates
 
 
 def rows_in_sample(nesting: Nesting) -> float:
@@ -62,18 +63,23 @@ class Sizing:
 
     def training(self) -> dict[str, Any]:
         """The keys of [training]."""
-        has_sets = any(each.field.kind == "categories" and not is_item(each) for each in self.task.targets)
-        is_brief = self.is_scarce_text or self._has_items or self.task.samples <= _BATCHES  # more would overfit
-        updates = 300 if is_brief else 3000 if has_sets else 1000
-        passes = max(math.ceil(updates / self.batches), 6 if self.is_scarce_text else 10)
-        passes = min(passes, max(50_000 // self.batches, 3))
+        passes, rate, decay = self._passes(), 0.001 if self.is_scarce_text else 0.004, 0.05
+        if self._has_items:  # an item's row is seldom used, so it must move far, and forget over the whole run
+            rate, decay = 0.016, min(float(f"{_DECAY_IN_RUN / (passes * self.batches):.1g}"), 0.3)
         return {
             "batch_size": self.batch_size,
-            "learning_method": {"type": "adamw", "weight_decay": 0.05},
-            "learning_rate": 0.001 if self.is_scarce_text else 0.004,
+            "learning_method": {"type": "adamw", "weight_decay": decay},
+            "learning_rate": rate,
             "learning_rate_schedule": "cosine",
             "gradient_clipping_norm": max(20, int(float(f"{2 * self.batch_size * self._labels_in_sample:.1g}"))),
             "num_passes": passes,
             "early_stopping": max(passes // 2, 3),
             "monitor": "auto",
         }
+
+    def _passes(self) -> int:
+        sets = [each for each in self.task.targets if each.field.kind == "categories"]
+        is_brief = self.is_scarce_text or self._has_items or self.task.samples <= _BATCHES  # more would overfit
+        updates = 300 if is_brief else 3000 if sets else 1000
+        fewest = 6 if self.is_scarce_text or any(map(is_item, sets)) else 10
+        return min(max(math.ceil(updates / self.batches), fewest), max(50_000 // self.batches, 3))
