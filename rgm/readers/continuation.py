@@ -13,8 +13,9 @@ from rgm.readers.field_encoder import FieldEncoder
 from rgm.readers.format import Format
 from rgm.readers.records import Encoded
 from rgm.readers.rows import shown
+from rgm.readers.time_features import first_times, time_since
 
-LastTimes = dict[tuple[str, int], Array]  # by field and sample
+KeptTimes = dict[tuple[str, int], Array]  # by field and sample: the latest time, or for an elapsed one the first
 
 
 class Continuation(Encoding):
@@ -29,11 +30,11 @@ class Continuation(Encoding):
     def __init__(self, encoding: Encoding, wanted: Collection[str], before: "Continuation | None") -> None:
         vars(self).update(vars(encoding))
         self._ids: Sequence[Any] | None = before._ids if before else None
-        self._last_times: LastTimes = dict(before._last_times) if before else {}
+        self._kept_times: KeptTimes = dict(before._kept_times) if before else {}
         self._encoders = {
             name: each
             if each.input_types.keys().isdisjoint(wanted)
-            else _ContinuingEncoder(each, self.format, self._last_times, is_first=before is None)
+            else _ContinuingEncoder(each, self.format, self._kept_times, is_first=before is None)
             for name, each in encoding._encoders.items()
         }
 
@@ -50,11 +51,11 @@ class Continuation(Encoding):
 
 
 class _ContinuingEncoder(FieldEncoder):
-    """A field's encoder that gives the start mark once, and takes a first gap from `last_times`, which it updates."""
+    """A field's encoder that gives the start mark once, and measures durations from `kept_times`, which it updates."""
 
-    def __init__(self, encoder: FieldEncoder, format: Format, last_times: LastTimes, is_first: bool) -> None:
+    def __init__(self, encoder: FieldEncoder, format: Format, kept_times: KeptTimes, is_first: bool) -> None:
         super().__init__(encoder.field, encoder.fit, encoder.group_levels)
-        self._last_times, self._is_first = last_times, is_first
+        self._kept_times, self._is_first = kept_times, is_first
         self._orders_steps = self.depth == self.group_levels == 1 and self.field.columns == format.order_by[:1]
 
     def encode(self, columns: Mapping[str, Ragged], ids: Array | None) -> dict[str, Ragged]:
@@ -64,15 +65,20 @@ class _ContinuingEncoder(FieldEncoder):
 
     def numbers(self, columns: Mapping[str, Ragged], ids: Array | None) -> tuple[Ragged, Array | None]:
         rows, categories = super().numbers(columns, ids)
+        if self.field.elapsed:
+            origins = first_times(columns[self.field.name])
+            for sample in np.flatnonzero(~np.isnan(origins[:, 0])).tolist():
+                origins[sample] = self._kept_times.setdefault((self.field.name, sample), origins[sample])
+            rows.array[:, 0] = time_since(origins, columns[self.field.name])
         if "gap" in self.fit.features:
             name, gaps = self.field.name, rows.array[:, self.fit.features.index("gap")]
             times, starts = columns[name].array, columns[name].row_offsets()
             for sample in np.flatnonzero(np.diff(starts)).tolist():
-                if (last := self._last_times.get((name, sample))) is not None:
+                if (last := self._kept_times.get((name, sample))) is not None:
                     gaps[starts[sample]] = gap = (times[starts[sample]] - last).sum()
                     if gap < 0 and self._orders_steps:
                         raise SampleError(sample, f"field '{name}' is earlier than in a step that was fed before")
-                self._last_times[name, sample] = times[starts[sample + 1] - 1]
+                self._kept_times[name, sample] = times[starts[sample + 1] - 1]
         return rows, categories
 
     def marked(self, value: Ragged) -> Ragged:

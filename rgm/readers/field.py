@@ -50,6 +50,7 @@ class Field(Description):
             sign(x) log(1 + |x|), 'quantile' maps their ranks to a normal distribution, and 'none' leaves them.
         scale_by: A column within each of whose categories numbers are scaled, as a value is beside its parameter.
         flag_blanks: Whether each column of numbers gains a second, which is 1 where it is blank. It needs `optional`.
+        elapsed: Whether a time is one number instead: how long after the sample's first it is, on the standard scale.
 
     Example:
         Field("words", column="text", split="words", lower=True, max_size=20000)
@@ -76,6 +77,7 @@ class Field(Description):
     scale: Literal["standard", "log", "quantile", "none"] = "standard"
     scale_by: str | None = None
     flag_blanks: bool = False
+    elapsed: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,7 +88,8 @@ class Field(Description):
         self.refuse_unless(self.scale != "none", "scale_by", "numbers that are scaled")
         self.refuse_unless(self.optional, "flag_blanks", "numbers that may be blank: set optional = true")
         self.refuse_unless(self.target, "next_step class_weights", "targets: set target = true")
-        self.refuse_unless(not self.target, "rare_dropout scale_by flag_blanks", "inputs")
+        self.refuse_unless(not self.target, "rare_dropout scale_by flag_blanks elapsed", "inputs")
+        self.refuse_unless(self.kind == "time", "elapsed", "the kind 'time'")
         self.refuse_unless(single, "marks class_weights", "the kind 'category'")
         self.refuse_unless(self.vocabulary is None, "max_size min_count", f"the field '{self.vocabulary}'")
         self.refuse_unless(len(self.columns) == 1, "size", "a single column")

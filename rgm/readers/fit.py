@@ -11,7 +11,7 @@ from rgm.readers.field import Field
 
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
 
-TimeFeature = Literal["gap", "until", "hour_sin", "hour_cos", "weekday_sin", "weekday_cos"]
+TimeFeature = Literal["gap", "until", "elapsed", "hour_sin", "hour_cos", "weekday_sin", "weekday_cos"]
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def fit_scaling(field: Field, fit: Fit, training: TrainingRows) -> Fit:
     elif field.scale != "none":
         mean, deviation = _moments(lambda: ((_logarithms(x, field, fit), of) for x, of in training()), shape)
     if field.kind == "time":
-        unscaled = ~_logged_columns(field, fit)
+        unscaled = ~np.isin(fit.features, (*DURATIONS, "elapsed"))
         mean[:, unscaled], deviation[:, unscaled] = 0, 1
     return replace(fit, mean=tuple(mean.ravel().tolist()), deviation=tuple(deviation.ravel().tolist()))
 

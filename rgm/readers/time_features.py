@@ -10,11 +10,15 @@ from rgm.readers.field import Field
 from rgm.readers.fit import TimeFeature
 from rgm.readers.times import DAY
 
-DURATIONS = ("gap", "until")  # which are scaled as logarithms; the other features are left as they are
+DURATIONS = ("gap", "until")  # which are scaled as logarithms; sines and cosines are left as they are
 
 
 def choose_features(field: Field, is_sequence: bool, is_dated: bool, has_cutoff: bool) -> tuple[TimeFeature, ...]:
     """All the features that mean something for a field. A target has only the gap."""
+    if field.elapsed:
+        if not is_sequence:
+            raise field.refusal("elapsed needs a sequence of times, and this is one for each sample")
+        return ("elapsed",)
     features: list[TimeFeature] = ["gap"] if is_sequence or field.target else []
     if has_cutoff and not field.target:
         features.append("until")
@@ -37,6 +41,8 @@ def time_features(field: Field, features: Sequence[TimeFeature], times: Ragged, 
         found["gap"][starts[starts < len(whole)]] = np.nan if field.target else 0
     if "until" in features and cutoffs is not None:
         found["until"] = (np.repeat(cutoffs.array, np.diff(starts), axis=0) - times.array).sum(axis=1)
+    if "elapsed" in features:
+        found["elapsed"] = time_since(first_times(times), times)
     if "hour_sin" in features:
         days, seconds = np.divmod(whole, DAY)
         for name, turns in (("hour", seconds / DAY), ("weekday", (days + 3) % 7 / 7)):  # 1970 began on a Thursday
@@ -45,3 +51,17 @@ def time_features(field: Field, features: Sequence[TimeFeature], times: Ragged, 
     if lacking := [name for name in features if name not in found]:
         raise field.refusal(f"its feature '{lacking[0]}' needs the format's cutoff, as in training")
     return Ragged.trusted(np.column_stack([found[name] for name in features]).astype(float), times.offsets)
+
+
+def first_times(times: Ragged) -> Array:
+    """Each sample's first time that is not blank, [n_samples, 2], or NaN where it has none."""
+    starts, filled = times.row_offsets(), np.flatnonzero(~np.isnan(times.array[:, 0]))
+    places = np.searchsorted(filled, starts)
+    firsts, has_any = np.full((len(starts) - 1, 2), np.nan), np.diff(places) > 0
+    firsts[has_any] = times.array[filled[places[:-1][has_any]]]
+    return firsts
+
+
+def time_since(origins: Array, times: Ragged) -> Array:
+    """How long after its sample's origin each time is."""
+    return np.asarray((times.array - np.repeat(origins, np.diff(times.row_offsets()), axis=0)).sum(axis=1))

@@ -28,13 +28,13 @@ def marked_model(folder, marks, split="words"):
     return rgm.build(define)
 
 
-def timed_model(folder, group_by="user", **keys):
+def timed_model(folder, group_by="user", elapsed=False, **keys):
     lines = [",".join(map(str, row)) for row in [VISITS[0], *map(dict.values, VISITS)]]
     (folder / "visits.csv").write_text("\n".join(lines))
 
     def define():
         format = L.Format("csv", group_by=group_by, order_by="day", **keys)
-        data = L.read_data(format, [L.Field("item"), L.Field("day", "time")], train="visits.csv")
+        data = L.read_data(format, [L.Field("item"), L.Field("day", "time", elapsed=elapsed)], train="visits.csv")
         steps = L.fc_layer([L.embedding_layer(data.layer("item"), 4), data.layer("day")], 4)
         return L.last_seq(L.simple_gru(steps, 4), name="state")
 
@@ -60,8 +60,9 @@ def test_an_end_mark_is_refused(folder, marks):
 
 
 @pytest.mark.parametrize("group_by", ["user", ["user", "visit"]])
-def test_a_gap_in_time_reaches_into_the_call_before(folder, group_by):
-    model = timed_model(folder, group_by)
+@pytest.mark.parametrize("elapsed", [False, True])
+def test_a_duration_reaches_into_the_calls_before(folder, group_by, elapsed):
+    model = timed_model(folder, group_by, elapsed)
     stream = model.stream("state")
     for start, stop in ((0, 3), (3, 7), (7, 9), (9, 11)):
         got, wanted = stream.feed(VISITS[start:stop]), model.predict(VISITS[:stop], "state")

@@ -192,6 +192,17 @@ def test_the_features_of_a_time(write):
     np.testing.assert_allclose(batch.fields["time"].array[:, :2].std(axis=0), 1, atol=1e-6)
 
 
+def test_an_elapsed_time_counts_from_the_first_that_is_not_blank(write):
+    path, field = write("user,time\na,\na,10\na,14\nb,\nc,7\nc,8\n"), Field("time", "time", optional=True, elapsed=True)
+    found = read(path, Format("csv", group_by="user"), field)[1].fields["time"].array.ravel()
+    elapsed = np.array([0, 4, 0, 1])
+    np.testing.assert_allclose(found, np.insert((elapsed - elapsed.mean()) / elapsed.std(), [0, 2], 0), atol=1e-6)
+    with pytest.raises(ConfigError, match="elapsed needs a sequence of times"):
+        read(path, Format("csv"), field)
+    with pytest.raises(ConfigError, match=r"elapsed.*'time'"):
+        Field("time", "numbers", elapsed=True)
+
+
 def test_the_gap_until_the_next_event_is_a_target(write):
     path = write(f"user,time\na,{2**62}\na,{2**62 + 3}\nb,5\na,{2**62 + 10}\n")
     _, batch, found = read(path, VISITS, Field("wait", "time", "time", target=True, next_step=True))

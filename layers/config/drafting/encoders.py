@@ -105,13 +105,30 @@ class Encoders:
         return found
 
     def totals(self, amounts: Variable) -> Part:
-        """The count and the sum of a sample's numbers. A sum of logarithms is no total, so those are read again."""
-        name = amounts.name
-        if amounts.field.scale != "standard":
+        """The count and the sum of a sample's numbers, and where they have times, the trends of both."""
+        name, size = amounts.name, 1 + amounts.size
+        if amounts.field.scale != "standard":  # a sum of logarithms is no total
             keys = field_keys(amounts.field) | {"column": amounts.field.columns, "scale": "standard"}
             name = self._write("inputs", f"{name}_linear", "On their own scale, to be added up.", keys)
+        if elapsed := self._elapsed(amounts):
+            keys = {"type": "concat", "input": [name, elapsed, {"type": "scaling", "input": name, "weight": elapsed}]}
+            comment = "Their sums tell whether the numbers rise or fall with time."
+            name, size = self._write("layers", f"{amounts.name}_timed", comment, keys), 2 * size
         keys = {"type": "summary", "input": name, "statistics": ["count", "sum"], "length": _typical_length(amounts)}
-        return self.layer(f"{amounts.name}_totals", "", Part("", (), 1 + amounts.size), **keys)
+        return self.layer(f"{amounts.name}_totals", "", Part("", (), size), **keys)
+
+    def _elapsed(self, amounts: Variable) -> str | None:
+        """The name of the time since the sample began, at each row of some numbers, if they have a time."""
+        for each in self.task.inputs:
+            depth = len(each.nesting)
+            if each.field.kind == "time" and each.role == "value" and depth and each.nesting == amounts.nesting[:depth]:
+                keys = field_keys(each.field) | {"column": each.field.columns, "elapsed": True}
+                name = self._write("inputs", f"{each.name}_elapsed", "The time since the sample's first.", keys)
+                if each.nesting == amounts.nesting:
+                    return name
+                keys = {"type": "expand", "input": name, "expand_as": amounts.name}
+                return self._write("layers", f"{name}_by_row", "", keys)
+        return None
 
     def _write(self, table: str, name: str, comment: str, keys: dict[str, Any]) -> str:
         """Add a section unless one has these keys, and return its name."""
