@@ -19,8 +19,9 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-PEERS = {"torch": "PyTorch", "jax": "JAX", "onnx": "ONNX Runtime", "pandas": "pandas"}
+PEERS = {"torch": "PyTorch", "jax": "JAX", "onnx": "ONNX Runtime", "pandas": "pandas", "cells": "PyTorch"}
 PACKAGES = {"torch": ("torch",), "jax": ("jax",), "onnx": ("onnx", "onnxruntime"), "pandas": ("pandas", "pyarrow")}
+PACKAGES["cells"] = ("torch", "transformers", "xlstm", "minGRU-pytorch")
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",

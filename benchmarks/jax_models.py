@@ -130,9 +130,9 @@ class Attend(Network):
 MODELS: dict[str, Any] = {"cell": Cell, "chained": Chained, "attend": Attend}
 
 
-def train(workload: Workload, patience: float) -> float:
+def train(workload: Workload, patience: float, model: Any = None) -> float:
     """Seconds for the fastest pass."""
-    network, random = MODELS[workload.model](workload.hidden, workload.classes), np.random.default_rng(0)
+    network, random = (model or MODELS[workload.model])(workload.hidden, workload.classes), np.random.default_rng(0)
     shapes = {**network.shapes(), "scores": (workload.hidden, workload.classes)}
 
     def cost(weights: Weights, batch: tuple[Array, ...]) -> Array:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import rgm
-from benchmarks.workloads import LETTERS, VOCABULARY, WIDTH, Workload
+from benchmarks.workloads import HEADS, LETTERS, VOCABULARY, WIDTH, Workload
 from rgm import layers
 from rgm.layers.base.layer import Layer
 
@@ -104,10 +104,28 @@ def written_lstm(sequence: Layer, hidden: int, peepholes: bool) -> Layer:
     return layers.recurrent_group(step, sequence)
 
 
+def documents(cell: Reader, hidden: int, classes: int) -> Layer:
+    """A cell over each document's words, and a classifier of its mean output."""
+    return classified(layers.pooling_layer(cell(embedded(), hidden), layers.AvgPooling()), classes)
+
+
+CELLS: dict[str, Callable[..., Layer]] = {
+    "lstm": layers.lstm,
+    "gru": layers.gru,
+    "decay_gru": lambda x, size, **options: layers.decay_gru(x, size, layers.data_layer("gaps", 1), **options),
+    "min_gru": layers.min_gru,
+    "lru": layers.lru,
+    "slstm": layers.slstm,
+    "mamba2": partial(layers.mamba2, heads=2 * HEADS),
+    "gated_delta": partial(layers.gated_delta, heads=HEADS),
+    "self_attention": partial(layers.self_attention, heads=HEADS),
+    "causal_attention": partial(layers.self_attention, heads=HEADS, causal=True),
+}
 MODELS: dict[str, Callable[[int, int], Layer]] = {
     **{model.__name__: model for model in (hier, chained, cell, attend, fixed, tagger)},
     "written": partial(hier, lstm=partial(written_lstm, peepholes=False)),
     "written with peepholes": partial(hier, lstm=partial(written_lstm, peepholes=True)),
+    **{name: partial(documents, each) for name, each in CELLS.items()},
 }
 
 
@@ -122,6 +140,8 @@ def build(workload: Workload, **options: Any) -> rgm.Model:
         field: rgm.InputType("ids", words if field == "words" else workload.classes, _depth(items[0]))
         for field, items in workload.columns.items()
     }
+    if "gaps" in inputs:
+        inputs["gaps"] = rgm.InputType("dense", 1, 1)
     return rgm.build(define, inputs, **options)
 
 

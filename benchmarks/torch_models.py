@@ -185,12 +185,13 @@ def _first(rows: Tensor, count: int) -> Tensor:
 
 
 MODELS = {model.__name__.lower(): model for model in (Hier, Chained, Cell, Attend, Fixed, Tagger)}
+Maker = Callable[[int, int], Network]  # takes the hidden size and the number of classes
 
 
-def learner(workload: Workload) -> tuple[Callable[[Sequence[Any]], None], list[Any]]:
+def learner(workload: Workload, model: Maker | None = None) -> tuple[Callable[[Sequence[Any]], None], list[Any]]:
     """A function that trains on some ready batches, and all of the workload's."""
     torch.set_flush_denormal(True)
-    network = MODELS[workload.model](workload.hidden, workload.classes)
+    network = (model or MODELS[workload.model])(workload.hidden, workload.classes)
     adam = torch.optim.Adam(network.parameters(), lr=1e-3, fused=True)
 
     def learn(batches: Sequence[Any]) -> None:
@@ -202,9 +203,9 @@ def learner(workload: Workload) -> tuple[Callable[[Sequence[Any]], None], list[A
     return learn, [network.prepare(batch) for batch in workload.batches()]
 
 
-def train(workload: Workload, patience: float) -> float:
+def train(workload: Workload, patience: float, model: Maker | None = None) -> float:
     """Seconds for the fastest pass, on one thread or on all."""
-    learn, batches = learner(workload)
+    learn, batches = learner(workload, model)
     trial, estimates = batches[: max(1, len(batches) // 8)], {}
     learn(trial)
     for threads in dict.fromkeys((harness.CORES, 1)):

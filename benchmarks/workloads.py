@@ -19,6 +19,7 @@ Columns = dict[str, list[Any]]  # by field, an item for each sample
 VOCABULARY, WIDTH, LETTERS = 10_000, 128, 32
 UNKNOWN, MARK = 0, 1
 FIXED_LENGTH = 100
+HEADS = 2
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,19 @@ def load(name: str, folder: Path | None, quick: bool = False) -> Workload:
     if name == "attend":
         columns |= {"before": [[MARK, *each] for each in labels], "label": [[*each, MARK] for each in labels]}
     return Workload(name, columns, batch, classes, hidden)
+
+
+def documents(cell: str, folder: Path | None, quick: bool = False) -> Workload:
+    """The first documents of `hier`, each as one sequence of words, for one of `rgm_models.CELLS`."""
+    hier = load("hier", folder, quick)
+    words, labels = [leaves(each) for each in hier.columns["words"][:64]], hier.columns["label"][:64]
+    gaps = {"gaps": list(map(gaps_of, words))} if cell == "decay_gru" else {}
+    return Workload(cell, {"words": words, "label": labels, **gaps}, hier.batch, hier.classes)
+
+
+def gaps_of(words: Sequence[int]) -> list[list[float]]:
+    """A made-up gap in time before each word."""
+    return [[word % 4 / 2] for word in words]
 
 
 def tagging(lengths: Sequence[int], batch: int, classes: int = 20, hidden: int = WIDTH) -> Workload:

@@ -6,7 +6,9 @@ Each module lists its own public names in its `__all__`, and this one gathers th
 # ruff: noqa: F403
 
 from rgm.layers import (
+    attention,
     base,
+    cells,
     costs,
     elementwise,
     evaluators,
@@ -17,6 +19,7 @@ from rgm.layers import (
     items,
     linear,
     math,
+    matrix_cells,
     mixed,
     networks,
     normalisation,
@@ -29,10 +32,12 @@ from rgm.layers import (
     summaries,
     unsupported,
 )
+from rgm.layers.attention import *
 from rgm.layers.base.activations import *
 from rgm.layers.base.attributes import *
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import Network
+from rgm.layers.cells import *
 from rgm.layers.costs import *
 from rgm.layers.elementwise import *
 from rgm.layers.evaluators import *
@@ -42,6 +47,7 @@ from rgm.layers.groups import *
 from rgm.layers.interface import *
 from rgm.layers.items import *
 from rgm.layers.linear import *
+from rgm.layers.matrix_cells import *
 from rgm.layers.mixed import *
 from rgm.layers.networks import *
 from rgm.layers.normalisation import *
@@ -62,7 +68,7 @@ LayerOutput = Layer  # the original's name
 _MODULES = (
     *(base.activations, base.attributes, poolings, projections),
     *(linear, mixed, elementwise, normalisation, sequences, recurrent, groups, networks, generation),
-    *(events, summaries, items),
+    *(cells, matrix_cells, attention, events, summaries, items),
     *(costs, structured, evaluators, interface, unsupported),
     *(statements.data_sources, statements.provider, statements.read_data, statements.settings),
 )

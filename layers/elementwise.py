@@ -37,6 +37,7 @@ __all__ = [
     "power_layer",
     "repeat_layer",
     "scaling_layer",
+    "slice_layer",
     "slope_intercept_layer",
     "sum_to_one_norm_layer",
 ]
@@ -282,6 +283,22 @@ def conv_shift_layer(a: Layer, b: Layer, name: str | None = None, layer_attr: Ex
         return summed(builder, terms)
 
     return add_layer(kind, name, [a, b], size, build, layer_attr=layer_attr)
+
+
+def slice_layer(input: Layer, start: int, stop: int | None = None, name: str | None = None) -> Layer:
+    """Some columns of each row: `x[start:stop]`, counted from 0. It makes no copy.
+
+    Args:
+        input: A layer of any size.
+        start: The first column.
+        stop: The column after the last. By default the input's size.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+    """
+    kind = "slice_layer"
+    size, start = size_of(kind, input), whole(f"{kind}: start", start, 0)
+    stop = size if stop is None else whole(f"{kind}: stop", stop)
+    require(start < stop <= size, f"{kind}: '{input.name}' has size {size}, so it has no columns {start} up to {stop}")
+    return add_layer("slice", name, [input], stop - start, applying(ops.Columns(start, stop - start)))
 
 
 def repeat_layer(input: Layer, num_repeats: int, name: str | None = None, layer_attr: ExtraAttr | None = None) -> Layer:

@@ -1,4 +1,4 @@
-"""Layer normalisation."""
+"""Layer normalisation and RMS normalisation."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr, check_num
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.parts import activation, add_layer, bias_of, size_of, summed, weight_attrs, weights
 
-__all__ = ["layer_norm"]
+__all__ = ["layer_norm", "rms_norm"]
 
 
 def layer_norm(
@@ -44,6 +44,34 @@ def layer_norm(
         return summed(builder, [scaled], bias and _starting_at(bias, 0.0))
 
     return add_layer(kind, name, [input], size, build, act=act, layer_attr=layer_attr)
+
+
+def rms_norm(
+    input: Layer,
+    *,
+    epsilon: float = 1e-5,
+    name: str | None = None,
+    param_attr: ParamAttr | None = None,
+    layer_attr: ExtraAttr | None = None,
+) -> Layer:
+    """Each row over its root mean square: `gain * x / sqrt(mean(x * x) + epsilon)`.
+
+    Args:
+        input: A layer of any size, which the output has too.
+        epsilon: What is added to the mean square: from 1e-30 to 1e30.
+        name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        param_attr: How the gain starts and learns, as a `ParamAttr`. By default it starts at 1.
+        layer_attr: Dropout and error clipping, as an `ExtraAttr`.
+    """
+    kind = "rms_norm"
+    standardise = ops.Standardise(check_number(f"{kind}: epsilon", epsilon, 0), centred=False)
+    size, (gain,) = size_of(kind, input), weight_attrs(kind, param_attr)
+
+    def build(builder: Builder, x: Node) -> Node:
+        gains = weights(builder, _starting_at(gain, 1.0), 0, 1, size)
+        return builder.add(ops.Multiply(), builder.add(standardise, x), gains)
+
+    return add_layer(kind, name, [input], size, build, layer_attr=layer_attr)
 
 
 def _starting_at(attr: ParamAttr, value: float) -> ParamAttr:

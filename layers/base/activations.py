@@ -20,8 +20,10 @@ __all__ = [
     "STanhActivation",
     "SequenceSoftmaxActivation",
     "SigmoidActivation",
+    "SiluActivation",
     "SoftReluActivation",
     "SoftmaxActivation",
+    "SoftplusActivation",
     "SqrtActivation",
     "SquareActivation",
     "TanhActivation",
@@ -95,9 +97,21 @@ class BReluActivation(BaseActivation):
 
 
 class SoftReluActivation(BaseActivation):
-    """The softplus, `log(1 + exp(x))`."""
+    """The original trainer's softplus, which first clips `x` to [-40, 40]."""
 
     name = "softrelu"
+
+
+class SoftplusActivation(BaseActivation):
+    """The softplus, `log(1 + exp(x))`."""
+
+    name = "softplus"
+
+
+class SiluActivation(BaseActivation):
+    """The sigmoid linear unit, or swish: `x / (1 + exp(-x))`."""
+
+    name = "silu"
 
 
 class STanhActivation(BaseActivation):

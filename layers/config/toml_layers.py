@@ -81,7 +81,7 @@ class Scope:
             return layer
 
     def _call(self, function: Callable[..., Any], table: Table, name: str | None) -> Any:
-        """Call a layer function with a table's arguments, and apply the table's `vectors`, `prior` and `within`."""
+        """Call a layer function with a table's arguments, and apply its `vectors`, `prior`, `gaps` and `within`."""
         extra = ["type"]
         if takes(function, "name") and function not in (print_layer, item_softmax):
             extra += ["dropout", "within"]
@@ -99,11 +99,13 @@ class Scope:
             if isinstance(bias := values.get("bias_attr"), bool):
                 table.refuse("prior", "prior is the start of the bias, so bias_attr must be a table or be left out")
             values["bias_attr"] = self.data.prior(table.get("prior", str), bias)
+        if "gaps" in values and values["gaps"].name in self.data.encoding.fields:
+            values["gaps"] = self.data.gaps(values["gaps"].name)
         if not (levels := table.get("within", int, default=0)):
             return function(**values)
         if not 0 < levels <= MAX_DEPTH or not isinstance(values.get("input"), Layer):
             table.refuse("within", f"within counts up to {MAX_DEPTH} outer levels of an input that is one layer")
-        stepped = [key for key in ("input", "outcome") if key in values]
+        stepped = [key for key in ("input", "outcome", "gaps") if key in values]
 
         def make(*items: Layer) -> Any:
             return function(**values | dict(zip(stepped, items, strict=True)))

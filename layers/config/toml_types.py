@@ -21,6 +21,7 @@ _LAYERS = """
     context_projection dotmul_operator dotmul_projection full_matrix_projection identity_projection
     scaling_projection table_projection trans_full_matrix_projection
     get_output_layer gru_step_layer grumemory lstm_step_layer lstmemory recurrent_layer
+    causal_conv decay_gru gated_delta gru lru lstm mamba2 min_gru rms_norm self_attention slice_layer slstm
     expand_layer first_seq last_seq pooling_layer seq_concat_layer
     cross_layer fields_layer history_layer previous_layer residual_gru set_layer summary_layer
     item_cost item_softmax recency_weights
@@ -61,6 +62,8 @@ ACTIVATIONS = {
     "stanh": layers.STanhActivation,
     "sequencesoftmax": layers.SequenceSoftmaxActivation,
     "sigmoid": layers.SigmoidActivation,
+    "silu": layers.SiluActivation,
+    "softplus": layers.SoftplusActivation,
     "softrelu": layers.SoftReluActivation,
     "softmax": layers.SoftmaxActivation,
     "sqrt": layers.SqrtActivation,

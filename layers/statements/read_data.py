@@ -12,6 +12,7 @@ from rgm.layers.base.attributes import ParameterAttribute
 from rgm.layers.base.data import OpenedData
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current, placed_errors, refuse, require
+from rgm.layers.elementwise import slice_layer, slope_intercept_layer
 from rgm.layers.interface import data_layer
 from rgm.ragged.value import Array
 from rgm.readers import Encoding, Field, Format, load_vectors
@@ -75,6 +76,16 @@ class Data:
         """
         field = self._field(name)
         return self.layer(field.known_name) if field.is_weighted else None
+
+    def gaps(self, name: str) -> Layer:
+        """The `gaps` for `decay_gru`: a field's gaps on their fitted scale, shifted to be 0 where no time has passed.
+
+        Args:
+            name: A field of the kind 'time', or one column of numbers. It cannot be scaled by rank or by category.
+        """
+        with placed_errors():
+            origin = self.encoding.zero_gap(name)
+        return slope_intercept_layer(slice_layer(self.layer(name), 0, 1), intercept=-origin)
 
     def start_id(self, name: str) -> int:
         """The id of the mark that starts a field's sequences, as `bos_id` for `beam_search`.

@@ -38,6 +38,8 @@ class ProgramEmitter:
     `flowing` holds the nodes that need a gradient, and `truncate` is that of the request.
     """
 
+    workspace = abi.WORKSPACE
+
     def __init__(
         self, graph: Graph, bindings: Bindings, plan: PlanEmitter, flowing: set[Node], truncate: int | None
     ) -> None:
@@ -179,7 +181,7 @@ class ProgramEmitter:
             for column, workspace in zip(columns, workspaces, strict=False):
                 self._emit(kernel, start, stop, *operands(column, min(share, width - column), workspace))
             self.block.items.append(whole)
-        self._emit(kernel, start, stop, *operands(0, width, abi.WORKSPACE))
+        self._emit(kernel, start, stop, *operands(0, width, self.workspace))
         self.block.items.append(done)
 
     def defer(self, kernel: Kernel | Product, *operands: Any) -> None:

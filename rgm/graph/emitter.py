@@ -127,6 +127,7 @@ class Emitter(Protocol):
         node: The current node, whose instructions are being emitted.
         saved: The buffers that each node's `forward` leaves for its `backward`.
         results: Where the program leaves what the caller asked for.
+        workspace: The running thread's scratch memory of `WORKSPACE` floats. It keeps nothing between instructions.
 
     Example:
         def forward(self, emitter, node):
@@ -141,6 +142,7 @@ class Emitter(Protocol):
     node: Node
     saved: dict[Node, tuple[Rows, ...]]
     results: ResultTable
+    workspace: Operand
 
     @property
     def plan(self) -> Planner:

@@ -17,10 +17,12 @@ class Vectoriser(Protocol):
 
     Attributes:
         training: Whether dropout is on.
+        truncate: The number of outermost steps at whose multiples gradients stop, if they do.
         samples: For each unit of the root scope, its sample's position in the batch.
     """
 
     training: bool
+    truncate: int | None
     samples: Index
 
     def node(self, op: Op, inputs: Sequence[Node], space: Space, *plans: IndexExpr[Any]) -> Node:
@@ -60,6 +62,9 @@ class Vectoriser(Protocol):
         Returns:
             The checks, for `rgm.frames.checks.after`.
         """
+
+    def require(self, check: IndexExpr[None]) -> None:
+        """Have every batch pass `check`, which `Planner.check` emits, before anything is computed."""
 
     def below(self, ids: Node, limit: int) -> Node:
         """The same ids, made safe for a kernel that indexes with them.

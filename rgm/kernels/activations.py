@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from rgm.kernels.functions import bounded_exp, exp, expm1, log, log1p, sigmoid, tanh
+from rgm.kernels.functions import bounded_exp, exp, expm1, log, log1p, logistic, sigmoid, sine, tanh
 from rgm.kernels.jit import inline, routine
 from rgm.kernels.simd import absolute, deposit, fma, if_less, load, maximum, minimum, splat, sqrt, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Vector
 
 # Those before ABS find their slope from their output, so they can overwrite their input and fuse with a product.
-NAMES = ("linear", "tanh", "sigmoid", "relu", "brelu", "softrelu", "stanh", "exp", "sqrt", "reciprocal")
-NAMES_NEEDING_INPUT = ("abs", "square", "log", "gelu")
+NAMES = ("linear", "tanh", "sigmoid", "relu", "brelu", "softrelu", "stanh", "exp", "sqrt", "reciprocal", "softplus")
+NAMES_NEEDING_INPUT = ("abs", "square", "log", "gelu", "silu", "sin")
 CODES = {name: code for code, name in enumerate(NAMES + NAMES_NEEDING_INPUT)}
-LINEAR, TANH, SIGMOID, RELU, BRELU, SOFTRELU, STANH, EXP, SQRT, RECIPROCAL, ABS, SQUARE, LOG, GELU = range(len(CODES))
+LINEAR, TANH, SIGMOID, RELU, BRELU, SOFTRELU, STANH, EXP, SQRT, RECIPROCAL, SOFTPLUS = range(len(NAMES))
+ABS, SQUARE, LOG, GELU, SILU, SIN = range(len(NAMES), len(CODES))
 
 STANH_SCALE = 1.7159
 GELU_SCALE, GELU_CUBE = 0.7978845608028654, 0.044715
@@ -35,6 +36,8 @@ def _rare(code: int, x: Vector) -> Vector:
         return sqrt(x)
     if code == RECIPROCAL:
         return 1.0 / x
+    if code == SOFTPLUS:
+        return maximum(x, 0.0) + log1p(exp(0.0 - absolute(x)))
     if code == ABS:
         return absolute(x)
     if code == SQUARE:
@@ -43,6 +46,10 @@ def _rare(code: int, x: Vector) -> Vector:
         return log(x)
     if code == GELU:
         return 0.5 * x * (1.0 + tanh(GELU_SCALE * fma(GELU_CUBE * x * x, x, x)))
+    if code == SILU:
+        return x * logistic(x)
+    if code == SIN:
+        return sine(x, 0.0)
     return x
 
 
@@ -74,6 +81,8 @@ def _rare_slope(code: int, seen: Vector) -> Vector:
         return 0.5 / seen
     if code == RECIPROCAL:
         return 0.0 - seen * seen
+    if code == SOFTPLUS:
+        return 0.0 - expm1(maximum(0.0 - seen, -87.0))
     if code == ABS:
         return if_less(0.0, seen, 1.0, if_less(seen, 0.0, -1.0, 0.0))
     if code == SQUARE:
@@ -84,6 +93,11 @@ def _rare_slope(code: int, seen: Vector) -> Vector:
         curve = tanh(GELU_SCALE * fma(GELU_CUBE * seen * seen, seen, seen))
         inner = GELU_SCALE * fma(3 * GELU_CUBE * seen, seen, 1.0)
         return 0.5 * (1.0 + curve + seen * (1.0 - curve * curve) * inner)
+    if code == SILU:
+        gate = logistic(seen)
+        return gate * fma(seen, 1.0 - gate, 1.0)
+    if code == SIN:
+        return sine(seen, 0.5)
     return splat(1.0)
 
 

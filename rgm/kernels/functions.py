@@ -1,7 +1,9 @@
-"""Vector exp, log, sigmoid and tanh, each within a relative 1e-6 where its argument and result are normal floats."""
+"""Vector exp, log, sigmoid, tanh and sine. The manual has their error bounds, under Precision."""
 
 # mypy: no-warn-return-any
 from __future__ import annotations
+
+import math
 
 from rgm.kernels.jit import Builder, inline, primitive
 from rgm.kernels.simd import LANE_BITS, fma, if_less, maximum, minimum
@@ -12,6 +14,7 @@ LOG2_E = 1.4426950408889634
 LN2_HIGH, LN2_LOW = 0.693359375, -2.1219444005469057e-4  # the high part times a small integer is exact
 # Adding 1.5 * 2**23 rounds to an integer and leaves it in the low bits; 127 is the bias of the exponent.
 ROUNDER = 12582912.0 + 127.0
+PI_HIGH, PI_MIDDLE, PI_LOW = 3.140625, 9.67502593994140625e-4, 1.509957990978376e-7  # split as ln 2 is
 
 
 @primitive
@@ -50,6 +53,12 @@ def sigmoid(x: Vector) -> Vector:
     As in the original trainer, x is clipped to [-40, 13], so that log(p) and log(1 - p) stay finite.
     """
     return 1.0 / (1.0 + bounded_exp(minimum(maximum(0.0 - x, -13.0), 40.0)))
+
+
+@inline
+def logistic(x: Vector) -> Vector:
+    """1 / (1 + exp(-x)), with no clipping."""
+    return 1.0 / (1.0 + exp(0.0 - x))
 
 
 @inline
@@ -98,3 +107,21 @@ def log1p(x: Vector) -> Vector:
     """log(1 + x) for x >= 0, with the rounding error of the sum put back."""
     total = 1.0 + x
     return log(total) + (x - (total - 1.0)) / total
+
+
+@primitive
+def _negated_if_odd(builder: Builder, x: Vector, rounded: Vector) -> Vector:
+    """x times (-1)**k, where `rounded` is k + ROUNDER."""
+    sign = builder.shl(builder.not_(builder.bitcast(rounded, LANE_BITS)), LANE_BITS(31))
+    return builder.bitcast(builder.xor(builder.bitcast(x, LANE_BITS), sign), VECTOR)
+
+
+@inline
+def sine(x: Vector, half_turns: float) -> Vector:
+    """sin(x + half_turns * pi), by its series about the nearest multiple of pi. So 0.5 gives the cosine."""
+    rounded = fma(x, 1 / math.pi, half_turns) + ROUNDER
+    k = rounded - ROUNDER - half_turns
+    r = fma(k, -PI_LOW, fma(k, -PI_MIDDLE, fma(k, -PI_HIGH, x)))
+    square = r * r
+    series = fma(fma(fma(fma(square, -1 / 39916800, 1 / 362880), square, -1 / 5040), square, 1 / 120), square, -1 / 6)
+    return _negated_if_odd(fma(series * square, r, r), rounded)

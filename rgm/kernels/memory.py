@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 ALIGNMENT = 64
 SLACK = 1024  # the widest tile of the product reads this far past its last column
+WORKSPACE = 2**18  # the floats that each thread has for a kernel to work in
 
 
 def allocate(count: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from rgm.kernels.activations import LINEAR, activate
 from rgm.kernels.jit import Kernel, inline, kernel, routine
+from rgm.kernels.memory import WORKSPACE
 from rgm.kernels.simd import keep, load, matrix, present, store, stride
 from rgm.kernels.target import LANES
 from rgm.kernels.tiles import PANEL, TILE_ROWS, add_transposed_strip, multiply_strip, transpose_square
@@ -18,7 +19,7 @@ WEIGHT_BLOCK = 32768
 ROW_BLOCK = 40 * TILE_ROWS
 GRADIENT_ROWS, GRADIENT_HEIGHT, GRADIENT_WIDTH = 192, 44 * TILE_ROWS, 128
 STRIP_SIZE = GRADIENT_ROWS * TILE_ROWS + 16
-WORKSPACE = GRADIENT_ROWS * GRADIENT_WIDTH + GRADIENT_HEIGHT // TILE_ROWS * STRIP_SIZE + TILE_ROWS * GRADIENT_WIDTH
+assert (GRADIENT_ROWS + TILE_ROWS) * GRADIENT_WIDTH + GRADIENT_HEIGHT // TILE_ROWS * STRIP_SIZE <= WORKSPACE
 
 
 class Product(NamedTuple):

@@ -172,6 +172,12 @@ def matrix(builder: Builder, first: Floats, stride: int) -> Matrix:
 
 
 @primitive
+def null_matrix(builder: Builder) -> Matrix:
+    """An optional matrix that is not `present`."""
+    return MATRIX(None)
+
+
+@primitive
 def stride(builder: Builder, rows: Matrix) -> int:
     """The distance between a matrix's rows, in floats."""
     return builder.extract_value(rows, 1)

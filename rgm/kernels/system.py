@@ -13,7 +13,7 @@ from rgm.kernels.simd import call
 from rgm.kernels.target import IS_ARM, IS_X86
 from rgm.kernels.types import LANE, WORD, Ints
 
-STACK_WORDS = 32
+STACK_WORDS = 48
 # The bits of the floating-point mode that treat denormals as zero. Without them, a fading state is 100 times slower.
 FLUSH_DENORMALS = 0x8040 if IS_X86 else 1 << 24 if IS_ARM else 0
 

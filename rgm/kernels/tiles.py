@@ -36,6 +36,7 @@ class _Strip:
     x_step: Any
     depth: Any
     weights: Any
+    weights_step: Any
     panel_size: Any
     start: Any
     out: Any
@@ -86,7 +87,7 @@ class _Strip:
         for row, at in sorted(sums, key=lambda pair: pair if panels == 1 or height > 2 * panels else pair[::-1]):
             if at not in weights:
                 panel = builder.gep(first, [builder.mul(WORD(at // 2), self.panel_size)])
-                within = builder.add(builder.mul(step, WORD(PANEL)), WORD(at % 2 * LANES))
+                within = builder.add(builder.mul(step, self.weights_step), WORD(at % 2 * LANES))
                 weights[at] = emit_load(builder, builder.gep(panel, [within]))
             if row not in inputs:
                 element = builder.gep(row_of(builder, self.x, WORD(row)), [builder.mul(step, self.x_step)])
@@ -108,7 +109,7 @@ def _strip(
 ) -> None:
     for rows in range(1, TILE_ROWS + 1):
         with builder.if_then(builder.icmp_signed("==", height, WORD(rows))):
-            _Strip(builder, x, WORD(1), depth, weights, panel_size, start, out, width).emit(rows)
+            _Strip(builder, x, WORD(1), depth, weights, WORD(PANEL), panel_size, start, out, width).emit(rows)
 
 
 @routine
@@ -124,7 +125,18 @@ def add_transposed_strip(
     builder: Builder, x: Matrix, depth: int, weights: Floats, panel_size: int, out: Matrix, width: int
 ) -> None:
     """out[:TILE_ROWS, :width] += x @ weights, where x has stride 1 and is stored as [depth][TILE_ROWS]."""
-    _Strip(builder, x, WORD(TILE_ROWS), depth, weights, panel_size, out, out, width).emit(TILE_ROWS)
+    _Strip(builder, x, WORD(TILE_ROWS), depth, weights, WORD(PANEL), panel_size, out, out, width).emit(TILE_ROWS)
+
+
+@primitive
+def unpacked_strip(
+    builder: Builder, height: int, x: Matrix, x_step: int, depth: int, y: Matrix, start: Matrix, out: Matrix, width: int
+) -> None:
+    """As `multiply_strip`, but `y` is a plain matrix, and the columns of `x` are `x_step` floats apart."""
+    first, y_step = builder.extract_value(y, 0), builder.extract_value(y, 1)
+    for rows in range(1, TILE_ROWS + 1):
+        with builder.if_then(builder.icmp_signed("==", height, WORD(rows))):
+            _Strip(builder, x, x_step, depth, first, y_step, WORD(PANEL), start, out, width).emit(rows)
 
 
 @primitive

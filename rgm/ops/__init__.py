@@ -2,18 +2,23 @@
 
 from rgm.ops.activations import Activate, Softmax
 from rgm.ops.arithmetic import Add, Affine, Multiply, Scale
+from rgm.ops.attention import SelfAttention
 from rgm.ops.base import Op
 from rgm.ops.candidates import NoiseContrast, TreeCost
 from rgm.ops.cells import CellState, Gru, Lstm
+from rgm.ops.chunks import Chunk, StateAfter
 from rgm.ops.classes import CrossEntropy, MaxId, Mismatch
 from rgm.ops.columns import Columns, Concat, Reduce, Repeat
+from rgm.ops.convolution import CausalConv
 from rgm.ops.crf import CrfCost, Viterbi
 from rgm.ops.ctc import CtcCost
 from rgm.ops.drawing import DrawId
+from rgm.ops.gaps import Gaps
 from rgm.ops.gather import Lookup
 from rgm.ops.groups import Enter, Exit, Memory, Static, Steps
 from rgm.ops.items import AddAtItems, ItemList, RecentItems, RepeatScores
 from rgm.ops.linear import Linear
+from rgm.ops.matrix_scan import MatrixScan
 from rgm.ops.noise import DropoutMask, Uniform
 from rgm.ops.normalisation import Standardise
 from rgm.ops.pooling import Pool, SequenceSoftmax
@@ -31,7 +36,9 @@ __all__ = [
     "AddAtItems",
     "Affine",
     "Broadcast",
+    "CausalConv",
     "CellState",
+    "Chunk",
     "ClipGradient",
     "Columns",
     "Concat",
@@ -48,6 +55,7 @@ __all__ = [
     "Expand",
     "FirstOrLast",
     "Flatten",
+    "Gaps",
     "Generated",
     "Gru",
     "IfTraining",
@@ -57,6 +65,7 @@ __all__ = [
     "Linear",
     "Lookup",
     "Lstm",
+    "MatrixScan",
     "MaxId",
     "Memory",
     "Mismatch",
@@ -74,12 +83,14 @@ __all__ = [
     "SampledSoftmaxCost",
     "Scale",
     "Search",
+    "SelfAttention",
     "SequenceSoftmax",
     "SetCrossEntropy",
     "Shift",
     "Softmax",
     "SparseProduct",
     "Standardise",
+    "StateAfter",
     "Static",
     "Steps",
     "TreeCost",

@@ -32,10 +32,13 @@ PLAIN: dict[str, Callable[[Array], Array]] = {
     "exp": np.exp,
     "sqrt": np.sqrt,
     "reciprocal": lambda x: 1 / x,
+    "softplus": lambda x: np.logaddexp(x, 0),
     "abs": np.abs,
     "square": np.square,
     "log": np.log,
     "gelu": lambda x: 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
+    "silu": lambda x: x * np.exp(-np.logaddexp(-x, 0)),
+    "sin": np.sin,
 }
 
 

@@ -27,10 +27,10 @@ FEW_ROWS = 8  # in a frame this small, backward prefetches the frame before
 
 
 class Lstm(RowOp, stored_as="Lstm"):
-    """One step of an LSTM with peepholes, which gives the output [n]. `CellState` gives the new state.
+    """One step of an LSTM, which gives the output [n]. `CellState` gives the new state.
 
     Inputs: the gates before activation [4n], in the order candidate, input, forget, output; the previous state [n];
-    and one row of peephole weights [3n], in the order input, forget, output.
+    and optionally one row of peephole weights [3n], in the order input, forget, output.
 
     Args:
         activation: That of the candidate.
@@ -42,14 +42,15 @@ class Lstm(RowOp, stored_as="Lstm"):
     gate_activation: str = "sigmoid"
     state_activation: str = "tanh"
 
-    def infer(self, gates: Type, state: Type, peepholes: Type) -> Type:
+    def infer(self, gates: Type, state: Type, peepholes: Type | None = None) -> Type:
         expect_fusable(self.activation, self.gate_activation, self.state_activation)
         expect(state, "dense", role="the state")
         expect(gates, "dense", 4 * state.width)
-        expect_weights(peepholes, 1, 3 * state.width)
+        if peepholes:
+            expect_weights(peepholes, 1, 3 * state.width)
         return dense(gates, state.width)
 
-    def step(self, gates: Array, before: Array, peepholes: Array) -> tuple[Array, Array]:
+    def step(self, gates: Array, before: Array, peepholes: Array | None = None) -> tuple[Array, Array]:
         """The reference's output and new state, each [rows, n].
 
         Args:
@@ -58,16 +59,18 @@ class Lstm(RowOp, stored_as="Lstm"):
             peepholes: Their weights, [1, 3n].
         """
         gate = PLAIN[self.gate_activation]
-        (a, i, f, o), (peep_i, peep_f, peep_o) = np.split(gates, 4, axis=1), np.split(peepholes, 3, axis=1)
+        a, i, f, o = np.split(gates, 4, axis=1)
+        peep_i, peep_f, peep_o = np.zeros(3) if peepholes is None else np.split(peepholes, 3, axis=1)
         state = PLAIN[self.activation](a) * gate(i + before * peep_i) + before * gate(f + before * peep_f)
         return gate(o + state * peep_o) * PLAIN[self.state_activation](state), state
 
-    def rows(self, gates: Array, before: Array, peepholes: Array) -> Array:
-        return self.step(gates, before, peepholes)[0]
+    def rows(self, gates: Array, before: Array, *peepholes: Array) -> Array:
+        return self.step(gates, before, *peepholes)[0]
 
     def _operands(self, emitter: Emitter, node: Node) -> list[Any]:
         codes = [CODES[name] for name in (self.activation, self.gate_activation, self.state_activation)]
-        return [node.space, emitter.saved[node][0], *map(emitter.value, node.inputs[1:]), node.width, *codes]
+        peepholes = emitter.value(node.inputs[2]) if node.inputs[2:] else emitter.constant([0.0] * 3 * node.width)
+        return [node.space, emitter.saved[node][0], emitter.value(node.inputs[1]), peepholes, node.width, *codes]
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         gates, out, state = emitter.claim(node.inputs[0]), emitter.rows(node), emitter.rows(node)
@@ -76,9 +79,9 @@ class Lstm(RowOp, stored_as="Lstm"):
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        gates, before, peepholes = node.inputs
+        gates, before, *peepholes = node.inputs
         d_before = emitter.gradient(before) if emitter.wants(before) else (emitter.rows(node), False)
-        d_peepholes = emitter.gradient(peepholes)[0] if emitter.wants(peepholes) else None
+        d_peepholes = emitter.gradient(peepholes[0])[0] if any(map(emitter.wants, peepholes)) else None
         d_state = emitter.holder.take(node, slot=1) or emitter.constant([0.0] * node.width)
         spare = emitter.rows(node)
         emitter.call(lstm_backward, *self._operands(emitter, node), d_out, d_state, *d_before, d_peepholes, spare)

@@ -1,4 +1,4 @@
-"""The core of layer normalisation. Its gain and bias are an ordinary product and sum."""
+"""The core of layer and RMS normalisation. Their gain and bias are an ordinary product and sum."""
 
 from __future__ import annotations
 
@@ -21,30 +21,38 @@ class Standardise(RowOp, stored_as="Standardise"):
 
     Args:
         epsilon: From 1e-30 to 1e30.
+        centred: If not, the mean is taken as 0, so that `x` is divided by its root mean square.
+        groups: The number of equal runs of columns, each of which is normalised alone.
     """
 
     epsilon: float = 1e-5
+    centred: bool = True
+    groups: int = 1
 
     reads_output = True
 
     def infer(self, x: Type) -> Type:
         expect(x, "dense")
         require(1e-30 <= self.epsilon <= 1e30, f"epsilon must be from 1e-30 to 1e30, not {self.epsilon}")
+        require(self.groups > 0 and x.width % self.groups == 0, f"size {x.width} does not make {self.groups} groups")
         return x
 
     def rows(self, x: Array) -> Array:
-        return np.asarray((x - x.mean(axis=1, keepdims=True)) / np.sqrt(x.var(axis=1, keepdims=True) + self.epsilon))
+        parts = x.reshape(len(x), self.groups, x.shape[1] // self.groups)
+        if self.centred:
+            parts = parts - parts.mean(axis=2, keepdims=True)
+        return np.asarray(parts / np.sqrt(np.mean(parts**2, axis=2, keepdims=True) + self.epsilon)).reshape(x.shape)
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        (x,) = node.inputs
-        out, scales = emitter.overwriting(x), scratch(emitter, node.space, 1)
-        emitter.call(standardise, node.space, out, scales, emitter.value(x), node.width, self.epsilon)
+        (x,), form = node.inputs, (self.groups, node.width // self.groups, self.centred)
+        out, scales = emitter.overwriting(x), scratch(emitter, node.space, self.groups)
+        emitter.call(standardise, node.space, out, scales, emitter.value(x), *form, self.epsilon)
         emitter.saved[node] = (scales,)
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        seen = (emitter.value(node), *emitter.saved[node])
-        emitter.call(standardise_backward, node.space, *emitter.gradient(node.inputs[0]), d_out, *seen, node.width)
+        seen, form = (emitter.value(node), *emitter.saved[node]), (self.groups, node.width // self.groups, self.centred)
+        emitter.call(standardise_backward, node.space, *emitter.gradient(node.inputs[0]), d_out, *seen, *form)
 
 
 @inline
@@ -63,21 +71,47 @@ def _centre(out: Floats, x: Floats, width: int) -> None:
 
 
 @kernel
-def standardise(start: int, stop: int, out: Matrix, scales: Floats, x: Matrix, width: int, epsilon: float) -> None:
+def standardise(
+    start: int,
+    stop: int,
+    out: Matrix,
+    scales: Matrix,
+    x: Matrix,
+    groups: int,
+    width: int,
+    centred: bool,
+    epsilon: float,
+) -> None:
+    """`width` is that of one group."""
     for row in range(start, stop):
-        _centre(out[row], x[row], width)
-        _centre(out[row], out[row], width)  # takes out the rounding of a mean that is large beside the deviations
-        scale = scales[row] = 1 / math.sqrt(dot(out[row], out[row], width) / width + epsilon)
-        for column in range(0, width, LANES):
-            store(out[row] + column, load(out[row] + column) * scale, width - column)
+        for group in range(groups):
+            result, given = out[row] + group * width, x[row] + group * width
+            if centred:
+                _centre(result, given, width)
+                _centre(result, result, width)  # takes out the rounding of a mean that is large beside the deviations
+                given = result
+            scale = scales[row][group] = 1 / math.sqrt(dot(given, given, width) / width + epsilon)
+            for column in range(0, width, LANES):
+                store(result + column, load(given + column) * scale, width - column)
 
 
 @kernel
 def standardise_backward(
-    start: int, stop: int, d_x: Matrix, accumulate: bool, d_out: Matrix, out: Matrix, scales: Floats, width: int
+    start: int,
+    stop: int,
+    d_x: Matrix,
+    accumulate: bool,
+    d_out: Matrix,
+    out: Matrix,
+    scales: Matrix,
+    groups: int,
+    width: int,
+    centred: bool,
 ) -> None:
     for row in range(start, stop):
-        mean, along = _mean(d_out[row], width), dot(d_out[row], out[row], width) / width
-        for column in range(0, width, LANES):
-            change = load(d_out[row] + column) - mean - load(out[row] + column) * along
-            deposit(d_x[row] + column, change * scales[row], width - column, accumulate)
+        for group in range(groups):
+            result, d_result, d_given = out[row] + group * width, d_out[row] + group * width, d_x[row] + group * width
+            mean, along = _mean(d_result, width) if centred else 0.0, dot(d_result, result, width) / width
+            for column in range(0, width, LANES):
+                change = load(d_result + column) - mean - load(result + column) * along
+                deposit(d_given + column, change * scales[row][group], width - column, accumulate)

@@ -72,13 +72,14 @@ class GraphVectoriser:
     """The `Vectoriser` for one run of `vectorise`."""
 
     def __init__(self, graph: Graph, request: Request) -> None:
-        self.training = request.training
+        self.training, self.truncate = request.training, request.truncate
         units = Space(ROOT, IndexExpr(lambda plan: plan.sample_count))
         self.samples = Index(units, Use.SELECTION, lambda plan: plan.samples)
         self._graph, self._request = graph, request
         self._flat: dict[Node, Node] = {}
         self._carried: dict[Node, Node] = {}
         self._checks: dict[tuple[Space, Space], IndexExpr[None]] = {}
+        self._other_checks: list[IndexExpr[None]] = []
         self._current: Node
 
     def run(self) -> Graph:
@@ -99,7 +100,9 @@ class GraphVectoriser:
         sinks |= {f"value of {name}": self._output(name) for name in request.values}
         sinks |= {f"seed of {name}": self._seed(name) for name in request.seeds}
         memories = {flat: self._flat[self._graph.memories[memory]] for memory, flat in self._carried.items()}
-        return replace(self._graph, layers=sinks, memories=memories, checks=tuple(self._checks.values()))
+        return replace(
+            self._graph, layers=sinks, memories=memories, checks=(*self._checks.values(), *self._other_checks)
+        )
 
     def node(self, op: Op, inputs: Sequence[Node], space: Space, *plans: IndexExpr[Any]) -> Node:
         return flat_node(op, inputs, self._current.type, self._current.layer, space, plans)
@@ -127,6 +130,9 @@ class GraphVectoriser:
             for outer, inner in pairs
             if inner[0] is not inner[1]
         ]
+
+    def require(self, check: IndexExpr[None]) -> None:
+        self._other_checks.append(check)
 
     def below(self, ids: Node, limit: int) -> Node:
         if ids.width <= limit:

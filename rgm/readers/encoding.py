@@ -25,6 +25,7 @@ from rgm.readers.opening import Tables
 from rgm.readers.overlap import sketch_ids, warn_of_overlap
 from rgm.readers.reading import CorpusReader, Related
 from rgm.readers.records import Encoded, encode_records
+from rgm.readers.scaling import scaled_zero_gap
 from rgm.readers.splits import HeldOut, Holdout, Split
 from rgm.readers.store import ColumnStore
 
@@ -209,6 +210,15 @@ class Encoding:
             name: The field's name.
         """
         return self._encoder(name).field
+
+    def zero_gap(self, field: str) -> float:
+        """What the first column of a field of gaps in time holds, once scaled, where no time has passed.
+
+        Args:
+            field: The field's name.
+        """
+        encoder = self._encoder(field)
+        return scaled_zero_gap(encoder.field, encoder.fit)
 
     def restated(self, format: Format, fields: Sequence[Field]) -> Encoding:
         """An encoding with this one's fit, for a config whose files may be laid out in another way.

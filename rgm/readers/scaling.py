@@ -61,6 +61,15 @@ class Scaler:
         return np.where(np.isnan(rows), np.nan, ranks)
 
 
+def scaled_zero_gap(field: Field, fit: Fit) -> float:
+    """What the first column of a field of gaps in time holds where no time has passed."""
+    if not ("gap" in fit.features or (field.kind == "numbers" and len(field.columns) == 1)):
+        raise field.refusal("gaps are a sequence of times, or one column of numbers")
+    if field.scale == "quantile" or field.scale_by:
+        raise field.refusal("gaps need one scale for all rows: 'standard', 'log' or 'none'")
+    return -fit.mean[0] / fit.deviation[0]
+
+
 def fit_scaling(field: Field, fit: Fit, training: TrainingRows) -> Fit:
     """The fit with its scales, from the training values that are not blank. It already has its categories."""
     shape = 1 + len(fit.categories), fit.width(field)

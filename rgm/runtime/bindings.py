@@ -7,8 +7,8 @@ from rgm.codegen.abi import GRADIENTS, KEEP_GRADIENTS, ZERO
 from rgm.codegen.instructions import Instruction
 from rgm.graph.emitter import Rows
 from rgm.kernels.jit import address_of
-from rgm.kernels.memory import allocate, round_up
-from rgm.kernels.product import WORKSPACE, pack
+from rgm.kernels.memory import WORKSPACE, allocate, round_up
+from rgm.kernels.product import pack
 from rgm.kernels.tiles import PANEL
 from rgm.ops import Weights
 from rgm.ops.linear import product_shape

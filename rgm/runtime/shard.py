@@ -16,8 +16,7 @@ from rgm.frames.operands import SELF, Operand
 from rgm.frames.spaces import IndexExpr, Space
 from rgm.graph.emitter import OutputBuffer
 from rgm.kernels.jit import address_of, pointer_to
-from rgm.kernels.memory import ALIGNMENT, allocate
-from rgm.kernels.product import WORKSPACE
+from rgm.kernels.memory import ALIGNMENT, WORKSPACE, allocate
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
 from rgm.runtime import feed

@@ -27,6 +27,7 @@ def first_cells(output):
     [
         ("speed", ["hier", "chained", "cell", "attend", "fixed"]),
         ("scaling", ["written with peepholes", "matrix product", "20 x 20", "[40, 1, 1, 1]", "500", "GRU"]),
+        ("cells", ["lstm", "decay_gru", "mamba2", "causal_attention"]),
         ("prediction", ["short: 1 x 10 words", "even: 2 x 25 words"]),
         ("memory", ["hier", "chained", "tagger", "3,000"]),
         ("tables", ["iso", "us", "parquet", "jsonl", "csv", "20,000"]),

@@ -6,7 +6,7 @@ import pytest
 from rgm.inference.digits import likeliest, shortest
 from rgm.kernels import product
 from rgm.kernels.activations import CODES, NAMES
-from rgm.kernels.memory import allocate, round_up
+from rgm.kernels.memory import WORKSPACE, allocate, round_up
 from rgm.kernels.tiles import PANEL
 from rgm.ops.activations import PLAIN, activate_rows, activate_rows_backward
 
@@ -46,7 +46,7 @@ def test_fused_linear_and_its_gradient(seed):
     assert_intact(whole)
 
     wanted = d_weights + x.T.astype(np.float64) @ initial
-    product.add_weight_gradient(0, rows, d_weights, x, initial, depth, width, allocate(product.WORKSPACE))
+    product.add_weight_gradient(0, rows, d_weights, x, initial, depth, width, allocate(WORKSPACE))
     np.testing.assert_allclose(d_weights, wanted, atol=2e-7 * rows + 1e-6, rtol=1e-5)
     assert_intact(d_whole)
 
@@ -56,7 +56,7 @@ def test_the_gradient_is_added_in_place():
         padded(np.array(each)) for each in ([[1, 2], [3, 4]], [[1, 0, 2], [0, 1, 1]], [[1] * 3] * 2)
     )
     for start, stop in ((0, 0), (0, 1), (1, 2)):
-        product.add_weight_gradient(start, stop, d_weights, x, d_out, 2, 3, allocate(product.WORKSPACE))
+        product.add_weight_gradient(start, stop, d_weights, x, d_out, 2, 3, allocate(WORKSPACE))
     assert d_weights.tolist() == [[2, 4, 6], [3, 5, 9]]
 
 
@@ -88,6 +88,8 @@ def test_activations_and_their_slopes(function):
         ("tanh", np.tanh, -3.4e38, 3.4e38),
         ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), -40, 13),
         ("softrelu", lambda x: np.logaddexp(0, x), -40, 40),
+        ("softplus", lambda x: np.logaddexp(0, x), -87, 3.4e38),
+        ("silu", lambda x: x / (1 + np.exp(-x)), -87, 3.4e38),
     ],
 )
 def test_the_manuals_error_bounds_hold_over_their_ranges(function, exact, lowest, highest):
@@ -99,7 +101,9 @@ def test_the_manuals_error_bounds_hold_over_their_ranges(function, exact, lowest
 
 @pytest.mark.parametrize("function", CODES)
 def test_extremes_are_as_in_numpy_and_a_nan_is_never_lost(function):
-    values = np.array([0, 1000, -1000, 80, -80, np.nan, *([np.inf, -np.inf] if function != "gelu" else [])])
+    values = np.array(
+        [0, 1000, -1000, 80, -80, np.nan, *([np.inf, -np.inf] if function not in ("gelu", "silu") else [])]
+    )
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(
             activated(function, values)[1][0], PLAIN[function](values).astype(np.float32), rtol=1e-6

@@ -73,6 +73,11 @@ def long_case(seed):
     return graph, Parameters(graph.parameters, seed), batch, make
 
 
+def truncation(graph, steps):
+    """These steps, unless the graph takes chunks, which refuse truncation."""
+    return None if any(isinstance(node.op, ops.Chunk) and node.type.scope is ROOT for node in graph.nodes) else steps
+
+
 def fit(graph, parameters, batch, budget, **options):
     """A machine with this budget, or with the one that its refusal names."""
     for _ in range(3):  # backward and forward may each refuse once
@@ -91,7 +96,7 @@ def fit(graph, parameters, batch, budget, **options):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_graphs_give_the_unbounded_results(seed):
     graph, parameters, batch, make = long_case(seed)
-    truncate = make.choice([None, None, 3])
+    truncate = truncation(graph, make.choice([None, None, 3]))
     machine = RecurrentGradientMachine(graph, parameters, threads=1, truncate=truncate)
     machine.backward(batch)
     budget = int(machine.peak_memory * make.choice([0.05, 0.15, 0.3, 0.6]))
@@ -121,7 +126,7 @@ def named_budget(run, graph, parameters, **options):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_budget_that_a_refusal_names_works_for_random_graphs(seed):
     graph, parameters, batch = long_case(seed)[:3] if seed % 4 else random_case(seed)
-    options = {"threads": 1 + seed % 2, "truncate": None if seed % 3 else 2}
+    options = {"threads": 1 + seed % 2, "truncate": truncation(graph, None if seed % 3 else 2)}
     if len(next(iter(batch.values()))):
         named_budget(lambda machine: machine.backward(batch), graph, parameters, **options)
         named_budget(lambda machine: machine.forward(batch), graph, parameters, **options)
@@ -152,7 +157,8 @@ def test_the_budget_that_a_refusal_names_allows_for_a_memory_of_sequences():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_truncation_gives_the_same_results_in_windows_as_whole(seed, monkeypatch):
     graph, parameters, batch, make = long_case(seed)
-    options = {"truncate": make.choice([1, 2, 5]), "threads": 1 + seed % 4 // 3, "guarded": seed % 5 == 0}
+    truncate = truncation(graph, make.choice([1, 2, 5]))
+    options = {"truncate": truncate, "threads": 1 + seed % 4 // 3, "guarded": seed % 5 == 0}
     whole, windowed = (RecurrentGradientMachine(graph, parameters, **options) for _ in range(2))
     for module in (budgets, windows):
         monkeypatch.setattr(module, "FEWEST_ROWS", 1)

@@ -11,6 +11,7 @@ from rgm.machine import RecurrentGradientMachine
 from rgm.passes import PASSES
 
 SEEDS = range(*map(int, os.environ.get("RGM_SEEDS", "0:60").split(":")))
+RARE_MOVES = "columns crf ctc repeat_items scan_chunks score_candidates self_attend standardise"
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -23,7 +24,7 @@ def test_machine_equals_reference(seed):
         oracle.check(threads=1 + (seed + number) % 2, without_passes=[name])
 
 
-@pytest.mark.parametrize("move", ["columns", "crf", "ctc", "repeat_items", "score_candidates", "standardise"])
+@pytest.mark.parametrize("move", RARE_MOVES.split())
 @pytest.mark.parametrize("seed", SEEDS[:3])
 def test_a_rare_move_equals_reference(move, seed):
     """Among all moves, these seldom land inside a recurrence."""

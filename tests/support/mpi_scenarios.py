@@ -121,6 +121,19 @@ def event_layers(ranks, folder):
     return trained(job_of(network, types, train=Samples(samples, types)), ranks)
 
 
+def cells(ranks, folder):
+    types = {"x": InputType("dense", 2, 1), "gap": InputType("dense", 1, 1)}
+    with L.Network() as network:
+        L.settings(batch_size=5, learning_rate=0.001, num_passes=2)
+        x, gap = (L.data_layer(name, kind.size) for name, kind in types.items())
+        kinds = (L.lstm, L.gru, L.min_gru, L.lru, L.slstm, L.mamba2, L.gated_delta, L.self_attention)
+        states = [L.decay_gru(x, 4, gap), *(kind(x, 4) for kind in kinds)]
+        L.outputs(L.regression_cost(L.fc_layer(states, 1), gap))
+    rows = [np.random.default_rng(seed).random((seed * 7 % 40, 3)) for seed in range(13)]
+    samples = [{"x": each[:, :2].tolist(), "gap": each[:, 2:].tolist()} for each in rows]
+    return trained(job_of(network, types, train=Samples(samples, types)), ranks)
+
+
 def processors(ranks, folder):
     """The weights after each method, for ranks that may have unlike processors."""
     load = cache.load

@@ -12,7 +12,7 @@ from rgm.ragged import InputType, from_nested
 
 # Around the vector (4, 8, 16), panel (8, 16, 32) and tile (6) sizes of every target.
 WIDTHS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 31, 33]
-SMOOTH = ["tanh", "sigmoid", "stanh", "softrelu", "gelu", "linear"]
+SMOOTH = ["tanh", "sigmoid", "stanh", "softrelu", "gelu", "linear", "softplus", "silu", "sin"]
 MOVES = {}
 
 
@@ -214,7 +214,7 @@ def cell(make, x):
         weights = make.weights(size, 2 * size), make.weights(size, size)
         return make.add(ops.Gru(*functions), make.partner(x, 3 * size), x, *weights)
     lstm = ops.Lstm(*functions, make.choice(["tanh", "linear"]))
-    out = make.add(lstm, make.partner(x, 4 * size), x, make.weights(1, 3 * size))
+    out = make.add(lstm, make.partner(x, 4 * size), x, *([make.weights(1, 3 * size)] if make.chance(0.7) else []))
     return make.add(ops.CellState(), out) if make.chance(0.7) else out
 
 
@@ -262,7 +262,57 @@ def rearrange(make, x):
 
 @move
 def standardise(make, x):
-    return make.add(ops.Standardise(0.1), x)  # with a small epsilon, nearly equal columns would magnify rounding
+    groups = make.choice([count for count in (1, 2, 3) if x.width % count == 0])
+    # With a small epsilon, nearly equal columns would magnify rounding.
+    return make.add(ops.Standardise(0.1, make.chance(), groups), x)
+
+
+@move
+def gaps(make, x):
+    return make.add(ops.Gaps(), make.add(ops.Affine(1.0, 1.0), make.squash(x)))
+
+
+def _tokens(make, x):
+    """The rows of a sequence, at depth 1."""
+    return make.add(ops.Flatten(), x, shape=(make.shapes[x],)) if x.type.depth > 1 else x
+
+
+@move
+def self_attend(make, x):
+    # Only on the data's own levels: a memory's sequence may double at each step, and this takes the square of that.
+    if x.type.depth and all(isinstance(level, int | str) for level in make.shapes[x]):
+        heads = make.choice([1, 2, 3])
+        projected = make.project(_tokens(make, x), 3 * heads * make.width())
+        make.add(ops.SelfAttention(heads, make.chance()), projected)
+
+
+@move
+def scan_chunks(make, x):
+    if not x.type.depth or len(make.scope.chain) == 3:
+        return
+    builder, tokens, reverse = make.builder, _tokens(make, x), make.chance(0.3)
+    chunks = builder.add(ops.Chunk(make.choice([1, 2, 5, 32])), tokens)
+    steps = builder.add(ops.Steps(Group("chunks", make.scope, reverse)), chunks)
+    chunk = builder.add(ops.Enter(), steps, chunks)
+
+    def projected(width, function="tanh", factor=1.0):
+        product = builder.add(ops.Linear(), chunk, make.weights(x.width, width))
+        return builder.add(ops.Affine(factor), builder.add(ops.Activate(function), product))
+
+    if make.chance(0.4):
+        window = make.choice([2, 3, 4])
+        op, size, inputs = ops.CausalConv(reverse), (window - 1) * x.width, [chunk, make.weights(window, x.width)]
+    else:
+        (heads, key_heads), key_size, width = make.choice([(1, 1), (2, 1), (2, 2), (4, 2)]), make.width(), make.width()
+        op, size = ops.MatrixScan(reverse, key_size, make.chance()), heads * key_size * width
+        keys = [projected(key_heads * key_size, factor=key_size**-0.5) for _ in range(make.choice([1, 2, 2]))]
+        gates = projected(heads, "softplus", -1.0), projected(heads, "sigmoid")
+        inputs = [keys[0], keys[-1], projected(heads * width), *gates]
+    state = builder.add(ops.Memory("dense", size), steps)
+    output = builder.add(op, state, *inputs)
+    builder.remember(state, builder.add(ops.StateAfter(size), output))
+    rows = builder.add(ops.Flatten(), builder.add(ops.Exit(), steps, output))
+    make.add(ops.Regroup(), rows, x, shape=make.shapes[x])
 
 
 @move

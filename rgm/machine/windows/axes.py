@@ -47,7 +47,7 @@ def find_axes(nodes: Sequence[Node]) -> list[frozenset[str]]:
 
 
 def _changes_axis(node: Node) -> bool:
-    return isinstance(node.op, ops.Flatten) and node.inputs[0].type.depth > 1
+    return isinstance(node.op, ops.Chunk) or (isinstance(node.op, ops.Flatten) and node.inputs[0].type.depth > 1)
 
 
 def is_reduction(node: Node) -> bool:
@@ -67,7 +67,7 @@ def find_streamed(nodes: Sequence[Node], fields: frozenset[str], truncated: bool
         NeedsWholeSequence: If one of those nodes cannot work on a window.
     """
     streamed: set[Node] = set()
-    flattened: set[Node] = set()  # their outermost level is tokens, whose positions a window does not know
+    flattened: set[Node] = set()  # their outermost level is tokens or chunks, whose positions a window does not know
     for node in nodes:
         if node.op.input_name in fields:
             streamed.add(node)

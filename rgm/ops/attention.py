@@ -1,0 +1,226 @@
+"""Self-attention in blocks, with a running softmax, so that no score is kept for every pair of rows.
+
+A block of scores has a row for each key and a column for each query. The softmax then runs down the lanes of vectors.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.nodes import Node, Type
+from rgm.graph.reference import Place
+from rgm.graph.vectoriser import Vectoriser
+from rgm.kernels.blocks import MAX_HEAD_SIZE, matmul, matmul_transposed, scale_row, transposed
+from rgm.kernels.functions import INFINITY, exp, log
+from rgm.kernels.jit import inline, kernel, routine
+from rgm.kernels.memory import WORKSPACE
+from rgm.kernels.product import rows_from
+from rgm.kernels.simd import dot, fma, keep, load, matrix, maximum, splat, store
+from rgm.kernels.target import LANES
+from rgm.kernels.types import Floats, Ints, Matrix
+from rgm.ops.base import Op, dense, expect, input_matrices, require, scratch
+
+QUERIES, KEYS = 64, 96  # in a block
+
+# The blocks of the workspace, each with a column for each query.
+STATISTICS, SCORES, D_SCORES, FLIPPED_QUERIES, FLIPPED_D_OUT = range(5)
+assert KEYS <= MAX_HEAD_SIZE and 5 * MAX_HEAD_SIZE * QUERIES < WORKSPACE
+
+
+class SelfAttention(Op, stored_as="SelfAttention"):
+    """Attention within a sequence of depth 1: `softmax(q @ k.T / sqrt(head size)) @ v` for each head.
+
+    The input's rows are [3n]: the queries of all heads, then their keys, then their values. The result's are [n].
+
+    Args:
+        heads: The number of heads.
+        causal: Whether a row attends only to itself and the rows before it.
+    """
+
+    heads: int
+    causal: bool
+    reads_output = True
+
+    def infer(self, x: Type) -> Type:
+        expect(x, "dense")
+        require(x.depth == 1, f"attention needs a sequence of depth 1, not {x}")
+        require(
+            self.heads > 0 and x.width % (3 * self.heads) == 0,
+            f"size {x.width} is not 3 for each of {self.heads} heads",
+        )
+        require(x.width // (3 * self.heads) <= MAX_HEAD_SIZE, f"a head's size is limited to {MAX_HEAD_SIZE}")
+        return dense(x, x.width // 3)
+
+    def lookahead(self, node: Node) -> tuple[int, float]:
+        return node.type.levels - 1, 0 if self.causal else math.inf
+
+    def reference(self, node: Node, at: Place) -> Any:
+        (x,), size = input_matrices(node, at), node.width // self.heads
+        queries, keys, values = x.reshape(len(x), 3, self.heads, size).transpose(1, 2, 0, 3)
+        scores = queries @ keys.swapaxes(1, 2) / math.sqrt(size)
+        if self.causal:
+            scores = np.where(np.tri(len(x), dtype=bool), scores, -np.inf)
+        weights = np.exp(scores - np.logaddexp.reduce(scores, axis=2, keepdims=True))
+        return list((weights @ values).swapaxes(0, 1).reshape(len(x), node.width))
+
+    def vectorise(self, flat: Vectoriser, node: Node, x: Node) -> Node:
+        return flat.node(self, [x], x.space)
+
+    def _operands(self, emitter: Emitter, node: Node) -> list[Any]:
+        sequences, form = (
+            (node.space.levels[0], node.space.offsets),
+            (self.heads, node.width // self.heads, self.causal),
+        )
+        return [*sequences, emitter.value(node.inputs[0]), *form, emitter.workspace, *emitter.saved[node]]
+
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        out = emitter.rows(node)
+        emitter.saved[node] = out, scratch(emitter, node.space, self.heads)
+        emitter.call(attend, *self._operands(emitter, node))
+        return out
+
+    def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
+        emitter.call(attend_backward, *self._operands(emitter, node), d_out, emitter.holder.zeroed(node.inputs[0]))
+
+
+@inline
+def _block(workspace: Floats, number: int) -> Matrix:
+    return matrix(workspace + number * MAX_HEAD_SIZE * QUERIES, QUERIES)
+
+
+@routine
+def _flip_queries(workspace: Floats, queries: Matrix, count: int, size: int) -> Matrix:
+    """The transpose of some queries, over the square root of their size."""
+    flipped = transposed(_block(workspace, FLIPPED_QUERIES)[0], queries, count, size)
+    for row in range(size):
+        scale_row(flipped[row], flipped[row], 1 / math.sqrt(size), count)
+    return flipped
+
+
+@inline
+def _hide_future(scores: Matrix, keys: int, lead: int) -> None:
+    """Mask each key for the queries before it. The block's first key comes `lead` rows after its first query."""
+    for key in range(max(1 - lead, 0), keys):
+        for lane in range(0, key + lead, LANES):
+            store(scores[key] + lane, keep(splat(-INFINITY), key + lead - lane, load(scores[key] + lane)), LANES)
+
+
+@routine
+def _grow_softmax(scores: Matrix, keys: int, count: int, tops: Floats, totals: Floats, shrinks: Floats) -> None:
+    """Turn scores into exp(score - top), update each query's top and total, and say how its earlier terms shrink."""
+    for lane in range(0, count, LANES):
+        top = load(tops + lane)
+        for key in range(keys):
+            top = maximum(top, load(scores[key] + lane))
+        shrink, total = exp(load(tops + lane) - top), splat(0.0)
+        for key in range(keys):
+            grown = exp(load(scores[key] + lane) - top)
+            store(scores[key] + lane, grown, LANES)
+            total += grown
+        store(tops + lane, top, LANES)
+        store(totals + lane, fma(load(totals + lane), shrink, total), LANES)
+        store(shrinks + lane, shrink, LANES)
+
+
+@kernel
+def attend(
+    start: int,
+    stop: int,
+    offsets: Ints,
+    x: Matrix,
+    heads: int,
+    size: int,
+    causal: bool,
+    workspace: Floats,
+    out: Matrix,
+    log_totals: Matrix,
+) -> None:
+    """`size` is that of one head. `log_totals` gets the logarithm of each softmax's denominator."""
+    scores, statistics = _block(workspace, SCORES), _block(workspace, STATISTICS)
+    tops, totals, shrinks = statistics[0], statistics[1], statistics[2]
+    for sequence in range(start, stop):
+        first, end = offsets[sequence], offsets[sequence + 1]
+        for head in range(heads):
+            q, k, v = x + head * size, x + (heads + head) * size, x + (2 * heads + head) * size
+            for row in range(first, end, QUERIES):
+                count, y = min(QUERIES, end - row), rows_from(out, row, head * size)
+                flipped, seen = (
+                    _flip_queries(workspace, rows_from(q, row, 0), count, size),
+                    row + count if causal else end,
+                )
+                for lane in range(0, count, LANES):
+                    store(tops + lane, -INFINITY, LANES)
+                    store(totals + lane, 0.0, LANES)
+                for key in range(first, seen, KEYS):
+                    keys = min(KEYS, seen - key)
+                    matmul(scores, False, rows_from(k, key, 0), flipped, keys, size, count)
+                    if causal:
+                        _hide_future(scores, keys, key - row)
+                    _grow_softmax(scores, keys, count, tops, totals, shrinks)
+                    for query in range(count if key > first else 0):
+                        scale_row(y[query], y[query], shrinks[query], size)
+                    matmul_transposed(y, key > first, scores, rows_from(v, key, 0), count, keys, size)
+                for lane in range(0, count, LANES):
+                    store(tops + lane, load(tops + lane) + log(load(totals + lane)), LANES)
+                for query in range(count):
+                    scale_row(y[query], y[query], 1 / totals[query], size)
+                    log_totals[row + query][head] = tops[query]
+
+
+@routine
+def _softmax_backward(
+    scores: Matrix, d_scores: Matrix, keys: int, count: int, log_totals: Floats, means: Floats, scale: float
+) -> None:
+    """Turn scores into weights, and the weights' gradients into those of `q @ k.T`, which is `scores / scale`."""
+    for key in range(keys):
+        for lane in range(0, count, LANES):
+            weight = exp(load(scores[key] + lane) - load(log_totals + lane))
+            store(scores[key] + lane, weight, LANES)
+            store(d_scores[key] + lane, scale * weight * (load(d_scores[key] + lane) - load(means + lane)), LANES)
+
+
+@kernel
+def attend_backward(
+    start: int,
+    stop: int,
+    offsets: Ints,
+    x: Matrix,
+    heads: int,
+    size: int,
+    causal: bool,
+    workspace: Floats,
+    out: Matrix,
+    log_totals: Matrix,
+    d_out: Matrix,
+    d_x: Matrix,
+) -> None:
+    """Adds to `d_x`. It computes each block of scores again."""
+    scores, d_scores, statistics = _block(workspace, SCORES), _block(workspace, D_SCORES), _block(workspace, STATISTICS)
+    logs, means = statistics[0], statistics[1]
+    for sequence in range(start, stop):
+        first, end = offsets[sequence], offsets[sequence + 1]
+        for head in range(heads):
+            k, v = x + (heads + head) * size, x + (2 * heads + head) * size
+            d_k, d_v = d_x + (heads + head) * size, d_x + (2 * heads + head) * size
+            for row in range(first, end, QUERIES):
+                count, d_y = min(QUERIES, end - row), rows_from(d_out, row, head * size)
+                q, d_q = rows_from(x, row, head * size), rows_from(d_x, row, head * size)
+                flipped, seen = _flip_queries(workspace, q, count, size), row + count if causal else end
+                d_flipped = transposed(_block(workspace, FLIPPED_D_OUT)[0], d_y, count, size)
+                for query in range(count):
+                    logs[query] = log_totals[row + query][head]
+                    means[query] = dot(d_y[query], out[row + query] + head * size, size)
+                for key in range(first, seen, KEYS):
+                    keys = min(KEYS, seen - key)
+                    matmul(scores, False, rows_from(k, key, 0), flipped, keys, size, count)
+                    if causal:
+                        _hide_future(scores, keys, key - row)
+                    matmul(d_scores, False, rows_from(v, key, 0), d_flipped, keys, size, count)
+                    _softmax_backward(scores, d_scores, keys, count, logs, means, 1 / math.sqrt(size))
+                    matmul(rows_from(d_v, key, 0), True, scores, d_y, keys, count, size)
+                    matmul(rows_from(d_k, key, 0), True, d_scores, q, keys, count, size)
+                    matmul_transposed(d_q, True, d_scores, rows_from(k, key, 0), count, keys, size)
