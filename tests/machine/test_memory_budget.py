@@ -70,6 +70,10 @@ def long_case(seed):
         samples, along = value.tolist(), value.depth and name != "other"
         samples = [sum(samples[at : at + 12], []) if along else samples[at] for at in range(0, count * 12, 12)]  # noqa: RUF017
         batch[name] = from_nested(samples, graph.inputs[name])
+    try:
+        RecurrentGradientMachine(graph, threads=1, memory_budget="64MB").backward(batch, graph.outputs)
+    except BudgetError:  # a memory's sequence doubles at each step
+        return long_case(seed + 1000)
     return graph, Parameters(graph.parameters, seed), batch, make
 
 
