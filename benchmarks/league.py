@@ -158,7 +158,7 @@ def measure(name: str, options: argparse.Namespace, scratch: Path) -> list[str]:
     contest = prepare(options.data.resolve() / name, scratch)
     scores, dev_costs, began, spent = [], [], time.perf_counter(), time.process_time()
     for seed in options.seeds:
-        draft = rgm.init(**contest.arguments, output=scratch / f"{name}.toml", overwrite=True)
+        draft = rgm.init(**contest.arguments, cell=options.cell, output=scratch / f"{name}.toml", overwrite=True)
         model = rgm.from_config(draft, seed=seed, threads=options.threads)
         reports = model.fit(**{"num_passes": 1} if options.quick else {})
         dev_costs.append(min(report.cost for report in reports if report.data == "dev"))
@@ -181,6 +181,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(TASKS)}; by default all")
     flags.add_argument("--data", type=Path, metavar="FOLDER", required=True, help="laid out as docs/accuracy.md says")
     flags.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], metavar="N")
+    flags.add_argument("--cell", help="as for rgm init")
     flags.add_argument("--threads", type=int, default=harness.CORES)
     flags.add_argument("--quick", action="store_true", help="one pass, to see that it runs")
     options = harness.start(flags, arguments, TASKS, ())

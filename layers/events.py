@@ -1,12 +1,16 @@
 """Layers for event data: a step's fields as one vector, crossed fields, sets, and the steps that came before."""
 
+from collections.abc import Callable
+
 from rgm import ops
 from rgm.builder import Builder
+from rgm.errors import suggest
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, LinearActivation, ReluActivation
 from rgm.layers.base.attributes import ExtraAttr, ParamAttr
+from rgm.layers.base.directions import CELL_NAMES, CellName
 from rgm.layers.base.layer import Layer
-from rgm.layers.base.network import current
+from rgm.layers.base.network import current, require
 from rgm.layers.base.parts import (
     ZEROS,
     Layers,
@@ -22,15 +26,19 @@ from rgm.layers.base.parts import (
     whole,
 )
 from rgm.layers.base.scans import scan
+from rgm.layers.cells import decay_gru, gru, lru, lstm, min_gru, slstm
 from rgm.layers.elementwise import addto_layer, dropout_layer
 from rgm.layers.linear import fc_layer
+from rgm.layers.matrix_cells import gated_delta, mamba2
 from rgm.layers.networks import simple_gru2
 from rgm.layers.normalisation import layer_norm
 from rgm.ops.base import expect, expect_value
 
-__all__ = ["cross_layer", "fields_layer", "history_layer", "previous_layer", "residual_gru", "set_layer"]
+__all__ = ["cross_layer", "fields_layer", "history_layer", "previous_layer", "residual_rnn", "set_layer"]
 
 _TABLE = ParamAttr(initial_std=0.05)
+_CELLS: dict[str | None, Callable[..., Layer]] = {None: simple_gru2}
+_CELLS |= {cell.__name__: cell for cell in (lstm, gru, min_gru, lru, slstm, mamba2, gated_delta)}
 
 
 def fields_layer(
@@ -153,37 +161,65 @@ def previous_layer(input: Layer, name: str | None = None) -> Layer:
     return add_layer("previous", name, [input], size_of("previous_layer", input), build)
 
 
-def residual_gru(input: Layer, dropout_rate: float = 0.0, name: str | None = None) -> Layer:
-    """A GRU with a residual path: `layer_norm(x + dropout(gru(x)))`, where `x = layer_norm(input)`.
+def residual_rnn(
+    input: Layer,
+    dropout_rate: float = 0.0,
+    name: str | None = None,
+    *,
+    cell: CellName | None = None,
+    gaps: Layer | None = None,
+) -> Layer:
+    """A recurrent layer with a residual path: `layer_norm(x + dropout(rnn(x)))`, where `x = layer_norm(input)`.
 
     The latest step reaches the output directly, which suits an output that shares the input's table. On nested input it
     runs over all tokens of a sample.
 
     Args:
         input: A sequence of any size, which the output has too.
-        dropout_rate: The dropout of the GRU's output.
+        dropout_rate: The dropout of the recurrent layer's output.
         name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        cell: The name of the recurrent layer, such as 'lru'. By default it is `simple_gru2`.
+        gaps: Those of a 'decay_gru'.
     """
-    name = current().name(name, "residual_gru")
+    name = current().name(name, "residual_rnn")
     x = layer_norm(input, name=f"{name}_input")
-    states = dropout_layer(simple_gru2(x, x.size, f"{name}_gru"), dropout_rate, f"{name}_gru_dropout")
+    states = dropout_layer(_recurrent(cell, x, x.size, gaps, f"{name}_rnn"), dropout_rate, f"{name}_rnn_dropout")
     return layer_norm(addto_layer([x, states], name=f"{name}_sum"), name=name)
 
 
-def history_layer(input: Layer, outcome: Layer, dropout_rate: float = 0.0, name: str | None = None) -> Layer:
+def history_layer(
+    input: Layer,
+    outcome: Layer,
+    dropout_rate: float = 0.0,
+    name: str | None = None,
+    *,
+    cell: CellName | None = None,
+    gaps: Layer | None = None,
+) -> Layer:
     """Each step beside the steps before it and their outcomes, from which its own outcome can be predicted.
 
-    With `h` the state of a GRU over the earlier steps' `outcome`, it is `relu([x, h, x * h] W + b)`. No step sees its
-    own outcome, or a later one. On nested input it runs over all tokens of a sample.
+    With `h` the state of a recurrent layer over the earlier steps' `outcome`, it is `relu([x, h, x * h] W + b)`. No
+    step sees its own outcome, or a later one. On nested input it runs over all tokens of a sample.
 
     Args:
         input: A sequence `x` of what is known before each step's outcome. The output has its size.
         outcome: A sequence beside it of what is known afterwards, such as the label crossed with a field.
-        dropout_rate: The dropout of the GRU's input and output.
+        dropout_rate: The dropout of the recurrent layer's input and output.
         name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
+        cell: The name of the recurrent layer, such as 'lru'. By default it is `simple_gru2`.
+        gaps: Those of a 'decay_gru'.
     """
     name, size = current().name(name, "history"), size_of("history_layer", input)
     before = dropout_layer(previous_layer(outcome, f"{name}_before"), dropout_rate, f"{name}_before_dropout")
-    states = simple_gru2(before, size, f"{name}_gru")
-    past = dropout_layer(states, dropout_rate, f"{name}_gru_dropout")
+    states = _recurrent(cell, before, size, gaps, f"{name}_rnn")
+    past = dropout_layer(states, dropout_rate, f"{name}_rnn_dropout")
     return fc_layer([input, past, input * states], size, ReluActivation(), name)
+
+
+def _recurrent(cell: CellName | None, input: Layer, size: int, gaps: Layer | None, name: str) -> Layer:
+    """The one-way recurrent layer that a `cell` argument names."""
+    require(cell is None or cell in CELL_NAMES, f"there is no cell {cell!r}. {suggest(str(cell), CELL_NAMES)}")
+    require((cell == "decay_gru") == (gaps is not None), "the cell 'decay_gru' needs gaps, and no other takes them")
+    if gaps:
+        return decay_gru(input, size, gaps, name=name)
+    return _CELLS[cell](input, size, name=name)

@@ -33,6 +33,11 @@ def _stated_kind(text: str) -> tuple[str, str]:
 @switch("--next_step", help="Predict the label's value at the next step.")
 @switch("--history", help="Predict each step's label from its other columns, and the earlier steps with theirs.")
 @switch("--one_way", help="Let no step see a later one, so that the model can stream.")
+@click.option(
+    "--cell",
+    metavar="NAME",
+    help="In place of the GRU: lstm, gru, decay_gru, min_gru, lru, slstm, mamba2, gated_delta.",
+)
 @related_options
 @click.option("--cutoff", metavar="NAME", help="A column of FILE. A sample sees only its events before that time.")
 @click.option("--group_by", multiple=True, metavar="NAME", help="An id column that gathers rows; outermost first.")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from rgm import ops
 from rgm.builder import Builder
@@ -13,6 +14,9 @@ from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import require
 from rgm.layers.base.parts import ZEROS, activate, add_layer, difference, product, summed, weights, whole
 from rgm.layers.base.scans import Body, carried, scan, scan_chunks
+
+CellName = Literal["lstm", "gru", "decay_gru", "min_gru", "lru", "slstm", "mamba2", "gated_delta"]
+CELL_NAMES: tuple[CellName, ...] = get_args(CellName)
 
 ONES = ParamAttr(initial_mean=1.0, initial_std=0.0)
 _USUAL_HEAD_SIZE = 64

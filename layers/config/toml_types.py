@@ -23,7 +23,7 @@ _LAYERS = """
     get_output_layer gru_step_layer grumemory lstm_step_layer lstmemory recurrent_layer
     causal_conv decay_gru gated_delta gru lru lstm mamba2 min_gru rms_norm self_attention slice_layer slstm
     expand_layer first_seq last_seq pooling_layer seq_concat_layer
-    cross_layer fields_layer history_layer previous_layer residual_gru set_layer summary_layer
+    cross_layer fields_layer history_layer previous_layer residual_rnn set_layer summary_layer
     item_cost item_softmax recency_weights
     crf_decoding_layer crf_layer ctc_layer hsigmoid nce_layer sampling_id_layer warp_ctc_layer
 """

@@ -105,13 +105,13 @@ def test_the_previous_row_is_found_across_inner_sequences():
     assert predict(machine, x=[[[[1], [2]], [], [[3]]], [[[4]]]]) == [[[[0], [1]], [], [[2]]], [[[0]]]]
 
 
-def test_a_residual_gru_is_its_formula():
+def test_a_residual_rnn_is_its_formula():
     def plain(x):
         x = L.layer_norm(x, name="r_input")
-        return L.layer_norm(x + L.simple_gru2(x, 4, "r_gru"), name="r")
+        return L.layer_norm(x + L.simple_gru2(x, 4, "r_rnn"), name="r")
 
     x = [RANDOM.normal(size=(length, 4)).tolist() for length in (5, 0, 1)]
-    ours, wanted = (machine_of(each, x=dense(4, 1)) for each in (lambda x: L.residual_gru(x, name="r"), plain))
+    ours, wanted = (machine_of(each, x=dense(4, 1)) for each in (lambda x: L.residual_rnn(x, name="r"), plain))
     assert_same(predict(ours, x=x), predict(wanted, x=x))
     check_against_reference(ours, x=x)
 
@@ -143,7 +143,9 @@ def test_a_step_sees_only_the_outcomes_before_it():
         (lambda x, kind, one: L.previous_layer(kind), "must be dense"),
         (lambda x, kind, one: L.previous_layer(one), "sequence"),
         (lambda x, kind, one: L.history_layer(x, kind), "must be dense"),
-        (lambda x, kind, one: L.residual_gru(x, 1.5), "drop"),
+        (lambda x, kind, one: L.residual_rnn(x, 1.5), "drop"),
+        (lambda x, kind, one: L.residual_rnn(x, cell="lstn"), "no cell 'lstn'.*'lstm'"),
+        (lambda x, kind, one: L.history_layer(x, x, cell="decay_gru"), "'decay_gru' needs gaps"),
     ],
 )
 def test_misuse_is_refused(define, message):

@@ -113,7 +113,7 @@ def event_layers(ranks, folder):
         item, price, wanted = (L.data_layer(name, kind.size) for name, kind in types.items())
         table = L.ParamAttr("table", initial_std=0.5)
         steps = L.history_layer(L.embedding_layer(item, 8, param_attr=table), L.cross_layer(item, price, 4), 0.2)
-        state = L.residual_gru(L.fields_layer([steps, L.set_layer(steps, 3), L.summary_layer(price, item)], 8))
+        state = L.residual_rnn(L.fields_layer([steps, L.set_layer(steps, 3), L.summary_layer(price, item)], 8))
         weight = L.recency_weights(0 * price + 1, 2)
         L.outputs(L.item_cost(L.item_softmax(state, 30, item, param_attr=table), wanted, weight, sampled=4))
     lists = [np.random.default_rng(seed).integers(30, size=1 + seed % 6) for seed in range(13)]

@@ -11,6 +11,7 @@ from typing import Any
 
 from rgm.errors import ConfigError, DataError, UsageError
 from rgm.files import replacing
+from rgm.layers.base.directions import CellName
 from rgm.layers.config.drafting.choices import Choices, StatedKind, format_settings
 from rgm.layers.config.drafting.draft import Draft
 from rgm.layers.config.drafting.explaining import explain
@@ -44,6 +45,7 @@ def init(
     next_step: bool = False,
     history: bool = False,
     one_way: bool = False,
+    cell: CellName | None = None,
     overwrite: bool = False,
 ) -> Draft:
     """Look at some data, and write a TOML config that trains on it. The arguments are the flags of `rgm init`.
@@ -71,6 +73,7 @@ def init(
         next_step: Whether to predict the label's value at the next step, from the steps so far.
         history: Whether to predict each step's label from its other columns and all earlier steps, labels included.
         one_way: Whether no step may see a later one, so that the model can stream.
+        cell: A recurrent layer in place of the GRU, such as 'lstm', 'min_gru' or 'mamba2'.
         overwrite: Whether to replace the config if it exists.
 
     Returns:
@@ -100,6 +103,7 @@ def init(
         next_step=next_step,
         history=history,
         one_way=one_way,
+        cell=cell,
         held_out=held_out if dev_data is None else 0.0,
         settings={"encoding": encoding, **format_settings(_listed(overrides))},
     )

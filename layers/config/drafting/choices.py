@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, get_args
 
 from rgm.errors import UsageError, suggest
+from rgm.layers.base.directions import CELL_NAMES, CellName
 from rgm.layers.config.toml_file import parse_override
 from rgm.readers.splits import HeldOut
 
@@ -29,12 +30,15 @@ class Choices:
     next_step: bool = False
     history: bool = False
     one_way: bool = False
+    cell: CellName | None = None
     held_out: HeldOut | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.next_step and self.history:
             raise UsageError("--next_step predicts the next step's label, and --history this step's. Give only one.")
+        if self.cell not in (None, *CELL_NAMES):
+            raise UsageError(f"there is no cell '{self.cell}'. {suggest(str(self.cell), CELL_NAMES)}")
         if not isinstance(self.kinds, Mapping):
             raise UsageError(f"kind maps columns to their kinds, as in {{'zip': 'category'}}, not {self.kinds!r:.60}")
         for kind in self.kinds.values():

@@ -74,11 +74,22 @@ class Encoders:
         return self.layer(name, "", like, type="fields", input=names, **keys)
 
     def recurrent(self, name: str, comment: str, steps: Part, one_way: bool, within: int, **keys: Any) -> Part:
-        """A GRU that starts afresh for each item of `within` outer levels."""
+        """A recurrent layer that starts afresh for each item of `within` outer levels."""
         size = self.sizing.hidden // 2 if self.sizing.is_scarce_text else self.sizing.hidden
-        kind = {"type": "simple_gru2" if one_way else "bidirectional_gru", "input": steps.name, "size": size}
-        keys = kind | ({} if one_way else {"return_seq": True}) | ({"within": within} if within else {}) | keys
+        cell = self.cell(steps)
+        kind = cell.pop("cell", "simple_gru2" if one_way else "bidirectional_gru")
+        both_ways = {} if one_way else {"bidirectional" if self.task.cell else "return_seq": True}
+        own = {"type": kind, "input": steps.name, "size": size} | cell | both_ways
+        keys = own | ({"within": within} if within else {}) | keys
         return replace(self.layer(name, comment, steps, **keys), size=size if one_way else 2 * size)
+
+    def cell(self, steps: Part) -> dict[str, Any]:
+        """The keys `cell` and `gaps` for a recurrent layer over these steps, if the user has asked for a cell."""
+        times = [each for each in self.task.inputs if each.field.kind == "time" and each.nesting == steps.nesting]
+        if self.task.cell != "decay_gru":
+            return {"cell": self.task.cell} if self.task.cell else {}
+        known = [each.name for each in times if each.role != "history"]
+        return {"cell": "decay_gru", "gaps": known[0]} if known else {"cell": "gru"}
 
     def summaries(self, inputs: Sequence[Variable]) -> list[Part]:
         """Statistics over a whole sample of each sequence of numbers, and counts of each of a few categories."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rgm.errors import DataError
 from rgm.layers.config.drafting.encoders import DROPOUT, Encoders, Part
 from rgm.layers.config.drafting.sections import Section, field_keys
 from rgm.layers.config.drafting.sizing import Sizing, is_item, is_rare
@@ -28,6 +29,11 @@ def model_sections(task: Task) -> list[Section]:
     """The [layers], [targets] and [training] of a config, in the order of the file, after any further [inputs]."""
     recipe = _Recipe(task)
     targets = [recipe.target(each) for each in task.targets]
+    if task.cell and not any(
+        task.cell in (each.keys.get("type"), each.keys.get("cell")) for each in recipe.layers.sections
+    ):
+        lacking = "steps that have times" if task.cell == "decay_gru" else "steps in order"
+        raise DataError(f"the data has no {lacking}, so there is no use for --cell {task.cell}")
     written = sorted(recipe.layers.sections, key=lambda section: section.title.startswith("layers"))
     return [*written, *targets, Section("training", recipe.sizing.training() | recipe.changes, remarks=_REMARKS)]
 
@@ -122,7 +128,7 @@ class _Recipe:
             return layers.recurrent("context", "", layers.join([before, *parts]), True, levels, dropout=DROPOUT)
         step = layers.join(parts, size=hidden)
         outcome = layers.join([step, *known], "outcome", size=hidden)
-        keys = {"input": step.name, "outcome": outcome.name, "dropout_rate": 0.2, "dropout": 0.2}
+        keys = {"input": step.name, "outcome": outcome.name, "dropout_rate": 0.2, "dropout": 0.2} | layers.cell(step)
         keys |= {"within": levels} if (levels := _series_levels(target)) else {}
         comment = "Each step beside the earlier steps and their outcomes. No step sees its own."
         return layers.layer("context", comment, step, type="history", **keys)
@@ -136,9 +142,9 @@ class _Recipe:
             if rest.nesting != steps.nesting:
                 rest = layers.layer("repeated", "", steps, type="expand", input=rest.name, expand_as=steps.name)
             steps = layers.layer("step", "", steps, type="addto", input=[steps.name, rest.name])
-        keys: dict[str, Any] = {"input": steps.name, "dropout_rate": 0.3, "dropout": 0.3}
+        keys: dict[str, Any] = {"input": steps.name, "dropout_rate": 0.3, "dropout": 0.3} | layers.cell(steps)
         keys |= {"within": levels} if (levels := _series_levels(target)) else {}
-        state = layers.layer("state", "Each step after those before it.", steps, type="residual_gru", **keys)
+        state = layers.layer("state", "Each step after those before it.", steps, type="residual_rnn", **keys)
         keys = {"input": state.name, "size": target.name} | ({} if levels else {"history": source.name})
         keys |= {"param_attr": {"name": f"{source.name}_table"}, "prior": target.name}
         if not levels and source.count > 64 * self.task.samples:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rgm.layers.base.directions import CellName
 from rgm.readers import Field
 
 Role = Literal["value", "id", "text", "spelling", "past", "history", "target"]
@@ -65,12 +66,14 @@ class Task:
         samples: The number of training samples.
         one_way: Whether no step may see a later one, so that the model can stream. Next-step and history targets
             imply it for their own levels.
+        cell: The recurrent layer that the user has asked for, if any.
     """
 
     inputs: tuple[Variable, ...]
     targets: tuple[Variable, ...]
     samples: int
     one_way: bool = False
+    cell: CellName | None = None
 
     @property
     def history(self) -> bool:

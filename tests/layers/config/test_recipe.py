@@ -95,8 +95,8 @@ def numbers(found):
 @pytest.mark.parametrize(
     ("make", "types", "score", "least"),
     [
-        (baskets, ["item_softmax", "residual_gru"], "last_recall@5", 0.6),  # the habits are two thirds of a basket
-        (clicks, ["item_softmax", "residual_gru"], "accuracy", 0.95),
+        (baskets, ["item_softmax", "residual_rnn"], "last_recall@5", 0.6),  # the habits are two thirds of a basket
+        (clicks, ["item_softmax", "residual_rnn"], "accuracy", 0.95),
         (answers, ["history", "cross"], "auroc", 0.95),
         (measurements, ["cross", "set", "summary"], "auroc", 0.98),
         (orders, ["fields", "set", "summary"], "r2", 0.95),
@@ -106,6 +106,46 @@ def test_the_unedited_config_learns(folder, make, types, score, least):
     draft = drafted(make)
     assert [each for each in types if f'type = "{each}"' not in draft.text] == []
     assert trained(draft).evaluate(table(make, seed=1))[score] >= least
+
+
+@pytest.mark.parametrize(
+    ("make", "cell", "score"),
+    [
+        (clicks, "lru", "accuracy"),
+        (answers, "gated_delta", "auroc"),
+        (orders, "decay_gru", "r2"),
+        (orders, "slstm", "r2"),
+    ],
+)
+def test_a_cell_takes_the_place_of_the_gru(folder, make, cell, score):
+    draft = drafted(make, cell=cell)
+    assert f'"{cell}"' in draft.text and "gru2" not in draft.text
+    assert trained(draft).evaluate(table(make, seed=1))[score] >= 0.95
+
+
+def test_a_cell_reads_text_both_ways(folder, cli):
+    Path("moods.csv").write_text(
+        "text,label\n" + "".join(f"day {n} was {mood},{mood}\n" for n in range(40) for mood in "ab")
+    )
+    cli("init", "moods.csv", "--cell=mamba2")
+    assert 'type = "mamba2"' in Path("moods.toml").read_text() and "bidirectional" in Path("moods.toml").read_text()
+    assert trained("moods.toml", 5).evaluate("moods.csv")["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--cell=mamba"], "there is no cell 'mamba'. Did you mean 'mamba2'"),
+        (["--cell=decay_gru"], "no steps that have times, so there is no use for --cell decay_gru"),
+        (["--cell=lru", "--drop=text"], "no steps in order, so there is no use for --cell lru"),
+    ],
+)
+def test_a_cell_that_has_no_place_is_refused(folder, cli, flags, message):
+    Path("moods.csv").write_text(
+        "text,cups,label\n" + "".join(f"day {n} was so,{n % 7 / 2},{n % 2}\n" for n in range(40))
+    )
+    assert message in cli("init", "moods.csv", *flags, fails=True).output
+    assert not Path("moods.toml").exists()
 
 
 def test_a_large_catalogue_is_learnt_from_a_sample_of_it(folder, monkeypatch):

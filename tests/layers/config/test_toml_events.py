@@ -17,7 +17,7 @@ training = { batch_size = 4, learning_method = "adam", learning_rate = 0.02, num
 
 [layers]
 embedded = { type = "embedding", input = "item", size = 4, param_attr.name = "table" }
-state = { type = "residual_gru", input = "embedded", dropout_rate = 0.1 }
+state = { type = "residual_rnn", input = "embedded", dropout_rate = 0.1 }
 
 [layers.items]
 type = "item_softmax"
@@ -42,7 +42,7 @@ data = read_data("jsonl", fields, train="data.jsonl")
 settings(4, 0.02, learning_method=AdamOptimizer(), num_passes=2)
 
 item, table = data.layer("item"), ParamAttr("table")
-state = residual_gru(embedding_layer(item, 4, "embedded", table), 0.1, "state")
+state = residual_rnn(embedding_layer(item, 4, "embedded", table), 0.1, "state")
 items = item_softmax(state, data.size("next"), item, "items", table, data.prior("next"))
 weight = data.weight("next") * recency_weights(data.known("next"), 2)
 outputs(item_cost(items, data.layer("next"), weight, "next_cost", 3, data.frequencies("next")))
