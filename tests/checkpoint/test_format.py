@@ -1,4 +1,4 @@
-"""Checkpoints of format 1 open for ever. If a test here fails, mend the code: format1/ is never made again."""
+"""Stored checkpoints open for ever. If a test here fails, mend the code: format1/ and format2/ are never made again."""
 
 import json
 import shutil
@@ -16,6 +16,8 @@ from rgm.spec import initialisation
 
 FIXTURES = Path(__file__).parent / "format1"
 DATA, EXPECTED = FIXTURES / "chats.csv", json.loads((FIXTURES / "expected.json").read_text())
+SECOND = Path(__file__).parent / "format2"
+EXPECTED_OF_SECOND = json.loads((SECOND / "expected.json").read_text())
 
 
 def roughly(value):
@@ -86,9 +88,20 @@ def test_a_config_resumes_if_its_scaling_is_fitted_again_to_within_rounding(cli,
     assert ("Resuming" if resumes else "another vocabulary") in cli("train", *flags, fails=not resumes).output
 
 
-def test_every_stored_name_is_still_known():
-    assert set(EXPECTED["evaluators"]) <= set(KINDS)
-    for name, stored in EXPECTED["ops"].items():
+def test_format_2_predicts_scores_and_resumes_as_it_did(folder):
+    shutil.copytree(SECOND, folder, dirs_exist_ok=True)
+    model, tables, expected = rgm.load("run"), {"events": "orders.csv", "join": "products.csv"}, EXPECTED_OF_SECOND
+    assert model.predict("customers.csv", **tables) == roughly(expected["predictions"])
+    scores = model.evaluate("customers.csv", **tables)
+    assert {key: scores[key] for key in expected["scores"]} == roughly(expected["scores"])
+    (resumed,) = rgm.from_config("config.toml", threads=1).fit(save_dir="run", resume=True, num_passes=3)
+    assert resumed.cost == roughly(expected["resumed_cost"])
+
+
+@pytest.mark.parametrize("expected", [EXPECTED, EXPECTED_OF_SECOND], ids=["format1", "format2"])
+def test_every_stored_name_is_still_known(expected):
+    assert set(expected["evaluators"]) <= set(KINDS)
+    for name, stored in expected["ops"].items():
         known = {each.name: each for each in fields(REGISTRY[name])}
         assert set(stored) <= set(known), name
         assert all(known[added].default is not MISSING for added in known.keys() - stored), name
