@@ -32,11 +32,8 @@ def min_gru(weights: Weights, states: States, given: Array, gap: Array) -> State
 
 def lru(weights: Weights, states: States, given: Array, gap: Array) -> States:
     (real, imaginary), (rate, phase), driven = states, jnp.exp(weights["rows"]), jnp.split(given, 2, axis=1)
-    cosine, sine, gamma = (
-        jnp.exp(-rate) * jnp.cos(phase),
-        jnp.exp(-rate) * jnp.sin(phase),
-        (-jnp.expm1(-2 * rate)) ** 0.5,
-    )
+    cosine, sine = jnp.exp(-rate) * jnp.cos(phase), jnp.exp(-rate) * jnp.sin(phase)
+    gamma = (-jnp.expm1(-2 * rate)) ** 0.5
     return cosine * real - sine * imaginary + gamma * driven[0], sine * real + cosine * imaginary + gamma * driven[1]
 
 

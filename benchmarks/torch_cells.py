@@ -266,7 +266,7 @@ def differences(name: str, lengths: Sequence[int]) -> tuple[float, float]:
     fields = {field: [each.numpy() for each in batch[field]] for field in model.machine.graph.inputs}
     found = model.machine.backward(fields, ["cell"]).values["cell"].array
     slopes = [error(model.machine.gradients.dense(f"_cell.w_{role}"), each) for role, each in gradients.items()]
-    return error(found, outputs), max(slopes)
+    return error(found, outputs), float(np.max(slopes))  # unlike `max`, it keeps a NaN
 
 
 class Documents(torch_models.Network):

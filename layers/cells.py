@@ -6,11 +6,12 @@ In the formulas `*` is element-wise, a prime marks the step before, and states s
 import math
 
 from rgm import ops
+from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.layers.base.attributes import ExtraAttr, ParamAttr
 from rgm.layers.base.directions import Cell, Direction, add_recurrent
 from rgm.layers.base.layer import Layer
-from rgm.layers.base.network import current
+from rgm.layers.base.network import current, require
 from rgm.layers.base.parts import ZEROS, whole
 
 __all__ = ["decay_gru", "gru", "lru", "lstm", "min_gru", "slstm"]
@@ -19,7 +20,7 @@ _SLOW_DECAY = ParamAttr(initial_min=0.0, initial_max=0.3)
 _LONG_MEMORY = ParamAttr(initial_min=1.0, initial_max=5.0)  # the bias of a forget gate
 _LOG_RATES = ParamAttr(initial_min=math.log(0.002), initial_max=math.log(0.5))  # |lambda| from 0.6 to 0.998
 _LOG_PHASES = ParamAttr(initial_min=math.log(0.003), initial_max=math.log(math.pi))
-_ENORMOUS = 1e9
+_ENORMOUS = 1e9  # stands for -log(0)
 
 
 def lstm(
@@ -126,7 +127,7 @@ def decay_gru(
             kept = way.apply("exp", way.affine(way.apply("relu", rate), -1.0))
             return [_gru_step(way, x, way.times(kept, state)), gap]
 
-        return way.scan([sequence, way.builder.add(ops.Gaps(), elapsed)], [size, elapsed.width], step)[0]
+        return way.scan([sequence, _checked_gaps(way.builder, elapsed, sequence)], [size, elapsed.width], step)[0]
 
     return add_recurrent("decay_gru", cell, [input, gaps], size, reverse, bidirectional, levels, name, layer_attr)
 
@@ -259,8 +260,8 @@ def slstm(
             shown = way.apply("sigmoid", way.gate("output", x, output, size))
             return [way.times(shown, mean), mean, way.affine(log_total, -1.0)]
 
-        nothing_yet = way.builder.add(ops.Constant((_ENORMOUS,) * size), way.builder.add(ops.ConstantId(0, 1)))
-        return way.scan([sequence], [size, size, nothing_yet], step)[0]
+        nothing_yet = way.builder.add(ops.Constant((_ENORMOUS,)), way.builder.add(ops.ConstantId(0, 1)))
+        return way.scan([sequence], [size, size, way.builder.add(ops.Repeat(size), nothing_yet)], step)[0]
 
     return add_recurrent("slstm", cell, [input], size, reverse, bidirectional, levels, name, layer_attr)
 
@@ -270,6 +271,17 @@ def _gru_step(way: Direction, x: Node, state: Node) -> Node:
     reset, update = (way.apply("sigmoid", way.gate(role, x, state, size)) for role in ("reset", "update"))
     recalled = way.times(reset, way.linear("candidate_state", state, size, ZEROS))
     return way.blend(way.apply("tanh", way.add(way.linear("candidate", x, size, ZEROS), recalled)), state, update)
+
+
+def _checked_gaps(builder: Builder, gaps: Node, sequence: Node) -> Node:
+    """The gaps, which must not be negative, and must be nested as `sequence` is."""
+    depth = sequence.type.depth
+    require(gaps.type.depth == depth, f"the gaps must have depth {depth}, like its input, but are {gaps.type}")
+    gaps = builder.add(ops.Gaps(), gaps)
+    if depth == 1:
+        return gaps
+    # A scan over all tokens compares only their totals. A product compares the lengths at every level.
+    return builder.add(ops.Multiply(), gaps, builder.add(ops.Constant((1.0,) * gaps.width), sequence))
 
 
 def _stack(
@@ -284,6 +296,7 @@ def _stack(
     name: str | None,
     layer_attr: ExtraAttr | None,
 ) -> Layer:
+    """`add_recurrent` for each of `num_layers`, of which the last has the name."""
     name = current().name(name, kind)
     lower = [f"{name}_{number}" for number in range(1, whole(f"{kind}: num_layers", num_layers))]
     for each in [*lower, name]:

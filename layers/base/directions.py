@@ -106,6 +106,7 @@ def add_recurrent(
     levels = None if levels is None else whole(f"{kind}: levels", levels)
 
     def build(builder: Builder, *nodes: Node) -> Node:
+        require(nodes[0].type.kind != "ids", f"'{nodes[0].layer}' holds ids. Put an embedding_layer in between.")
         first = cell(Direction(builder, levels, bool(reverse)), *nodes)
         if not bidirectional:
             return first

@@ -15,11 +15,11 @@ from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.blocks import MAX_HEAD_SIZE, matmul, matmul_transposed, scale_row, transposed
-from rgm.kernels.functions import INFINITY, exp, log
+from rgm.kernels.functions import INFINITY, exp
 from rgm.kernels.jit import inline, kernel, routine
 from rgm.kernels.memory import WORKSPACE
 from rgm.kernels.product import rows_from
-from rgm.kernels.simd import dot, fma, keep, load, matrix, maximum, splat, store
+from rgm.kernels.simd import fma, keep, load, matrix, maximum, splat, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import Op, dense, expect, input_matrices, require, scratch
@@ -48,10 +48,8 @@ class SelfAttention(Op, stored_as="SelfAttention"):
     def infer(self, x: Type) -> Type:
         expect(x, "dense")
         require(x.depth == 1, f"attention needs a sequence of depth 1, not {x}")
-        require(
-            self.heads > 0 and x.width % (3 * self.heads) == 0,
-            f"size {x.width} is not 3 for each of {self.heads} heads",
-        )
+        is_even = self.heads > 0 and x.width % (3 * self.heads) == 0
+        require(is_even, f"size {x.width} does not divide into queries, keys and values for {self.heads} heads")
         require(x.width // (3 * self.heads) <= MAX_HEAD_SIZE, f"a head's size is limited to {MAX_HEAD_SIZE}")
         return dense(x, x.width // 3)
 
@@ -64,22 +62,21 @@ class SelfAttention(Op, stored_as="SelfAttention"):
         scores = queries @ keys.swapaxes(1, 2) / math.sqrt(size)
         if self.causal:
             scores = np.where(np.tri(len(x), dtype=bool), scores, -np.inf)
-        weights = np.exp(scores - np.logaddexp.reduce(scores, axis=2, keepdims=True))
+        weights = np.exp(scores - scores.max(axis=2, keepdims=True, initial=-np.inf))
+        weights /= weights.sum(axis=2, keepdims=True)
         return list((weights @ values).swapaxes(0, 1).reshape(len(x), node.width))
 
     def vectorise(self, flat: Vectoriser, node: Node, x: Node) -> Node:
         return flat.node(self, [x], x.space)
 
     def _operands(self, emitter: Emitter, node: Node) -> list[Any]:
-        sequences, form = (
-            (node.space.levels[0], node.space.offsets),
-            (self.heads, node.width // self.heads, self.causal),
-        )
+        sequences = node.space.levels[0], node.space.offsets
+        form = self.heads, node.width // self.heads, self.causal
         return [*sequences, emitter.value(node.inputs[0]), *form, emitter.workspace, *emitter.saved[node]]
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out = emitter.rows(node)
-        emitter.saved[node] = out, scratch(emitter, node.space, self.heads)
+        emitter.saved[node] = out, scratch(emitter, node.space, self.heads), scratch(emitter, node.space, self.heads)
         emitter.call(attend, *self._operands(emitter, node))
         return out
 
@@ -137,9 +134,13 @@ def attend(
     causal: bool,
     workspace: Floats,
     out: Matrix,
-    log_totals: Matrix,
+    saved_tops: Matrix,
+    saved_shares: Matrix,
 ) -> None:
-    """`size` is that of one head. `log_totals` gets the logarithm of each softmax's denominator."""
+    """`size` is that of one head. Each softmax saves its top score, and the weight that this score gets.
+
+    One number, `top + log(total)`, would do for both, but a large top would round the other term away.
+    """
     scores, statistics = _block(workspace, SCORES), _block(workspace, STATISTICS)
     tops, totals, shrinks = statistics[0], statistics[1], statistics[2]
     for sequence in range(start, stop):
@@ -148,10 +149,8 @@ def attend(
             q, k, v = x + head * size, x + (heads + head) * size, x + (2 * heads + head) * size
             for row in range(first, end, QUERIES):
                 count, y = min(QUERIES, end - row), rows_from(out, row, head * size)
-                flipped, seen = (
-                    _flip_queries(workspace, rows_from(q, row, 0), count, size),
-                    row + count if causal else end,
-                )
+                flipped = _flip_queries(workspace, rows_from(q, row, 0), count, size)
+                seen = row + count if causal else end
                 for lane in range(0, count, LANES):
                     store(tops + lane, -INFINITY, LANES)
                     store(totals + lane, 0.0, LANES)
@@ -164,21 +163,30 @@ def attend(
                     for query in range(count if key > first else 0):
                         scale_row(y[query], y[query], shrinks[query], size)
                     matmul_transposed(y, key > first, scores, rows_from(v, key, 0), count, keys, size)
-                for lane in range(0, count, LANES):
-                    store(tops + lane, load(tops + lane) + log(load(totals + lane)), LANES)
                 for query in range(count):
-                    scale_row(y[query], y[query], 1 / totals[query], size)
-                    log_totals[row + query][head] = tops[query]
+                    saved_tops[row + query][head] = tops[query]
+                    share = saved_shares[row + query][head] = 1 / totals[query]
+                    scale_row(y[query], y[query], share, size)
+
+
+@inline
+def _column_dots(out: Floats, a: Matrix, b: Matrix, rows: int, count: int) -> None:
+    """The dot product of each column of `a` with that of `b`, rounded just as `matmul` would round it."""
+    for lane in range(0, count, LANES):
+        total = splat(0.0)
+        for row in range(rows):
+            total = fma(load(a[row] + lane), load(b[row] + lane), total)
+        store(out + lane, total, LANES)
 
 
 @routine
 def _softmax_backward(
-    scores: Matrix, d_scores: Matrix, keys: int, count: int, log_totals: Floats, means: Floats, scale: float
+    scores: Matrix, d_scores: Matrix, keys: int, count: int, tops: Floats, shares: Floats, means: Floats, scale: float
 ) -> None:
     """Turn scores into weights, and the weights' gradients into those of `q @ k.T`, which is `scores / scale`."""
     for key in range(keys):
         for lane in range(0, count, LANES):
-            weight = exp(load(scores[key] + lane) - load(log_totals + lane))
+            weight = exp(load(scores[key] + lane) - load(tops + lane)) * load(shares + lane)
             store(scores[key] + lane, weight, LANES)
             store(d_scores[key] + lane, scale * weight * (load(d_scores[key] + lane) - load(means + lane)), LANES)
 
@@ -194,13 +202,14 @@ def attend_backward(
     causal: bool,
     workspace: Floats,
     out: Matrix,
-    log_totals: Matrix,
+    saved_tops: Matrix,
+    saved_shares: Matrix,
     d_out: Matrix,
     d_x: Matrix,
 ) -> None:
     """Adds to `d_x`. It computes each block of scores again."""
     scores, d_scores, statistics = _block(workspace, SCORES), _block(workspace, D_SCORES), _block(workspace, STATISTICS)
-    logs, means = statistics[0], statistics[1]
+    tops, shares, means = statistics[0], statistics[1], statistics[2]
     for sequence in range(start, stop):
         first, end = offsets[sequence], offsets[sequence + 1]
         for head in range(heads):
@@ -211,16 +220,18 @@ def attend_backward(
                 q, d_q = rows_from(x, row, head * size), rows_from(d_x, row, head * size)
                 flipped, seen = _flip_queries(workspace, q, count, size), row + count if causal else end
                 d_flipped = transposed(_block(workspace, FLIPPED_D_OUT)[0], d_y, count, size)
+                # Where one key has all the weight, its d_score and the mean must cancel to the last bit.
+                flipped_out = transposed(scores[0], rows_from(out, row, head * size), count, size)
+                _column_dots(means, flipped_out, d_flipped, size, count)
                 for query in range(count):
-                    logs[query] = log_totals[row + query][head]
-                    means[query] = dot(d_y[query], out[row + query] + head * size, size)
+                    tops[query], shares[query] = saved_tops[row + query][head], saved_shares[row + query][head]
                 for key in range(first, seen, KEYS):
                     keys = min(KEYS, seen - key)
                     matmul(scores, False, rows_from(k, key, 0), flipped, keys, size, count)
                     if causal:
                         _hide_future(scores, keys, key - row)
                     matmul(d_scores, False, rows_from(v, key, 0), d_flipped, keys, size, count)
-                    _softmax_backward(scores, d_scores, keys, count, logs, means, 1 / math.sqrt(size))
+                    _softmax_backward(scores, d_scores, keys, count, tops, shares, means, 1 / math.sqrt(size))
                     matmul(rows_from(d_v, key, 0), True, scores, d_y, keys, count, size)
                     matmul(rows_from(d_k, key, 0), True, d_scores, q, keys, count, size)
                     matmul_transposed(d_q, True, d_scores, rows_from(k, key, 0), count, keys, size)

@@ -6,6 +6,7 @@ its `StateAfter`. As that is an ordinary memory, windows and streams carry it li
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -109,7 +110,10 @@ class ChunkOp(Op):
         return rows[::way], after
 
     def lookahead(self, node: Node) -> tuple[int, float]:
-        return node.type.levels - 1, CHUNK if self.reverse else 0
+        return (
+            node.type.levels - 1,
+            math.inf if self.reverse else 0,
+        )  # a finite reach would grow without end in the loop
 
     def reference(self, node: Node, at: Place) -> Any:
         return list(self.results(node, at)[0])
@@ -170,9 +174,8 @@ def check_chunks(found: Ints, offsets: Ints, count: int) -> int:
 @inline
 def in_order(rows: Matrix, offsets: Ints, chunk: int, reverse: bool) -> Matrix:
     """A chunk's rows, in the order of its steps."""
-    return (
-        matrix(rows[offsets[chunk + 1] - 1], -stride(rows)) if reverse else matrix(rows[offsets[chunk]], stride(rows))
-    )
+    first, step = (offsets[chunk + 1] - 1, -1) if reverse else (offsets[chunk], 1)
+    return matrix(rows[first], step * stride(rows))
 
 
 class StateAfter(Op, stored_as="StateAfter"):

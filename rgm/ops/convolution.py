@@ -34,23 +34,25 @@ class CausalConv(ChunkOp, stored_as="CausalConv"):
         taps = [weights * rows[tap : tap + len(x)] for tap, weights in enumerate(filters)]
         return np.sum(taps, axis=0), rows[len(x) :].ravel()
 
+    def _operands(self, emitter: Emitter, node: Node) -> list[object]:
+        return [*self.chunks(node), *map(emitter.value, node.inputs), node.inputs[2].type.height, node.width]
+
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, after, shape = emitter.rows(node), emitter.rows(node.inputs[0]), (node.inputs[2].type.height, node.width)
+        out, after = emitter.rows(node), emitter.rows(node.inputs[0])
         emitter.saved[node] = (after,)
-        emitter.call(convolve, *self.chunks(node), *map(emitter.value, node.inputs), *shape, out, after)
+        emitter.call(convolve, *self._operands(emitter, node), out, after)
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         _, x, filters = node.inputs
-        given = (*self.chunks(node), *map(emitter.value, node.inputs), filters.type.height, node.width)
         d_filters = emitter.gradient(filters)[0] if emitter.wants(filters) else None
-        d_x = added_to(emitter, x)
-        emitter.call(convolve_backward, *given, d_out, d_x, d_filters, *self.state_gradients(emitter, node))
+        d_x, d_states = added_to(emitter, x), self.state_gradients(emitter, node)
+        emitter.call(convolve_backward, *self._operands(emitter, node), d_out, d_x, d_filters, *d_states)
 
 
 @inline
 def _row(before: Floats, rows: Matrix, number: int, window: int, width: int) -> Floats:
-    """One of the rows of the state and then of the chunk."""
+    """Row `number` of the state's rows, `before`, followed by the chunk's."""
     return before + number * width if number < window - 1 else rows[number - window + 1]
 
 
@@ -98,6 +100,7 @@ def convolve_backward(
     accumulate: bool,
     d_after: Matrix,
 ) -> None:
+    """Adds to `d_x`, and to `d_filters` unless that is null."""
     for chunk in range(start, stop):
         length, rows = offsets[chunk + 1] - offsets[chunk], in_order(x, offsets, chunk, reverse)
         d_rows, d_results = in_order(d_x, offsets, chunk, reverse), in_order(d_out, offsets, chunk, reverse)

@@ -28,10 +28,12 @@ from rgm.ops.base import expect, require
 from rgm.ops.chunks import CHUNK, ChunkOp, added_to, expect_chunk, in_order
 from rgm.ragged.value import Array
 
-# The blocks of the workspace. Each has a row for each step, or is the transpose of such a one, except the last.
-KEPT, D_LOG_KEPT, DECAYS, READS, OVERLAPS, D_SCORES, ERRORS, UPDATES, D_UPDATES, D_FOUND, SPARE, FLIPPED, STATE = range(
-    13
-)
+# The blocks of the workspace, by their shapes.
+KEPT, D_LOG_KEPT = 0, 1  # [steps]
+DECAYS, READS, OVERLAPS, D_SCORES = 2, 3, 4, 5  # [steps, steps]
+ERRORS, UPDATES, D_UPDATES, D_FOUND, SPARE = 6, 7, 8, 9, 10  # [steps, a key or a value]
+FLIPPED = 11  # [a key or a value, steps]
+STATE = 12  # [a value, a key], which is larger than the others and so comes last
 assert (STATE * CHUNK + MAX_HEAD_SIZE) * MAX_HEAD_SIZE < WORKSPACE
 
 
@@ -314,6 +316,7 @@ def scan_backward(
     accumulate: bool,
     d_states_after: Matrix,
 ) -> None:
+    """Adds to the gradients of all inputs but the state, which follows `accumulate`. Those may share their rows."""
     kept, area = _block(workspace, KEPT, CHUNK)[0], key_size * width
     for chunk in range(start, stop):
         length = offsets[chunk + 1] - offsets[chunk]

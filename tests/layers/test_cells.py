@@ -1,16 +1,22 @@
 """The recurrent cells and self-attention, against their published equations in NumPy, a step at a time."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
 import pytest
-from networks import dense, graph_of, machine_of, predict
+from networks import dense, graph_of, ids, machine_of, predict
 from random_graphs import Oracle, assert_same
 
 import rgm
 from rgm import layers as L
+from rgm import ops
+from rgm.builder import Builder
 from rgm.errors import ConfigError, DataError
-from rgm.machine import RecurrentGradientMachine
+from rgm.graph import reference
+from rgm.graph.nodes import Parameter
+from rgm.machine import Parameters, RecurrentGradientMachine
+from rgm.metrics.targets import targets_of
 from rgm.ragged import Ragged, from_nested
 
 RANDOM = np.random.default_rng(0)
@@ -149,10 +155,8 @@ def check_gradients(machine, **batch):
 
 @each_cell
 def test_a_cell_follows_its_equations(equations):
-    machine, xs = (
-        machine_of(lambda x: costed(CELLS[equations](x, name="cell")), x=dense(3, 1)),
-        sequences(70, 0, 1, 32, 5),
-    )
+    machine = machine_of(lambda x: costed(CELLS[equations](x, name="cell")), x=dense(3, 1))
+    xs = sequences(70, 0, 1, 32, 5)
     assert_same(predict(machine, "cell", x=xs), [list(equations(weights_of(machine), each)) for each in xs])
     check_gradients(machine, x=sequences(35, 0, 2))
 
@@ -209,6 +213,20 @@ def test_a_negative_gap_is_refused_with_its_place():
         predict(machine, x=[[], [[[0, 1]], [[0, -0.01]]]])
 
 
+def test_gaps_must_be_nested_as_the_rows_are():
+    machine = machine_of(lambda x, gap: costed(L.decay_gru(x, SIZE, gap, name="cell")), x=dense(3, 2), gap=dense(1, 2))
+    with pytest.raises(DataError, match=r"has length \d .*'cell' needs them equal"):
+        predict(machine, x=[sequences(1, 2)], gap=[[[[1], [1]], [[1]]]])
+    xs = sequences(*RANDOM.integers(0, 20, 150))
+    batch = {"x": [xs], "gap": [[abs(each[:, :1]) for each in xs]]}
+    cut = RecurrentGradientMachine(machine.graph, machine.parameters, threads=1, memory_budget=40_000)
+    assert_same(*(each.backward(batch, ["cell"]).values["cell"].tolist() for each in (machine, cut)))
+    stream, whole = machine.stream(), predict(machine, "cell", **batch)[0]
+    stream.feed({field: [sample[:100]] for field, (sample,) in batch.items()}, ["cell"])
+    rest = stream.feed({field: [sample[100:]] for field, (sample,) in batch.items()}, ["cell"])
+    assert_same(rest.values["cell"].tolist()[0], whole[100:])
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention_follows_its_equations_across_blocks(causal):
     machine = machine_of(lambda x: costed(L.self_attention(x, SIZE, HEADS, causal, name="cell")), x=dense(3, 2))
@@ -216,6 +234,75 @@ def test_attention_follows_its_equations_across_blocks(causal):
     wanted = [[list(attention(weights_of(machine), each, causal)) for each in sample] for sample in xs]
     assert_same(predict(machine, "cell", x=xs), wanted)
     check_gradients(machine, x=xs)
+
+
+def attention_gradient(rows, d_out):
+    """The gradient of rows that are a query, a key and a value, side by side."""
+    builder = Builder({"x": dense(rows.shape[1], 1), "d_out": dense(d_out.shape[1], 1)})
+    attended = builder.add(ops.SelfAttention(1, False), builder.name("x", builder.input("x")))
+    builder.name("cost", builder.add(ops.Multiply(), attended, builder.input("d_out")))
+    result = RecurrentGradientMachine(builder.finish(["cost"])).backward(
+        {"x": [rows], "d_out": [d_out]}, gradients=["x"]
+    )
+    return np.hsplit(result.gradients["x"].array, 3)
+
+
+def test_equal_keys_share_a_gradient_however_large_their_score():
+    d_out = RANDOM.normal(size=(5, 4))
+    _, _, d_values = attention_gradient(np.full((5, 12), 1e4), d_out)
+    np.testing.assert_allclose(d_values, np.tile(d_out.mean(axis=0), (5, 1)), atol=1e-6)
+
+
+def test_a_saturated_softmax_passes_no_gradient_to_its_scores():
+    keys, values, d_out = 1e3 * np.eye(20), *RANDOM.normal(0, 1e3, (2, 20, 20))
+    d_queries, d_keys, d_values = attention_gradient(np.hstack([keys, keys, values]), d_out)
+    assert not d_queries.any() and not d_keys.any()
+    np.testing.assert_allclose(d_values, d_out, rtol=1e-6)
+
+
+@pytest.mark.parametrize("delta", [False, True])
+def test_a_matrix_scan_takes_one_node_for_several_inputs(delta):
+    builder = Builder({"x": dense(4, 1)})
+    x, rate = (builder.add(ops.Linear(), builder.input("x"), builder.weights(Parameter(f"w{n}", 4, n))) for n in (4, 1))
+    state = builder.add(ops.Broadcast(), builder.weights(Parameter("state", 1, 16)))
+    read = builder.name("read", builder.add(ops.MatrixScan(False, 4, delta), state, x, x, x, rate, rate))
+    builder.name("after", builder.add(ops.StateAfter(16), read))
+    graph = builder.finish(["read", "after"], ["read", "after"])
+    machine = RecurrentGradientMachine(graph, Parameters(graph.parameters))
+    check_gradients(machine, x=[RANDOM.normal(0, 0.5, (length, 4)) for length in (5, 0, 9)])
+    with pytest.raises(DataError, match="takes at most 32 rows at once"):
+        predict(machine, x=[np.zeros((33, 4))])
+    for key_size in (0, -4, 2**62):
+        with pytest.raises(ConfigError, match="the state must have size"):
+            builder.add(ops.MatrixScan(False, key_size, delta), state, x, x, x, rate, rate)
+
+
+@pytest.mark.parametrize("layer", [CELLS[mamba2], CELLS[gated_delta], partial(L.self_attention, size=SIZE)])
+def test_what_is_left_in_the_workspace_changes_nothing(layer):
+    machine, batch = machine_of(lambda x: costed(layer(x, name="cell")), x=dense(3, 1)), {"x": sequences(101, 0, 3)}
+
+    def results():
+        values = machine.backward(batch, ["cell"]).values["cell"].tolist()
+        return values, [machine.gradients.dense(name).tolist() for name in machine.parameters]
+
+    wanted = results()
+    machine.executor.shards[0]._workspace[:] = np.nan
+    assert results() == wanted
+
+
+@pytest.mark.parametrize("layer", [CELLS[slstm], CELLS[gated_delta], partial(L.self_attention, size=SIZE)])
+def test_a_cell_runs_within_a_search(layer):
+    def step(source, word):
+        mixed = L.pooling_layer(layer(L.addto_layer([source, L.expand_layer(word, source)])))
+        return L.fc_layer(mixed, 7, L.SoftmaxActivation())
+
+    def define(x):
+        inputs = [L.StaticInput(x, is_seq=True), L.GeneratedInput(7, "table", 3)]
+        return L.beam_search(step, inputs, bos_id=0, eos_id=1, max_length=4, beam_size=2, name="found")
+
+    machine, xs = machine_of(define, x=dense(3, 1)), sequences(35, 2)
+    wanted = reference.evaluate(machine.graph, machine.parameters, {"x": from_nested(xs, dense(3, 1))}, ["found"])
+    assert predict(machine, "found", x=xs) == wanted["found"]
 
 
 @pytest.mark.parametrize(
@@ -316,7 +403,7 @@ def test_the_parts_of_a_row():
         (lambda x, one: L.gru(x, 4, reverse=True, bidirectional=True), "either reverse or bidirectional"),
         (lambda x, one: L.lru(x, 4, levels=2), "nested 2 deep"),
         (lambda x, one: L.min_gru(one, 4), "must be a sequence"),
-        (lambda x, one: L.decay_gru(x, 4, one), "must be a sequence"),
+        (lambda x, one: L.decay_gru(x, 4, one), "the gaps must have depth 1, like its input"),
         (lambda x, one: L.slice_layer(x, 1, 4), "'x' has size 3, so it has no columns 1 up to 4"),
         (lambda x, one: L.slice_layer(x, -1), "start must be a whole number of at least 0"),
     ],
@@ -324,6 +411,22 @@ def test_the_parts_of_a_row():
 def test_misuse_is_refused(define, message):
     with pytest.raises(ConfigError, match=message):
         graph_of(define, x=dense(3, 1), one=dense(1))
+
+
+@each_cell
+def test_ids_are_refused_by_their_name(equations):
+    with pytest.raises(ConfigError, match="'words' holds ids"):
+        graph_of(CELLS[equations], words=ids(5, 1))
+
+
+def test_too_large_a_size_is_refused_before_it_takes_memory():
+    tracemalloc.start()
+    try:
+        with pytest.raises(ConfigError, match="size is limited"):
+            graph_of(partial(L.slstm, size=2**25), x=dense(3, 1))
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()
 
 
 CONFIG = """
@@ -364,6 +467,23 @@ def test_a_cell_in_toml_learns_is_stored_and_quantises(folder, keys):
     small = model.quantized()
     assert any(name.startswith("_cell") and each.quantization for name, each in small.job.graph.parameters.items())
     assert small.evaluate("visits.csv")["accuracy"] > 0.97
+
+
+@pytest.mark.parametrize("levels", [None, 1])
+@pytest.mark.parametrize("looks_ahead", [False, True])
+@pytest.mark.parametrize("layer", [L.lstm, L.mamba2, L.causal_conv, L.self_attention])
+def test_a_layer_that_sees_the_next_step_is_named(folder, layer, looks_ahead, levels):
+    way = {"causal": not looks_ahead} if layer is L.self_attention else {"reverse": looks_ahead}
+    (folder / "train.jsonl").write_text('{"y": [["a", "b"], ["c", "a", "b"]]}')
+
+    def define():
+        fields = [L.Field("x", column="y"), L.Field("y", target=True, next_step=True)]
+        data = L.read_data("jsonl", fields, train="train.jsonl")
+        state = layer(L.embedding_layer(data.layer("x"), 4), 4, levels=levels, name="cell", **way)
+        return L.classification_cost(L.fc_layer(state, 3, L.SoftmaxActivation()), data.layer("y"), data.weight("y"))
+
+    (target,) = targets_of(rgm.build(define, threads=1).job)
+    assert target.leak == ("cell" if looks_ahead else None)
 
 
 def test_a_negative_gap_in_a_scaled_column_is_refused(folder):
