@@ -7,6 +7,7 @@ offset for each level of the target's nesting, from the outermost. Reaches compa
 import math
 from typing import NamedTuple
 
+from rgm import ops
 from rgm.graph.nodes import Graph, Node
 from rgm.readers import Encoding, Field
 
@@ -14,10 +15,17 @@ Reach = tuple[float, ...]
 
 
 class _Sight(NamedTuple):
-    """A node's reach, and the layer that first let it see the label. That is empty until a layer does."""
+    """What a node sees of the label's column.
+
+    Attributes:
+        reach: How far ahead.
+        layer: The layer that first let it see the label. That is empty until a layer does.
+        flattened: If its rows are the tokens of several levels, the outermost and the innermost of those.
+    """
 
     reach: Reach
     layer: str = ""
+    flattened: tuple[int, int] | None = None
 
 
 def inputs_of_column(encoding: Encoding, target: Field) -> list[Field]:
@@ -57,11 +65,21 @@ def _follow(graph: Graph, nodes: list[Node], sights: dict[Node, _Sight], label: 
             if not seen:
                 continue
             furthest = max(seen, key=lambda each: each.reach)
-            reach = _moved(furthest.reach, *node.op.lookahead(node))
+            (level, distance), flattened = node.op.lookahead(node), _flattened(node, furthest)
+            if flattened and level == flattened[0] and distance < 0:  # the token before may be in the same outer item
+                level = flattened[1]
+            reach = _moved(furthest.reach, level, distance)
             if node not in sights or reach > sights[node].reach:
-                sights[node] = _Sight(reach, (furthest.layer or _name_of(node)) if reach >= label else "")
+                sights[node] = _Sight(reach, (furthest.layer or _name_of(node)) if reach >= label else "", flattened)
                 has_grown = True
     return sights
+
+
+def _flattened(node: Node, source: _Sight) -> tuple[int, int] | None:
+    if isinstance(node.op, ops.Flatten) and not source.flattened:
+        return node.type.levels - 1, node.inputs[0].type.levels - 1
+    is_over = isinstance(node.op, ops.Regroup) or (source.flattened and node.type.levels <= source.flattened[0])
+    return None if is_over else source.flattened
 
 
 def _moved(reach: Reach, level: int, distance: float) -> Reach:

@@ -18,6 +18,7 @@ from rgm.readers.keys import as_id
 from rgm.readers.labels import LabelReader
 from rgm.readers.reading import CorpusReader, Related
 from rgm.readers.rows import CellError, Chunk, shown
+from rgm.readers.tables.frames import library_of
 from rgm.readers.times import settled
 
 log = logging.getLogger("rgm")
@@ -35,6 +36,8 @@ def encode_records(
     records: Sequence[Any], format: Format, usual: Layout, encoders: Sequence[FieldEncoder], strict: bool
 ) -> Encoded:
     """Encode some records. Unless `strict`, targets that the first record lacks are passed over."""
+    if library_of(records) and getattr(records, "ndim", 2) == 2:
+        raise DataError("expected a list of records, found a data frame. Give its rows, as from to_dict('records').")
     if isinstance(records, str | Mapping) or not hasattr(records, "__len__"):
         raise DataError(f"expected a list of records, found {shown(records)}")
     if len(records) and isinstance(records[0], str) and not format.groups:

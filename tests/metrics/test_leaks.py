@@ -61,6 +61,8 @@ CASES = {
     "history and back": (lambda x: window(before(x), 1), 1, False, True),
     "earlier visits": (after_earlier_visits, 2, True, False),
     "visits two ways": (lambda x: each_visit(x, lambda v: L.bidirectional_gru(v, 2, "culprit", True)), 2, True, True),
+    "token before": (lambda x: L.gru(L.previous_layer(x), 4, levels=1), 2, False, False),
+    "token before, attended": (lambda x: L.self_attention(L.previous_layer(x), 4, name="culprit"), 2, False, True),
 }
 
 

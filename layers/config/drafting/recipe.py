@@ -57,7 +57,11 @@ class _Recipe:
         else:
             last = self._in_context(target, parts) if target.nesting else self._for_sample(inputs, parts)
             keys = {"input": last.name} | ({"prior": True} if target.field.has_words else {})
-        if offsets := [*(self._shift(each, target) for each in rare), *self._from_totals(target, inputs)]:
+        if offsets := [
+            *(self._shift(each, target) for each in rare),
+            *self._from_totals(target, inputs),
+            *self._latest(target),
+        ]:
             keys["offset"] = [each.name for each in offsets]
         comment = "What is predicted. Its cost and its scores follow from its kind."
         return Section(f"targets.{target.name}", keys | field_keys(target.field), (comment,), _REMARKS)
@@ -81,6 +85,14 @@ class _Recipe:
         keys = {"input": totals, "size": target.name, "param_attr": free | {"learning_rate": 4}, "bias_attr": free}
         comment = "The totals go straight to the output."
         return [self.layers.layer("direct", comment, Part("", (), target.size), type="fused_linear", **keys)]
+
+    def _latest(self, target: Variable) -> list[Part]:
+        """For the next value of a series, its latest one, so that the layers have only the change to predict."""
+        source = self.layers.inputs.get(target.source or "")
+        if not (source and target.field.next_step and target.field.kind == "numbers"):
+            return []
+        is_alike = (source.size, source.field.scale) == (target.size, target.field.scale) and not source.field.scale_by
+        return [Part(source.name, source.nesting, source.size)] if is_alike else []
 
     def _for_sample(self, inputs: list[Variable], parts: list[Part]) -> Part:
         """A hidden layer over the encoded levels, the attributes and the summaries."""
