@@ -4,6 +4,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from reading import assert_same_fields, jsonl, read, whole
 
+import rgm
 from rgm.errors import DataError
 from rgm.readers import Encoding, Field, Format, dataset, read_records, store
 from rgm.readers.source import Batching
@@ -237,3 +239,9 @@ def test_a_corpus_on_disk_gives_the_same_shuffled_batches(monkeypatch):
     assert store.mapped_size(on_disk.columns["time"]) and not store.mapped_size(in_memory.columns["time"])
     for one, other in zip(in_memory.batches(Batching(1)), on_disk.batches(Batching(1)), strict=True):
         assert_same_fields(one.fields, other.fields)
+
+
+def test_a_frame_is_refused_where_only_records_are_taken(folder):
+    Path("moods.csv").write_text("text,label\n" + "fine tea,glad\ncold tea,sad\n" * 5)
+    with pytest.raises(DataError, match="expected a list of records, found a data frame"):
+        rgm.from_config(rgm.init("moods.csv")).encode(pd.DataFrame({"text": ["tea"]}))

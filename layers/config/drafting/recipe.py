@@ -57,11 +57,8 @@ class _Recipe:
         else:
             last = self._in_context(target, parts) if target.nesting else self._for_sample(inputs, parts)
             keys = {"input": last.name} | ({"prior": True} if target.field.has_words else {})
-        if offsets := [
-            *(self._shift(each, target) for each in rare),
-            *self._from_totals(target, inputs),
-            *self._latest(target),
-        ]:
+        shifts = [self._shift(each, target) for each in rare]
+        if offsets := [*shifts, *self._from_totals(target, inputs), *self._latest(target)]:
             keys["offset"] = [each.name for each in offsets]
         comment = "What is predicted. Its cost and its scores follow from its kind."
         return Section(f"targets.{target.name}", keys | field_keys(target.field), (comment,), _REMARKS)

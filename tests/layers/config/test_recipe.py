@@ -123,6 +123,15 @@ def test_a_cell_takes_the_place_of_the_gru(folder, make, cell, score):
     assert trained(draft).evaluate(table(make, seed=1))[score] >= 0.95
 
 
+def test_a_forecast_starts_from_the_latest_value(folder):
+    def sales(store, start):
+        return [{"store_id": store, "date": f"2024-01-1{day}", "sales": start + 10 * day} for day in range(8)]
+
+    pd.DataFrame(row for store in range(40) for row in sales(store, 97 * store)).to_csv("train.csv", index=False)
+    (record,) = trained(rgm.init("train.csv", "sales", next_step=True)).predict(pd.DataFrame(sales(99, 3001)))
+    np.testing.assert_allclose(record["next_sales"], 3011 + 10 * np.arange(8), atol=8)
+
+
 def test_a_cell_reads_text_both_ways(folder, cli):
     Path("moods.csv").write_text(
         "text,label\n" + "".join(f"day {n} was {mood},{mood}\n" for n in range(40) for mood in "ab")
