@@ -19,6 +19,7 @@ COMMANDS = {
     "train": "Train a model.",
     "test": "Measure a trained model on labelled data.",
     "predict": "Write a model's predictions, as JSON Lines or as a table.",
+    "explain": "Say what moved a prediction, or which fields matter.",
     "inspect": "Show a model's layers, its data, and how it is run.",
     "plot": "Draw learning curves, a classifier's scores, or a layer's values.",
     "quantize": "Make a model smaller and faster, with weights of 8 or 4 bits.",

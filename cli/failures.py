@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 
 import click
 
-from rgm.cli.terminal import escape_controls
 from rgm.errors import RgmError
+from rgm.escapes import escape_controls
 
 CLOSED_PIPE = 141  # as a shell reports a program that SIGPIPE ended
 INTERRUPTED = 128 + signal.SIGINT

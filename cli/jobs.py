@@ -78,7 +78,7 @@ def _reporter(job: str, model: Model, stream: TextIO, print_format: str) -> Iter
     elif not stream.isatty():
         yield Log(model.job, partial(write_line, stream=stream), print_format, test_job=job == "test")
     else:
-        from rgm.cli.progress import ProgressDisplay
+        from rgm.metrics.progress import ProgressDisplay
 
         passes = model.conditions.passes(model.job.settings) if job == "train" else None
         display = ProgressDisplay(model.job, stream, print_format, passes=passes)

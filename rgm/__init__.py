@@ -1,7 +1,7 @@
 """Recurrent networks over nested sequences, without padding.
 
 `build`, `from_config` and `load` each give a `Model`, which trains, tests and predicts. `init` drafts a config for a
-data file, and `rgm.layers` has the layer functions.
+data file, and `rgm.layers` has the layer functions. `rgm.sklearn` and `rgm.torch` join it to those libraries.
 """
 
 import importlib
@@ -16,10 +16,12 @@ _PUBLIC = {
     "rgm.debug.divergence": ("Diverged",),
     "rgm.debug.gradient_check": ("GradientCheck",),
     "rgm.errors": ("ConfigError", "DataError", "RgmError", "SampleError"),
+    "rgm.explanation": ("Explanation",),
     "rgm.inference.prediction": ("Stream",),
     "rgm.layers.config.drafting": ("Draft", "init"),
     "rgm.layers.config.constructors": ("build", "from_config", "load"),
     "rgm.machine": ("RecurrentGradientMachine",),
+    "rgm.metrics.history": ("History",),
     "rgm.metrics.reports": ("Report", "TargetReport"),
     "rgm.model": ("Model",),
     "rgm.plots": ("plot_curves",),
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from rgm.errors import DataError as DataError
     from rgm.errors import RgmError as RgmError
     from rgm.errors import SampleError as SampleError
+    from rgm.explanation import Explanation as Explanation
     from rgm.inference.prediction import Stream as Stream
     from rgm.layers.config.constructors import build as build
     from rgm.layers.config.constructors import from_config as from_config
@@ -47,6 +50,7 @@ if TYPE_CHECKING:
     from rgm.layers.config.drafting import Draft as Draft
     from rgm.layers.config.drafting import init as init
     from rgm.machine import RecurrentGradientMachine as RecurrentGradientMachine
+    from rgm.metrics.history import History as History
     from rgm.metrics.reports import Report as Report
     from rgm.metrics.reports import TargetReport as TargetReport
     from rgm.model import Model as Model
@@ -62,6 +66,8 @@ else:
 
     def __getattr__(name):
         """Import on first use, so that the command line starts without NumPy and numba."""
+        if name in ("sklearn", "torch"):
+            return importlib.import_module(f"rgm.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'rgm' has no attribute '{name}'")
         return getattr(importlib.import_module(_MODULES[name]), name)

@@ -14,10 +14,11 @@ from rgm import checkpoint, plots
 from rgm.checkpoint import folders, tensors
 from rgm.checkpoint.weights import require_one_form
 from rgm.debug.gradient_check import GradientCheck, check_gradients
-from rgm.debug.summary import Summary
+from rgm.debug.summary import Summary, in_brief
 from rgm.distributed import agreement, setup
 from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
 from rgm.errors import ConfigError, DataError, RgmError
+from rgm.explanation import Explainer, Explanation
 from rgm.inference.decoding import Decoder, Record
 from rgm.inference.evaluation import checkpoints_to_test, evaluate
 from rgm.inference.inputs import Data, Records, one_sample, open_source, with_related
@@ -27,6 +28,8 @@ from rgm.inference.quantize import Outcome, quantize
 from rgm.inference.runner import Runner
 from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.metrics import Scores
+from rgm.metrics.history import History
+from rgm.metrics.progress import training_progress
 from rgm.metrics.reporters import Log, Reporter
 from rgm.metrics.reports import Report
 from rgm.metrics.targets import training_priors, warn_of_leaks
@@ -40,7 +43,7 @@ from rgm.spec.job import Job
 from rgm.spec.options import PRINTING, TESTING, TRAINING, Conditions, Options, Start, as_names
 from rgm.spec.settings import Settings, require_count
 from rgm.training.departures import warn_of_departures
-from rgm.training.loop import TrainingLoop, endless_batches, training_source
+from rgm.training.loop import Callback, TrainingLoop, endless_batches, training_source
 from rgm.training.resuming import open_run, resumed
 
 PathLike = str | os.PathLike[str]
@@ -60,6 +63,8 @@ class Model:
 
     Where samples and events are apart, `events` is the event table, and `join` any lookup tables. By default they are
     those that the model was opened with.
+
+    A copy has its own parameters, and shares the config's data. A pickle holds what `save` writes, and so no data.
 
     Example:
         model = rgm.from_config("reviews.toml")
@@ -113,8 +118,10 @@ class Model:
         save_dir: PathLike | None = None,
         events: Tables = None,
         join: Tables = None,
+        callback: Callback | None = None,
+        progress: bool | None = None,
         **settings: Any,
-    ) -> list[Report]:
+    ) -> History:
         """Train from the present parameters, with a fresh optimiser.
 
         With dev data, the parameters end as those of the best pass (epoch).
@@ -125,6 +132,8 @@ class Model:
             save_dir: A folder for checkpoints and metrics.jsonl. Without one, nothing is written.
             events: The event table, where the data has a row for each sample.
             join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
+            callback: A function to call after each pass, with the `History` so far. If it returns True, training ends.
+            progress: Whether to show each pass as it goes. By default, only in a terminal or a notebook.
             **settings: Arguments of `layers.settings`, such as `num_passes`, `batch_size` or `learning_rate`, to hold
                 for this call. Also flags of `rgm train`: `resume`, `overwrite`, `start_pass`, `saving_period`,
                 `saving_period_by_batches` and `keep_last` for `save_dir`; and `log_period`, `test_period`,
@@ -132,7 +141,7 @@ class Model:
                 which prints the command's log.
 
         Returns:
-            A report for each pass over each data set.
+            A list with a report for each pass over each data set, whose `to_frame` makes a data frame of them.
         """
         options = Options.of("fit", {**settings, "save_dir": save_dir}, (*FIT_SETTINGS, *TRAINING))
         changes = {name: value for name, value in settings.items() if name in FIT_SETTINGS}
@@ -156,8 +165,11 @@ class Model:
                     raise ConfigError("--start_pass needs --save_dir or --init_model_path, to find the pass before it")
                 self._load_weights(options.save_dir / folders.folder_name(options.start_pass - 1))
             self.job = replace(self.job, priors=job.priors)
-            loop = TrainingLoop(self._runner(job, options), conditions, folder)
-            return loop.train(saved)
+            wanted = False if self.reporter or options.shows_something else progress
+            with training_progress(job, conditions.passes(job.settings), options.print_format, wanted) as display:
+                return TrainingLoop(self._runner(job, options, display=display), conditions, folder, callback).train(
+                    saved
+                )
 
     def check_gradients(self) -> list[GradientCheck]:
         """Compare gradients with differences of the float64 cost, on the start of the first training batch.
@@ -338,6 +350,54 @@ class Model:
 
     # Looking inside
 
+    def explain(
+        self,
+        data: Data,
+        id: Any = None,
+        *,
+        target: str | None = None,
+        label: Any = None,
+        events: Tables = None,
+        join: Tables = None,
+    ) -> Explanation:
+        """Say how much each field, event and group of events moved one sample's prediction, by integrated gradients.
+
+        Args:
+            data: The data that holds the sample. It needs no labels.
+            id: The sample's id, unless it is the only one. Without ids, it is its place in the data, from 0.
+            target: The prediction to explain. By default the first.
+            label: The class whose probability to explain. By default the positive one of two, or else the likeliest.
+            events, join: As for `fit`.
+
+        Example:
+            model.explain(customers, "c17", events=orders).to_frame("event").nlargest(5, "attribution")
+        """
+        return Explainer(self.job, self.machine, target, label).one(with_related(data, events, join), id)
+
+    def explain_fields(
+        self,
+        data: Data,
+        *,
+        target: str | None = None,
+        label: Any = None,
+        max_samples: int = 200,
+        events: Tables = None,
+        join: Tables = None,
+    ) -> dict[str, float]:
+        """Say which fields matter over a data set.
+
+        Args:
+            data: The samples. They need no labels.
+            target, label: As for `explain`.
+            max_samples: Explain at most so many samples, spread evenly over the data.
+            events, join: As for `fit`.
+
+        Returns:
+            For each field, from the strongest, how far it moves a prediction on average, up or down.
+        """
+        explainer = Explainer(self.job, self.machine, target, label)
+        return explainer.fields(with_related(data, events, join), require_count("max_samples", max_samples))
+
     def inspect(
         self,
         show: str | Sequence[str] = (),
@@ -439,13 +499,32 @@ class Model:
             raise RgmError(f"{folder} is not empty; export into a new folder.")
         checkpoint.export_legacy(self.parameters, Path(folder))
 
+    def __copy__(self) -> Model:
+        copy = Model(self.job, zero_parameters(self.job.graph), **vars(self.conditions))
+        tensors.restore(copy.parameters, tensors.of(self.parameters), Path("the model"))
+        return copy
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self.__copy__()  # a job never changes
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A checkpoint's files, so that a pickle opens in every later release, as they do."""
+        conditions = {name: getattr(self.conditions, name) for name in ("seed", "threads", "memory_budget")}
+        return {"files": checkpoint.contents(self.job, self.parameters), "conditions": conditions}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Model.__init__(self, *checkpoint.from_contents(state["files"], Path("the pickle")), **state["conditions"])
+
+    def __repr__(self) -> str:
+        return in_brief(self.job)
+
     def ready(self) -> Model:
         """For rgm's own use: make the parameters and the machine now, so that any fault shows at once."""
         _ = self.machine
         return self
 
-    def _runner(self, job: Job, options: Options, seed: int | None = None) -> Runner:
-        reporter = self.reporter
+    def _runner(self, job: Job, options: Options, seed: int | None = None, display: Reporter | None = None) -> Runner:
+        reporter = self.reporter or display
         if reporter is None and options.shows_something:
             reporter = Log(job, print, options.print_format, test_job=False)
         seed = self.conditions.chosen_seed if seed is None else seed

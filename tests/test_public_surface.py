@@ -18,24 +18,29 @@ import rgm.cli
 from rgm.layers.config import toml_types
 
 LISTING = Path(__file__).with_name("public_surface.txt")
-MODULES = ("rgm", "rgm.layers", "rgm.machine", "rgm.ragged", "rgm.readers")
+MODULES = ("rgm", "rgm.layers", "rgm.machine", "rgm.ragged", "rgm.readers", "rgm.sklearn")
 METHODS = {
-    "rgm.Model": "check_gradients encode evaluate export fit inspect machine parameters plot plot_scores predict"
-    " predict_batches predict_table predict_to_file quantized save stream test time_training",
+    "rgm.Explanation": "heading plot rows table to_frame write",
+    "rgm.History": "to_frame",
+    "rgm.Model": "check_gradients encode evaluate explain explain_fields export fit inspect machine parameters plot"
+    " plot_scores predict predict_batches predict_table predict_to_file quantized save stream test time_training",
     "rgm.Ragged": "concatenate depth slice take tolist",
-    "rgm.RecurrentGradientMachine": "backward forward gradients memory_plan profile stream",
+    "rgm.RecurrentGradientMachine": "backward forward gradients memory_plan profile record stream",
     "rgm.Stream": "feed reset",
     "rgm.machine.Gradients": "dense",
     "rgm.machine.Profiler": "stop timings",
     "rgm.machine.RowSparse": "dense",
     "rgm.machine.StreamingPredictor": "feed reset",
+    "rgm.machine.Tape": "backward",
     "rgm.readers.Dataset": "batches",
     "rgm.readers.Encoding": "decode encode fit open",
+    "rgm.sklearn.SequenceClassifier": "explain fit predict predict_proba transform",
+    "rgm.sklearn.SequenceRegressor": "explain fit predict transform",
 }
 # Users receive these, and never construct them.
 RECEIVED = """
-    rgm.Draft rgm.GradientCheck rgm.Model rgm.Report rgm.Stream rgm.TargetReport
-    rgm.layers.Layer rgm.layers.LayerOutput
+    rgm.Draft rgm.Explanation rgm.GradientCheck rgm.History rgm.Model rgm.Report rgm.Stream rgm.TargetReport
+    rgm.machine.Tape rgm.layers.Layer rgm.layers.LayerOutput
     rgm.machine.Gradients rgm.machine.LayerTotal rgm.machine.Microbatch rgm.machine.Profiler rgm.machine.Result
     rgm.machine.RowSparse rgm.machine.StreamingPredictor rgm.machine.Timing rgm.readers.Dataset rgm.readers.Encoding
 """

@@ -32,6 +32,7 @@ def load_config(
     encoding: Encoding | None = None,
     training: bool = True,
     related: Related | None = None,
+    text: str | None = None,
 ) -> Job:
     """Run a config, open its data, and build its graph.
 
@@ -45,9 +46,10 @@ def load_config(
         encoding: A checkpoint's vocabularies and scales, to use in place of fitting new ones.
         training: Whether the job needs its training data. If not, that is read only to fit an encoding.
         related: Tables that replace its events and lookup tables.
+        text: The content of a TOML config, so that no file is read.
     """
     config = Path(path)
-    if not config.is_file():
+    if text is None and not config.is_file():
         beside = [str(file) for pattern in ("*.py", "*.toml", "*.conf") for file in config.parent.glob(pattern)]
         hint = f" {suggest(str(config), beside)}" if beside else ""
         raise ConfigError(f"there is no config file '{config}'.{hint}")
@@ -60,7 +62,7 @@ def load_config(
     with Network(arguments) as network:
         network.data_sources = data
         if config.suffix.lower() == ".toml":
-            run_toml(config, [*(f"{key}={value}" for key, value in arguments.items()), *overrides])
+            run_toml(config, [*(f"{key}={value}" for key, value in arguments.items()), *overrides], text)
         else:
             code = UserCode(config)
             code.run_config()

@@ -21,9 +21,9 @@ _FORMAT_KEYS = [key.name for key in fields(Format) if key.name != "kind"]
 _FIELD_KEYS = [key.name for key in fields(Field) if key.name not in ("name", "target")]
 
 
-def run_toml(path: Path, overrides: Sequence[str]) -> None:
+def run_toml(path: Path, overrides: Sequence[str], text: str | None = None) -> None:
     """Add a TOML config's settings, data, layers, targets and evaluators to the open network."""
-    top = read_toml(path, overrides)
+    top = read_toml(path, overrides, text)
     top.allow(["data", "inputs", "targets", "layers", "evaluators", "training", "outputs"])
     _read_settings(top.table("training"))  # first, so that a slip here is found before the data is read
     scope = Scope(_read_data(top), top.table("layers"))

@@ -61,17 +61,17 @@ def _split_key(dotted: str) -> Keys:
     return tuple(key.strip("\"'") for key in re.findall(_KEY, dotted))
 
 
-def read_toml(path: Path, overrides: Sequence[str]) -> Table:
-    """Parse a file, apply the overrides, and return its top table. An override with an empty value removes its key."""
+def read_toml(path: Path, overrides: Sequence[str], text: str | None = None) -> Table:
+    """Parse a file or its `text`, apply the overrides, and return its top table. An empty override removes its key."""
     try:
-        text = path.read_text("utf-8-sig")
+        text = path.read_text("utf-8-sig") if text is None else text
         values = tomllib.loads(text)
     except UnicodeError:
         raise ConfigError(f"{path} is not UTF-8 text, as TOML must be") from None
     except (ValueError, RecursionError) as error:
         place, shown = str(path), ""
         if line := re.search(r"at line (\d+)", str(error)):
-            place, shown = f"{path}:{line[1]}", "\n    " + text.split("\n")[int(line[1]) - 1].strip()
+            place, shown = f"{path}:{line[1]}", "\n    " + str(text).split("\n")[int(line[1]) - 1].strip()
         raise ConfigError(f"{place}: this is not valid TOML: {error}{shown}") from None
     places = {(): str(path)} | {keys: f"{path}:{line}" for keys, line in reversed(list(_key_lines(text)))}
     for override in overrides:

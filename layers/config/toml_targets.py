@@ -8,7 +8,8 @@ from rgm.layers.config.toml_scores import add_scores
 from rgm.layers.items import ItemSoftmax
 
 # The other keys of a target describe its field.
-TARGET_KEYS = ("input", "prediction", "crf", "recall_at", "cost_weight", "prior", "offset", "sampled", "recency")
+TARGET_KEYS: tuple[str, ...] = ("input", "prediction", "crf", "recall_at", "cost_weight", "weight")
+TARGET_KEYS += ("prior", "offset", "sampled", "recency")
 
 
 class Target:
@@ -32,6 +33,9 @@ class Target:
         for key in ("prior", "offset"):
             if key in table and "prediction" in table:
                 table.refuse(key, f"{key} is for the last layer that input brings. With prediction, write it there.")
+        if "weight" in table:
+            own = self.scope.find(table, "weight", table.get("weight", str))
+            self.weight = self.weight * own if self.weight else own
         if "recency" in table:
             self._weigh_by_recency()
         given = self._own_prediction() if "prediction" in table else None
@@ -95,7 +99,7 @@ class Target:
 
     def _crf(self) -> tuple[Layer, Layer]:
         if self.field.kind != "category" or self.weight:
-            self.table.refuse("crf", "a CRF needs one class at every step, so no optional, next_step or class_weights")
+            self.table.refuse("crf", "a CRF needs one class at every step, so no optional, next_step or weights")
         scores, size = self._scores(layers.LinearActivation(), "scores"), self.label.size
         shared = layers.ParamAttr(f"_{self.name}.transitions")
         cost = layers.crf_layer(scores, self.label, size, param_attr=shared, name=f"{self.name}_cost")

@@ -43,7 +43,12 @@ def load_job(path: Path | str) -> Job:
     folder = resolve(path)
     if not (folder / MODEL).exists():
         raise CheckpointError(f"{folder} has no {MODEL}. Parameters alone, such as the original's, need a --config.")
-    job = interpret(folder, read_description(folder))
+    return checked_job(folder, read_description(folder))
+
+
+def checked_job(folder: Path, stored: Mapping[str, Any]) -> Job:
+    """The job that a description stands for, once all of it is checked. Messages name `folder`."""
+    job = interpret(folder, stored)
     # A checkpoint may come from anyone, so it has no say in which files are read and written.
     job = replace(job, evaluators=tuple(each for each in job.evaluators if each.kind != "seqtext_printer"))
     with files.damage_in(folder / MODEL):
@@ -55,13 +60,18 @@ def read_description(folder: Path) -> dict[str, Any]:
     """The content of a folder's model.json, held to its checksum and of a format that this release reads."""
     file = folder / MODEL
     content = files.read(file)
-    stored = files.from_json(file, content)
-    version = stored.get("format")
-    if type(version) is int and version > FORMAT:  # before the checksum, which a newer format may keep differently
-        raise CheckpointError(f"{file} has format version {version}, but this rgm reads up to {FORMAT}. Upgrade rgm.")
+    stored = parse_description(file, content)  # before the checksum, which a newer format may keep differently
     files.verified(file, content)
-    if type(version) is not int or version < 1:
+    if type(version := stored.get("format")) is not int or version < 1:
         raise Damaged(f"{file} is damaged: it states no format version")
+    return stored
+
+
+def parse_description(file: Path, content: bytes) -> dict[str, Any]:
+    """The content of a model.json, unless its format is newer than this release reads."""
+    stored = files.from_json(file, content)
+    if type(version := stored.get("format")) is int and version > FORMAT:
+        raise CheckpointError(f"{file} has format version {version}, but this rgm reads up to {FORMAT}. Upgrade rgm.")
     return stored
 
 

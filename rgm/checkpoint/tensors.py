@@ -31,7 +31,11 @@ def require_storable(names: Container[str]) -> None:
 
 def read(file: Path) -> dict[str, Array]:
     """The arrays in a safetensors file, checked against its folder's checksums."""
-    content = files.verified(file)
+    return decode(file, files.verified(file))
+
+
+def decode(file: Path, content: bytes) -> dict[str, Array]:
+    """The arrays in the content of a safetensors file."""
     try:
         return dict(safetensors.numpy.load(content))
     except (safetensors.SafetensorError, KeyError, ValueError) as error:  # KeyError: a type that numpy lacks

@@ -54,6 +54,7 @@ class ProgramEmitter:
         self.largest_split = 0  # the most weights in a product that can be split
         self.cotangents: dict[str, Operand] = {}
         self.block = InstructionBlock()
+        self.end_of_forward = Label()
         self.node: Node
         self._flowing = flowing
         self._readers = Counter(

@@ -24,6 +24,7 @@ class Program:
     table: Array
     instructions: dict[int, Instruction]  # by position
     planned_until: int  # here the batch is checked and its memory is known, and nothing has been computed
+    forward_until: int  # here all values are computed, and no gradient
     plan: PlanEmitter
     results: ResultTable
     cotangents: dict[str, Operand]  # by layer, the register for the address of a gradient that the caller supplies
@@ -54,6 +55,7 @@ def link(emitter: ProgramEmitter, *, reuse_buffers: bool) -> Program:
         table=table,
         instructions={item.position: item for item in items if isinstance(item, Instruction)},
         planned_until=planned.position,
+        forward_until=emitter.end_of_forward.position,
         cotangents=emitter.cotangents,
         own_job=emitter.own_job,
         largest_split=emitter.largest_split,

@@ -35,6 +35,7 @@ def lower(graph: Graph, bindings: Bindings, request: Request, windowed: frozense
     emitter = ProgramEmitter(graph, bindings, plan, flowing, request.truncate)
     schedule = _schedule(emitter, [node for node in graph.nodes if not node.is_weights], ())
     _forward(emitter, schedule)
+    emitter.block.items.append(emitter.end_of_forward)
     if request.learns:
         emitter.block.items += bindings.gradient_resets()
     if request.backward:

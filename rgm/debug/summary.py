@@ -11,13 +11,14 @@ from rgm.debug.frames import FrameSchedule, frame_schedules, frames_of
 from rgm.debug.listings import list_instructions, list_nodes
 from rgm.debug.printing import id_name
 from rgm.debug.statistics import FieldStatistics, RunningStatistics
-from rgm.debug.text import count_of, shortened, tabulate
+from rgm.debug.text import count_of, escaped, shortened, tabulate
 from rgm.errors import ConfigError, DataError, suggest
 from rgm.graph.nodes import Graph, Parameter, Type
 from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.machine.search.split import generates, split
 from rgm.passes.vectorise import Request, vectorise
 from rgm.quantization.packed import stored_bytes
+from rgm.ragged import InputType
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching, Source
 from rgm.runtime.resources import format_size
@@ -263,3 +264,28 @@ def _loop_counts(graph: Graph) -> tuple[int, int, int]:
     """The numbers of nodes, of nodes in loops, and of loops."""
     looping = [node for node in graph.nodes if node.loops]
     return len(graph.nodes), len(looping), len({loop for node in looping for loop in node.loops})
+
+
+def in_brief(job: Job) -> str:
+    """A model in a few lines: its size, what it reads and what it predicts."""
+    graph, fields = job.graph, job.encoding.fields if job.encoding else {}
+
+    def described(name: str, kind: InputType) -> str:
+        nouns = {"ids": "values", "dense": "numbers"}
+        own = f"{kind.size:,} {nouns[kind.kind]}" if kind.kind in nouns else f"sets of {kind.size:,} values"
+        own = "time" if name in fields and fields[name].kind == "time" else "a number" if own == "1 numbers" else own
+        return escaped(f"{name} ({own}{f', nested {kind.depth} deep' if kind.depth else ''})")
+
+    predicted = [job.heads[layer].field for layer in graph.outputs]
+    lines = {
+        "reads": [described(name, graph.inputs[name]) for name in graph.inputs_needed_by(graph.outputs)],
+        "predicts": [
+            described(field, graph.inputs[field]) if field else escaped(layer)
+            for field, layer in zip(predicted, graph.outputs, strict=True)
+        ],
+        "weights in": shortened([escaped(name) for name, own in graph.parameters_by_layer().items() if own], 12),
+    }
+    size = count_of(sum(each.size for each in graph.parameters.values()), "weight")
+    return "\n".join(
+        [f"Model of {size}", *(f"  {title:10}  {', '.join(each)}" for title, each in lines.items() if each)]
+    )

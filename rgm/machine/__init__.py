@@ -1,6 +1,7 @@
 """The machine, which runs a graph on batches within a memory budget, and the types that its callers meet."""
 
 from rgm.machine.machine import RecurrentGradientMachine
+from rgm.machine.tape import Tape
 from rgm.machine.windows.budget import BudgetError, Microbatch
 from rgm.machine.windows.stream import StreamingPredictor
 from rgm.runtime.gradients import Gradients, RowSparse
@@ -19,5 +20,6 @@ __all__ = [
     "Result",
     "RowSparse",
     "StreamingPredictor",
+    "Tape",
     "Timing",
 ]

@@ -11,6 +11,7 @@ from rgm import passes
 from rgm.errors import ConfigError, DataError
 from rgm.graph.nodes import Graph
 from rgm.machine import search
+from rgm.machine.tape import Tape
 from rgm.machine.windows.budget import BudgetedRun, Microbatch
 from rgm.machine.windows.programs import WindowCompiler
 from rgm.machine.windows.stream import StreamingPredictor
@@ -166,6 +167,37 @@ class RecurrentGradientMachine:
         wanted = tuple(values), tuple(totals), self.graph.costs, tuple(gradients)
         request = Request(*wanted, training=training, backward=True, truncate=self.truncate)
         return self._run(request, batch, seed, numbers, accumulate, listener)
+
+    def record(
+        self,
+        batch: Batch,
+        values: Iterable[str] | None = None,
+        *,
+        gradients: Iterable[str] = (),
+        training: bool = True,
+        seed: int = 0,
+    ) -> Tape:
+        """Compute layers, and keep what is needed to run backward from their gradients, which the caller supplies.
+
+        Args:
+            batch: The samples, by input field. It must fit into the memory budget whole.
+            values: The names of dense layers outside all groups. By default, the graph's outputs.
+            gradients: The names of the layers, such as dense inputs, whose own gradient is wanted.
+            training: Whether dropout is on.
+            seed: The seed of dropout masks and other random draws.
+
+        Example:
+            tape = machine.record(batch, ["state"], gradients=["x"])
+            d_x = tape.backward({"state": 2 * tape.values["state"].rows}).gradients["x"]
+        """
+        wanted = self.graph.outputs if values is None else tuple(values)
+        for name in wanted:
+            if (kind := self.graph.layer(name).type).kind != "dense" or kind.scope.chain:
+                raise ConfigError(f"only dense layers outside all groups can take a gradient, and '{name}' is not one")
+        request = Request(wanted, (), (), tuple(gradients), training, True, self.truncate, seeds=wanted)
+        with self.lock:
+            self._generation(request)  # which refuses the gradient of a search
+            return Tape(self._budgeted(request, batch, seed, None), self.lock)
 
     def task(self, request: Request) -> Executable:
         """Compile the graph for a request, or return what was compiled for it before.

@@ -1,9 +1,10 @@
-"""Pictures of runs, scores and layers. matplotlib is an extra, so the files that draw are imported on first use."""
+"""Pictures of runs, scores, layers and explanations. matplotlib is an extra, so it is imported on first use."""
 
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rgm.errors import ConfigError, DataError, RgmError, suggest
 from rgm.inference.evaluation import evaluate, scorecards
@@ -63,6 +64,24 @@ def plot_scores(runner: Runner, source: Source, target: str | None, output: Path
         if name not in evaluate(runner, source, "test", 0, cards=cards).targets:
             raise DataError(f"the model's predictions do not line up with the labels of '{name}'")
         draw_scores(figure, fitting[name])
+
+
+def plot_explanation(heading: str, panels: Mapping[str, Sequence[tuple[str, float]]], output: Path | None) -> Any:
+    """Draw the labelled attributions of an explanation, write the picture to any `output`, and return its figure."""
+    _require_matplotlib()
+    from rgm.plots.canvas import canvas
+    from rgm.plots.explanation import draw_explanation
+
+    with canvas(output) as figure:
+        draw_explanation(figure, heading, panels)
+    return figure
+
+
+def as_png(figure: Any) -> bytes:
+    """A figure as the content of a PNG file."""
+    from rgm.plots.canvas import rendered
+
+    return rendered(figure, "png")
 
 
 def _require_matplotlib() -> None:

@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +21,7 @@ from rgm.errors import ConfigError, DataError
 from rgm.inference.evaluation import evaluate, finish_pass, scorecards
 from rgm.inference.runner import Runner
 from rgm.inference.tally import Tally
+from rgm.metrics.history import History
 from rgm.metrics.reporters import Reporter
 from rgm.metrics.reports import Report
 from rgm.ragged.value import Array
@@ -37,6 +38,8 @@ from rgm.training.resuming import state_before
 
 WARM_UP_UPDATES = 10
 SAME_SCORE = 1e-4  # a score may move by this share with the threads or the processor
+
+Callback = Callable[[History], object]  # called after each pass; a true result stops the run
 
 log = logging.getLogger("rgm")
 
@@ -64,8 +67,10 @@ def endless_batches(runner: Runner) -> Iterator[Batch]:
 class TrainingLoop:
     """One training run. It changes the machine's parameters in place. Only the first rank has a `folder`."""
 
-    def __init__(self, runner: Runner, conditions: Conditions, folder: RunFolder | None = None) -> None:
-        self.runner, self.conditions, self.folder = runner, conditions, folder
+    def __init__(
+        self, runner: Runner, conditions: Conditions, folder: RunFolder | None = None, callback: Callback | None = None
+    ) -> None:
+        self.runner, self.conditions, self.folder, self.callback = runner, conditions, folder, callback
         self.job, self.options, self.reporter, self.ranks = runner.job, runner.options, runner.reporter, runner.ranks
         self.machine, self.source = runner.machine, training_source(self.job)
         gradients, pool = self.machine.gradients, self.machine.executor.pool
@@ -75,15 +80,16 @@ class TrainingLoop:
         self.state = RunState(self.options.start_pass, self.options.start_pass)
         self.logged = Tally(self.job, training=True)  # this pass, up to the last log line
         self.recent = Tally(self.job, training=True)  # the batches since then
-        self.reports: list[Report] = []
+        self.reports = History()
         self.interrupts = Interrupts(self.ranks)
         self._best: Array | None = None
         self._last_saved: tuple[Path | None, int] = None, 0  # and the updates in it
         self._same_order = True
+        self._was_stopped = False  # by the callback
         self._last_batch: Batch | None = None
         self._data = DataWatch(self.job)
 
-    def train(self, saved: SavedRun | None = None) -> list[Report]:
+    def train(self, saved: SavedRun | None = None) -> History:
         """Run the passes, from the start or from a `saved` checkpoint, and return their reports.
 
         It leaves the final weights in the parameters: averaged, and those of the best pass if there is dev data.
@@ -109,7 +115,7 @@ class TrainingLoop:
                     self._save(self._batches)
                 self.ranks.barrier()
                 raise Interrupted(self.interrupts.received, self._last_saved[0]) from None
-        if self.state.pass_number < self.num_passes:
+        if self.state.pass_number < self.num_passes and not self._was_stopped:
             best, monitor = self.state.best_pass, self.monitor.name
             log.info(f"Stopped early: the {monitor} on the dev data has not improved since pass {best}.")
         self.optimiser.set_weights(self.optimiser.averaged() if self._best is None else self._best)
@@ -154,7 +160,8 @@ class TrainingLoop:
             self.machine.truncate = own
 
     def _is_over(self, next_pass: int) -> bool:
-        return next_pass >= self.num_passes or self.state.is_stalled(self.job.settings.early_stopping)
+        is_stalled = self.state.is_stalled(self.job.settings.early_stopping)
+        return next_pass >= self.num_passes or is_stalled or self._was_stopped
 
     @property
     def _batches(self) -> int:
@@ -255,7 +262,11 @@ class TrainingLoop:
             self.folder.add_metrics(reports, self.optimiser.counts.rate)
         self.logged.clear()
         state.pass_number += 1
-        if is_best or trained.pass_number % self.options.saving_period == 0 or self._is_over(state.pass_number):
+        is_saved = is_best or trained.pass_number % self.options.saving_period == 0 or self._is_over(state.pass_number)
+        if is_saved:  # before the callback, which may fail
+            self._save(0)
+        self._was_stopped = bool(self.callback and self.callback(History(self.reports)))
+        if self._was_stopped and not is_saved:
             self._save(0)
 
     # Checkpoints

@@ -4,6 +4,7 @@
 chooses a model for the resulting `task`, and `writing` and `explaining` put it all into TOML and into words.
 """
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from rgm.readers.opening import Tables, listed
 from rgm.readers.reading import Related
 from rgm.readers.splits import HeldOut
 
-__all__ = ["Draft", "init"]
+__all__ = ["Draft", "draft_in_memory", "init"]
 
 
 def init(
@@ -116,6 +117,14 @@ def init(
     except OSError as error:
         raise ConfigError(f"{error.filename or config}: {error.strerror}") from None
     return explain(outline, tables, config, text)
+
+
+def draft_in_memory(table: Tables, related: Related, choices: Choices) -> str:
+    """The text of a config that names no files. The draft's warnings go to the log."""
+    outline = find_outline(listed(table, "training data"), related, choices)
+    for warning in outline.remarks.warnings:
+        logging.getLogger("rgm").warning(warning)
+    return write_config(outline, {})
 
 
 def _listed(names: str | Sequence[str]) -> Sequence[str]:

@@ -57,7 +57,7 @@ class _Arranger:
     def arrange(self) -> Structure:
         if self.attributes:
             self._join_samples()
-        elif not self.groups and not self.format.is_series:
+        elif not (self.groups or self.format.is_series or self.choices.has_sample_rows):
             self._guess_groups()
         if not self.groups and not self._is_one_series():
             if self.order or self.choices.cutoff or self.window:

@@ -18,7 +18,10 @@ _SETTINGS = ("columns", "date_format", "day_first", "decimal", "delimiter", "quo
 
 @dataclass(frozen=True)
 class Choices:
-    """The arguments of `init` that replace its guesses. `settings` are keys of the format."""
+    """The arguments of `init` that replace its guesses. `settings` are keys of the format.
+
+    The last three are an estimator's: that each row of the data is a sample, the layers' width, and the dropout rate.
+    """
 
     labels: Sequence[str]
     group_by: Sequence[str] = ()
@@ -33,6 +36,9 @@ class Choices:
     cell: CellName | None = None
     held_out: HeldOut | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    has_sample_rows: bool = False
+    size: int | None = None
+    dropout: float | None = None
 
     def __post_init__(self) -> None:
         if self.next_step and self.history:

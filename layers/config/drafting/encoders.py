@@ -47,6 +47,8 @@ class Encoders:
 
     def layer(self, name: str, comment: str, like: Part, **keys: Any) -> Part:
         """Write a layer whose output is as `like` says, and as wide as any `size` among its keys."""
+        if self.task.dropout is not None:
+            keys |= {key: self.task.dropout for key in keys if key in ("dropout", "dropout_rate")}
         size = keys["size"] if isinstance(keys.get("size"), int) else like.size
         return replace(like, name=self._write("layers", name, comment, keys), size=size)
 

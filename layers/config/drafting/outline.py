@@ -114,7 +114,7 @@ def _decide(format: Format, survey: Survey, choices: Choices) -> Outline:
             cuts_steps if target.nesting else has_events and not label.is_attribute
         )  # a sample may have no events
         targets.append(_optional(target) if may_lack else target)
-    task = Task(tuple(inputs), tuple(targets), 0, choices.one_way, choices.cell)
+    task = Task(tuple(inputs), tuple(targets), 0, choices.one_way, choices.cell, choices.size, choices.dropout)
     return Outline(columns, structure, labels, left_out, task, held_out, remarks)
 
 

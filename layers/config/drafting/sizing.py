@@ -52,6 +52,7 @@ class Sizing:
         self.has_many_samples = task.samples >= _MANY_SAMPLES
         self._has_items = any(map(is_item, task.targets))
         self.hidden = 32 if self.is_scarce_text else 96 if self.labels > _MANY_LABELS and not self._has_items else 64
+        self.hidden = self.hidden if task.size is None else task.size
         usual = 128 if self._has_items and self.labels > _MANY_LABELS else 64 if self._has_items else 32
         fitting = round(_LABELS_IN_BATCH * usual / 32 / self._labels_in_sample)
         self.batch_size = max(min(usual, task.samples // _BATCHES, fitting), min(task.samples, 2), 1)

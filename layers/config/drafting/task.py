@@ -66,7 +66,7 @@ class Task:
         samples: The number of training samples.
         one_way: Whether no step may see a later one, so that the model can stream. Next-step and history targets
             imply it for their own levels.
-        cell: The recurrent layer that the user has asked for, if any.
+        cell, size, dropout: The recurrent layer, the layers' width and the dropout rate, if the user chose them.
     """
 
     inputs: tuple[Variable, ...]
@@ -74,6 +74,8 @@ class Task:
     samples: int
     one_way: bool = False
     cell: CellName | None = None
+    size: int | None = None
+    dropout: float | None = None
 
     @property
     def history(self) -> bool:

@@ -87,8 +87,8 @@ class BudgetedRun:
 
         Each thread has an equal part of the budget. A sample that needs more waits, and then has all of it.
         """
-        threads = max(min(self.executor.pool.size, self.count), 1)
-        parts = feed.divide(self._tokens, threads) if threads > 1 else [np.arange(self.count)]
+        parts = self.parts()
+        threads = len(parts)
         if self.listener and (staged := self._in_stages(parts, self.listener)):
             return staged
         waiting: list[int] = []
@@ -111,19 +111,27 @@ class BudgetedRun:
         parts = [each.samples for each in microbatches]
         return combine([each.result for each in microbatches], lambda values: in_sample_order(values, parts))
 
+    def parts(self) -> list[Array]:
+        """The positions of the samples that each thread runs."""
+        threads = max(min(self.executor.pool.size, self.count), 1)
+        return feed.divide(self._tokens, threads) if threads > 1 else [np.arange(self.count)]
+
+    def begin(self, parts: list[Array]) -> list[WorkItem] | None:
+        """Plan each thread's part, for `Executor.advance` to go on with. None unless they all fit whole."""
+        limit = self.budget // len(parts)
+        work = [WorkItem(self.executable, self.batch, part, self.randomness, limit, held=True) for part in parts]
+        self._make_room(len(parts))
+        return work if self.executor.begin(work) else None
+
     @cached_property
     def _tokens(self) -> Array:
         return feed.token_counts(self.batch, self.count)
 
     def _in_stages(self, parts: list[Array], listener: Listener) -> list[Microbatch] | None:
         """Run with a pause wherever a bucket is final. If any thread's part cannot run whole, run nothing."""
-        if any(map(self._outlasts_truncation, parts)):
+        if any(map(self._outlasts_truncation, parts)) or not (work := self.begin(parts)):
             return None
-        executor, finals, limit = self.executor, self.executable.program.finals, self.budget // len(parts)
-        work = [WorkItem(self.executable, self.batch, part, self.randomness, limit, held=True) for part in parts]
-        self._make_room(len(parts))
-        if not executor.begin(work):
-            return None
+        executor, finals = self.executor, self.executable.program.finals
         for number, names in enumerate(listener.buckets(finals)):
             executor.advance(work, finals[names[-1]])
             if len(parts) > 1:

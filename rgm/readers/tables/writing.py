@@ -3,16 +3,17 @@
 import importlib.util
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rgm.errors import ConfigError, suggest
+from rgm.files import replacing
 from rgm.ragged.value import Array
 from rgm.readers.spelling import BOOLEANS, canonical
-from rgm.readers.tables.engine import Engine
+from rgm.readers.tables.engine import Engine, open_engine
 from rgm.readers.tables.frames import LIBRARIES, library_of
 
 _FORMULA = r"^\s*[-+=@]|^[\t\r]"  # what a spreadsheet would run, and not show
@@ -83,6 +84,26 @@ class TableWriter:
                 selected.append(f'{value(f"p{part}c{n}", kind)} AS "{quoted}"')
         tables = " POSITIONAL JOIN ".join(f"part{part}" for part in range(len(self.parts)))
         return f"SELECT {', '.join(selected)} FROM {tables}"
+
+
+def frame_of(columns: Mapping[Column, Sequence[Any]], library: str | None) -> Any:
+    """A small table as a data frame of a library, by default pandas."""
+    chosen = choose_library(library, None)
+    with open_engine("make a data frame") as engine:
+        return _holding(engine, columns).to_frame(chosen)
+
+
+def write_table(columns: Mapping[Column, Sequence[Any]], path: Path) -> None:
+    """Write a small table as CSV or as Parquet, by the ending of `path`."""
+    with replacing(path) as fresh, open_engine(f"write {path}") as engine:
+        table = _holding(engine, columns)
+        (table.write_csv if path.suffix.lower() == ".csv" else table.write_parquet)(fresh)
+
+
+def _holding(engine: Engine, columns: Mapping[Column, Sequence[Any]]) -> TableWriter:
+    table = TableWriter(engine)
+    table.append(table.add_part(list(columns)), list(columns.values()))
+    return table
 
 
 def choose_library(wanted: str | None, data: object) -> str:

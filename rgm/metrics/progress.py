@@ -1,7 +1,9 @@
-"""The progress display for a terminal: a bar during each pass, and a line of scores after it."""
+"""The progress display for a terminal or a notebook: a bar during each pass, and a line of scores after it."""
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
@@ -12,9 +14,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from rgm.cli.terminal import escape_controls
 from rgm.debug.text import count_of
-from rgm.metrics.reporters import Printer
+from rgm.escapes import escape_controls
+from rgm.metrics.reporters import Log, Printer, Reporter
 from rgm.metrics.reports import Report
 from rgm.metrics.targets import targets_of
 from rgm.metrics.verdicts import format_score, verdicts
@@ -22,6 +24,7 @@ from rgm.runtime.resources import format_size
 from rgm.spec.job import Job
 
 STYLES = {"train": "", "dev": "cyan", "test": "green"}
+_REDRAW_SECONDS = 0.25
 
 
 @dataclass
@@ -43,7 +46,7 @@ class ProgressDisplay(Printer):
         super().__init__(job, lambda text: self.console.print(escape_controls(text), soft_wrap=True), print_format)
         self.passes, self._targets = passes, targets_of(job)
         self.running: list[_RunningPass] = []  # a test may fall within a training pass
-        self.console = Console(file=stream, markup=False, emoji=False, highlight=False)
+        self.console = self._console(stream)
         self.live = Live(
             console=self.console,
             get_renderable=self._bar,
@@ -51,6 +54,9 @@ class ProgressDisplay(Printer):
             redirect_stdout=sys.stdout.isatty(),
             redirect_stderr=sys.stderr.isatty(),
         )
+
+    def _console(self, stream: TextIO) -> Console:
+        return Console(file=stream, markup=False, emoji=False, highlight=False)
 
     def started(self, data: str, pass_number: int, sample_count: int | None) -> None:
         if not self.running and data == "train" and pass_number == 0:
@@ -129,6 +135,49 @@ class ProgressDisplay(Printer):
                 facts += f"  {_format_duration(seconds * max(each.total - done, 0) / done)} left"
             table.add_row(each.title, ProgressBar(each.total, done, width=20), Text(facts, no_wrap=True))
         return table
+
+
+class NotebookDisplay(ProgressDisplay):
+    """The same for a notebook, which shows colours and can return to the start of a line, but cannot move up one."""
+
+    _drawn, _drawn_at = 0, 0.0  # the length of the bar that stands, and when it was drawn
+
+    def _console(self, stream: TextIO) -> Console:
+        return Console(
+            file=stream, force_terminal=True, force_jupyter=False, width=120, markup=False, emoji=False, highlight=False
+        )
+
+    def advanced(self, data: str, samples: int, cost: float) -> None:
+        super().advanced(data, samples, cost)
+        if time.monotonic() - max(self._drawn_at, self.running[-1].start) > _REDRAW_SECONDS:
+            with self.console.capture() as bar:
+                self.console.print(self._bar())
+            self._redraw(bar.get().splitlines()[-1])
+
+    def finished(self, report: Report) -> None:
+        self._redraw("")
+        super().finished(report)
+
+    def _redraw(self, line: str) -> None:
+        if line or self._drawn:
+            self.console.file.write(f"\r{' ' * self._drawn}\r{line}")
+            self.console.file.flush()
+        self._drawn, self._drawn_at = len(line), time.monotonic()
+
+
+@contextmanager
+def training_progress(job: Job, passes: int, print_format: str, wanted: bool | None) -> Iterator[Reporter | None]:
+    """The reporter of `Model.fit`. Unless progress is `wanted`, there is one only in a terminal or a notebook."""
+    if wanted is False:
+        yield None
+    elif Console().is_jupyter:
+        yield NotebookDisplay(job, sys.stdout, print_format, passes=passes)
+    elif sys.stderr is not None and sys.stderr.isatty():
+        display = ProgressDisplay(job, sys.stderr, print_format, passes=passes)
+        with display.live:
+            yield display
+    else:
+        yield Log(job, lambda line: print(escape_controls(line)), print_format, test_job=False) if wanted else None
 
 
 def _without_redundant(scores: dict[str, float]) -> dict[str, float]:

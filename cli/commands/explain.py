@@ -1,0 +1,72 @@
+"""`rgm explain`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import click
+
+from rgm.cli.flags.common import memory_option, related_options, threads_option
+from rgm.cli.flags.model import ModelFlags, model_options
+from rgm.cli.flags.parsing import PATH, POSITIVE, command, given_flags
+from rgm.cli.terminal import note, say, warn
+
+
+@command
+@model_options
+@related_options
+@click.option("--input", "inputs", multiple=True, required=True, metavar="FILE", help="The samples.")
+@click.option("--id", metavar="ID", help="The sample to explain. Without it, say which fields matter over the data.")
+@click.option("--target", metavar="NAME", help="The prediction to explain. By default the first.")
+@click.option("--label", metavar="NAME", help="The class. By default the positive one, or else the likeliest.")
+@click.option("--by", type=click.Choice(["field", "group", "event", "value"]), help="What a row of the table is.")
+@click.option("--top", type=POSITIVE, default=10, metavar="N", help="How many rows to show.")
+@click.option("--output", type=PATH, metavar="FILE", help="A .csv or .parquet table, or a .png, .svg or .pdf picture.")
+@click.option("--max_samples", type=POSITIVE, default=200, metavar="N", help="Without --id, use so many samples.")
+@threads_option
+@memory_option
+def explain(
+    model: ModelFlags,
+    inputs: tuple[str, ...],
+    id: str | None,
+    target: str | None,
+    label: str | None,
+    by: str | None,
+    top: int,
+    output: Path | None,
+    max_samples: int,
+    threads: int | None,
+    memory_budget: int | None,
+) -> None:
+    """Say how much each field and event moved one prediction, or which fields matter over a data set.
+
+    \b
+      rgm explain --init_model_path model --input customers.csv --id c17 --output why.png
+      rgm explain --init_model_path model --input customers.csv
+    """
+    from rgm.debug.text import escaped, tabulate
+    from rgm.inference.inputs import TableData
+
+    unwanted = ("by", "top", "output") if id is None else ("max_samples",)
+    if unused := [flag for name, flag in given_flags().items() if name in unwanted]:
+        raise click.UsageError(
+            f"{unused[0]} is for {'one sample: add' if id is None else 'a data set: leave out'} --id."
+        )
+    with redirect_stdout(sys.stderr):  # a config may print
+        opened = model.open(threads=threads, memory_budget=memory_budget)
+    if model.init_model_path is None:
+        warn("there is no --init_model_path, so this explains a model that has learnt nothing.")
+    if id is None:
+        sizes = opened.explain_fields(TableData(inputs), target=target, label=label, max_samples=max_samples)
+        rows = [(f"{size:.4g}", escaped(name)) for name, size in sizes.items()]
+        say("\n".join(tabulate(("moves it by, on average", "field"), rows)))
+        return
+    explanation = opened.explain(TableData(inputs), id, target=target, label=label)
+    say(
+        "\n\n".join(
+            [explanation.heading, *(explanation.table(each, top) for each in ([by] if by else ["field", "event"]))]
+        )
+    )
+    if output:
+        explanation.write(output, by or "event")
+        note(f"Wrote {output}")
