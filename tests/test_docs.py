@@ -1,8 +1,10 @@
 """The manual's examples run. A block that starts with a comment such as `# config.py` is that file."""
 
+import itertools
 import json
 import re
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -31,6 +33,14 @@ def files(folder):
     )
     Path("train.csv").write_text("text,label\n" + "fine tea,glad\ncold tea,sad\n" * 2)
     Path("clicks.csv").write_text("user,item\n" + "ann,tea\nann,jam\nbob,tea\nbob,milk\n")
+    Path("purchases.csv").write_text(
+        "household_id,basket_id,timestamp,product,sales_value,redeems_later\n"
+        + "".join(
+            f"{home},{home * 10 + day},2024-05-1{day} 10:00,{product},{day + 0.5},{home % 2}\n"
+            for home, day in itertools.product(range(60), range(3))
+            for product in ("milk", ("tea", "jam")[home % 2])
+        )
+    )
     Path("glove.50d.txt").write_text("tea" + " 0.5" * 50)
 
 
@@ -41,8 +51,15 @@ def test_python_examples_run_one_after_another(files, page):
         if block.startswith("# config.py\n"):
             Path("config.py").write_text(block)
             assert load_config("config.py").graph.costs
-        else:
+        elif not block.startswith("# needs torch\n") or find_spec("torch"):
             exec(compile(block, page.name, "exec"), names)
+
+
+def test_the_estimators_example_learns_and_writes_no_file(files):
+    names, before = {}, set(Path().iterdir())
+    exec(blocks(ROOT / "docs" / "notebooks.md", "python")[0], names)
+    assert names["auc"] > 0.9 and len(names["embeddings"]) == 60 and names["picture"].axes
+    assert set(Path().iterdir()) == before
 
 
 @pages_with("toml")

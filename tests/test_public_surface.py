@@ -1,12 +1,12 @@
 """What is public stays as it is: public_surface.txt holds every stable name, signature, TOML type and flag.
 
 A line may be added to that file, and a signature may gain optional arguments, but nothing is ever taken away.
-To write the file again: python tests/test_public_surface.py
+To write the file again, with PyTorch installed: python tests/test_public_surface.py
 """
 
 import ast
 import enum
-import importlib
+import importlib.util
 import inspect
 import re
 from pathlib import Path
@@ -19,6 +19,7 @@ from rgm.layers.config import toml_types
 
 LISTING = Path(__file__).with_name("public_surface.txt")
 MODULES = ("rgm", "rgm.layers", "rgm.machine", "rgm.ragged", "rgm.readers", "rgm.sklearn")
+MODULES += ("rgm.torch",) if importlib.util.find_spec("torch") else ()
 METHODS = {
     "rgm.Explanation": "heading plot rows table to_frame write",
     "rgm.History": "to_frame",
@@ -77,7 +78,8 @@ def surface():
 
 
 def test_names_signatures_and_flags_are_as_listed():
-    assert list(surface()) == LISTING.read_text().splitlines()
+    listed = LISTING.read_text().splitlines()
+    assert list(surface()) == [line for line in listed if "rgm.torch" in MODULES or not line.startswith("rgm.torch.")]
 
 
 def test_type_checkers_see_the_names_that_are_imported_lazily():
