@@ -165,7 +165,7 @@ class Mamba2(Peer):
 
         super().__init__()
         shape = {"num_heads": 2 * HEADS, "head_dim": size // HEADS, "state_size": 64, "n_groups": 1}
-        self.cell = Mamba2Mixer(Mamba2Config(hidden_size=size, chunk_size=32, **shape), 0)  # its fastest chunks here
+        self.cell = Mamba2Mixer(Mamba2Config(hidden_size=size, chunk_size=32, **shape), 0)
         self.sizes = {"values": 2 * size, "keys": 64, "queries": 64}
 
     def forward(self, x: Tensor, gaps: Tensor, is_real: Tensor) -> Tensor:
