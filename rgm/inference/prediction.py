@@ -147,11 +147,11 @@ class Stream:
     Args:
         job: The model's job.
         machine: The model's machine.
-        decoder: What turns the outputs into records.
+        predictions: What turns the outputs into records.
     """
 
-    def __init__(self, job: Job, machine: RecurrentGradientMachine, decoder: Decoder) -> None:
-        self._job, self._decoder, self._stream = job, decoder, machine.stream()
+    def __init__(self, job: Job, machine: RecurrentGradientMachine, predictions: Decoder) -> None:
+        self._job, self._decoder, self._stream = job, predictions, machine.stream()
         self._before: Continuation | None = None
 
     def feed(self, data: Columns | Records) -> list[Record]:
