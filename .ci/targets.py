@@ -30,7 +30,9 @@ def compile_for_arm() -> int:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         listing += machine.emit_assembly(module)
     print(f"aarch64: {listing.count('fmla')} vector multiply-adds in {len(listing.splitlines())} lines of assembly")
-    called = set(re.findall(r":abs_g0_nc:(\w+)", listing)) - set(re.findall(r"^(\w+):", listing, re.MULTILINE))
+    # LLVM calls by name or through an address, as its version and code model have it.
+    named = re.findall(r"(?:\tbl?\t|:abs_g0_nc:)(\w+)", listing)
+    called = set(named) - set(re.findall(r"^(\w+):", listing, re.MULTILINE))
     print(f"aarch64: calls to {', '.join(sorted(called))}")
     is_portable = "sched_yield" in called and all(map(C_FUNCTIONS.fullmatch, called))
     return 0 if "fmla" in listing and "FPCR" in listing and is_portable else 1
