@@ -115,8 +115,9 @@ class Executor:
             shard.set(program.own_job, address_of(self._jobs.words[thread]))
         if not item.plan_only:
             self.pack(item.executable)
-            for name, rows in item.cotangents.items():
-                shard.set(program.cotangents[name], pointer_to(rows, "Floats"))
+        if not item.plan_only and not item.held:  # a held run is given its cotangents when it goes on
+            for name, register in program.cotangents.items():
+                shard.set(register, pointer_to(item.cotangents[name], "Floats"))
         stop = program.planned_until if item.plan_only or item.held else len(program.table)
         self._jobs.set(thread, program.table, shard.registers, stop=stop, clock=self._clock(program, thread))
 
