@@ -104,13 +104,18 @@ class Events:
         """For some rows, numbers below 2**31 that are equal where their group is."""
         if group != WINDOW or self.format.window is None:
             return np.asarray(self.table.keys[group].codes[rows])
-        whole, remainder = self.table.values[self.order_fields[0]].array[rows].T
-        size = Fraction(f"{self.format.window_size:.15g}")  # in floats, 0.3 would fall short of three times 0.1
-        start = _A_MONDAY if isinstance(self.format.window, str) and size % (7 * DAY) == 0 else 0
-        length, windows = map(float, size.as_integer_ratio())  # this length holds so many whole windows
-        lengths, rest = np.divmod(whole - start, length)
-        numbers = lengths * windows + np.round((rest + remainder) * windows, 10) // length
+        numbers = window_numbers(self.format, self.table.values[self.order_fields[0]].array[rows])
         return np.unique(numbers, return_inverse=True)[1]
+
+
+def window_numbers(format: Format, times: Array) -> Array:
+    """The window that each instant, [n, 2], lies in, as a whole float that counts from 1970 or from 0."""
+    whole, remainder = times.T
+    size = Fraction(f"{format.window_size:.15g}")  # in floats, 0.3 would fall short of three times 0.1
+    start = _A_MONDAY if isinstance(format.window, str) and size % (7 * DAY) == 0 else 0
+    length, windows = map(float, size.as_integer_ratio())  # this length holds so many whole windows
+    lengths, rest = np.divmod(whole - start, length)
+    return np.asarray(lengths * windows + np.round((rest + remainder) * windows, 10) // length)
 
 
 def _blocks(rows: Ragged, cells_in_row: int) -> Iterator[Ragged]:
