@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rgm.model import Model
 
 JOBS = ("train", "test", "checkgrad", "time")
-CONDITIONS = ("seed", "threads", "memory_budget", "truncate", "num_passes")
+CONDITIONS = ("seed", "threads", "memory_budget", "truncate", "num_passes", "precision")
 DATA = ("train_data", "dev_data", "test_data")
 
 
@@ -94,7 +94,7 @@ def _applicable(job: str, flags: dict[str, Any]) -> dict[str, Any]:
         "train": (*DATA, *CONDITIONS, *TRAINING, "save_only_one"),
         "test": ("test_data", "memory_budget", "num_passes", *TESTING, "as_json"),
         "checkgrad": ("train_data",),
-        "time": ("train_data", "memory_budget", "truncate", "test_period", "profile"),
+        "time": ("train_data", "memory_budget", "truncate", "precision", "test_period", "profile"),
     }
     kept = {name: value for name, value in flags.items() if name in ("model", "seed", "threads", *read[job])}
     if unused := [flag for name, flag in given_flags().items() if name in flags and name not in kept]:

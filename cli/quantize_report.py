@@ -48,7 +48,9 @@ def as_json(outcomes: Sequence[Outcome], scores: Scores) -> str:
 
     def record(outcome: Outcome) -> dict[str, Any]:
         each, form = outcome.parameter, outcome.parameter.quantization
-        held = {"bits": form.bits, "group_size": form.group_size} if form else {"left_because": outcome.left_because}
+        held: dict[str, Any] = {"left_because": outcome.left_because}
+        if form:
+            held = {"bits": form.bits, "group_size": form.group_size, "activations": form.activations}
         errors = {"relative_error": outcome.relative_error, "max_error": outcome.max_error}
         return {"shape": [each.height, each.width], **held, **_total_bytes([outcome]), **errors}
 

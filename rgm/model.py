@@ -465,15 +465,24 @@ class Model:
 
     # Copies and files
 
-    def quantized(self, bits: int = 8, group_size: int | None = None, exclude: str | Sequence[str] = ()) -> Model:
+    def quantized(
+        self,
+        bits: int = 8,
+        group_size: int | None = None,
+        exclude: str | Sequence[str] = (),
+        *,
+        activations: str = "float32",
+    ) -> Model:
         """A copy with frozen weights of 8 or 4 bits, as `rgm quantize` makes it.
 
         Args:
             bits: The bits of a weight, 8 or 4.
             group_size: The rows that share a scale: 32, 64, 128, or -1 for all. By default -1 with 8 bits, 64 with 4.
             exclude: Shell patterns for the names of parameters or layers that stay float32.
+            activations: With 'int8', the inputs of products are rounded too, which is faster and a little less exact.
         """
-        graph, parameters, outcomes = quantize(self.job.graph, self.parameters, bits, group_size, as_names(exclude))
+        choices = bits, group_size, as_names(exclude), activations
+        graph, parameters, outcomes = quantize(self.job.graph, self.parameters, *choices)
         copy = Model(replace(self.job, graph=graph), parameters, **vars(self.conditions))
         copy.quantization_outcomes = outcomes
         return copy.ready()
@@ -593,7 +602,8 @@ class Model:
         if self._parameters is None or self._parameters.specifications != job.graph.parameters:
             self._parameters = zero_parameters(job.graph)
         self.job = replace(self.job, graph=job.graph, evaluators=job.evaluators)
-        self.conditions = replace(conditions, num_passes=self.conditions.num_passes, truncate=self.conditions.truncate)
+        own = {name: getattr(self.conditions, name) for name in ("num_passes", "truncate", "precision")}
+        self.conditions = replace(conditions, **own)
         self._machine = None
 
     def _read_parameters(self, path: Path) -> Parameters:

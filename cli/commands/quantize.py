@@ -26,6 +26,12 @@ from rgm.errors import RgmError
     help="Rows that share a scale: 32, 64, 128, or -1 for all. By default, -1 with 8 bits and 64 with 4.",
 )
 @click.option(
+    "--activations",
+    type=click.Choice(["float32", "int8"]),
+    default="float32",
+    help="With int8, the inputs of products are rounded too, which is faster and a little less exact.",
+)
+@click.option(
     "--exclude",
     multiple=True,
     metavar="PATTERN",
@@ -41,6 +47,7 @@ def quantize(
     save_dir: Path | None,
     bits: int,
     group_size: int | None,
+    activations: str,
     exclude: tuple[str, ...],
     overwrite: bool,
     as_json: bool,
@@ -50,7 +57,7 @@ def quantize(
 
     \b
     With test data, it also reports what that costs.
-      rgm quantize --init_model_path model --save_dir model-int8
+      rgm quantize --init_model_path model --save_dir model-int8 --activations int8
       rgm quantize --init_model_path model --save_dir model-int4 --bits 4 --test_data test.csv
     """
     if model.init_model_path is None or save_dir is None:
@@ -63,7 +70,7 @@ def quantize(
     _check_destination(model.init_model_path, save_dir, overwrite)
     with redirect_stdout(sys.stderr):  # a config or a provider may print
         floats = model.open(**opening)
-        quantized = floats.quantized(bits, group_size, exclude)
+        quantized = floats.quantized(bits, group_size, exclude, activations=activations)
         scores = {} if floats.job.test is None else {"before": floats.evaluate(), "after": quantized.evaluate()}
     quantized.save(save_dir)
     report = quantize_report.as_json if as_json else quantize_report.as_text

@@ -42,6 +42,12 @@ def training(*, hidden: bool) -> Decorator:
         switch("--overwrite", hidden=hidden, help="Replace an earlier run's checkpoints in --save_dir."),
         count("--start_pass", help="Start from the parameters of pass N - 1 in --save_dir."),
         count("--truncate", type=POSITIVE, default=None, help="Stop the gradients of memories every N steps."),
+        click.option(
+            "--precision",
+            type=click.Choice(["float32", "bfloat16"]),
+            hidden=hidden,
+            help="That of the matrix products in training. By default, the config's or float32.",
+        ),
         count("--test_period", help="Also test every N batches. With --job=time, the batches to time."),
         count("--log_period", default=100, help="Write a log line every N batches. By default, 100."),
         count("--show_parameter_stats_period", help="Show the sizes of parameters and gradients every N batches."),

@@ -221,6 +221,7 @@ def settings(
     monitor: str = "cost",
     memory_budget: int | str | None = None,
     truncate: int | None = None,
+    precision: str = "float32",
 ) -> None:
     """State how the model is trained. docs/training.md gives the formulas.
 
@@ -251,6 +252,7 @@ def settings(
         monitor: That score: 'cost', any other that is reported, or 'auto' for the first target's main score.
         memory_budget: The most memory for a batch, in bytes or as in '2G'. By default a share of what is available.
         truncate: Truncated backpropagation through time: the steps through which a gradient flows back.
+        precision: 'bfloat16' multiplies in that format while training, where the processor is faster so.
 
     Example:
         settings(batch_size=32, learning_method=AdamOptimizer(), learning_rate=3e-3, num_passes=20)
@@ -282,6 +284,7 @@ def settings(
             monitor=monitor,
             memory_budget=parse_size(memory_budget) if isinstance(memory_budget, str) else memory_budget,
             truncate=truncate,
+            precision=precision,
         )
 
 

@@ -1,7 +1,7 @@
 """What code generation needs to know of the runtime: the addresses of everything that outlives a batch."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rgm.codegen.instructions import Instruction
 from rgm.graph.emitter import Rows
@@ -9,6 +9,14 @@ from rgm.kernels.jit import Kernel
 from rgm.ops import Weights
 from rgm.quantization.packed import QuantizedMatrix
 from rgm.ragged.value import Array
+
+
+class Packing(NamedTuple):
+    """Which packed copy of some weights a product reads."""
+
+    weights: Weights
+    transposed: bool
+    precision: str
 
 
 class Bindings(Protocol):
@@ -21,7 +29,7 @@ class Bindings(Protocol):
     def weights(self, weights: Weights) -> Rows:
         """The weights as a row-major matrix. A single row has stride 0, so that it broadcasts."""
 
-    def packed(self, weights: Weights, transposed: bool) -> Array:
+    def packed(self, packing: Packing) -> Array:
         """The array that will hold the weights in panels, as the matrix product reads them."""
 
     def quantized(self, weights: Weights) -> QuantizedMatrix | None:

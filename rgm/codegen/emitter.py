@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from rgm.codegen import abi, control
-from rgm.codegen.bindings import Bindings
+from rgm.codegen.bindings import Bindings, Packing
 from rgm.codegen.holder import ProgramGradientHolder
 from rgm.codegen.instructions import Instruction, InstructionBlock, Label
 from rgm.codegen.planner import PlanEmitter
@@ -22,6 +22,7 @@ from rgm.kernels.sums import BLOCK, count_rows
 from rgm.kernels.tiles import PANEL
 from rgm.ops import Weights
 from rgm.passes.rewrite import common_loops
+from rgm.passes.vectorise import Request
 from rgm.quantization.packed import QuantizedMatrix
 from rgm.ragged.value import Array
 
@@ -35,20 +36,21 @@ Range = tuple[Operand, Operand]  # the start and stop of some rows
 class ProgramEmitter:
     """The `Emitter` that writes the forward and backward passes of one program.
 
-    `flowing` holds the nodes that need a gradient, and `truncate` is that of the request.
+    `flowing` holds the nodes that need a gradient.
     """
 
     workspace = abi.WORKSPACE
 
     def __init__(
-        self, graph: Graph, bindings: Bindings, plan: PlanEmitter, flowing: set[Node], truncate: int | None
+        self, graph: Graph, bindings: Bindings, plan: PlanEmitter, flowing: set[Node], request: Request
     ) -> None:
         self.graph, self.bindings, self.plan = graph, bindings, plan
-        self.holder = ProgramGradientHolder(self, truncate)
+        self.precision, self.is_backward = request.precision, False
+        self.holder = ProgramGradientHolder(self, request.truncate)
         self.results = ResultTable()
         self.values: dict[Node, Rows] = {}
         self.saved: dict[Node, tuple[Rows, ...]] = {}
-        self.packs: dict[tuple[Weights, bool], Array] = {}
+        self.packs: dict[Packing, Array] = {}
         self.constants: dict[tuple[float, ...], Array] = {}
         self.own_job = plan.number()  # the running thread's job, or null if no other thread will help with products
         self.largest_split = 0  # the most weights in a product that can be split
@@ -109,9 +111,10 @@ class ProgramEmitter:
         self.cotangents[name] = self.plan.number()
         return Rows(self.cotangents[name], width)
 
-    def packed(self, weights: Node, transposed: bool) -> Array:
+    def packed(self, weights: Node, transposed: bool, precision: str = "float32") -> Array:
         assert isinstance(weights.op, Weights)
-        return self.packs.setdefault((weights.op, transposed), self.bindings.packed(weights.op, transposed))
+        packing = Packing(weights.op, transposed, precision)
+        return self.packs.setdefault(packing, self.bindings.packed(packing))
 
     def quantized(self, node: Node) -> QuantizedMatrix | None:
         return self.bindings.quantized(node.op) if isinstance(node.op, Weights) else None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rgm.codegen import abi, control
+from rgm.codegen.bindings import Packing
 from rgm.codegen.buffers import Lifetime, find_lifetimes, share_slots
 from rgm.codegen.emitter import ProgramEmitter
 from rgm.codegen.instructions import Instruction, InstructionBlock, Label, encode
@@ -13,7 +14,6 @@ from rgm.codegen.planner import PlanEmitter
 from rgm.frames.operands import SELF, Operand
 from rgm.graph.emitter import ResultTable, Storage
 from rgm.kernels.jit import Kernel
-from rgm.ops import Weights
 from rgm.ragged.value import Array
 
 
@@ -30,7 +30,7 @@ class Program:
     cotangents: dict[str, Operand]  # by layer, the register for the address of a gradient that the caller supplies
     own_job: Operand  # the register that lets `share_out` split products
     largest_split: int  # the most weights in a product that can be split
-    packs: dict[tuple[Weights, bool], Array]  # the packed weights that it reads, by weights and transposition
+    packs: dict[Packing, Array]  # the packed weights that it reads
     # Each parameter that gets a gradient, and the position from which that is final; by position, then by name.
     finals: dict[str, int]
     buffers: Array  # the table of `control.place_buffers`

@@ -32,13 +32,14 @@ def lower(graph: Graph, bindings: Bindings, request: Request, windowed: frozense
     for check in graph.checks:
         plan.get(check)
     flowing = _flowing(graph, request.learns) if request.backward else set()
-    emitter = ProgramEmitter(graph, bindings, plan, flowing, request.truncate)
+    emitter = ProgramEmitter(graph, bindings, plan, flowing, request)
     schedule = _schedule(emitter, [node for node in graph.nodes if not node.is_weights], ())
     _forward(emitter, schedule)
     emitter.block.items.append(emitter.end_of_forward)
     if request.learns:
         emitter.block.items += bindings.gradient_resets()
     if request.backward:
+        emitter.is_backward = True
         _backward(emitter, schedule)
     return link(emitter, reuse_buffers=reuse_buffers)
 

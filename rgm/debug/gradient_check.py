@@ -10,6 +10,7 @@ from rgm.graph import reference
 from rgm.graph.nodes import Graph
 from rgm.machine import RecurrentGradientMachine
 from rgm.passes.rewrite import rewrite
+from rgm.quantization.graphs import forms_of, with_forms
 from rgm.readers.source import Batch
 from rgm.runtime import feed
 from rgm.runtime.parameters import Parameters
@@ -50,7 +51,7 @@ def check_gradients(
         threads: The machine's threads.
     """
     graph, random = _with_true_gradients(graph), np.random.default_rng(seed)
-    parameters = _without_ties(parameters, random)
+    parameters = _without_ties(graph, parameters, random)
     count = max(1, int(np.sum(np.cumsum(feed.token_counts(batch.fields, len(batch))) <= ROWS)))
     fields = {name: value.slice(0, count) for name, value in batch.fields.items()}
     machine = RecurrentGradientMachine(graph, parameters, threads=threads)
@@ -68,14 +69,15 @@ def check_gradients(
     return checks
 
 
-def _without_ties(parameters: Parameters, random: np.random.Generator) -> Parameters:
+def _without_ties(graph: Graph, parameters: Parameters, random: np.random.Generator) -> Parameters:
     """A copy with noise in place of all-zero parameters, which make rows tie where a maximum has no slope."""
-    copy = Parameters(parameters.specifications, seed=None)
+    copy = Parameters(graph.parameters, seed=None)
     for name, values in parameters.items():
         copy[name] = values if values.any() else random.normal(0, 0.1, values.shape)
     return copy
 
 
 def _with_true_gradients(graph: Graph) -> Graph:
-    """The graph without error clipping or CTC's `norm_by_times`, which bend the gradient on purpose."""
+    """The graph without error clipping, CTC's `norm_by_times` or int8 activations, which bend the gradient."""
+    graph = with_forms(graph, {name: replace(form, activations="float32") for name, form in forms_of(graph).items()})
     return rewrite(graph, lambda node, _: replace(node, op=node.op.with_true_gradient()))

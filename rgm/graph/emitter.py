@@ -128,6 +128,8 @@ class Emitter(Protocol):
         saved: The buffers that each node's `forward` leaves for its `backward`.
         results: Where the program leaves what the caller asked for.
         workspace: The running thread's scratch memory of `WORKSPACE` floats. It keeps nothing between instructions.
+        precision: That of the factors in products with weights: 'float32' or 'bfloat16'.
+        is_backward: Whether the instructions are those of the backward pass.
 
     Example:
         def forward(self, emitter, node):
@@ -143,6 +145,8 @@ class Emitter(Protocol):
     saved: dict[Node, tuple[Rows, ...]]
     results: ResultTable
     workspace: Operand
+    precision: str
+    is_backward: bool
 
     @property
     def plan(self) -> Planner:
@@ -188,12 +192,13 @@ class Emitter(Protocol):
             width: Its width.
         """
 
-    def packed(self, weights: Node, transposed: bool) -> Array:
+    def packed(self, weights: Node, transposed: bool, precision: str = "float32") -> Array:
         """Weights in the panels that a product reads. They are packed again whenever they have changed.
 
         Args:
             weights: A node of weights that are not quantised.
             transposed: Pack their transpose.
+            precision: That of the product's kernel.
         """
 
     def quantized(self, node: Node) -> QuantizedWeights | None:
@@ -304,7 +309,9 @@ class QuantizedWeights(Protocol):
     Attributes:
         operands: Its words, scales, depth, width, group size and bits.
         by_row: Whether it is held transposed, as an embedding table is.
+        activations: What it is multiplied by: 'float32', or inputs rounded to 'int8'.
     """
 
     operands: tuple[Any, ...]
     by_row: bool
+    activations: str

@@ -78,12 +78,14 @@ class Quantization:
         group_size: The rows that share a scale in each column, or -1 for all.
         by_row: Exchange rows and columns in that, as for an embedding table.
         widths: If the parameter is several matrices one after another, as a GRU's is, their widths.
+        activations: What it is multiplied by: 'float32', or inputs rounded to 'int8'.
     """
 
     bits: int
     group_size: int = -1
     by_row: bool = False
     widths: tuple[int, ...] = ()
+    activations: str = "float32"
 
 
 @dataclass(frozen=True)

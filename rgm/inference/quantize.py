@@ -33,7 +33,12 @@ class Outcome:
 
 
 def quantize(
-    graph: Graph, parameters: Parameters, bits: int, group_size: int | None = None, exclude: Sequence[str] = ()
+    graph: Graph,
+    parameters: Parameters,
+    bits: int,
+    group_size: int | None = None,
+    exclude: Sequence[str] = (),
+    activations: str = "float32",
 ) -> tuple[Graph, Parameters, list[Outcome]]:
     """Quantise every matrix that allows it, and return the new graph, new parameters and each one's outcome.
 
@@ -43,14 +48,15 @@ def quantize(
         bits: 8 or 4.
         group_size: The rows that share a scale, or None for the default with those bits.
         exclude: Shell patterns for the names of parameters or layers that stay floats.
+        activations: 'float32', or 'int8' to round the inputs of the quantised matrices' products.
     """
-    form = chosen_form(bits, group_size)
+    form = chosen_form(bits, group_size, activations)
     if quantized := forms_of(graph):
         name, held = next(iter(quantized.items()))
         raise ConfigError(
             f"this model is already quantised: parameter {name!r} is int{held.bits}. Start from the float model."
         )
-    forms, excluded = possible_forms(graph, form.bits, form.group_size), _matching(graph, exclude)
+    forms, excluded = possible_forms(graph, form.bits, form.group_size, activations), _matching(graph, exclude)
     reasons = {name: _reason(each, forms.get(name), name in excluded) for name, each in graph.parameters.items()}
     if all(reasons.values()):
         left = [f"{name!r}: {reason}" for name, reason in reasons.items() if reason != VECTOR]

@@ -50,11 +50,15 @@ def folders() -> list[Path]:
 
 
 def load(kernel: Kernel) -> int:
-    """Load a kernel, and give its address. The first miss compiles all kernels, so that no later config waits."""
+    """Load a kernel, and give its address.
+
+    The first miss compiles all kernels, so that no later config waits. Only a module that sets `ON_DEMAND` is left
+    until it is used, since it serves an option that most runs are not given.
+    """
     module = kernel.function.__module__
     with _lock:
         if kernel.symbol not in _addresses:
-            code = _built.get(module) or _read(module) or _compile_missing()[module]
+            code = _built.get(module) or _read(module) or _compile_missing(module)[module]
             engine = _engine()
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
@@ -75,9 +79,15 @@ def _kernels(module: str) -> list[Kernel]:
     return [each for each in KERNELS if each.function.__module__ == module]
 
 
-def _compile_missing() -> dict[str, bytes]:
+def _usual_modules() -> list[str]:
+    """The modules of kernels that are compiled together."""
+    return [module for module in all_kernels() if not getattr(sys.modules[module], "ON_DEMAND", False)]
+
+
+def _compile_missing(wanted: str) -> dict[str, bytes]:
     log.info("Compiling kernels for this processor. This happens once, and takes under a minute.")
-    missing = [module for module in all_kernels() if module not in _built and not _read(module)]
+    modules = dict.fromkeys([*_usual_modules(), wanted])
+    missing = [module for module in modules if module not in _built and not _read(module)]
     is_worth_sharing = len(missing) > 2 and (os.cpu_count() or 1) > 1
     with _second_compiler() if is_worth_sharing else contextlib.nullcontext():
         _compile(missing)
@@ -101,7 +111,7 @@ def _compile(modules: Iterable[str]) -> None:
 def compile_from_the_end() -> None:
     """Compile the modules that the cache lacks, last first. This is the work of the second compiling process."""
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    _compile(reversed(all_kernels()))
+    _compile(reversed(_usual_modules()))
 
 
 def _exit_with_parent() -> None:

@@ -1,4 +1,7 @@
-"""Matrix products: the fused linear layer, and the gradient of its weights."""
+"""Matrix products: the fused linear layer, and the gradient of its weights.
+
+The loops around the tiles are made by functions, since `rgm.kernels.bfloat16` wants the same around its own.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,11 @@ from typing import Any, NamedTuple
 from rgm.kernels.activations import LINEAR, activate
 from rgm.kernels.jit import Kernel, inline, kernel, routine
 from rgm.kernels.memory import WORKSPACE
+from rgm.kernels.rows import clear, put
 from rgm.kernels.simd import keep, load, matrix, present, store, stride
 from rgm.kernels.target import LANES
 from rgm.kernels.tiles import PANEL, TILE_ROWS, add_transposed_strip, multiply_strip, transpose_square
-from rgm.kernels.types import Floats, Matrix
+from rgm.kernels.types import Floats, Matrix, Vector
 
 # A strip of inputs stays in the first cache, while a block of weights streams past it from the second.
 DEPTH_BLOCK = 512
@@ -45,18 +49,130 @@ def rows_from(rows: Matrix, first: int, column: int) -> Matrix:
     return matrix(rows[first] + column, stride(rows)) if present(rows) else rows
 
 
-@routine
-def pack_rows(packed: Floats, weights: Matrix, depth: int, width: int) -> None:
-    """Pack weights of [depth, width] into panels, with zeros to fill the last."""
-    for step in range(depth):
-        for column in range(0, width, PANEL):
-            source, out = weights[step] + column, packed + column * depth + step * PANEL
-            if column + PANEL <= width:
-                store(out, load(source), LANES)
-                store(out + LANES, load(source + LANES), LANES)
-            else:
-                store(out, keep(load(source), width - column, 0.0), LANES)
-                store(out + LANES, keep(load(source + LANES), width - column - LANES, 0.0), LANES)
+@inline
+def span_of(rows: int, depth: int, width: int) -> int:
+    """The columns of weights, each of `depth` words, that all rows are multiplied by before the next are read."""
+    return width if rows <= TILE_ROWS else max(WEIGHT_BLOCK // depth // (4 * PANEL), 1) * 4 * PANEL
+
+
+@inline
+def strip_height(rows: int) -> int:
+    """How many of the remaining rows the next strip takes."""
+    # Seven to nine rows go as four and the rest: a tile of one row leaves the multipliers idle.
+    return 4 if TILE_ROWS < rows <= TILE_ROWS + 3 else min(TILE_ROWS, rows)
+
+
+def row_packer(per_word: int, load_step: Callable[[Matrix, int, int], Vector]) -> Callable[..., None]:
+    """Make `pack_rows` for a format.
+
+    Args:
+        per_word: The steps of the depth in one word.
+        load_step: Given a matrix, a row and its number of rows, gives a vector of the words that start at that row.
+    """
+
+    @routine
+    def pack_rows(packed: Floats, weights: Matrix, depth: int, width: int) -> None:
+        """Pack weights of [depth, width] into panels, with zeros to fill the last."""
+        words = (depth + per_word - 1) // per_word
+        for step in range(words):
+            for column in range(0, width, PANEL):
+                out = packed + column * words + step * PANEL
+                left = load_step(weights + column, step * per_word, depth)
+                right = load_step(weights + column + LANES, step * per_word, depth)
+                store(out, left, LANES)
+                store(out + LANES, right, LANES)
+                if column + PANEL > width:
+                    store(out, keep(left, width - column, 0.0), LANES)
+                    store(out + LANES, keep(right, width - column - LANES, 0.0), LANES)
+
+    return pack_rows
+
+
+def block_multiplier(multiply_strip: Callable[..., None]) -> Callable[..., None]:
+    """Make `multiply_block` from a format's `multiply_strip`."""
+
+    @inline
+    def multiply_block(
+        rows: int,
+        out: Matrix,
+        initial: Matrix,
+        x: Matrix,
+        packed: Floats,
+        panel_depth: int,
+        depth: int,
+        width: int,
+        code: int,
+    ) -> None:
+        """As `multiply`, for one block of rows and of the depth. That is `depth` of each panel's words."""
+        span = span_of(rows, depth, width)
+        for column in range(0, width, span):
+            columns, weights, row = min(span, width - column), packed + column * panel_depth, 0
+            while row < rows:
+                height, block = strip_height(rows - row), rows_from(out, row, column)
+                base = rows_from(initial, row, column)
+                multiply_strip(height, rows_from(x, row, 0), depth, weights, panel_depth * PANEL, base, block, columns)
+                if code != LINEAR:
+                    for each in range(height):
+                        activate(code, block[each], block[each], columns)
+                row += height
+
+    return multiply_block
+
+
+def gradient_adder(
+    per_word: int,
+    load_step: Callable[[Matrix, int, int], Vector],
+    pack_rows: Callable[..., None],
+    add_transposed_strip: Callable[..., None],
+) -> Callable[..., None]:
+    """Make the body of `add_weight_gradient` for a format. The first two arguments are those of `row_packer`."""
+
+    @routine
+    def add_strip(strip: Floats, words: int, packed: Floats, out: Matrix, width: int) -> None:
+        add_transposed_strip(matrix(strip, 1), words, packed, words * PANEL, out, width)
+
+    @inline
+    def add_gradient(
+        start: int, stop: int, d_weights: Matrix, x: Matrix, d_out: Matrix, height: int, width: int, workspace: Floats
+    ) -> None:
+        spare = workspace + GRADIENT_ROWS * GRADIENT_WIDTH
+        strips = spare + TILE_ROWS * GRADIENT_WIDTH
+        for first in range(start, stop, GRADIENT_ROWS):
+            rows = min(GRADIENT_ROWS, stop - first)
+            words = (rows + per_word - 1) // per_word
+            for top in range(0, height, GRADIENT_HEIGHT):
+                count, source = min(GRADIENT_HEIGHT, height - top), rows_from(x, first, top)
+                for step in range(words):
+                    out = strips + step * TILE_ROWS
+                    for at in range(0, count, TILE_ROWS):
+                        for lane in range(0, TILE_ROWS, LANES):  # what spills over is overwritten by the next step
+                            store(out + lane, load_step(source + at + lane, step * per_word, rows), LANES)
+                        out += STRIP_SIZE
+                for column in range(0, width, GRADIENT_WIDTH):
+                    columns = min(GRADIENT_WIDTH, width - column)
+                    pack_rows(workspace, rows_from(d_out, first, column), rows, columns)
+                    for at in range(0, count, TILE_ROWS):
+                        strip, block = strips + at // TILE_ROWS * STRIP_SIZE, rows_from(d_weights, top + at, column)
+                        if at + TILE_ROWS <= count:
+                            add_strip(strip, words, workspace, block, columns)
+                            continue
+                        # A short last strip runs at full height into spare rows, of which the real ones are kept.
+                        clear(spare, TILE_ROWS * GRADIENT_WIDTH)
+                        add_strip(strip, words, workspace, matrix(spare, GRADIENT_WIDTH), columns)
+                        for row in range(count - at):
+                            put(block[row], True, spare + row * GRADIENT_WIDTH, columns)
+
+    return add_gradient
+
+
+@inline
+def _load_row(rows: Matrix, row: int, count: int) -> Vector:
+    return load(rows[row])
+
+
+pack_rows = row_packer(1, _load_row)
+_multiply_block = block_multiplier(multiply_strip)
+_add_gradient = gradient_adder(1, _load_row, pack_rows, add_transposed_strip)
 
 
 @kernel
@@ -82,25 +198,12 @@ def multiply(
     rows: int, out: Matrix, initial: Matrix, x: Matrix, packed: Floats, depth: int, width: int, code: int
 ) -> None:
     """out[rows, width] = activation(initial + x[rows, depth] @ weights), blocked for the caches."""
-    part = min(depth, DEPTH_BLOCK)
-    span = width if rows <= TILE_ROWS else max(WEIGHT_BLOCK // part // (4 * PANEL), 1) * 4 * PANEL
     for top in range(0, rows, ROW_BLOCK):
-        bottom = min(top + ROW_BLOCK, rows)
-        for step in range(0, depth, part):
-            for column in range(0, width, span):
-                columns, weights = min(span, width - column), packed + column * depth + step * PANEL
-                row = top
-                while row < bottom:
-                    # Seven to nine rows go as four and the rest: a tile of one row leaves the multipliers idle.
-                    height = 4 if TILE_ROWS < bottom - row <= TILE_ROWS + 3 else min(TILE_ROWS, bottom - row)
-                    block = rows_from(out, row, column)
-                    base = block if step else rows_from(initial, row, column)
-                    inputs, steps = rows_from(x, row, step), min(part, depth - step)
-                    multiply_strip(height, inputs, steps, weights, depth * PANEL, base, block, columns)
-                    if code != LINEAR and step + part >= depth:
-                        for each in range(height):
-                            activate(code, block[each], block[each], columns)
-                    row += height
+        count, block = min(ROW_BLOCK, rows - top), rows_from(out, top, 0)
+        for step in range(0, depth, DEPTH_BLOCK):
+            base, steps = block if step else rows_from(initial, top, 0), min(DEPTH_BLOCK, depth - step)
+            inputs, finish = rows_from(x, top, step), code if step + steps == depth else LINEAR
+            _multiply_block(count, block, base, inputs, packed + step * PANEL, depth, steps, width, finish)
 
 
 @kernel
@@ -112,11 +215,6 @@ def fused_linear(
     multiply(stop - start, out, initial, x, packed, depth, width, code)
 
 
-@routine
-def _add_strip(strip: Floats, rows: int, packed: Floats, out: Matrix, width: int) -> None:
-    add_transposed_strip(matrix(strip, 1), rows, packed, rows * PANEL, out, width)
-
-
 @kernel
 def add_weight_gradient(
     start: int, stop: int, d_weights: Matrix, x: Matrix, d_out: Matrix, height: int, width: int, workspace: Floats
@@ -125,31 +223,4 @@ def add_weight_gradient(
 
     `workspace` holds `WORKSPACE` floats.
     """
-    spare = workspace + GRADIENT_ROWS * GRADIENT_WIDTH
-    strips = spare + TILE_ROWS * GRADIENT_WIDTH
-    for first in range(start, stop, GRADIENT_ROWS):
-        rows = min(GRADIENT_ROWS, stop - first)
-        for top in range(0, height, GRADIENT_HEIGHT):
-            count = min(GRADIENT_HEIGHT, height - top)
-            for row in range(rows):
-                source, out = x[first + row] + top, strips + row * TILE_ROWS
-                for at in range(0, count, TILE_ROWS):
-                    for lane in range(0, TILE_ROWS, LANES):  # what spills over is overwritten by the next row
-                        store(out + lane, load(source + at + lane), LANES)
-                    out += STRIP_SIZE
-            for column in range(0, width, GRADIENT_WIDTH):
-                columns = min(GRADIENT_WIDTH, width - column)
-                pack_rows(workspace, rows_from(d_out, first, column), rows, columns)
-                for at in range(0, count, TILE_ROWS):
-                    strip, block = strips + at // TILE_ROWS * STRIP_SIZE, rows_from(d_weights, top + at, column)
-                    if at + TILE_ROWS <= count:
-                        _add_strip(strip, rows, workspace, block, columns)
-                        continue
-                    # A short last strip runs at full height into spare rows, of which the real ones are kept.
-                    for lane in range(0, TILE_ROWS * GRADIENT_WIDTH, LANES):
-                        store(spare + lane, 0.0, LANES)
-                    _add_strip(strip, rows, workspace, matrix(spare, GRADIENT_WIDTH), columns)
-                    for row in range(count - at):
-                        for lane in range(0, columns, LANES):
-                            total = load(block[row] + lane) + load(spare + row * GRADIENT_WIDTH + lane)
-                            store(block[row] + lane, total, columns - lane)
+    _add_gradient(start, stop, d_weights, x, d_out, height, width, workspace)

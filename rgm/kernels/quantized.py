@@ -82,7 +82,7 @@ def _column_levels(builder: Builder, first: StoredIds, row: int, bits: int) -> V
 
 
 @inline
-def _panel_size(depth: int, bits: int) -> int:
+def panel_words(depth: int, bits: int) -> int:
     """The number of words in a panel."""
     return (depth * bits + 31 >> 5) * PANEL
 
@@ -106,7 +106,7 @@ def _add_row_product(
     spare: Floats,
 ) -> None:
     """out += x @ weights for one row, four panels at a time. `spare` has room for the row and a sum for each block."""
-    per_word, panel_size, last = 32 // bits, _panel_size(depth, bits), (width - 1) // PANEL
+    per_word, panel_size, last = 32 // bits, panel_words(depth, bits), (width - 1) // PANEL
     block, padded = min(group, SUMMED_ROWS), panel_size // PANEL * per_word
     for top in range(0, padded, block):
         total = 0.0
@@ -206,7 +206,7 @@ def quantized_linear(
 
     `out` and `initial` are `count` of the result's columns, from `first` on, which is a multiple of PANEL.
     """
-    panel_size, corner, steps = _panel_size(depth, bits), first * transposed, width if transposed else depth
+    panel_size, corner, steps = panel_words(depth, bits), first * transposed, width if transposed else depth
     if transposed:
         depth = first + count
     else:
@@ -255,6 +255,6 @@ def gather_quantized(
         if column < 0:
             clear(out[row], depth)
             continue
-        source = words + column // PANEL * _panel_size(depth, bits) + column % PANEL
+        source = words + column // PANEL * panel_words(depth, bits) + column % PANEL
         for at in range(0, depth, LANES):
             store(out[row] + at, _column_levels(source, at, bits) * scales[at // group][column], depth - at)

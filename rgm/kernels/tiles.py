@@ -3,6 +3,8 @@
 Weights are packed in panels of `PANEL` columns: [panel][depth][PANEL]. A tile keeps some rows by some panels of the
 result in registers. A frame of one or two rows takes more panels, so that there are still enough independent sums to
 hide the latency of a multiply-add.
+
+Narrower numbers use the same tiles. A 32-bit word then holds two or four successive steps of the depth.
 """
 
 from __future__ import annotations
@@ -27,8 +29,11 @@ def panels_for(height: int) -> int:
     return next(panels for panels in (4, 2, 1) if 2 * panels * height <= VECTOR_REGISTERS * 3 // 4)
 
 
+Sums = dict[tuple[int, int], Any]  # a tile's variables, by row and by vector within the row
+
+
 @dataclass
-class _Strip:
+class Strip:
     """Writes the IR of `out = start + x @ weights` for a few rows. Apart from the builder, its fields are IR values."""
 
     builder: Builder
@@ -41,6 +46,12 @@ class _Strip:
     start: Any
     out: Any
     width: Any
+
+    def emit_any(self, height: Any, most: int = TILE_ROWS) -> None:
+        """`emit` for a height from 1 to `most` that is known only at run time."""
+        for rows in range(1, most + 1):
+            with self.builder.if_then(self.builder.icmp_signed("==", height, WORD(rows))):
+                self.emit(rows)
 
     def emit(self, height: int) -> None:
         """Cover the width with tiles of `height` rows: the widest that fit, then single panels."""
@@ -64,11 +75,7 @@ class _Strip:
             if at * LANES % 16 == 0:
                 emit_prefetch(builder, place(self.out, row, at))
         first = builder.gep(self.weights, [builder.mul(builder.udiv(column, WORD(PANEL)), self.panel_size)])
-        unrolled = builder.and_(self.depth, WORD(-UNROLL))
-        for begin, end, count in ((WORD(0), unrolled, UNROLL), (unrolled, self.depth, 1)):
-            with cgutils.for_range_slice(builder, begin, end, WORD(count)) as (step, _):
-                for ahead in range(count):
-                    self._step(sums, height, panels, first, builder.add(step, WORD(ahead)))
+        self.accumulate(sums, first, column)
         with builder.if_then(emit_present(builder, self.start)):
             for (row, at), total in sums.items():
                 builder.store(builder.fadd(builder.load(total), emit_load(builder, place(self.start, row, at))), total)
@@ -78,21 +85,49 @@ class _Strip:
             for row in range(height):
                 emit_store(builder, place(self.out, row, at), builder.load(sums[row, at]), left)
 
-    def _step(self, sums: dict[tuple[int, int], Any], height: int, panels: int, first: Any, step: Any) -> None:
+    def accumulate(self, sums: Sums, first: Any, column: Any) -> None:
+        """Add the whole depth to the sums of the tile that starts at `column`, and whose weights start at `first`."""
+        builder = self.builder
+        unrolled = builder.and_(self.depth, WORD(-UNROLL))
+        for begin, end, count in ((WORD(0), unrolled, UNROLL), (unrolled, self.depth, 1)):
+            with cgutils.for_range_slice(builder, begin, end, WORD(count)) as (step, _):
+                for ahead in range(count):
+                    self.step(sums, first, builder.add(step, WORD(ahead)))
+
+    def multiply_add(self, x: Any, weights: Any, total: Any) -> Any:
+        """total + x * weights, for a word of the input in every lane and a vector of words of weights."""
+        return emit_fma(self.builder, x, weights, total)
+
+    def load_weights(self, first: Any, step: Any, at: int) -> Any:
+        """Vector number `at` of a tile's weights, at one step of the depth."""
+        builder = self.builder
+        panel = builder.gep(first, [builder.mul(WORD(at // 2), self.panel_size)])
+        within = builder.add(builder.mul(step, self.weights_step), WORD(at % 2 * LANES))
+        return emit_load(builder, builder.gep(panel, [within]))
+
+    def load_input(self, row: int, step: Any) -> Any:
+        """A row's word at one step of the depth, in every lane."""
+        builder = self.builder
+        element = builder.gep(row_of(builder, self.x, WORD(row)), [builder.mul(step, self.x_step)])
+        return repeat(builder, builder.load(element))
+
+    def step(self, sums: Sums, first: Any, step: Any) -> None:
         """Add one step of the depth to each of a tile's sums."""
         builder = self.builder
         weights: dict[int, Any] = {}
         inputs: dict[int, Any] = {}
-        # Whichever side has fewer vectors stays in registers, and the other passes through one.
-        for row, at in sorted(sums, key=lambda pair: pair if panels == 1 or height > 2 * panels else pair[::-1]):
+        for row, at in in_register_order(sums):
             if at not in weights:
-                panel = builder.gep(first, [builder.mul(WORD(at // 2), self.panel_size)])
-                within = builder.add(builder.mul(step, self.weights_step), WORD(at % 2 * LANES))
-                weights[at] = emit_load(builder, builder.gep(panel, [within]))
+                weights[at] = self.load_weights(first, step, at)
             if row not in inputs:
-                element = builder.gep(row_of(builder, self.x, WORD(row)), [builder.mul(step, self.x_step)])
-                inputs[row] = repeat(builder, builder.load(element))
-            builder.store(emit_fma(builder, inputs[row], weights[at], builder.load(sums[row, at])), sums[row, at])
+                inputs[row] = self.load_input(row, step)
+            builder.store(self.multiply_add(inputs[row], weights[at], builder.load(sums[row, at])), sums[row, at])
+
+
+def in_register_order(sums: Sums) -> list[tuple[int, int]]:
+    """A tile's places, so that the side with fewer vectors stays in registers and the other passes through one."""
+    height, vectors = (last + 1 for last in max(sums))
+    return sorted(sums, key=lambda pair: pair if vectors == 2 or height > vectors else pair[::-1])
 
 
 @primitive
@@ -107,9 +142,7 @@ def _strip(
     out: Matrix,
     width: int,
 ) -> None:
-    for rows in range(1, TILE_ROWS + 1):
-        with builder.if_then(builder.icmp_signed("==", height, WORD(rows))):
-            _Strip(builder, x, WORD(1), depth, weights, WORD(PANEL), panel_size, start, out, width).emit(rows)
+    Strip(builder, x, WORD(1), depth, weights, WORD(PANEL), panel_size, start, out, width).emit_any(height)
 
 
 @routine
@@ -125,7 +158,7 @@ def add_transposed_strip(
     builder: Builder, x: Matrix, depth: int, weights: Floats, panel_size: int, out: Matrix, width: int
 ) -> None:
     """out[:TILE_ROWS, :width] += x @ weights, where x has stride 1 and is stored as [depth][TILE_ROWS]."""
-    _Strip(builder, x, WORD(TILE_ROWS), depth, weights, WORD(PANEL), panel_size, out, out, width).emit(TILE_ROWS)
+    Strip(builder, x, WORD(TILE_ROWS), depth, weights, WORD(PANEL), panel_size, out, out, width).emit(TILE_ROWS)
 
 
 @primitive
@@ -134,9 +167,7 @@ def unpacked_strip(
 ) -> None:
     """As `multiply_strip`, but `y` is a plain matrix, and the columns of `x` are `x_step` floats apart."""
     first, y_step = builder.extract_value(y, 0), builder.extract_value(y, 1)
-    for rows in range(1, TILE_ROWS + 1):
-        with builder.if_then(builder.icmp_signed("==", height, WORD(rows))):
-            _Strip(builder, x, x_step, depth, first, y_step, WORD(PANEL), start, out, width).emit(rows)
+    Strip(builder, x, x_step, depth, first, y_step, WORD(PANEL), start, out, width).emit_any(height)
 
 
 @primitive

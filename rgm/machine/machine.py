@@ -24,6 +24,7 @@ from rgm.runtime.executor import Executor
 from rgm.runtime.feed import Batch
 from rgm.runtime.gradients import Gradients, Listener
 from rgm.runtime.parameters import Parameters
+from rgm.runtime.precision import usable_precision
 from rgm.runtime.profile import Profiler
 from rgm.runtime.resources import default_budget, parse_size, usable_cores
 from rgm.runtime.results import Result
@@ -53,6 +54,9 @@ class RecurrentGradientMachine:
             results only by rounding. By default, half of what this process has left to use.
         truncate: Truncated backpropagation through time: the gradients of the outermost groups' memories stop at every
             multiple of this many steps. The attribute of the same name may be set between calls.
+        precision: With 'bfloat16', `backward` and `record` round the factors of products with weights to that format.
+            Where the processor would gain nothing, a warning says so and 'float32' is used. The attribute of the same
+            name may be set between calls.
         without_passes: The names of optimisation passes to leave out, for debugging.
         guarded: Check after each run that no kernel wrote past a buffer. This is slow.
 
@@ -68,6 +72,7 @@ class RecurrentGradientMachine:
         threads: int | None = None,
         memory_budget: int | str | None = None,
         truncate: int | None = None,
+        precision: str = "float32",
         without_passes: Iterable[str] = (),
         guarded: bool = False,
     ) -> None:
@@ -88,7 +93,7 @@ class RecurrentGradientMachine:
         self._generations: dict[Request, search.Generation | None] = {}
         self._fast_paths: dict[tuple[str, ...], SingleSamplePath | None] = {}
         self.lock = threading.RLock()
-        self.truncate = truncate
+        self.truncate, self.precision = truncate, precision
         self.window_compiler = WindowCompiler(self.executor, graph)
         default = default_budget(self.parameters.flat.nbytes, self.threads)
         self.memory_budget = default if memory_budget is None else parse_size(memory_budget)
@@ -98,6 +103,15 @@ class RecurrentGradientMachine:
     def gradients(self) -> Gradients:
         """The parameters' gradients from the last `backward`."""
         return self.executor.gradients
+
+    @property
+    def precision(self) -> str:
+        """The precision in which the calls that find gradients multiply."""
+        return self._precision
+
+    @precision.setter
+    def precision(self, wanted: str) -> None:
+        self._precision = usable_precision(wanted)
 
     def forward(
         self,
@@ -165,7 +179,7 @@ class RecurrentGradientMachine:
         if not self.graph.costs:
             raise ConfigError("the model has no cost, so it has no gradient")
         wanted = tuple(values), tuple(totals), self.graph.costs, tuple(gradients)
-        request = Request(*wanted, training=training, backward=True, truncate=self.truncate)
+        request = self._with_backward(Request(*wanted, training=training))
         return self._run(request, batch, seed, numbers, accumulate, listener)
 
     def record(
@@ -194,7 +208,7 @@ class RecurrentGradientMachine:
         for name in wanted:
             if (kind := self.graph.layer(name).type).kind != "dense" or kind.scope.chain:
                 raise ConfigError(f"only dense layers outside all groups can take a gradient, and '{name}' is not one")
-        request = Request(wanted, (), (), tuple(gradients), training, True, self.truncate, seeds=wanted)
+        request = self._with_backward(Request(wanted, gradients=tuple(gradients), training=training, seeds=wanted))
         with self.lock:
             self._generation(request)  # which refuses the gradient of a search
             return Tape(self._budgeted(request, batch, seed, None), self.lock)
@@ -219,7 +233,7 @@ class RecurrentGradientMachine:
         Returns:
             The microbatches, each with its thread, its samples and the bytes that it would take.
         """
-        request = Request(costs=self.graph.costs, training=True, backward=True, truncate=self.truncate)
+        request = self._with_backward(Request(costs=self.graph.costs, training=True))
         with self.lock:
             run = self._budgeted(request if backward else Request(self.graph.outputs), batch, 0, None)
             return replace(run, plan_only=True).microbatches()
@@ -231,6 +245,9 @@ class RecurrentGradientMachine:
     def profile(self) -> Profiler:
         """Start timing this machine by layer and kernel, until the profiler's `stop`."""
         return Profiler(self.executor)
+
+    def _with_backward(self, request: Request) -> Request:
+        return replace(request, backward=True, truncate=self.truncate, precision=self.precision)
 
     def _run(
         self,

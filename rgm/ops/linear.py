@@ -1,17 +1,23 @@
 """The linear layer: a product, with a bias or other rows added and an activation applied while it is in cache."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.emitter import Emitter, QuantizedWeights, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.kernels.activations import CODES, LINEAR
+from rgm.kernels.bfloat16 import add_weight_gradient_bfloat16, fused_linear_bfloat16, panel_depth
+from rgm.kernels.integer import integer_linear
+from rgm.kernels.jit import Kernel
 from rgm.kernels.product import Product, add_weight_gradient, fused_linear
 from rgm.kernels.quantized import quantized_linear
 from rgm.ops.activations import PLAIN, activate_rows_backward, expect_fusable
 from rgm.ops.arithmetic import dot_rows, scale_rows
 from rgm.ops.base import RowOp, dense, expect, expect_rows
 from rgm.ragged.value import Array
+
+WeightOperands = Callable[[int], Sequence[Any]]  # given the first column of the result that a call computes
 
 
 class Linear(RowOp, stored_as="Linear"):
@@ -80,6 +86,16 @@ def product_shape(weights: Type, transposed: bool) -> tuple[int, int]:
     return (weights.width, weights.height) if transposed else (weights.height, weights.width)
 
 
+def packed_depth(depth: int, precision: str) -> int:
+    """The 32-bit words in a column of packed weights.
+
+    Args:
+        depth: The weights in it.
+        precision: What they are packed as.
+    """
+    return panel_depth(depth) if precision == "bfloat16" else depth
+
+
 def multiply(
     emitter: Emitter,
     out: Rows,
@@ -105,14 +121,29 @@ def multiply(
     if not held and width == 1 and function == LINEAR and initial is None:  # one score a row would leave lanes empty
         emitter.call(dot_rows, emitter.node.space, out, False, x, replace(emitter.value(weights), stride=0), depth)
         return
+    kernel, weights_from = _quantized(emitter, held, transposed) if held else _packed(emitter, weights, transposed)
 
     def operands(first: int, count: int, workspace: Any) -> list[Any]:
         rows = (out + first, initial + first if initial else None, x)
-        if held:
-            return [*rows, *held.operands, transposed != held.by_row, first, count, function, workspace]
-        return [*rows, emitter.packed(weights, transposed)[first * depth :], depth, count, function]
+        return [*rows, *weights_from(first), count, function, *([] if kernel is fused_linear else [workspace])]
 
-    emitter.split(Product(quantized_linear if held else fused_linear, depth, width, operands))
+    emitter.split(Product(kernel, depth, width, operands))
+
+
+def _packed(emitter: Emitter, weights: Node, transposed: bool) -> tuple[Kernel, WeightOperands]:
+    """The kernel for a product with float weights, and its operands for them."""
+    depth, _ = product_shape(weights.type, transposed)
+    panels, words = emitter.packed(weights, transposed, emitter.precision), packed_depth(depth, emitter.precision)
+    kernel = fused_linear_bfloat16 if emitter.precision == "bfloat16" else fused_linear
+    return kernel, lambda first: (panels[first * words :], depth)
+
+
+def _quantized(emitter: Emitter, held: QuantizedWeights, transposed: bool) -> tuple[Kernel, WeightOperands]:
+    """The same for quantised weights. Integer sums must run along their groups, and a gradient is never rounded."""
+    is_across = transposed != held.by_row
+    if held.activations == "int8" and not (is_across or emitter.is_backward):
+        return integer_linear, lambda first: (*held.operands, first)
+    return quantized_linear, lambda first: (*held.operands, is_across, first)
 
 
 def add_gradient(emitter: Emitter, weights: Node, x: Rows, d_out: Rows) -> None:
@@ -134,4 +165,5 @@ def add_gradient(emitter: Emitter, weights: Node, x: Rows, d_out: Rows) -> None:
     if width == 1:
         emitter.call(scale_rows, emitter.node.space, replace(d_weights, stride=0), True, x, d_out, height)
     else:
-        emitter.defer(Product(add_weight_gradient, height, width, operands))
+        kernel = add_weight_gradient_bfloat16 if emitter.precision == "bfloat16" else add_weight_gradient
+        emitter.defer(Product(kernel, height, width, operands))

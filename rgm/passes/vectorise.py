@@ -32,6 +32,7 @@ class Request:
         truncate: Gradients stop at multiples of this many outermost steps.
         seeds: The layers whose gradient (cotangent) the caller supplies.
         frozen: Whether the backward pass leaves the parameters' gradients alone.
+        precision: That of the factors in products with weights: 'float32' or 'bfloat16'.
     """
 
     values: tuple[str, ...] = ()
@@ -43,6 +44,7 @@ class Request:
     truncate: int | None = None
     seeds: tuple[str, ...] = ()
     frozen: bool = False
+    precision: str = "float32"
 
     @property
     def layers(self) -> tuple[str, ...]:

@@ -1,1 +1,1 @@
-"""Weight-only quantisation: frozen weights as 8 or 4 bits, widened in the register. Activations stay float32."""
+"""Quantisation: frozen weights of 8 or 4 bits, which multiply float32 activations or ones rounded to 8 bits."""

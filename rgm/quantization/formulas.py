@@ -9,6 +9,7 @@ from rgm.ragged.value import Array
 
 WIDTHS = {"int8": 8, "int4": 4, "weight_only_int8": 8, "weight_only_int4": 4}
 GROUP_SIZES = (-1, 32, 64, 128)
+ACTIVATIONS = ("float32", "int8")
 # A scale for each column costs int8 nothing in accuracy. int4 needs groups, and 64 rows keep it 7 times smaller.
 DEFAULT_GROUP_SIZES = {8: -1, 4: 64}
 
@@ -20,35 +21,40 @@ def bits_of(weight_dtype: str) -> int:
     return WIDTHS[weight_dtype]
 
 
-def check_format(bits: int, group_size: int) -> None:
+def check_format(bits: int, group_size: int, activations: str = "float32") -> None:
     """Raise a `ConfigError` unless the kernels support a format.
 
     Args:
         bits: 8 or 4.
         group_size: One of `GROUP_SIZES`.
+        activations: One of `ACTIVATIONS`.
     """
     if bits not in (8, 4):
         raise ConfigError(f"weights can have 8 or 4 bits, not {bits!r}")
     if not isinstance(group_size, int | np.integer) or group_size not in GROUP_SIZES:
         raise ConfigError(f"group_size can be 32, 64, 128, or -1 for a scale for each column, not {group_size!r}")
+    if not isinstance(activations, str) or activations not in ACTIVATIONS:
+        raise ConfigError(f"activations can be 'float32' or 'int8', not {activations!r}")
 
 
-def chosen_form(bits: int, group_size: int | None) -> Quantization:
+def chosen_form(bits: int, group_size: int | None, activations: str = "float32") -> Quantization:
     """The checked form for a user's choice.
 
     Args:
         bits: 8 or 4.
         group_size: One of `GROUP_SIZES`, or None for the default with those bits.
+        activations: One of `ACTIVATIONS`.
     """
     size = DEFAULT_GROUP_SIZES.get(bits, -1) if group_size is None else group_size
-    check_format(bits, size)
-    return Quantization(int(bits), int(size))
+    check_format(bits, size, activations)
+    return Quantization(int(bits), int(size), activations=activations)
 
 
 def described(form: Quantization) -> str:
     """A `form` in words, as in 'int4, groups of 64 in a column'."""
     line = "row" if form.by_row else "column"
-    return f"int{form.bits}, " + (f"by {line}" if form.group_size == -1 else f"groups of {form.group_size} in a {line}")
+    groups = f"by {line}" if form.group_size == -1 else f"groups of {form.group_size} in a {line}"
+    return f"int{form.bits}, {groups}" + (", int8 activations" if form.activations == "int8" else "")
 
 
 def weight_quantize(weight: ArrayLike, algo: str = "int8", group_size: int = -1) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from rgm.errors import ConfigError
 from rgm.graph.nodes import Graph, Quantization
 
 
-def possible_forms(graph: Graph, bits: int, group_size: int) -> dict[str, Quantization]:
+def possible_forms(graph: Graph, bits: int, group_size: int, activations: str = "float32") -> dict[str, Quantization]:
     """The form that each parameter could be quantised to, by name.
 
     A parameter has one if its ops read it as whole matrices, and only through their `Op.quantized_inputs`.
@@ -19,9 +19,10 @@ def possible_forms(graph: Graph, bits: int, group_size: int) -> dict[str, Quanti
         graph: A model graph.
         bits: The bits of each form.
         group_size: The group size of each form.
+        activations: Those of each form, except for a table that is only looked up.
     """
     views: dict[str, set[ops.Weights]] = defaultdict(set)
-    tables, others = set[str](), set[str]()
+    tables, factors, others = set[str](), set[str](), set[str]()
     for node in graph.nodes:
         for position, each in enumerate(node.inputs):
             if isinstance(each.op, ops.Weights):
@@ -30,6 +31,8 @@ def possible_forms(graph: Graph, bits: int, group_size: int) -> dict[str, Quanti
                     others.add(each.op.name)
                 elif node.op.reads_rows_by_id:
                     tables.add(each.op.name)
+                else:
+                    factors.add(each.op.name)
     forms = {}
     for name, whole in graph.parameters.items():
         parts = sorted(views[name], key=lambda view: view.offset)
@@ -39,7 +42,8 @@ def possible_forms(graph: Graph, bits: int, group_size: int) -> dict[str, Quanti
             for width, before in zip(widths, accumulate(widths, initial=0), strict=False)
         ]
         if name not in others and parts == tiling and sum(widths) == whole.width:
-            forms[name] = Quantization(bits, group_size, name in tables, widths if len(parts) > 1 else ())
+            form = Quantization(bits, group_size, name in tables, widths if len(parts) > 1 else ())
+            forms[name] = replace(form, activations=activations) if name in factors else form
     return forms
 
 

@@ -22,7 +22,7 @@ def check_form(parameter: Parameter) -> None:
     if form := parameter.quantization:
         widths = form.widths or (parameter.width,)
         with _named(parameter):
-            formulas.check_format(form.bits, form.group_size)
+            formulas.check_format(form.bits, form.group_size, form.activations)
             if min(widths) < 1 or sum(widths) != parameter.width or not parameter.is_static:
                 raise ConfigError(f"it must be static, and its matrices' widths must add up to {parameter.width}")
 
@@ -50,6 +50,7 @@ class QuantizedMatrix:
 
     def __init__(self, height: int, width: int, form: Quantization) -> None:
         self.bits, self.group_size, self.by_row = form.bits, form.group_size, form.by_row
+        self.activations = form.activations
         self.depth, self.width = (width, height) if form.by_row else (height, width)
         self._per_word, padded = 32 // form.bits, round_up(self.width, PANEL)
         group = round_up(self.depth, 32) if form.group_size == -1 else form.group_size

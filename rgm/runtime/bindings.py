@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rgm.codegen.abi import GRADIENTS, KEEP_GRADIENTS, ZERO
+from rgm.codegen.bindings import Packing
 from rgm.codegen.instructions import Instruction
 from rgm.graph.emitter import Rows
+from rgm.kernels.bfloat16 import pack_bfloat16
 from rgm.kernels.jit import address_of
 from rgm.kernels.memory import WORKSPACE, allocate, round_up
 from rgm.kernels.product import pack
 from rgm.kernels.tiles import PANEL
 from rgm.ops import Weights
-from rgm.ops.linear import product_shape
+from rgm.ops.linear import packed_depth, product_shape
 from rgm.quantization.packed import QuantizedMatrix
 from rgm.ragged.value import Array
 from rgm.runtime.gradients import Gradients, reset_counts, reset_dense, reset_sparse, rows_of
@@ -27,7 +29,7 @@ class MachineBindings:
         self.workspaces = [allocate(WORKSPACE) for _ in range(sharing.size)]
         self.share_out, self.part_jobs = share_out, sharing.part_jobs
         self._parameters, self._gradients = parameters, gradients
-        self._packed: dict[tuple[Weights, bool], Array] = {}
+        self._packed: dict[Packing, Array] = {}
 
     def weights(self, weights: Weights) -> Rows:
         return rows_of(weights, ZERO + address_of(self._parameters.flat), self._parameters)
@@ -53,20 +55,21 @@ class MachineBindings:
                 start = GRADIENTS + 4 * self._parameters.offsets[name]
                 yield Instruction(reset_dense, (start, whole.size, KEEP_GRADIENTS))
 
-    def packed(self, weights: Weights, transposed: bool) -> Array:
-        if (weights, transposed) not in self._packed:
-            depth, width = product_shape(weights.infer(), transposed)
-            self._packed[weights, transposed] = allocate(depth * round_up(width, PANEL))
-        return self._packed[weights, transposed]
+    def packed(self, packing: Packing) -> Array:
+        if packing not in self._packed:
+            depth, width = product_shape(packing.weights.infer(), packing.transposed)
+            self._packed[packing] = allocate(packed_depth(depth, packing.precision) * round_up(width, PANEL))
+        return self._packed[packing]
 
-    def packing(self, packs: dict[tuple[Weights, bool], Array], threads: int) -> TaskList:
+    def packing(self, packs: dict[Packing, Array], threads: int) -> TaskList:
         """The instructions that pack these weights, each thread taking an equal run of panels of each."""
         work: list[list[Instruction]] = [[] for _ in range(threads)]
-        for (weights, transposed), packed in packs.items():
+        for (weights, transposed, precision), packed in packs.items():
             depth, width = product_shape(weights.infer(), transposed)
-            share = round_up(-(-width // threads), PANEL)
+            share, words = round_up(-(-width // threads), PANEL), packed_depth(depth, precision)
+            kernel = pack_bfloat16 if precision == "bfloat16" else pack
             for instructions, first in zip(work, range(0, width, share), strict=False):
                 source = self.weights(weights) + first * (depth if transposed else 1)
-                operands = (packed[first * depth :], source, depth, min(share, width - first), transposed)
-                instructions.append(Instruction(pack, operands))
+                operands = (packed[first * words :], source, depth, min(share, width - first), transposed)
+                instructions.append(Instruction(kernel, operands))
         return TaskList(work)

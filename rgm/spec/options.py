@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rgm.errors import ConfigError, suggest
+from rgm.runtime.precision import check_precision
 from rgm.spec.settings import Settings, check_number
 
 DEFAULT_SEED = 1
@@ -34,12 +35,15 @@ class Conditions:
     memory_budget: int | None = None  # bytes
     truncate: int | None = None
     num_passes: int | None = None
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("threads", "memory_budget", "truncate"):
             check_number(self, name, whole=True, positive=True, optional=True)
         for name in ("num_passes", "seed"):
             check_number(self, name, whole=True, optional=True)
+        if self.precision is not None:
+            check_precision(self.precision)
 
     @property
     def chosen_seed(self) -> int:

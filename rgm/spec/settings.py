@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from rgm.errors import ConfigError, suggest
+from rgm.runtime.precision import check_precision
 
 METHODS = ("momentum", "adagrad", "decayed_adagrad", "rmsprop", "adadelta", "adam", "adamax", "adamw")
 SCHEDULES = ("poly", "constant", "exp", "discexp", "linear", "caffe_poly", "manual", "pass_manual", "cosine")
@@ -55,6 +56,7 @@ class Settings:
     monitor: str = "cost"  # that score: the cost, any other, or 'auto'
     memory_budget: int | None = None  # bytes
     truncate: int | None = None  # steps
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "batch_tokens", "max_average_window", "early_stopping", "memory_budget", "truncate"):
@@ -67,6 +69,7 @@ class Settings:
             check_number(self, name, whole=True)
         if not isinstance(self.monitor, str):
             raise ConfigError(f"monitor must be 'cost', 'auto' or a score's name, not {self.monitor!r}")
+        check_precision(self.precision)
         self._check_schedule()
 
     def _check_schedule(self) -> None:

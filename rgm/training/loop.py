@@ -77,6 +77,7 @@ class TrainingLoop:
         self.optimiser = Optimiser(self.job.settings, gradients, pool, portable=self.ranks.size > 1)
         self.monitor = Monitor(self.job)
         self.num_passes = conditions.passes(self.job.settings)
+        self.precision = conditions.precision or self.job.settings.precision
         self.state = RunState(self.options.start_pass, self.options.start_pass)
         self.logged = Tally(self.job, training=True)  # this pass, up to the last log line
         self.recent = Tally(self.job, training=True)  # the batches since then
@@ -103,7 +104,7 @@ class TrainingLoop:
             self._check_best_score(earlier)
             self.state.fingerprints = self._data.fingerprints
         self.machine.peak_memory = 0
-        with self.interrupts, self._truncated(), self.runner.profiled():
+        with self.interrupts, self._conditioned(), self.runner.profiled():
             try:
                 while not self._is_over(self.state.pass_number):
                     self.interrupts.check()
@@ -125,15 +126,16 @@ class TrainingLoop:
     def time(self, updates: int) -> Report:
         """Warm up, and then time so many updates. Reading the data counts."""
         batches = endless_batches(self.runner)
-        with self.recent.scores.whole_pass():
-            for batch in itertools.islice(batches, WARM_UP_UPDATES):
-                self._step(batch)
-        self.recent.clear()
-        with self.runner.profiled():
-            began = time.perf_counter()
-            for batch in itertools.islice(batches, updates):
-                self._step(batch)
-            self.recent.seconds = time.perf_counter() - began
+        with self._conditioned():
+            with self.recent.scores.whole_pass():
+                for batch in itertools.islice(batches, WARM_UP_UPDATES):
+                    self._step(batch)
+            self.recent.clear()
+            with self.runner.profiled():
+                began = time.perf_counter()
+                for batch in itertools.islice(batches, updates):
+                    self._step(batch)
+                self.recent.seconds = time.perf_counter() - began
         self.recent.gather_scores(self.ranks)
         return self.recent.report("train", 0)
 
@@ -151,13 +153,15 @@ class TrainingLoop:
         return quiet
 
     @contextmanager
-    def _truncated(self) -> Iterator[None]:
-        """Give the machine this run's interval for truncating gradients, which may not be the model's own."""
-        own, self.machine.truncate = self.machine.truncate, self.conditions.truncate or self.job.settings.truncate
+    def _conditioned(self) -> Iterator[None]:
+        """Give the machine this run's precision and truncation of gradients, which may not be the model's own."""
+        machine = self.machine
+        own = machine.truncate, machine.precision
+        machine.truncate, machine.precision = self.conditions.truncate or self.job.settings.truncate, self.precision
         try:
             yield
         finally:
-            self.machine.truncate = own
+            machine.truncate, machine.precision = own
 
     def _is_over(self, next_pass: int) -> bool:
         is_stalled = self.state.is_stalled(self.job.settings.early_stopping)
@@ -302,9 +306,8 @@ class TrainingLoop:
         machine, (counts, arrays) = self.machine, self.optimiser.state()
         if self.optimiser.averages:
             arrays |= {f"raw/{name}": values for name, values in tensors.of_floats(machine.parameters).items()}
-        conditions = Conditions(
-            self.runner.seed, machine.threads, machine.memory_budget, machine.truncate, self.conditions.num_passes
-        )
+        of_machine = machine.threads, machine.memory_budget, machine.truncate
+        conditions = Conditions(self.runner.seed, *of_machine, self.conditions.num_passes, self.precision)
         state = {
             "conditions": schema.write(Conditions, conditions),
             "progress": schema.write(RunState, self.state),

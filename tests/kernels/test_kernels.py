@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from kernel_arrays import assert_intact, padded
 
 from rgm.inference.digits import likeliest, shortest
 from rgm.kernels import product
@@ -9,22 +10,6 @@ from rgm.kernels.activations import CODES, NAMES
 from rgm.kernels.memory import WORKSPACE, allocate, round_up
 from rgm.kernels.tiles import PANEL
 from rgm.ops.activations import PLAIN, activate_rows, activate_rows_backward
-
-SENTINEL = 12345.0
-
-
-def padded(values):
-    """The values as rows of a wider matrix, whose other elements no kernel may change."""
-    rows, width = values.shape
-    whole = allocate((rows + 1) * (width + 3)).reshape(rows + 1, width + 3)
-    whole[:] = SENTINEL
-    whole[:rows, :width] = values
-    return whole, whole[:rows, :width]
-
-
-def assert_intact(whole):
-    assert (whole[-1] == SENTINEL).all()
-    assert (whole[:, -3:] == SENTINEL).all()
 
 
 @pytest.mark.parametrize("seed", range(60))

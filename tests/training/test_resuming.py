@@ -98,10 +98,17 @@ def test_an_earlier_run_is_replaced_only_when_asked(job, tmp_path):
 
 
 def test_conditions_are_reused_unless_given(job, tmp_path):
-    train(job, tmp_path, num_passes=1, seed=4, threads=3, memory_budget=10**7, truncate=2)
+    train(job, tmp_path, num_passes=1, seed=4, threads=3, memory_budget=10**7, truncate=2, precision="bfloat16")
     fitted(job, save_dir=tmp_path, resume=True, num_passes=2, threads=1)
     recorded = json.loads((tmp_path / "pass-00001" / "state.json").read_text())["conditions"]
-    assert recorded == {"seed": 4, "threads": 1, "memory_budget": 10**7, "truncate": 2, "num_passes": 2}
+    assert recorded == {
+        "seed": 4,
+        "threads": 1,
+        "memory_budget": 10**7,
+        "truncate": 2,
+        "num_passes": 2,
+        "precision": "bfloat16",
+    }
 
 
 def test_only_the_same_job_resumes(job, tmp_path):

@@ -32,7 +32,7 @@ class WindowPrograms:
     def __init__(self, executor: Executor, cut: Cut, request: Request) -> None:
         self.cut, self.request = cut, request
         self._executor = executor
-        self._plain = Request(training=request.training, truncate=request.truncate)
+        self._plain = Request(training=request.training, truncate=request.truncate, precision=request.precision)
         inner, outer = _restricted(request, cut.window), _restricted(request, cut.head)
         self.whole_frontier = self._head(replace(self._plain, values=tuple(cut.frontier)))
         last = None if request.backward else cut.sweeps[-1]
