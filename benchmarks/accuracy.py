@@ -81,6 +81,7 @@ def measure(name: str, options: argparse.Namespace, models: Path) -> list[str]:
     files = {f"{split}_data": task.file(options.data, split) for split in task.splits}
     test = files.pop("test_data")
     flags = {"seed": options.seed, "trainer_count": options.threads, **({"num_passes": 1} if options.quick else {})}
+    flags["precision"] = options.precision
     began, spent = time.perf_counter(), _processor_time()
     rgm("train", config=EXAMPLES / task.config, save_dir=model, keep_last=1, **files, **flags)
     times = [f"{each:.0f} s" for each in (time.perf_counter() - began, _processor_time() - spent)]
@@ -96,6 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags.add_argument("--data", type=Path, metavar="FOLDER", required=True, help="laid out as docs/accuracy.md says")
     flags.add_argument("--seed", type=int, default=1)
     flags.add_argument("--threads", type=int, default=harness.CORES)
+    flags.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     flags.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the models, each under its row's name")
     flags.add_argument("--quick", action="store_true", help="one pass, to see that it runs")
     options = harness.start(flags, arguments, TASKS, ())
@@ -103,7 +105,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for split in task.splits:
             if not task.file(options.data, split).is_file():
                 flags.error(f"there is no file {task.file(options.data, split)}; see docs/accuracy.md")
-    print(f"- Seed: {options.seed}; threads: {options.threads}")
+    print(f"- Seed: {options.seed}; threads: {options.threads}; precision: {options.precision}")
     with tempfile.TemporaryDirectory() as scratch:
         harness.table(
             "On the test data",

@@ -31,8 +31,8 @@ def classify(
 
 
 def recur(
-    library: str, bits: int, weights: Lstm, cases: Sequence[Array], threads: int, patience: float
+    library: str, way: str, bits: int, weights: Lstm, cases: Sequence[Array], threads: int, patience: float
 ) -> list[Measured]:
     """From [steps, batch, width] to every step's output, for each input."""
-    prepare = harness.call(f"{library}_inference.recurrence", weights, bits, threads)
+    prepare = harness.call(f"{library}_inference.{way}", weights, bits, threads)
     return [_measure(prepare(inputs), patience) for inputs in cases]

@@ -52,13 +52,15 @@ def records(weights: Classifier, threads: int) -> Predict:
     ]
 
 
-def recurrence(weights: Lstm, bits: int, threads: int) -> Callable[[Array], Callable[[], Array]]:
+def recurrence(
+    weights: Lstm, bits: int, threads: int, activations: str = "float32"
+) -> Callable[[Array], Callable[[], Array]]:
     width = len(weights.input)
     with layers.Network() as network:
         layers.outputs(_lstm(layers.data_layer("x", width), weights.hidden))
     graph = network.build_graph({"x": rgm.InputType("dense", width, 1)})
     if bits < 32:
-        graph = with_forms(graph, possible_forms(graph, bits, DEFAULT_GROUP_SIZES[bits]))
+        graph = with_forms(graph, possible_forms(graph, bits, DEFAULT_GROUP_SIZES[bits], activations))
     machine = rgm.RecurrentGradientMachine(graph, threads=threads)
     _load(machine, weights)
 
@@ -68,3 +70,7 @@ def recurrence(weights: Lstm, bits: int, threads: int) -> Callable[[Array], Call
         return lambda: machine.forward(batch).values["lstm"].array.reshape(count, steps, -1).swapaxes(0, 1)
 
     return prepare
+
+
+def integer_recurrence(weights: Lstm, bits: int, threads: int) -> Callable[[Array], Callable[[], Array]]:
+    return recurrence(weights, bits, threads, "int8")

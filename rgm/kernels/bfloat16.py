@@ -23,18 +23,23 @@ from rgm.kernels.tiles import PANEL, TILE_ROWS, Strip, transpose_square
 from rgm.kernels.types import LANE, VECTOR, WORD, Floats, Matrix, Vector
 
 ON_DEMAND = True
-# Every AMD processor with AVX-512 has the instructions, at twice the rate of float32. Intel's gain nothing by them.
-_IS_AMD = target.CPU.startswith("znver") or "+sse4a" in target.FEATURES
-IS_NATIVE = _IS_AMD and target.HAS_AVX512 and LANES == 16 and "-avx512bf16" not in target.FEATURES
-
 HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 assert ROW_BLOCK * DEPTH_BLOCK <= WORKSPACE
 
 
-def emit_round(builder: Builder, first: Any, second: Any, order: list[int], is_native: bool) -> Any:
+def is_native(cpu: str, features: str, lanes: int) -> bool:
+    """Whether to use the instructions. All AMD's processors with AVX-512 have them; Intel's gain nothing by them."""
+    is_amd = cpu.startswith("znver") or "+sse4a" in features  # which tells one that is newer than LLVM
+    return is_amd and lanes == 16 and "-avx512bf16" not in features
+
+
+IS_NATIVE = is_native(target.CPU, target.FEATURES, LANES)
+
+
+def _emit_round(builder: Builder, first: Any, second: Any, order: list[int]) -> Any:
     """IR that rounds the numbers of two vectors to nearest, ties to even, and lays them in one in the given order."""
     shuffle = ir.Constant(ir.VectorType(LANE, 2 * LANES), order)
-    if is_native:
+    if IS_NATIVE:
         both = call(builder, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", HALVES, second, first)
         return builder.bitcast(builder.shuffle_vector(both, both, shuffle), VECTOR)
 
@@ -48,26 +53,16 @@ def emit_round(builder: Builder, first: Any, second: Any, order: list[int], is_n
     return builder.bitcast(builder.shuffle_vector(upper_halves(first), upper_halves(second), shuffle), VECTOR)
 
 
-def emit_dot(builder: Builder, x: Any, y: Any, total: Any, is_native: bool) -> Any:
-    """IR that adds to each lane of `total` the products of the two numbers in that lane of `x` and of `y`."""
-    factors = [builder.bitcast(each, LANE_BITS) for each in (x, y)]
-    if is_native:
-        return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, total, *factors)
-    upper = [builder.bitcast(builder.and_(each, LANE_BITS(-1 << 16)), VECTOR) for each in factors]
-    lower = [builder.bitcast(builder.shl(each, LANE_BITS(16)), VECTOR) for each in factors]
-    return emit_fma(builder, lower[0], lower[1], emit_fma(builder, upper[0], upper[1], total))
-
-
 @primitive
 def _in_sequence(builder: Builder, first: Vector, second: Vector) -> Vector:
     """Words of the numbers in `first` and then in `second`."""
-    return emit_round(builder, first, second, list(range(2 * LANES)), IS_NATIVE)
+    return _emit_round(builder, first, second, list(range(2 * LANES)))
 
 
 @primitive
 def _interleaved(builder: Builder, first: Vector, second: Vector) -> Vector:
     """Words of a number from `first` and the one in the same lane of `second`."""
-    return emit_round(builder, first, second, [at // 2 + at % 2 * LANES for at in range(2 * LANES)], IS_NATIVE)
+    return _emit_round(builder, first, second, [at // 2 + at % 2 * LANES for at in range(2 * LANES)])
 
 
 @inline
@@ -86,7 +81,14 @@ def _across_rows(rows: Matrix, row: int, count: int) -> Vector:
 
 class _Strip(Strip):
     def multiply_add(self, x: Any, weights: Any, total: Any) -> Any:
-        return emit_dot(self.builder, weights, x, total, IS_NATIVE)
+        """Add to each lane of `total` the products of the two numbers in that lane of `x` and of `weights`."""
+        builder = self.builder
+        factors = [builder.bitcast(each, LANE_BITS) for each in (weights, x)]
+        if IS_NATIVE:
+            return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, total, *factors)
+        upper = [builder.bitcast(builder.and_(each, LANE_BITS(-1 << 16)), VECTOR) for each in factors]
+        lower = [builder.bitcast(builder.shl(each, LANE_BITS(16)), VECTOR) for each in factors]
+        return emit_fma(builder, lower[0], lower[1], emit_fma(builder, upper[0], upper[1], total))
 
 
 @primitive

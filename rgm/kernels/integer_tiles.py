@@ -68,17 +68,17 @@ def most_rows() -> int:
     return 4 if DOT is Dot.AVX2 and target.VECTOR_REGISTERS == 16 else TILE_ROWS
 
 
-def emit_dot(builder: Builder, dot: Dot, weights: Any, x: Any, total: Any, bits: int) -> Any:
+def _emit_dot(builder: Builder, weights: Any, x: Any, total: Any, bits: int) -> Any:
     """IR that adds to each lane of `total` the products of the four bytes in that lane of `weights` and of `x`.
 
     The bytes of `x` are signed, and above -128. With 4 `bits`, those of `weights` are from 0 to 15.
     """
-    if dot is Dot.VNNI:
+    if DOT is Dot.VNNI:
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", LANE_BITS, total, weights, x)
-    if dot in (Dot.PLAIN, Dot.PLAIN_UNSIGNED):
-        return builder.add(total, _plain_dot(builder, weights, x, dot.is_unsigned))
+    if DOT in (Dot.PLAIN, Dot.PLAIN_UNSIGNED):
+        return builder.add(total, _plain_dot(builder, weights, x, DOT.is_unsigned))
     weights, x = builder.bitcast(weights, BYTES), builder.bitcast(x, BYTES)
-    if dot is Dot.NEON:
+    if DOT is Dot.NEON:
         return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", LANE_BITS, total, weights, x)
     if bits == 8:  # with the weights' signs moved to the inputs, a pair's sum cannot saturate its 16 bits
         if LANES == 8:
@@ -92,7 +92,7 @@ def emit_dot(builder: Builder, dot: Dot, weights: Any, x: Any, total: Any, bits:
 
 
 def _plain_dot(builder: Builder, weights: Any, x: Any, is_unsigned: bool) -> Any:
-    """The sums of `emit_dot` from shifts and 16-bit products, which every processor has."""
+    """The sums of `_emit_dot` from shifts and 16-bit products, which every processor has."""
 
     def halves(value: Any, kind: Any, extend: Any) -> list[Any]:
         value, half = builder.bitcast(value, kind), kind(kind.element.width // 2)
@@ -137,7 +137,7 @@ class _Strip(Strip):
                 builder.store(emit_fma(builder, term, scale, builder.load(total)), total)
 
     def multiply_add(self, x: Any, weights: Any, total: Any) -> Any:
-        return emit_dot(self.builder, DOT, weights, self.builder.bitcast(x, LANE_BITS), total, self.bits)
+        return _emit_dot(self.builder, weights, self.builder.bitcast(x, LANE_BITS), total, self.bits)
 
     def load_weights(self, first: Any, step: Any, at: int) -> Any:
         """Four rows of levels as bytes. A word of 4-bit levels serves two steps: its even rows, then its odd ones."""
@@ -168,7 +168,7 @@ def multiply_integer_strip(
 ) -> None:
     """out[:height, :width] = start + x @ weights, for up to `most_rows()` rows. `start` may be null.
 
-    `x` holds levels, four to a word. `depth` and `block` count its words, and are even. For each block, a row of
+    `x` holds levels, four to a word. `depth` and `block` count its words. For each block, a row of
     `x_scales` holds the scale and the sum of the levels, and `scales` has a row of the weights' scales.
     """
     weights = builder.bitcast(words, ir.FloatType().as_pointer())

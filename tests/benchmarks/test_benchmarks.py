@@ -31,7 +31,10 @@ def first_cells(output):
         ("prediction", ["short: 1 x 10 words", "even: 2 x 25 words"]),
         ("memory", ["hier", "chained", "tagger", "3,000"]),
         ("tables", ["iso", "us", "parquet", "jsonl", "csv", "20,000"]),
-        ("quantized", ["rgm float32", "rgm int8", "rgm int4"]),
+        (
+            "quantized",
+            ["rgm float32", "rgm int8", "rgm int4", "rgm int8, int8 activations", "rgm int4, int8 activations"],
+        ),
     ],
 )
 def test_a_script_prints_its_rows(script, rows, in_process, capsys):

@@ -56,3 +56,18 @@ def test_ties_round_to_even_and_what_is_not_finite_stays_so():
     one = packed(padded(np.ones((1, 1)))[1], False)
     bfloat16.fused_linear_bfloat16(0, len(x), out, None, x, one, 1, 1, CODES["linear"], used_workspace())
     np.testing.assert_array_equal(out[:, 0], [1, 1 + 2 * step, 1 + step, -1 - 2 * step, np.inf, -np.inf, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("cpu", "features", "lanes", "is_native"),
+    [
+        ("znver4", "", 16, True),
+        ("generic", "+avx512bf16,+avx512f,+sse4a", 16, True),
+        ("znver3", "", 8, False),
+        ("znver5", "+avx512f,-avx512bf16", 16, False),
+        ("sapphirerapids", "+avx512bf16,+avx512f,-sse4a", 16, False),
+        ("apple-m2", "+bf16", 4, False),
+    ],
+)
+def test_only_a_processor_that_gains_uses_the_instructions(cpu, features, lanes, is_native):
+    assert bfloat16.is_native(cpu, features, lanes) is is_native
