@@ -20,6 +20,7 @@ from rgm.readers.field_encoder import FieldEncoder
 from rgm.readers.fit import END, START, UNKNOWN, Fit, check_fit
 from rgm.readers.fitting import fit_fields, training_counts
 from rgm.readers.format import Format, Layout
+from rgm.readers.growth import grown_fits, report_unknown
 from rgm.readers.labels import LabelReader
 from rgm.readers.opening import Tables
 from rgm.readers.overlap import sketch_ids, warn_of_overlap
@@ -122,9 +123,21 @@ class Encoding:
         Returns:
             The training samples, and the held-out samples or None, as `fit` gives them.
         """
+        return self.continued(paths, Related(events, join), held_out, seed)[1:]
+
+    def continued(
+        self, data: Tables, related: Related, held_out: HeldOut = 0.0, seed: int = 1, *, grow: bool = False
+    ) -> tuple[Encoding, Dataset, Dataset | None]:
+        """For rgm's own use: `open_training`, after the encoding to train with. With `grow`, that has the new words."""
         holdout, reader = Holdout.parse(held_out, self.format), self._reader(targets=True)
-        corpus = replace(reader, fields=[*reader.fields, *holdout.fields]).read(paths, Related(events, join))
-        return self._divided(corpus, holdout.split(corpus, self.format, reader.fields, seed))
+        corpus = replace(reader, fields=[*reader.fields, *holdout.fields]).read(data, related)
+        split, encoding = holdout.split(corpus, self.format, reader.fields, seed), self
+        if grow:
+            encoding = Encoding(
+                self.format, reader.fields, grown_fits(self._encoders, corpus, split), **vars(self.layout)
+            )
+        report_unknown(encoding._encoders, corpus, split)
+        return encoding, *encoding._divided(corpus, split)
 
     def open(
         self, paths: Tables, *, targets: bool = True, shuffle: bool = False, events: Tables = None, join: Tables = None
@@ -146,6 +159,8 @@ class Encoding:
         corpus = reader.read(data, related)
         if targets and not shuffle:  # so it is to be scored
             warn_of_overlap(corpus, self.format, self.layout.ids)
+        elif targets:
+            report_unknown(self._encoders, corpus, Holdout().split(corpus, self.format, reader.fields, seed=0))
         return replace(self._dataset(corpus, is_new=True), shuffle=shuffle)
 
     def encode(self, records: Sequence[Any], *, targets: bool | None = None) -> dict[str, Ragged]:
@@ -177,7 +192,7 @@ class Encoding:
         Returns:
             Nested lists, one item for each sample. Numbers are on the file's own scale.
         """
-        return self._encoder(field).decode(value)
+        return self.encoder(field).decode(value)
 
     def names(self, field: str) -> Sequence[str] | None:
         """The vocabulary or the labels of a field, by id. None for numbers, or if there is no such field.
@@ -209,7 +224,7 @@ class Encoding:
         Args:
             name: The field's name.
         """
-        return self._encoder(name).field
+        return self.encoder(name).field
 
     def zero_gap(self, field: str) -> float:
         """What the first column of a field of gaps in time holds, once scaled, where no time has passed.
@@ -217,7 +232,7 @@ class Encoding:
         Args:
             field: The field's name.
         """
-        encoder = self._encoder(field)
+        encoder = self.encoder(field)
         return scaled_zero_gap(encoder.field, encoder.fit)
 
     def restated(self, format: Format, fields: Sequence[Field]) -> Encoding:
@@ -283,13 +298,14 @@ class Encoding:
         except ConfigError as error:
             raise ConfigError(f"the stored encoding cannot be used: {error}") from None
 
-    def _encoder(self, name: str) -> FieldEncoder:
+    def encoder(self, name: str) -> FieldEncoder:
+        """For rgm's own use: the encoder of a field."""
         if name not in self._encoders:
             raise ConfigError(f"the data has no field '{name}'. {suggest(str(name), self._encoders)}")
         return self._encoders[name]
 
     def _mark(self, field: str, mark: str) -> int:
-        if mark not in (ids := self._encoder(field).ids):
+        if mark not in (ids := self.encoder(field).ids):
             raise ConfigError(f"field '{field}' has no start and end marks; set marks")
         return ids[mark]
 

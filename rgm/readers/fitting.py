@@ -26,19 +26,18 @@ log = logging.getLogger("rgm")
 
 def fit_fields(fields: Sequence[Field], corpus: Corpus, split: Split) -> dict[str, Fit]:
     """The fit of each field, by name, on what is not held out."""
-    counts = {field.name: _counts(field, corpus, split) for field in fields if field.has_words}
+    counts = {field.name: word_counts(field, corpus, split) for field in fields if field.has_words}
     fits: dict[str, Fit] = {}
     for field in sorted(fields, key=lambda field: field.vocabulary is not None):
         fit = Fit(corpus.nesting[field.name])
         if not field.has_words:
             fits[field.name] = _scaling(field, fit, corpus, split)
             continue
-        sharing = [field, *(other for other in fields if other.vocabulary == field.name)]
-        names = fits[field.vocabulary].names if field.vocabulary else _names(sharing, counts)
+        names = fits[field.vocabulary].names if field.vocabulary else fit_names(field, fields, counts)
         if not names:
             raise DataError(f"{', '.join(corpus.files)}: field '{field.name}' is blank throughout")
         seen = np.array([counts[field.name][name] for name in names])
-        fits[field.name] = replace(fit, names=names, class_weights=_class_weights(field, names, seen))
+        fits[field.name] = replace(fit, names=names, class_weights=class_weights(field, names, seen))
     return fits
 
 
@@ -52,7 +51,7 @@ def training_counts(name: str, ids: Ragged, size: int, corpus: Corpus, split: Sp
     return counts
 
 
-def _counts(field: Field, corpus: Corpus, split: Split) -> Counter[str]:
+def word_counts(field: Field, corpus: Corpus, split: Split) -> Counter[str]:
     """How often each normalised word occurs in training. Words that only held-out samples have count as 0."""
     words = corpus.words[field.name]
     totals = training_counts(field.name, corpus.columns[field.name], len(words), corpus, split)
@@ -76,12 +75,13 @@ def _merged(counts: Counter[str], has_no_blank: bool) -> Counter[str]:
     return merged
 
 
-def _names(sharing: Sequence[Field], counts: Mapping[str, Counter[str]]) -> tuple[str, ...]:
-    """The vocabulary of some fields, of which the first owns it.
+def fit_names(owner: Field, fields: Sequence[Field], counts: Mapping[str, Counter[str]]) -> tuple[str, ...]:
+    """The vocabulary of a field, and of those among `fields` that share it.
 
     Labels go in their natural order. Words go by falling count, after the marks and the unknown word.
     """
-    owner, marked = sharing[0], any(field.marks for field in sharing)
+    sharing = [owner, *(other for other in fields if other.vocabulary == owner.name)]
+    marked = any(field.marks for field in sharing)
     total: Counter[str] = Counter()
     for field in {(field.columns, field.split): field for field in sharing}.values():  # a column counts once
         total.update(counts[field.name])
@@ -104,7 +104,8 @@ def _warn_of_case(field: Field, names: Counter[str]) -> None:
             return
 
 
-def _class_weights(field: Field, names: Sequence[str], counts: Array) -> tuple[float, ...]:
+def class_weights(field: Field, names: Sequence[str], counts: Array) -> tuple[float, ...]:
+    """The weight of each label, given how often each occurs. Empty if the field has no class weights."""
     if field.class_weights is None:
         return ()
     if isinstance(field.class_weights, str):  # each class weighs the same in all, and the mean weight is 1
@@ -127,7 +128,7 @@ def _scaling(field: Field, fit: Fit, corpus: Corpus, split: Split) -> Fit:
             fit, dated=dated, features=choose_features(field, is_sequence, dated, corpus.dated.get(CUTOFF) == dated)
         )
     if field.companion:
-        seen = {canonical(word) for word, count in _counts(field.companion, corpus, split).items() if count}
+        seen = {canonical(word) for word, count in word_counts(field.companion, corpus, split).items() if count}
         fit = replace(fit, categories=tuple(sorted(seen)))
     encoder = FieldEncoder(field, fit, corpus.columns[field.name].depth)
     ids = encoder.look_up(corpus.words)
