@@ -5,7 +5,9 @@ import pickle
 import sys
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 import rgm
 from rgm.metrics import progress
@@ -75,3 +77,15 @@ def test_a_notebook_gets_a_bar_that_never_leaves_its_line(model, capsys, monkeyp
     printed = capsys.readouterr().out
     assert " left" in printed and "\x1b[1A" not in printed
     assert not [line for line in printed.split("\n") if " left" in line.rpartition("\r")[2]]
+
+
+def test_a_real_kernel_reads_a_table_shows_progress_and_draws(model):
+    sources = [
+        "import rgm; model = rgm.from_config('moods.toml', threads=1); history = model.fit(num_passes=1)",
+        "explanation = model.explain(['bad tea']); explanation",
+        "explanation.plot()",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    fitting, *drawing = (cell.outputs for cell in NotebookClient(notebook).execute().cells)
+    assert "pass 1/1  train" in "".join(each.text for each in fitting)
+    assert all("image/png" in outputs[-1].data for outputs in drawing)

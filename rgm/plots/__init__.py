@@ -77,13 +77,6 @@ def plot_explanation(heading: str, panels: Mapping[str, Sequence[tuple[str, floa
     return figure
 
 
-def as_png(figure: Any) -> bytes:
-    """A figure as the content of a PNG file."""
-    from rgm.plots.canvas import rendered
-
-    return rendered(figure, "png")
-
-
 def _require_matplotlib() -> None:
     if importlib.util.find_spec("matplotlib") is None:
         raise RgmError("drawing needs matplotlib, which is rgm's extra 'plot'. Install it with: pip install matplotlib")

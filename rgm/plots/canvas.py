@@ -18,13 +18,20 @@ FORMATS = (".png", ".svg", ".pdf")
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
 
 
+class _Figure(Figure):
+    """A figure that a notebook shows. matplotlib's own are shown only once pyplot has drawn something."""
+
+    def _repr_png_(self) -> bytes:
+        return rendered(self, "png")
+
+
 @contextmanager
 def canvas(output: Path | None) -> Iterator[Figure]:
     """Give a figure whose text is never read as TeX, and write it to any `output` once the whole picture is drawn."""
     if output and output.suffix.lower() not in FORMATS:
         raise RgmError(f"--output must end in {', '.join(FORMATS[:-1])} or {FORMATS[-1]}, but is {output}")
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(layout="constrained", dpi=120)
+        figure = _Figure(layout="constrained", dpi=120)
         yield figure
     if output:
         picture = rendered(figure, output.suffix[1:].lower())

@@ -17,7 +17,7 @@ _BAR, _TIMELINE = 0.24, 1.5  # inches
 
 def draw_explanation(figure: Figure, heading: str, panels: Mapping[str, Bars]) -> None:
     """Draw whichever there are of the panels 'field', 'event' and 'group'."""
-    titles = {"field": "By field", "event": "The events that moved it most", "group": "In their order"}
+    titles = {"field": "By field", "event": "The events that moved it most", "group": "By group, in order"}
     shown = [name for name in titles if len(panels.get(name, ())) > 1 or name == "field"]
     if [value for _, value in panels.get("event", ())] == [value for _, value in panels["field"]]:
         shown = ["field"]  # the sample has no sequences

@@ -108,7 +108,7 @@ class CorpusReader:
                 raise DataError(f"{problem}. Name that lookup table with --join, or with join= in Python.")
         headers = [table.first.header if table.first else None for table in opened]
         if absent and len(opened) > 1 and None not in headers:
-            hint = suggest(absent[0], [name for header in headers for name in header or ()])
+            hint = suggest(absent[0], dict.fromkeys(name for header in headers for name in header or ()))
             raise DataError(f"there is no column {absent[0]!r} in {label}. {hint}")
 
     def _ungrouped(self, table: OpenTable) -> Corpus:

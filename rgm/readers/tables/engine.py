@@ -40,9 +40,10 @@ def open_engine(task: str) -> Iterator[Engine]:
     try:
         with (
             tempfile.TemporaryDirectory(prefix="rgm-") as scratch,
-            duckdb.connect(config={**settings, "temp_directory": scratch}) as db,
+            duckdb.connect(config={**settings, "temp_directory": scratch}) as database,
+            # The first connection may draw a progress bar, and in a notebook it can refuse to have that switched off.
+            database.cursor() as db,
         ):
-            db.execute("SET enable_progress_bar = false")
             yield Engine(db, Path(scratch))
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
