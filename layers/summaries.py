@@ -76,10 +76,11 @@ class _Summary:
         self.builder, self.add, self.levels, self.share, self.width = builder, builder.add, levels, share, x.width
         self.is_split = ids is not None
         if ids is None:
-            self.ones, self.x = builder.add(ops.Constant((1.0,)), x), x
+            self.counted = self.ones = builder.add(ops.Constant((1.0,)), x)
+            self.x = x
         else:
             expect(ids.type, "ids", role="by")
-            self.ones = builder.add(ops.Densify(ids.width), ids)
+            self.counted, self.ones = (builder.add(ops.Densify(ids.width, is_mask), ids) for is_mask in (False, True))
             self.x = builder.add(ops.Multiply(), builder.add(ops.Repeat(ids.width), x), self._mask)
 
     def count(self) -> Node:
@@ -92,7 +93,8 @@ class _Summary:
         return self.add(ops.Affine(self.share), self._sums)
 
     def mean(self) -> Node:
-        at_least_one = self.add(ops.Add(), self._counts, self.add(ops.Affine(-1.0, 1.0), self._occurs))
+        counts = self.add(ops.Pool("sum", self.levels), self.ones)
+        at_least_one = self.add(ops.Add(), counts, self.add(ops.Affine(-1.0, 1.0), self._occurs))
         return self.add(ops.Multiply(), self._sums, self._widened(activate(self.builder, "reciprocal", at_least_one)))
 
     def min(self) -> Node:
@@ -113,7 +115,7 @@ class _Summary:
 
     @cached_property
     def _counts(self) -> Node:
-        return self.add(ops.Pool("sum", self.levels), self.ones)
+        return self.add(ops.Pool("sum", self.levels), self.counted)
 
     @cached_property
     def _occurs(self) -> Node:

@@ -132,18 +132,27 @@ class Explainer:
     def _probe(self, batch: Batch, choice: Array, points: Array) -> tuple[Array, Array]:
         """The output, and its slope for each gate, with all gates at each of some points."""
         copies, gates = np.zeros(len(points), np.int64), self._gated.gates
+        fading = {name: self._fading(name, len(batch.fields[name].rows)) for name in gates}
         fields = {name: batch.fields[name].take(copies) for name in gates} | {CHOICE: Ragged(choice[copies])}
         for name, gate in gates.items():
-            opened = np.repeat(points, len(batch.fields[name].rows))[:, None]
-            fields[gate] = Ragged(opened.repeat(self._gated.graph.inputs[gate].size, axis=1), fields[name].offsets)
+            fields[gate] = Ragged(
+                np.vstack([np.where(fading[name], point, 1) for point in points]), fields[name].offsets
+            )
         result = self._gated_machine.backward(fields, [OUTPUT], gradients=gates.values(), training=False)
-        slopes = (result.gradients[gate] for gate in gates.values())
-        rows = [
-            np.zeros_like(fields[gate].array) if slope is None else slope.array
-            for gate, slope in zip(gates.values(), slopes, strict=True)
-        ]
-        by_point = [each.reshape(len(points), each.size // len(points)) for each in rows]
-        return result.values[OUTPUT].array[:, 0].astype(float), np.hstack(by_point).astype(float)
+        slopes = []
+        for name, gate in gates.items():
+            rows = np.zeros_like(fields[gate].array) if (found := result.gradients[gate]) is None else found.array
+            slopes.append(rows.reshape(len(points), fading[name].size) * fading[name].ravel())
+        return result.values[OUTPUT].array[:, 0].astype(float), np.hstack(slopes).astype(float)
+
+    def _fading(self, name: str, n_rows: int) -> Array:
+        """Which of a field's gates close, [n_rows, n_gates]. Every sample's first gap in time is 0, so that stays."""
+        gate = self._gated.graph.inputs[self._gated.gates[name]]
+        fading = np.ones((n_rows, gate.size), bool)
+        field = self._job.encoding.fields.get(name) if self._job.encoding else None
+        if field and field.kind == "time" and gate.depth and not field.target:
+            fading[:1, 0] = False
+        return fading
 
     def _decoded(self, outputs: Array, choice: Array) -> Array:
         """Some values of the chosen column, in the data's own unit."""
@@ -155,22 +164,13 @@ class Explainer:
 
 def _find(source: Source, id: Any) -> tuple[int, Batch]:
     """The number of the sample that has an id, and a batch of that alone."""
-    if id is None:
-        found = list(islice(enumerate(source.batches(Batching(1))), 2))
-    else:
-        found = list(islice(_named(source, canonical(str(id))), 2))
-    if len(found) == 1:
-        return found[0]
-    if id is None:
-        raise DataError(
-            "the data has several samples, so say which to explain by its id" if found else "the data has no samples"
-        )
-    raise DataError(
-        f"the data has {'several samples' if found else 'no sample'} with the id '{id}'. Give the one to explain alone."
-    )
-
-
-def _named(source: Source, id: str) -> Iterator[tuple[int, Batch]]:
-    for number, batch in enumerate(source.batches(Batching(1))):
-        if canonical(str(batch.names(number)[0])) == id:
-            yield number, batch
+    samples = enumerate(source.batches(Batching(1)))
+    named = ((at, batch) for at, batch in samples if canonical(str(batch.names(at)[0])) == canonical(str(id)))
+    found = list(islice(samples if id is None else named, 2))
+    if not found:
+        raise DataError("the data has no samples" if id is None else f"the data has no sample with the id '{id}'")
+    if len(found) > 1 and id is None:
+        raise DataError("the data has several samples, so say which to explain by its id")
+    if len(found) > 1:
+        raise DataError(f"the data has several samples with the id '{id}'. Give the one to explain alone.")
+    return found[0]

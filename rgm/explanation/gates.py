@@ -1,7 +1,7 @@
 """A model's graph with a gate on each value of its inputs, which fades that value out.
 
 At 0, a number is 0, which for a scaled field is the training data's average, and an id or a set adds nothing
-where it is embedded. The lengths of sequences stay as they are.
+where it is embedded or counted. The lengths of sequences stay as they are, and so do masks.
 """
 
 from dataclasses import dataclass, replace
@@ -51,7 +51,7 @@ def with_gates(graph: Graph, layer: str) -> Gated:
             shadows[node] = name, inputs[gates[name]]
             return node
         read = [each for at, each in enumerate(node.inputs) if each in shadows and at not in node.op.shape_inputs]
-        if not read or isinstance(node.op, ops.Steps):
+        if not read or isinstance(node.op, ops.Steps) or (isinstance(node.op, ops.Densify) and node.op.is_mask):
             return node
         field, gate = shadows[read[0]]
         if isinstance(node.op, ops.Lookup | ops.Densify | ops.SparseProduct):

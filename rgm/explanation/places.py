@@ -91,4 +91,6 @@ def texts_of(job: Job, source: Source, number: int, batch: Batch, name: str) -> 
 def _text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return " ".join(map(_text, value))
-    return ("blank" if value != value else f"{value:.6g}") if isinstance(value, float) else str(value)
+    if value == "" or value != value:
+        return "blank"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -12,7 +12,9 @@ from rgm import plots
 from rgm.debug.text import escaped, tabulate, truncated
 from rgm.errors import ConfigError, suggest
 from rgm.explanation.places import Places, Position
+from rgm.readers.numbers import as_number
 from rgm.readers.tables.writing import Column, frame_of, type_of_cells, write_table
+from rgm.spec.settings import require_count
 
 VIEWS = ("field", "group", "event", "value")
 _LONGEST_TEXT = 84
@@ -87,10 +89,12 @@ class Explanation:
             output: A .csv or .parquet file for the table, or a .png, .svg or .pdf file for the picture.
             by: As for `rows`. The picture shows fields, events and groups together.
         """
-        if Path(output).suffix.lower() in (".csv", ".parquet"):
+        if (suffix := Path(output).suffix.lower()) in (".csv", ".parquet"):
             write_table(self._columns(by), Path(output))
-        else:
+        elif suffix in (".png", ".svg", ".pdf"):
             plots.plot_explanation(self.heading, self._panels(), Path(output))
+        else:
+            raise ConfigError(f"{output} must end in .csv or .parquet for a table, or .png, .svg or .pdf for a picture")
 
     def plot(self) -> Any:
         """The picture, as a matplotlib figure. In a notebook, an explanation also shows as this by itself."""
@@ -104,7 +108,7 @@ class Explanation:
             top: How many rows to show. The others are summed.
         """
         rows = sorted(self.rows(by), key=lambda row: -abs(row["attribution"]))
-        shown = [(f"{row['attribution']:+.4g}", self._label(row)) for row in rows[:top]]
+        shown = [(f"{row['attribution']:+.4g}", self._label(row)) for row in rows[: require_count("top", top)]]
         if rest := rows[top:]:
             shown.append((f"{sum(row['attribution'] for row in rest):+.4g}", f"({len(rest):,} more)"))
         return "\n".join(tabulate(("moved by", by), shown))
@@ -115,7 +119,7 @@ class Explanation:
     __repr__ = __str__
 
     def _repr_png_(self) -> bytes | None:
-        return plots.as_png(self.plot()) if find_spec("matplotlib") else None
+        return self.plot()._repr_png_() if find_spec("matplotlib") else None
 
     @property
     def heading(self) -> str:
@@ -159,7 +163,8 @@ class Explanation:
     def _label(self, row: dict[str, Any], is_brief: bool = False) -> str:
         """A row in a few words: its time, or else its ids or position; and unless `is_brief`, what it holds."""
         ids = [name for name in row if name not in ("row", "position", "field", "value", "attribution")]
-        keys = [str(row[name]) for name in [each for each in ids if each in self._places.order] or ids]
+        ids = [name for name in ids if name in self._places.order] or ids
+        keys = [str(row[name]) if as_number(row[name]) is None else f"{name} {row[name]}" for name in ids]
         place = " ".join(keys) or "".join(f"[{at}]" for at in row.get("position", ()))
         held = " ".join(filter(None, [row.get("field"), row.get("value")]))
         return truncated(escaped(place if is_brief and keys else f"{place}  {held}".strip()), _LONGEST_TEXT)

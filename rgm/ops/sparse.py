@@ -103,9 +103,11 @@ class Densify(RowOp, stored_as="Densify"):
 
     Args:
         size: The width of the result.
+        is_mask: Whether the result only selects among other values. It must then hold 0 or 1, even in an explanation.
     """
 
     size: int
+    is_mask: bool = False
 
     def infer(self, x: Type) -> Type:
         if x.kind != "ids":

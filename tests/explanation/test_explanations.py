@@ -72,6 +72,24 @@ def test_the_fields_that_matter_over_a_data_set(model):
     assert set(sizes) == {"age", "date", "product", "price"} and sizes["price"] > 3 * sizes["age"]
 
 
+def test_the_first_gap_in_time_stays_in_the_baseline(folder):
+    Path("gaps.toml").write_text(
+        """
+        data = { format = "csv", group_by = "user", order_by = "at" }
+        inputs = { at = { kind = "time" }, page = { optional = true } }
+        layers.steps = { type = "fc", input = ["at", { type = "embedding", input = "page", size = 2 }], size = 4 }
+        layers.total = { type = "pooling", input = "steps", pooling_type = "sum" }
+        targets.spent = { kind = "numbers", per = "sample", input = "total" }
+        """
+    )
+    visits = pd.DataFrame(
+        {"user": [1, 1, 1, 2], "at": [5, 7, 40, 3], "page": ["a", "", "b", "a"], "spent": [1, 1, 1, 4]}
+    )
+    rows = rgm.from_config("gaps.toml", train_data=visits).explain(visits, 1).rows("value")
+    assert [row["attribution"] != 0 for row in rows if row["field"] == "at"] == [False, True, True]
+    assert [row["value"] for row in rows if row["field"] == "page"] == ["a", "blank", "b"]
+
+
 def test_a_linear_model_gives_each_term():
     def define():
         words = L.embedding_layer(L.data_layer("word", 4), 1, name="table")
@@ -83,6 +101,19 @@ def test_a_linear_model_gives_each_term():
     found = {(row["field"], *row["position"]): row["attribution"] for row in explanation.rows("value")}
     terms = {"word": weights["_table.w0"][[3, 1], 0], "x": [[1, 2], [0, -1]] @ weights["_map.w0"][:, 0]}
     assert found == pytest.approx({(name, at): each[at] for name, each in terms.items() for at in range(2)}, rel=1e-5)
+
+
+def test_statistics_by_id_credit_the_values_that_they_select_and_the_ids_that_they_count():
+    def define():
+        summary = L.summary_layer(L.data_layer("x", 1), L.data_layer("by", 2), ["count", "mean", "max", "last"])
+        return L.fc_layer(summary, 1, L.LinearActivation(), "map")
+
+    model = rgm.build(define, {"x": dense(1, 1), "by": ids(2, 1)})
+    model.parameters["_map.w0"] = np.repeat([[1], [10], [100], [1000]], 2, axis=0)
+    rows = model.explain({"x": [[[4], [-3], [2]]], "by": [[0, 1, 0]]}).rows("value")
+    found = {name: [row["attribution"] for row in rows if row["field"] == name] for name in ("x", "by")}
+    assert found["by"] == pytest.approx([1, 1, 1])
+    assert found["x"] == pytest.approx([4 * (5 + 100), -3 * (10 + 100 + 1000), 2 * (5 + 1000)])
 
 
 def test_ids_keep_their_gates_inside_groups_and_under_a_norm():
