@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,11 +16,17 @@ import numba
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
-from rgm.errors import ConfigError, DataError
+from rgm.errors import ConfigError, DataError, suggest
 from rgm.explanation import Explanation
 from rgm.inference.inputs import TableData, open_source
 from rgm.layers.base.directions import CellName
@@ -41,12 +48,12 @@ from rgm.spec.options import as_names
 
 __all__ = ["SequenceClassifier", "SequenceRegressor"]
 
-SEQUENCE, LABEL, WEIGHT = "sequence", "label", "sample_weight"  # the columns that are added, unless X has such
+SEQUENCE, LABEL, WEIGHT = "sequence", "label", "sample_weight"  # names for the columns that are added to X
 _DRAFTING = ("size", "cell", "dropout", "group_by", "order_by", "cutoff", "kind", "drop")
 _BATCH = Batching(1024, 2**14)
 
 
-class _SequenceModel(TransformerMixin, BaseEstimator):
+class _SequenceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """What the two estimators share. `X` is either of:
 
     - a pandas, Polars or Arrow table with a row for each sample. It has the samples' attributes, and the id by which
@@ -125,7 +132,11 @@ class _SequenceModel(TransformerMixin, BaseEstimator):
             label: The class to explain. By default the positive one of two, or else the likeliest.
         """
         check_is_fitted(self)
-        return self.model_.explain(self._data(X), id, label=label)
+        return self._explain(self._data(X), id, label)
+
+    @property
+    def _n_features_out(self) -> int:
+        return sum(self.model_.job.graph.layers[name].width for name in self._embedding)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -136,12 +147,14 @@ class _SequenceModel(TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _fit(self, X: Any, labels: Array, sample_weight: ArrayLike | None) -> Self:
+    def _fit(self, X: Any, y: Any, labels: Array, sample_weight: ArrayLike | None) -> Self:
+        """Train on `labels`, under the name that `y` has."""
         table = _as_table(X)
         check_consistent_length(table, labels, sample_weight)
         if len(table) < 2:
             raise ValueError(f"fitting needs two samples or more, but X has {len(table)} sample(s)")
-        text, target, column = self._configured() if self.config else ("", "", _unused(LABEL, table))
+        name = y.name if isinstance(getattr(y, "name", None), str) and y.name else LABEL
+        text, target, column = self._configured() if self.config else ("", "", _unused(name, table))
         table, related = table.assign(**{column: labels}), Related(self.events, self.join)
         if not self.config:
             text = draft_in_memory(table, related, self._choices(X, table, column))
@@ -157,10 +170,8 @@ class _SequenceModel(TransformerMixin, BaseEstimator):
             overrides |= {f"targets.{weight}": own, f'targets."{target}".weight': weight}
         path = self.config or "the drafted config.toml"
         job = load_config(path, overrides=written_overrides(overrides), train_data=table, related=related, text=text)
-        threads = self.threads or min(
-            usable_cores(), numba.config.NUMBA_NUM_THREADS
-        )  # which joblib sets in its workers
-        model = Model(job, seed=self.seed, threads=threads)
+        cores = min(usable_cores(), numba.config.NUMBA_NUM_THREADS)  # joblib lowers the second in its workers
+        model = Model(job, seed=_as_plain(self.seed), threads=_as_plain(self.threads) or cores)
         without_dev: dict[str, Any] = {} if job.dev else {"early_stopping": None, "monitor": "cost"}
         self.history_ = model.fit(progress=False, **without_dev)
         self.model_, self.config_, self._target = model, text, target
@@ -189,11 +200,14 @@ class _SequenceModel(TransformerMixin, BaseEstimator):
             drop=as_names(self.drop),
             kinds={**kinds, **(self.kind or {}), label: self._label_kind},
             cell=self.cell,
-            held_out=self.held_out,
+            held_out=_as_plain(self.held_out),
             has_sample_rows=True,
-            size=self.size,
-            dropout=self.dropout,
+            size=_as_plain(self.size),
+            dropout=_as_plain(self.dropout),
         )
+
+    def _explain(self, data: TableData, id: Any, label: Any) -> Explanation:
+        return self.model_.explain(data, id, label=label)
 
     def _data(self, X: Any) -> TableData:
         return TableData(_as_table(X), Related(self.events, self.join))
@@ -201,8 +215,7 @@ class _SequenceModel(TransformerMixin, BaseEstimator):
     def _values(self, X: Any, layers: Sequence[str]) -> Array:
         """The values of some layers side by side, with a row for each sample."""
         job, table, rows = self.model_.job, _as_table(X), []
-        data = self._data(table)
-        for batch in open_source(job, data, job.graph.inputs_needed_by(layers)).batches(_BATCH):
+        for batch in open_source(job, self._data(table), job.graph.inputs_needed_by(layers)).batches(_BATCH):
             with batch.located():
                 values = self.model_.machine.forward(batch.fields, layers).values
             rows.append(np.hstack([values[name].array for name in layers]))
@@ -212,10 +225,8 @@ class _SequenceModel(TransformerMixin, BaseEstimator):
 
     def _outputs(self, X: Any) -> Array:
         check_is_fitted(self)
-        heads = self.model_.job.heads
-        return self._values(
-            X, [next(name for name in self.model_.job.graph.outputs if heads[name].field == self._target)]
-        )
+        job = self.model_.job
+        return self._values(X, [next(name for name in job.graph.outputs if job.heads[name].field == self._target)])
 
 
 class SequenceClassifier(ClassifierMixin, _SequenceModel):
@@ -232,13 +243,15 @@ class SequenceClassifier(ClassifierMixin, _SequenceModel):
             y: The class of each.
             sample_weight: How much each counts in the cost. By default 1.
         """
-        labels = column_or_1d(y, warn=True)
+        labels = column_or_1d(np.asarray(y), warn=True)  # scikit-learn would make floats of pandas' nullable types
+        if len(missing := np.flatnonzero(pd.isna(labels))):
+            raise ValueError(f"y contains NaN or None: sample {missing[0]} has no class")
         check_classification_targets(labels)
         classes, numbers = np.unique(labels, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"a classifier needs two classes or more, but y has {len(classes)} class")
         self.classes_, self._names = classes, _names_for(classes)
-        return self._fit(X, np.array(self._names, object)[numbers], sample_weight)
+        return self._fit(X, y, np.array(self._names, object)[numbers], sample_weight)
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, [n_samples, n_classes].
@@ -261,6 +274,13 @@ class SequenceClassifier(ClassifierMixin, _SequenceModel):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
 
+    def _explain(self, data: TableData, id: Any, label: Any) -> Explanation:
+        classes = self.classes_.tolist()
+        if label is not None and label not in classes:
+            raise ConfigError(f"there is no class {label!r}. {suggest(repr(label), map(repr, classes))}")
+        found = super()._explain(data, id, None if label is None else self._names[classes.index(label)])
+        return replace(found, label=classes[self._names.index(found.label)])
+
 
 class SequenceRegressor(RegressorMixin, _SequenceModel):
     __doc__ = (_SequenceModel.__doc__ or "").replace("What the two estimators share.", "A regressor for sequences.")
@@ -275,7 +295,7 @@ class SequenceRegressor(RegressorMixin, _SequenceModel):
             y: The number of each.
             sample_weight: How much each counts in the cost. By default 1.
         """
-        return self._fit(X, check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float), sample_weight)
+        return self._fit(X, y, check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float), sample_weight)
 
     def predict(self, X: Any) -> Array:
         """The number of each sample.
@@ -297,20 +317,17 @@ def _as_table(X: Any) -> pd.DataFrame:
         raise TypeError(
             f"X is a table or a list of sequences, not a {type(X).__name__}. Sparse input is not supported."
         )
-    samples = list(map(_as_lists, X if hasattr(X, "__iter__") else np.asarray(X)))
+    samples = list(map(_as_plain, X if hasattr(X, "__iter__") else np.asarray(X)))
     if not all(isinstance(each, list | str) for each in samples):
         raise ValueError("each sample of X must be a sequence or a text. Reshape your data, as with X[:, None].")
     return pd.DataFrame({SEQUENCE: pd.Series(samples, dtype=object)})
 
 
-def _as_lists(item: Any) -> Any:
-    return (
-        list(map(_as_lists, item))
-        if isinstance(item, list | tuple)
-        else item.tolist()
-        if hasattr(item, "tolist")
-        else item
-    )
+def _as_plain(item: Any) -> Any:
+    """Python's lists and numbers in place of NumPy's, which samples may hold and a search gives as parameters."""
+    if isinstance(item, list | tuple):
+        return list(map(_as_plain, item))
+    return item.tolist() if hasattr(item, "tolist") else item
 
 
 def _kind_of_items(sequences: pd.Series) -> StatedKind:

@@ -1,18 +1,19 @@
 """The manual's examples run. A block that starts with a comment such as `# config.py` is that file."""
 
-import itertools
 import json
 import re
 import shlex
 from importlib.util import find_spec
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from rgm.layers.config.loading import load_config
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOKS = ROOT / "docs" / "notebooks.md"
 
 
 def blocks(page, language):
@@ -33,21 +34,13 @@ def files(folder):
     )
     Path("train.csv").write_text("text,label\n" + "fine tea,glad\ncold tea,sad\n" * 2)
     Path("clicks.csv").write_text("user,item\n" + "ann,tea\nann,jam\nbob,tea\nbob,milk\n")
-    Path("purchases.csv").write_text(
-        "household_id,basket_id,timestamp,product,sales_value,redeems_later\n"
-        + "".join(
-            f"{home},{home * 10 + day},2024-05-1{day} 10:00,{product},{day + 0.5},{home % 2}\n"
-            for home, day in itertools.product(range(60), range(3))
-            for product in ("milk", ("tea", "jam")[home % 2])
-        )
-    )
     Path("glove.50d.txt").write_text("tea" + " 0.5" * 50)
 
 
 @pages_with("python")
 def test_python_examples_run_one_after_another(files, page):
     names = {}
-    for block in blocks(page, "python"):
+    for block in blocks(page, "python")[2 if page == NOTEBOOKS else 0 :]:  # those two have tests of their own
         if block.startswith("# config.py\n"):
             Path("config.py").write_text(block)
             assert load_config("config.py").graph.costs
@@ -55,11 +48,26 @@ def test_python_examples_run_one_after_another(files, page):
             exec(compile(block, page.name, "exec"), names)
 
 
-def test_the_estimators_example_learns_and_writes_no_file(files):
-    names, before = {}, set(Path().iterdir())
-    exec(blocks(ROOT / "docs" / "notebooks.md", "python")[0], names)
-    assert names["auc"] > 0.9 and len(names["embeddings"]) == 60 and names["picture"].axes
-    assert set(Path().iterdir()) == before
+@pytest.fixture
+def journey(shared):
+    """The households of the estimators' example, from the benchmarks' copy of the data."""
+    parts = sorted((shared / "datasets" / "journey").glob("*.csv.gz"))
+    return pd.concat(pd.read_csv(part, parse_dates=["timestamp"]) for part in parts).query("household_id <= 300")
+
+
+def test_the_estimators_example_loads_the_journey_data(journey):
+    names, columns = {}, ["household_id", "basket_id", "timestamp", "product_category", "sales_value", "redeems_later"]
+    exec(blocks(NOTEBOOKS, "python")[0], names)
+    loaded, wanted = (each[columns].sort_values(columns, ignore_index=True) for each in (names["purchases"], journey))
+    pd.testing.assert_frame_equal(loaded.astype({"redeems_later": int}), wanted, check_dtype=False)
+
+
+def test_the_estimators_example_is_short_learns_and_writes_no_file(journey, folder):
+    names, (loading, example, *_) = {"purchases": journey}, blocks(NOTEBOOKS, "python")
+    exec(example, names)
+    assert names["auc"] > 0.75 and len(names["embeddings"]) == journey.household_id.nunique()
+    assert names["picture"].get_suptitle().startswith("Sample 1: the probability that redeems_later is 1")
+    assert not list(folder.iterdir()) and (loading + example).count("\n") < 25
 
 
 @pages_with("toml")

@@ -68,6 +68,19 @@ def test_classes_keep_their_type(classes):
     model = pickle.loads(pickle.dumps(SequenceClassifier(EVENTS, **QUICK).fit(X, y)))
     assert model.classes_.tolist() == sorted(classes) and model.predict(X).dtype == y.dtype
     assert model.score(X, y) > 0.95
+    for label, chance in zip(model.classes_, model.predict_proba(X)[0], strict=True):
+        explanation = model.explain(X, X.user[0], label)
+        assert (explanation.label, explanation.prediction) == (label, pytest.approx(chance, abs=1e-5))
+
+
+def test_a_series_of_labels_keeps_its_name_and_type_and_needs_every_class():
+    y = Y.astype("Int64").rename("needs_help")
+    model = SequenceClassifier(EVENTS, passes=1).fit(X, y)
+    assert model.classes_.dtype == np.int64 and "that needs_help is 1 is" in model.explain(X[:1]).heading
+    with pytest.raises(rgm.ConfigError, match="no class '1'"):
+        model.explain(X[:1], label="1")
+    with pytest.raises(ValueError, match="sample 3 has no class"):
+        model.fit(X, Y.astype(str).mask(X.index == 3))
 
 
 def test_a_fold_fits_only_its_own_samples():
@@ -100,10 +113,13 @@ def test_nested_sequences_of_ids_and_of_vectors():
 
 
 def test_the_knobs_reach_the_config():
-    model = SequenceClassifier(pl.from_pandas(EVENTS), size=7, cell="lru", dropout=0.125, passes=2)
+    knobs = {"size": np.int64(7), "dropout": np.float32(0.125), "passes": np.int64(2), "seed": np.int64(3)}
+    model = SequenceClassifier(pl.from_pandas(EVENTS), cell=np.str_("lru"), held_out=np.float32(0.5), **knobs)
     model.fit(pl.from_pandas(X), Y)
     assert model.transform(X).shape == (120, 7) and len(model.history_) == 4
     assert 'type = "lru"' in model.config_ and "0.125" in model.config_ and "0.25" not in model.config_
+    frame = model.set_output(transform="pandas").transform(X[5:])
+    assert frame.index.equals(X.index[5:]) and frame.columns[-1] == "sequenceclassifier6"
 
 
 def test_a_config_of_ones_own(folder):
