@@ -83,8 +83,8 @@ class ProgramGradientHolder:
         return held.sums
 
     def add_rows(self, source: Node, gradient: Rows, index: Index) -> None:
-        node = self._emitter.node
-        if not source.is_weights and index.use.is_one_to_one and node.loops == source.loops[: len(node.loops)]:
+        node, loops = self._emitter.node, self._emitter.node.recurrences
+        if not source.is_weights and index.use.is_one_to_one and loops == source.loops[: len(loops)]:
             # The source can fetch these frame by frame, and so needs neither zeros nor a buffer for all frames.
             self._accumulators[source, 0].waiting.append((gradient, spaces.inverse(index, source.space)))
         else:

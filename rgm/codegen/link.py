@@ -83,7 +83,7 @@ class _Linker:
         """A buffer's entry for `control.place_buffers`, after its slot."""
         storage, count = life.storage, life.storage.space.count
         if life.framed:
-            count = self._plan.frames(life.block.loops[-1].group).widest(storage.space)
+            count = self._plan.steps_of(life.block.loops[-1]).widest(storage.space)
         return self._bases.get(storage, storage.word).register, self._plan.get(count).register, storage.row_bytes
 
     def write(self, block: InstructionBlock) -> None:
@@ -108,7 +108,7 @@ class _Linker:
                 self._written.clear()
 
     def _write_loop(self, body: InstructionBlock, outer: InstructionBlock) -> None:
-        plan, frames = self._plan, self._plan.frames(body.loops[-1].group)
+        plan, frames = self._plan, self._plan.steps_of(body.loops[-1])
         units = outer.bounds[frames.units] if outer.loops else (abi.ZERO, frames.units.count)
         frame, last, again, done = plan.number(), plan.number(), Label(), Label()
         self._call(control.open_loop, frame.address, last.address, frames.frame_of_unit, *units, body.backward)

@@ -85,7 +85,7 @@ def _flowing(graph: Graph, learns: bool) -> set[Node]:
 def _loop(emitter: ProgramEmitter, nest: _LoopNest, *, backward: bool) -> Iterator[None]:
     """Emit into the body of a new loop, which is dropped if it stays empty."""
     outer = emitter.block
-    emitter.bounds(emitter.plan.frames(nest.loops[-1].group).units)
+    emitter.bounds(emitter.plan.steps_of(nest.loops[-1]).units)
     emitter.block = body = InstructionBlock(nest.loops, outer, backward)
     yield
     emitter.block = outer

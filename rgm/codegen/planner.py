@@ -11,7 +11,8 @@ from rgm.frames.operands import Operand
 from rgm.frames.planner import FinishedPlan
 from rgm.frames.sorting import Frames
 from rgm.frames.spaces import IndexExpr, Space
-from rgm.graph.nodes import Graph
+from rgm.frames.tiles import RowTiles
+from rgm.graph.nodes import Graph, Loop
 from rgm.kernels.jit import Kernel
 
 Value = TypeVar("Value")
@@ -53,6 +54,10 @@ class PlanEmitter:
 
     def frames(self, group: Group) -> Frames:
         return self._frames[group]
+
+    def steps_of(self, loop: Loop) -> Frames | RowTiles:
+        """What a loop steps over."""
+        return loop.tiles or self._frames[loop.group]
 
     def sorted_within(self, group: Group) -> Frames | None:
         # That is the innermost outer group in whose loop some of this group runs.

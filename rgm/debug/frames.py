@@ -42,7 +42,7 @@ def frame_schedules(graph: Graph, flat: Graph, batch: Mapping[str, Ragged]) -> l
     nests = dict.fromkeys(
         tuple(loop.group for loop in node.loops[:depth])
         for node in flat.nodes
-        for depth in range(1, len(node.loops) + 1)
+        for depth in range(1, len(node.recurrences) + 1)
     )
     stepped = {node.op.group: node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Steps)}
     layers = {f"#{number}": stepped[nest[-1]] for number, nest in enumerate(nests)}

@@ -10,7 +10,7 @@ from rgm.codegen.instructions import Instruction, Label
 from rgm.debug.text import tabulate
 from rgm.frames.operands import SELF, Operand
 from rgm.graph.emitter import Carried, Rows
-from rgm.graph.nodes import Graph, Node
+from rgm.graph.nodes import Graph, Loop, Node
 
 
 def list_nodes(graph: Graph) -> list[str]:
@@ -35,8 +35,13 @@ def list_instructions(instructions: Mapping[int, Instruction]) -> list[str]:
 
 
 def _loop_nest(node: Node) -> str:
-    names = [f"{loop.group.name} #{loop.number + 1}" if loop.number else loop.group.name for loop in node.loops]
-    return " > ".join(names) + (" (weights' gradient deferred)" if node.deferred else "")
+    return " > ".join(map(_loop_name, node.loops)) + (" (weights' gradient deferred)" if node.deferred else "")
+
+
+def _loop_name(loop: Loop) -> str:
+    if loop.tiles:
+        return f"tiles of {loop.tiles.rows:,} rows"
+    return f"{loop.group.name} #{loop.number + 1}" if loop.number else loop.group.name
 
 
 def _format_operand(operand: Any) -> str:

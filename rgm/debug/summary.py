@@ -262,7 +262,7 @@ def _schedule_lines(found: FrameSchedule) -> Iterator[str]:
 
 def _loop_counts(graph: Graph) -> tuple[int, int, int]:
     """The numbers of nodes, of nodes in loops, and of loops."""
-    looping = [node for node in graph.nodes if node.loops]
+    looping = [node for node in graph.nodes if node.recurrences]
     return len(graph.nodes), len(looping), len({loop for node in looping for loop in node.loops})
 
 

@@ -141,6 +141,18 @@ def find_widest(out: Ints, offsets: Ints, count: int) -> None:
 
 
 @kernel
+def cut_into_tiles(starts: Ints, found: Ints, count: int, rows: int, offsets: Ints) -> None:
+    """Offsets that cut `count` rows into runs of `rows`, or with `offsets` into runs of at least so many items."""
+    starts[0] = found[0] = first = 0
+    while first < count:
+        stop = first + 1 if present(offsets) else min(first + rows, count)
+        while present(offsets) and stop < count and offsets[stop] - offsets[first] < rows:
+            stop += 1
+        found[0] += 1
+        starts[found[0]] = first = stop
+
+
+@kernel
 def find_distinct(ids: Ints, count: int, distinct: Ints, found: Ints, ranks: Ints, table: Ints) -> None:
     """The ids in order of first appearance, and each one's place among them. `table` has room for 4 count + 2."""
     size = 2

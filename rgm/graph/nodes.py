@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 from rgm.errors import ConfigError, suggest
 from rgm.frames.groups import ROOT, Group
 from rgm.frames.spaces import Index, IndexExpr, Space
+from rgm.frames.tiles import RowTiles
 from rgm.ragged import InputType
 
 if TYPE_CHECKING:
@@ -29,10 +30,12 @@ class Loop(NamedTuple):
     Args:
         group: The group.
         number: Which of its loops this is.
+        tiles: What it steps over in place of frames, if the `tile` pass made it. The group is then `ROOT`.
     """
 
     group: Group
     number: int = 0
+    tiles: RowTiles | None = None
 
 
 @dataclass(frozen=True)
@@ -164,6 +167,11 @@ class Node:
     def indexes(self) -> tuple[Index, ...]:
         """`plans`, of a node that has only indexes among them, as a gather does."""
         return cast("tuple[Index, ...]", self.plans)
+
+    @property
+    def recurrences(self) -> tuple[Loop, ...]:
+        """Those of its `loops` that step over a group's frames."""
+        return tuple(loop for loop in self.loops if not loop.tiles)
 
     @property
     def width(self) -> int:

@@ -71,6 +71,8 @@ class Op:
 
     runs_on_distinct_rows: ClassVar[bool] = False
     """Where its input repeats rows, it pays to run it once on each distinct row and to repeat the result."""
+    local_inputs: ClassVar[slice | None] = None
+    """If it can run on any range of its rows, the inputs of which it then reads only that range."""
     defers: ClassVar[bool] = False
     """It calls `Emitter.defer`."""
     is_view: ClassVar[bool] = False

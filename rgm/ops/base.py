@@ -26,6 +26,7 @@ class RowOp(Op):
     """
 
     is_stepwise = True
+    local_inputs = slice(None)
 
     def rows(self, *inputs: Any) -> Array:
         """The reference implementation, in float64, on all rows of one sample or step.

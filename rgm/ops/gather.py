@@ -34,6 +34,8 @@ class Gather(Op):
     A row comes from the first source whose index has no gap there. With none, it is zeros, or the missing id.
     """
 
+    local_inputs = slice(0)
+
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         if node.inputs and (table := emitter.quantized(node.inputs[0])):
             return compute(emitter, gather_quantized, node.indexes[0], *table.operands)

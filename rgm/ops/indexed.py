@@ -15,6 +15,8 @@ from rgm.ops.base import Op, scratch
 class AddGathered(Op):
     """A sum fused with the gather of its second term: `first + second[index]`."""
 
+    local_inputs = slice(1)
+
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         out, source = emitter.claim(node.inputs[0]), emitter.value(node.inputs[1])
         emitter.call(gather_rows, node.space, out, True, node.width, source, node.indexes[0], None, None)

@@ -62,6 +62,7 @@ class Uniform(Op, stored_as="Uniform"):
     is_random = True
     shape_inputs = (0,)
     is_stepwise = True
+    local_inputs = slice(0)
 
     def infer(self, like: Type) -> Type:
         expect_value(like)

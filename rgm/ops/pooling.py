@@ -35,6 +35,7 @@ class Pool(Op, stored_as="Pool"):
     method: Literal["max", "sum", "average", "sqrt"]
     levels: int
     is_stepwise = True
+    local_inputs = slice(None)
 
     @property
     def reads_output(self) -> bool:

@@ -34,6 +34,7 @@ class Input(Op, stored_as="Input"):
     depth: int
     has_gaps: ClassVar[bool] = False
     is_shared = True
+    local_inputs = slice(0)
 
     @property
     def input_name(self) -> str:

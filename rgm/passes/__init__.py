@@ -8,6 +8,7 @@ from rgm.passes.distinct import project_distinct
 from rgm.passes.fuse import defer, fuse, localise
 from rgm.passes.loops import fission, hoist
 from rgm.passes.simplify import simplify
+from rgm.passes.tiling import tile
 
 PASSES: dict[str, Callable[[Graph], Graph]] = {
     "simplify": simplify,
@@ -17,6 +18,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "distinct": project_distinct,
     "localise": localise,
     "defer": defer,
+    "tile": tile,
 }
 ALIASES = {"flatten": "fission"}  # accepted wherever a pass is left out
 

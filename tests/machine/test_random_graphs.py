@@ -45,3 +45,13 @@ def test_every_op_is_drawn():
     cases = [*map(random_case, range(60)), random_search(0)]
     drawn = {type(node.op).__name__ for graph, _, _ in cases for node in graph.nodes}
     assert set(ops.__all__) - drawn == {"Op"}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_small_tiles_equal_reference(seed, monkeypatch):
+    """These batches would otherwise fit into one tile."""
+    monkeypatch.setattr("rgm.passes.tiling.TILE_FLOATS", 1 + seed % 9)
+    monkeypatch.setattr("rgm.passes.tiling.PRODUCT_ROWS", 1 + seed % 3)
+    oracle = Oracle(*random_case(seed))
+    oracle.check(threads=1, guarded=True)
+    oracle.check(threads=2)

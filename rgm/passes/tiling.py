@@ -1,0 +1,61 @@
+"""The `tile` pass: loop fusion that compiles nothing.
+
+Outside a recurrence, each op would go through all its rows before the next begins, and a large batch would pass through
+memory once for each op. Here a chain of ops shares one loop over tiles of rows. A value that only the chain reads then
+needs a buffer for one tile, which stays in cache, forward and backward.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from rgm.frames.groups import ROOT
+from rgm.frames.tiles import RowTiles
+from rgm.graph.nodes import Graph, Loop, Node
+from rgm.kernels.product import GRADIENT_ROWS
+from rgm.ops import Pool
+from rgm.passes.rewrite import rewrite
+
+TILE_FLOATS = 2**15  # of a chain's widest value, so that a few such fit in the second cache
+PRODUCT_ROWS = GRADIENT_ROWS  # a product needs more rows, to pay for reading its weights
+
+
+def tile(graph: Graph) -> Graph:
+    """Give each chain of row-wise ops in `graph` a loop over tiles of rows. A pooling can end such a chain."""
+    loops: dict[Node, tuple[Loop, ...]] = {}
+    for last, chain in _chains(graph).items():
+        if len(chain) > 1:
+            loops |= dict.fromkeys(chain, (Loop(ROOT, tiles=_tiles(last, chain)),))
+    in_order = iter(graph.nodes)  # which is how `rewrite` visits them
+    return rewrite(graph, lambda node, _: replace(node, loops=loops.get(next(in_order), node.loops)))
+
+
+def _chains(graph: Graph) -> dict[Node, list[Node]]:
+    """The nodes of each chain, by its last. All consumers of the others are in the chain, and read them row by row."""
+    readers: dict[Node, set[Node | None]] = defaultdict(set)  # the chains that read a node, and None for other uses
+    chains: dict[Node, list[Node]] = defaultdict(list)
+    for source in graph.memories.values():
+        readers[source].add(None)
+    for node in reversed(graph.nodes):
+        last, local = None, node.op.local_inputs
+        if local is not None and not node.loops:
+            last = _chain_of(node, readers[node])
+            chains[last].append(node)
+        positions = range(len(node.inputs))[local or slice(0)]
+        for position, source in enumerate(node.inputs):
+            readers[source].add(last if position in positions else None)
+    return chains
+
+
+def _chain_of(node: Node, readers: set[Node | None]) -> Node:
+    """The last node of the chain that a node joins, or the node itself if it cannot join one."""
+    last, *others = readers or [None]
+    if last is None or others or isinstance(node.op, Pool):
+        return node
+    # A tile tells pooled rows from the pooling's own by their space.
+    return node if isinstance(last.op, Pool) and node.space is last.space else last
+
+
+def _tiles(last: Node, chain: list[Node]) -> RowTiles:
+    widest = max(node.width if node.type.kind == "dense" else 1 for node in chain)
+    rows = PRODUCT_ROWS if any(node.op.defers for node in chain) else -(-TILE_FLOATS // widest)
+    return RowTiles(last.space, rows, last.plans[0] if isinstance(last.op, Pool) else None)
