@@ -95,7 +95,7 @@ class RecurrentGradientMachine:
         self.lock = threading.RLock()
         self.truncate, self.precision = truncate, precision
         self.window_compiler = WindowCompiler(self.executor, graph)
-        default = default_budget(self.parameters.flat.nbytes, self.threads)
+        default = default_budget(self.parameters.flat.nbytes, self.executor.pool.size)
         self.memory_budget = default if memory_budget is None else parse_size(memory_budget)
         self.peak_memory = 0
 

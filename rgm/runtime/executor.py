@@ -24,6 +24,7 @@ from rgm.runtime.work import Executable, Outcome, WorkCoroutine, WorkItem
 from rgm.runtime.work_sharing import SMALLEST_RUN, WorkSharing
 
 FIRST_ARENA = 1 << 20
+ROW_WORK = 2**12  # the multiply-adds that take as long as a row does apart from its products
 
 
 class Executor:
@@ -34,10 +35,11 @@ class Executor:
     ) -> None:
         self.parameters, self.pass_names, self.guarded = parameters, pass_names, guarded
         self.pool = ThreadPool(threads)
-        self.gradients = Gradients(graph, parameters, threads)
+        self.gradients = Gradients(graph, parameters, self.pool.size)
         self.shards = [Shard(gradients=address, guarded=guarded) for address in self.gradients.addresses]
         self.clocks: dict[Program, Array] | None = None  # while profiling: ticks by thread and position
-        self._jobs = ThreadJobs(threads)
+        self._row_work = ROW_WORK + sum(each.size for each in graph.parameters.values())  # tables make it too high
+        self._jobs = ThreadJobs(self.pool.size)
         self._sharing = WorkSharing(self.pool, self._jobs)
         self._bindings = MachineBindings(parameters, self.gradients, self._sharing)
 
@@ -51,7 +53,7 @@ class Executor:
     def pack(self, executable: Executable) -> None:
         """Bring the packed weights that a program reads up to date."""
         if executable.packed_version != self.parameters.version:
-            self.pool.run(executable.packing.jobs)
+            self.pool.run(executable.packing.jobs, work=self.gradients.sweep_work)
             executable.packed_version = self.parameters.version
 
     def drive(self, coroutines: Sequence[WorkCoroutine[Outcome]]) -> list[Outcome]:
@@ -94,13 +96,14 @@ class Executor:
         answers: dict[int, bool | SampleError] = {}
         while waiting := [thread for thread in work if thread not in answers]:
             self._jobs.words[:, STOP] = 0
-            share = _is_worth_splitting(work[waiting[0]])
+            rows = _rows_to_compute(work[waiting[0]])
+            share = _is_worth_splitting(work[waiting[0]], rows)
             for thread in waiting:
                 self._load(thread, work[thread], share)
             if share:
-                self._sharing.run(len(waiting), max(waiting[-1] + 1, self._sharing.size))
+                self._sharing.run(len(waiting), waiting[-1] + 1)
             else:
-                self.pool.run(self._jobs, waiting[-1] + 1)
+                self.pool.run(self._jobs, waiting[-1] + 1, rows * self._row_work)
             for thread in waiting:
                 if (answer := self._answer(thread, work[thread])) is not None:
                     answers[thread] = answer
@@ -153,8 +156,10 @@ class Executor:
             shard.check_guards()
 
 
-def _is_worth_splitting(item: WorkItem) -> bool:
-    weights = item.executable.program.largest_split
-    if item.plan_only or item.held or not weights:
-        return False
-    return weights * max((len(value.rows) for value in item.batch.values()), default=0) >= SMALLEST_RUN
+def _rows_to_compute(item: WorkItem) -> int:
+    """The rows of the longest field of the item's whole batch."""
+    return max((len(value.rows) for value in item.batch.values()), default=0)
+
+
+def _is_worth_splitting(item: WorkItem, rows: int) -> bool:
+    return not (item.plan_only or item.held) and item.executable.program.largest_split * rows >= SMALLEST_RUN

@@ -26,6 +26,7 @@ from rgm.runtime.parameters import Parameters
 from rgm.runtime.threads import TaskList, ThreadPool
 
 BLOCK = 2048  # floats that are summed and measured while they are in the first cache
+SWEEP_WORK = 32  # the multiply-adds that take as long as merging, updating or packing a weight
 
 
 class RowSparse(NamedTuple):
@@ -74,10 +75,12 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         learnt: Each matrix that the graph takes from those.
         flat: All gradients, laid out as `Parameters.flat` is. The regions of absent gradients are zeros. A table keeps
             its used rows at the start of its region, and `used` says which they are.
+        sweep_work: The time of going through all parameters once, in multiply-adds.
     """
 
     def __init__(self, graph: Graph, parameters: Parameters, threads: int) -> None:
         self.parameters = parameters
+        self.sweep_work = SWEEP_WORK * len(parameters.flat)
         self.trainable = [name for name, each in parameters.specifications.items() if not each.is_static]
         self.tables: dict[str, int] = {}  # where each one's list of used rows starts, in floats
         size, tables = len(parameters.flat), _tables(graph)
@@ -166,7 +169,7 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
                 [Instruction(settle_gradient, self.sums(each, ZERO + at)) for each in chosen] for at in self.addresses
             ]
             self._settlings[names] = TaskList(work)
-        pool.run(self._settlings[names].jobs, shards)
+        pool.run(self._settlings[names].jobs, shards, self.sweep_work)
 
     def merge(self, pool: ThreadPool, shards: int, names: tuple[str, ...] | None = None) -> None:
         """Settle the threads' buffers, add them into the first in a fixed order, and measure `squared_norm`.
@@ -183,7 +186,7 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         tasks = self._merges[names]
         self._squares[:, 0] = 0
         tasks.set(0, shards)
-        pool.run(tasks.jobs)
+        pool.run(tasks.jobs, work=self.sweep_work)
 
     def _merging(self, names: Sequence[str], thread: int, threads: int) -> Iterator[Instruction]:
         shared = (self._stride, TaskList.register(0), self._squares[thread])

@@ -30,7 +30,7 @@ class SingleSamplePath:
         self._registers = self.shard.registers.data.cast("B")
         self._snapshot = self._registers.tobytes()
         # A longer sample gains from having its products split between threads.
-        self._most_rows = SMALLEST_RUN // max(program.largest_split, 1) if executor.pool.size > 1 else ARENA
+        self._most_rows = SMALLEST_RUN // max(program.largest_split, 1) if executor.pool.workers > 1 else ARENA
 
     def run(self, batch: Batch) -> Result | None:
         """Predict, or return None to fall back: for several samples, a long one, or one that fails a check."""

@@ -2,10 +2,12 @@
 
 These are plain threads: numba's OpenMP layer breaks after a fork, and its work queue under two callers. A worker spins
 briefly between jobs, because a batch hands over work several times and waking a thread costs more than some jobs.
+There are never more workers than cores, since they would only spin in each other's way.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import struct
 import threading
@@ -22,12 +24,15 @@ from rgm.kernels.system import atomic_read, exchange, exchange_if, give_way, pau
 from rgm.kernels.types import Ints
 from rgm.ragged.value import Array
 from rgm.runtime.interpreter import LINE, ThreadJobs, execute
+from rgm.runtime.resources import usable_cores
 
-# Each worker has a mailbox of one cache line: its state, the address of its job, and whether it must be woken.
-STATE, JOB, MUST_WAKE = range(3)
+# Each worker has a mailbox of one cache line: its state, the arguments of `_execute_each`, and whether to wake it.
+STATE, JOBS, FIRST, COUNT, STEP, MUST_WAKE = range(6)
 IDLE, POSTED, ASLEEP = range(3)
 PAUSES, YIELDS = 64, 1000  # a worker spins this long, a millisecond or two, before it sleeps
-_CALL = struct.Struct("4q")  # the arguments of `run_jobs`, packed by hand for speed
+FEW_THREADS = 4  # work is divided for so many even where cores are fewer, so that a run repeats there
+WORTH_WAKING = 2**21  # multiply-adds; fewer are done before a sleeping thread would start
+_CALL = struct.Struct("5q")  # the arguments of `run_jobs`, packed by hand for speed
 
 
 @inline
@@ -42,6 +47,12 @@ def _wait_while(state: Ints, value: int, yields: int) -> None:
         yields -= 1
 
 
+@inline
+def _execute_each(jobs: Ints, first: int, count: int, step: int) -> None:
+    for number in range(first, count, step):
+        execute(jobs + number * LINE)
+
+
 @kernel
 def serve(mailbox: Ints) -> None:
     """A worker's loop: run jobs as they come, and return once none has come for a while."""
@@ -49,25 +60,25 @@ def serve(mailbox: Ints) -> None:
         _wait_while(mailbox + STATE, IDLE, YIELDS)
         if exchange_if(mailbox + STATE, IDLE, ASLEEP):
             return
-        execute(words_at(mailbox[JOB]))
+        _execute_each(words_at(mailbox[JOBS]), mailbox[FIRST], mailbox[COUNT], mailbox[STEP])
         exchange(mailbox + STATE, IDLE)
 
 
 @kernel
-def run_jobs(mailboxes: Ints, jobs: int, count: int, posted: bool) -> int:
-    """Post all jobs but the first to the workers, run the first on this thread, and wait for all.
+def run_jobs(mailboxes: Ints, jobs: int, count: int, workers: int, posted: bool) -> int:
+    """Deal the jobs out among the workers, of which this thread is the first, and wait for all.
 
     If workers are asleep, return their number at once. The caller wakes them, and calls again with `posted`.
     """
     asleep = 0
-    for number in range(1, 1 if posted else count):
+    for number in range(1, 1 if posted else workers):
         mailbox = mailboxes + number * LINE
-        mailbox[JOB] = jobs + 8 * number * LINE
+        mailbox[JOBS], mailbox[FIRST], mailbox[COUNT], mailbox[STEP] = jobs, number, count, workers
         mailbox[MUST_WAKE] = exchange(mailbox + STATE, POSTED) == ASLEEP
         asleep += mailbox[MUST_WAKE]
     if not asleep:
-        execute(words_at(jobs))
-        for number in range(1, count):
+        _execute_each(words_at(jobs), 0, count, workers)
+        for number in range(1, workers):
             _wait_while(mailboxes + number * LINE + STATE, POSTED, -1)
     return asleep
 
@@ -97,33 +108,43 @@ class TaskList:
 
 
 class ThreadPool:
-    """`size` threads: the caller and its workers. Workers start on first use, and again in the child of a fork."""
+    """The caller and its workers. Workers start on first use, and again in the child of a fork.
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    Args:
+        threads: The number of threads that was asked for.
+
+    Attributes:
+        size: The number of threads that work is divided for. Rounding depends on it, and not on `workers`.
+        workers: How many threads really run, the caller included.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self.workers = min(threads, usable_cores())
+        self.size = min(threads, max(self.workers, FEW_THREADS))
         self._process = self._address = 0
 
-    def run(self, jobs: ThreadJobs, count: int | None = None) -> None:
-        """Run the first `count` jobs, or all, each on its own thread."""
+    def run(self, jobs: ThreadJobs, count: int | None = None, work: float = math.inf) -> None:
+        """Run the first `count` jobs, or all. `work` is their time in multiply-adds, if that may be too little."""
         count = len(jobs.words) if count is None else count
-        if count > 1 and self._process != os.getpid():
+        workers = min(count, self.workers) if count and work >= WORTH_WAKING else 1
+        if workers > 1 and self._process != os.getpid():
             self._start()
-        if run_jobs.entry(_CALL.pack(self._address, jobs.address, count, False)):
+        if run_jobs.entry(_CALL.pack(self._address, jobs.address, count, workers, False)):
             try:
-                for number in range(1, count):
+                for number in range(1, workers):
                     if self._mailboxes[number, MUST_WAKE]:
                         self._alarms[number].release()
-                run_jobs.entry(_CALL.pack(self._address, jobs.address, count, True))
+                run_jobs.entry(_CALL.pack(self._address, jobs.address, count, workers, True))
             except BaseException:
                 # An interrupt may leave a worker asleep on its job, so these workers are not used again.
                 self._process = 0
                 raise
 
     def _start(self) -> None:
-        self._mailboxes = allocate(self.size * LINE, np.int64).reshape(self.size, LINE)
+        self._mailboxes = allocate(self.workers * LINE, np.int64).reshape(self.workers, LINE)
         self._mailboxes[:, STATE] = ASLEEP
         self._address = address_of(self._mailboxes)
-        self._alarms = [threading.Semaphore(0) for _ in range(self.size)]
+        self._alarms = [threading.Semaphore(0) for _ in range(self.workers)]
         dismissed = threading.Event()
         for mailbox, alarm in zip(self._mailboxes[1:], self._alarms[1:], strict=True):
             threading.Thread(target=_work, args=(mailbox, alarm, dismissed), name="rgm worker", daemon=True).start()

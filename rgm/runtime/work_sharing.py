@@ -58,11 +58,13 @@ def share_out(
 
 
 @kernel
-def work_then_assist(part_jobs: Ints, job: Ints, thread: int, parts: int) -> None:
-    """Run this thread's job, if it has one, and then take parts until every thread has finished."""
-    if job[STOP]:
-        execute(job)
-        atomic_add(part_jobs + BUSY, -1)
+def work_then_assist(part_jobs: Ints, jobs: Ints, count: int, thread: int, workers: int, parts: int) -> None:
+    """Run this thread's share of the jobs that are not empty, and then take parts until all have finished."""
+    for number in range(thread, count, workers):
+        job = jobs + number * LINE
+        if job[STOP]:
+            execute(job)
+            atomic_add(part_jobs + BUSY, -1)
     while atomic_read(part_jobs + BUSY) > 0 and thread < parts:
         for _ in range(4 * PAUSES):
             if atomic_read(part_jobs + BUSY) <= 0:
@@ -77,16 +79,17 @@ class WorkSharing:
     """Runs jobs as the pool does, but a thread that has finished takes parts of the last one's products."""
 
     def __init__(self, pool: ThreadPool, jobs: ThreadJobs) -> None:
-        self.size = min(pool.size, MOST_PARTS)
+        self.size = min(pool.workers, MOST_PARTS)
         self.part_jobs = allocate((1 + MOST_PARTS) * LINE, np.int64)
         self._pool, self._busy = pool, self.part_jobs.data
-        calls = ((self.part_jobs, job, thread, self.size) for thread, job in enumerate(jobs.words))
+        shared = self.part_jobs, jobs.words, pool.size
+        calls = ((*shared, thread, pool.workers, self.size) for thread in range(pool.workers))
         self._tasks = TaskList([[Instruction(work_then_assist, operands)] for operands in calls])
 
     def run(self, busy: int, threads: int) -> None:
         """Run the first `threads` jobs, of which `busy` are not empty."""
         self._busy[BUSY] = busy
         try:
-            self._pool.run(self._tasks.jobs, threads)
+            self._pool.run(self._tasks.jobs, min(max(threads, self.size), self._pool.workers))
         finally:
             self._busy[BUSY] = 0  # after an interrupt too, or the others would spin for ever

@@ -94,7 +94,7 @@ class Optimiser:
         scale = limit / max(limit, math.sqrt(self.gradients.squared_norm)) if limit else 1.0
         self._now[:] = rate, correction, scale, 1 / counts.window if self.averages else 0
         self._clock[:] = counts.update, counts.decayed_at, counts.averaged_at, counts.window
-        self.pool.run(self._tasks.jobs)
+        self.pool.run(self._tasks.jobs, work=self.gradients.sweep_work)
         self.parameters.changed()
         if self.averages and self._window_is_full():
             self._settle_average()

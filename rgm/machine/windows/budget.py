@@ -19,9 +19,11 @@ from rgm.runtime.gradients import Listener
 from rgm.runtime.resources import format_size, planning_limit
 from rgm.runtime.results import Result, combine, in_sample_order
 from rgm.runtime.shard import Randomness
+from rgm.runtime.threads import FEW_THREADS
 from rgm.runtime.work import Executable, WorkCoroutine, WorkItem
 
 IDLE_SHARE = 32  # threads without work keep at most this fraction of the budget between them
+THREAD_TOKENS = 64  # beyond a few threads, each needs so many to pay for clearing and merging a gradient of its own
 
 
 class BudgetError(SampleError):
@@ -114,6 +116,8 @@ class BudgetedRun:
     def parts(self) -> list[Array]:
         """The positions of the samples that each thread runs."""
         threads = max(min(self.executor.pool.size, self.count), 1)
+        if threads > FEW_THREADS:
+            threads = min(threads, max(int(self._tokens.sum()) // THREAD_TOKENS, FEW_THREADS))
         return feed.divide(self._tokens, threads) if threads > 1 else [np.arange(self.count)]
 
     def begin(self, parts: list[Array]) -> list[WorkItem] | None:
