@@ -21,6 +21,12 @@ def shared():
     return path
 
 
+@pytest.fixture(autouse=True)
+def eager_workers(monkeypatch):
+    """Tests' batches are too small to wake a worker, and would then never run side by side. This changes no bit."""
+    monkeypatch.setattr("rgm.runtime.threads.WORTH_WAKING", 0)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """An empty working directory."""

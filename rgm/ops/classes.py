@@ -10,10 +10,10 @@ import numpy as np
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
-from rgm.kernels.jit import kernel
-from rgm.kernels.simd import deposit, load
+from rgm.kernels.jit import inline, kernel
+from rgm.kernels.simd import deposit, if_less, lane_sum, load
 from rgm.kernels.target import LANES
-from rgm.kernels.types import Ints, Matrix
+from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.activations import row_maximum
 from rgm.ops.base import RowOp, compute, dense, expect
 from rgm.ragged.value import Array
@@ -96,13 +96,21 @@ class MaxId(RowOp, stored_as="MaxId"):
         return compute(emitter, max_id, emitter.value(node.inputs[0]), node.width)
 
 
+@inline
+def first_at_least(x: Floats, width: int, least: float) -> int:
+    """The first of the `width` columns at `x` that is not below `least`, or else the last."""
+    column = 0
+    while column + LANES < width and lane_sum(if_less(load(x + column), least, 0.0, 1.0)) == 0:
+        column += LANES
+    while column < width - 1 and x[column] < least:
+        column += 1
+    return column
+
+
 @kernel
 def max_id(start: int, stop: int, out: Ints, x: Matrix, width: int) -> None:
     for row in range(start, stop):
-        top, column = row_maximum(x[row], width), 0
-        while column < width - 1 and x[row][column] < top:
-            column += 1
-        out[row] = column
+        out[row] = first_at_least(x[row], width, row_maximum(x[row], width))
 
 
 class Mismatch(RowOp, stored_as="Mismatch"):

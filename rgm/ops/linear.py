@@ -65,13 +65,7 @@ class Linear(RowOp, stored_as="Linear"):
             d_sum, out, function = emitter.rows(node), emitter.value(node), CODES[self.activation]
             emitter.call(activate_rows_backward, node.space, d_sum, False, d_out, out, node.width, function)
             d_out = d_sum
-        if emitter.wants(x):
-            d_x, accumulate = emitter.gradient(x)
-            multiply(emitter, d_x, d_x if accumulate else None, d_out, weights, not self.transposed)
-        if self.transposed:
-            add_gradient(emitter, weights, d_out, emitter.value(x))
-        else:
-            add_gradient(emitter, weights, emitter.value(x), d_out)
+        product_backward(emitter, x, weights, self.transposed, d_out)
         if added:
             emitter.share(added[0], d_out)
 
@@ -144,6 +138,25 @@ def _quantized(emitter: Emitter, held: QuantizedWeights, transposed: bool) -> tu
     if held.activations == "int8" and not (is_across or emitter.is_backward):
         return integer_linear, lambda first: (*held.operands, first)
     return quantized_linear, lambda first: (*held.operands, is_across, first)
+
+
+def product_backward(emitter: Emitter, x: Node, weights: Node, transposed: bool, d_out: Rows) -> None:
+    """Emit the gradients of both factors of a product, for the rows of the current node.
+
+    Args:
+        emitter: What takes the instructions.
+        x: The left factor.
+        weights: The right factor.
+        transposed: Whether the product is with its transpose.
+        d_out: The gradient of the result.
+    """
+    if emitter.wants(x):
+        d_x, accumulate = emitter.gradient(x)
+        multiply(emitter, d_x, d_x if accumulate else None, d_out, weights, not transposed)
+    if transposed:
+        add_gradient(emitter, weights, d_out, emitter.value(x))
+    else:
+        add_gradient(emitter, weights, emitter.value(x), d_out)
 
 
 def add_gradient(emitter: Emitter, weights: Node, x: Rows, d_out: Rows) -> None:

@@ -98,6 +98,16 @@ class Weights(Op, stored_as="Weights"):
     def parameter_name(self) -> str:
         return self.name
 
+    @property
+    def stride(self) -> int:
+        """The elements from one row to the next."""
+        return self.width
+
+    @property
+    def end(self) -> int:
+        """The element of the parameter after its last."""
+        return self.offset + (self.height - 1) * self.stride + self.width
+
     def infer(self) -> Type:
         require(self.height > 0 and self.offset >= 0, f"parameter '{self.name}' needs a positive size")
         return Type("weights", self.width, height=self.height)
@@ -108,6 +118,20 @@ class Weights(Op, stored_as="Weights"):
 
     def vectorise(self, flat: Vectoriser, node: Node) -> Node:
         return node
+
+
+class WeightColumns(Weights):
+    """Some columns of a matrix, for a product. The `band` pass makes them.
+
+    Args:
+        whole_width: The columns of that matrix.
+    """
+
+    whole_width: int = 0
+
+    @property
+    def stride(self) -> int:
+        return self.whole_width
 
 
 class Broadcast(Op, stored_as="Tile"):

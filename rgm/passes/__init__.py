@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from rgm.errors import ConfigError, suggest
 from rgm.graph.nodes import Graph
+from rgm.passes.banding import band
 from rgm.passes.distinct import project_distinct
 from rgm.passes.fuse import defer, fuse, localise
 from rgm.passes.loops import fission, hoist
@@ -15,6 +16,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "hoist": hoist,
     "fission": fission,
     "fuse": fuse,
+    "band": band,
     "distinct": project_distinct,
     "localise": localise,
     "defer": defer,

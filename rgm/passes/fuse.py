@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from rgm.graph.nodes import Graph, Node
+from rgm.graph.nodes import Graph, Loop, Node
 from rgm.kernels.activations import NAMES
 from rgm.ops import Activate, Add, CrossEntropy, Linear, Pool, Scale, Softmax
 from rgm.ops.base import RowOp
 from rgm.ops.classes import SoftmaxCrossEntropy
+from rgm.ops.gather import CarriedValue, Known
 from rgm.ops.indexed import AddGathered, WeightedSum
 from rgm.passes.rewrite import HasOneUse, is_product, rewrite, sibling, single_gather
 
@@ -44,15 +45,11 @@ def _chain_products(node: Node, one_use: HasOneUse) -> Node:
 
 
 def localise(graph: Graph) -> Graph:
-    """Sink each gather of `graph` into the loop of its only consumer, or fuse the two, so its rows stay in cache."""
+    """Keep the rows of `graph` in cache: sink into a loop what costs less there, and fuse gathers with their readers."""
 
     def rule(node: Node, one_use: HasOneUse) -> Node:
-        def nearer(given: Node) -> Node:
-            outside = len(given.loops) < len(node.loops) and given.loops == node.loops[: len(given.loops)]
-            return replace(given, loops=node.loops) if outside and single_gather(given) and one_use(given) else given
-
         if isinstance(node.op, RowOp):
-            node = replace(node, inputs=tuple(map(nearer, node.inputs)))
+            node = replace(node, inputs=tuple(_sink(each, node.loops, one_use)[0] for each in node.inputs))
         if isinstance(node.op, Add):
             return _add_through_index(node, one_use)
         if isinstance(node.op, Pool) and node.op.method == "sum":
@@ -60,6 +57,27 @@ def localise(graph: Graph) -> Graph:
         return node
 
     return rewrite(graph, rule)
+
+
+def _sink(node: Node, loops: tuple[Loop, ...], one_use: HasOneUse) -> tuple[Node, int]:
+    """The cost model of hoisting: move a node back into its consumer's loops, if less is then held for all frames.
+
+    A gather needs nothing held. A product stays outside unless each step has many rows, since it needs those.
+
+    Returns:
+        The node or its replacement, and the floats of each of its rows that are computed ahead of the loops.
+    """
+    if node.is_weights or isinstance(node.op, Known):
+        return node, 0
+    is_outside = len(node.loops) < len(loops) and node.loops == loops[: len(node.loops)]
+    is_light = not isinstance(node.op, Pool | CarriedValue) and (node.space.depth > 0 or not node.op.defers)
+    if not (is_outside and is_light and one_use(node)) or (local := node.op.local_inputs) is None:
+        return node, node.width
+    inputs, held = list(node.inputs), 0
+    for position in range(len(inputs))[local]:
+        inputs[position], floats = _sink(inputs[position], loops, one_use)
+        held += floats
+    return (replace(node, inputs=tuple(inputs), loops=loops), held) if held < node.width else (node, node.width)
 
 
 def _is_absorbable(gather: Node, consumer: Node, one_use: HasOneUse) -> bool:

@@ -12,7 +12,7 @@ from itertools import groupby
 from rgm.frames.groups import Group
 from rgm.graph.nodes import Graph, Loop, Node, reachable
 from rgm.ops import Add
-from rgm.passes.rewrite import HasOneUse, common_loops, rewrite, sibling
+from rgm.passes.rewrite import HasOneUse, common_loops, rebuild, rewrite, sibling
 
 Members = Callable[[Graph, Group], list[set[Node]]]
 
@@ -84,8 +84,7 @@ def _assign(graph: Graph, members: Members) -> Graph:
         for number, loop in enumerate(members(graph, group)):
             for node in loop:
                 loops[node].append(Loop(group, number))
-    in_order = iter(graph.nodes)  # which is how `rewrite` visits them
-    return rewrite(graph, lambda node, _: replace(node, loops=tuple(loops[next(in_order)])))
+    return rebuild(graph, lambda original, node: replace(node, loops=tuple(loops[original])))
 
 
 def _split_sum(node: Node, one_use: HasOneUse) -> Node:

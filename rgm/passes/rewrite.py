@@ -71,6 +71,17 @@ def rewrite(graph: Graph, rule: Callable[[Node, HasOneUse], Node]) -> Graph:
     return replace(graph, layers=layers, memories=memories)
 
 
+def rebuild(graph: Graph, rule: Callable[[Node, Node], Node]) -> Graph:
+    """`rewrite`, for a pass that has studied the graph beforehand.
+
+    Args:
+        graph: A model graph or a flat one.
+        rule: Takes a node of `graph`, and the same with its inputs rewritten. It returns that or what replaces it.
+    """
+    originals = iter(graph.nodes)
+    return rewrite(graph, lambda node, _: rule(next(originals), node))
+
+
 def single_gather(node: Node) -> tuple[Node, Index] | None:
     """The source and index of `node` if it is a gather with one source and no memory, or else None."""
     if type(node.op) is Gather and len(node.inputs) == 1:

@@ -12,8 +12,9 @@ from rgm.frames.groups import ROOT
 from rgm.frames.tiles import RowTiles
 from rgm.graph.nodes import Graph, Loop, Node
 from rgm.kernels.product import GRADIENT_ROWS
-from rgm.ops import Pool
-from rgm.passes.rewrite import rewrite
+from rgm.ops import Gru, Linear, Pool
+from rgm.ops.wide_softmax import BandedCrossEntropy
+from rgm.passes.rewrite import rebuild
 
 TILE_FLOATS = 2**15  # of a chain's widest value, so that a few such fit in the second cache
 PRODUCT_ROWS = GRADIENT_ROWS  # a product needs more rows, to pay for reading its weights
@@ -23,10 +24,9 @@ def tile(graph: Graph) -> Graph:
     """Give each chain of row-wise ops in `graph` a loop over tiles of rows. A pooling can end such a chain."""
     loops: dict[Node, tuple[Loop, ...]] = {}
     for last, chain in _chains(graph).items():
-        if len(chain) > 1:
+        if len(chain) > 1 or isinstance(last.op, BandedCrossEntropy):
             loops |= dict.fromkeys(chain, (Loop(ROOT, tiles=_tiles(last, chain)),))
-    in_order = iter(graph.nodes)  # which is how `rewrite` visits them
-    return rewrite(graph, lambda node, _: replace(node, loops=loops.get(next(in_order), node.loops)))
+    return rebuild(graph, lambda original, node: replace(node, loops=loops.get(original, node.loops)))
 
 
 def _chains(graph: Graph) -> dict[Node, list[Node]]:
@@ -57,5 +57,6 @@ def _chain_of(node: Node, readers: set[Node | None]) -> Node:
 
 def _tiles(last: Node, chain: list[Node]) -> RowTiles:
     widest = max(node.width if node.type.kind == "dense" else 1 for node in chain)
-    rows = PRODUCT_ROWS if any(node.op.defers for node in chain) else -(-TILE_FLOATS // widest)
+    has_product = any(isinstance(node.op, Linear | Gru | BandedCrossEntropy) for node in chain)
+    rows = PRODUCT_ROWS if has_product else -(-TILE_FLOATS // widest)
     return RowTiles(last.space, rows, last.plans[0] if isinstance(last.op, Pool) else None)

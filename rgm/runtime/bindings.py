@@ -69,7 +69,7 @@ class MachineBindings:
             share, words = round_up(-(-width // threads), PANEL), packed_depth(depth, precision)
             kernel = pack_bfloat16 if precision == "bfloat16" else pack
             for instructions, first in zip(work, range(0, width, share), strict=False):
-                source = self.weights(weights) + first * (depth if transposed else 1)
+                source = self.weights(weights) + first * (weights.stride if transposed else 1)
                 operands = (packed[first * words :], source, depth, min(share, width - first), transposed)
                 instructions.append(Instruction(kernel, operands))
         return TaskList(work)

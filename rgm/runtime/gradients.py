@@ -127,7 +127,7 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
         """The gradient of a matrix, as the operands of a kernel that adds to it.
 
         Args:
-            weights: One of `learnt`. A band of its rows, which a pass may have cut out, gives the whole matrix's.
+            weights: One of `learnt`. A band of it, which a pass may have cut out, gives the whole matrix's.
             buffer: The address of a thread's buffer.
         """
         if weights not in self._counts:
@@ -227,7 +227,7 @@ class Gradients(Mapping[str, "Array | RowSparse | None"]):
 
 def rows_of(weights: Weights, flat: Operand, parameters: Parameters) -> Rows:
     """A matrix within a vector laid out as `parameters.flat` is. One row has stride 0, so that it broadcasts."""
-    return Rows(flat, weights.width if weights.height > 1 else 0) + (parameters.offsets[weights.name] + weights.offset)
+    return Rows(flat, weights.stride if weights.height > 1 else 0) + (parameters.offsets[weights.name] + weights.offset)
 
 
 def share_of(values: Array, thread: int, threads: int) -> Array:
@@ -237,8 +237,7 @@ def share_of(values: Array, thread: int, threads: int) -> Array:
 
 
 def _is_within(part: Weights, whole: Weights) -> bool:
-    spare = whole.height * whole.width - part.height * part.width
-    return part.name == whole.name and 0 <= part.offset - whole.offset <= spare
+    return part.name == whole.name and whole.offset <= part.offset and part.end <= whole.end
 
 
 def _tables(graph: Graph) -> set[str]:

@@ -16,6 +16,7 @@ from rgm.kernels import compiler
 from rgm.machine import RecurrentGradientMachine
 from rgm.quantization.graphs import possible_forms, with_forms
 from rgm.ragged import InputType, Ragged, from_nested
+from rgm.runtime.threads import WORTH_WAKING
 
 
 def pooled(machine, batch):
@@ -40,7 +41,12 @@ def test_callers_on_several_threads_get_their_own_results():
     assert all(np.array_equal(ours, theirs) for ours, theirs in zip(got, wanted * 10, strict=True))
 
 
-def test_workers_end_with_their_machine():
+def with_cores(monkeypatch, count):
+    monkeypatch.setattr("rgm.runtime.threads.usable_cores", lambda: count)
+
+
+def test_workers_end_with_their_machine(monkeypatch):
+    with_cores(monkeypatch, 3)
     before = set(threading.enumerate())
     machine = Tagger().machine(threads=3)
     pooled(machine, words(1, 2, 3))
@@ -53,6 +59,33 @@ def test_workers_end_with_their_machine():
     for worker in workers:
         worker.join(30)
         assert not worker.is_alive()
+
+
+def test_small_work_wakes_no_worker(monkeypatch):
+    with_cores(monkeypatch, 2)
+    monkeypatch.setattr("rgm.runtime.threads.WORTH_WAKING", WORTH_WAKING)
+    before, machine = set(threading.enumerate()), Tagger().machine(threads=2)
+    machine.backward(words(1, 2, 3))
+    assert set(threading.enumerate()) <= before
+    machine.backward(words(1000, 1000))
+    assert len(set(threading.enumerate()) - before) == 1
+
+
+def test_a_few_threads_give_the_same_bits_on_any_cores(monkeypatch):
+    found = []
+    for cores in (1, 2, 3, 8):
+        with_cores(monkeypatch, cores)
+        machine = Tagger(size=130).machine(threads=4)
+        machine.backward(words(900, 30, 5, 70, 0, 8))
+        found.append([machine.gradients.dense(name).tobytes() for name in machine.parameters])
+    assert all(each == found[0] for each in found)
+
+
+@pytest.mark.parametrize(("cores", "length", "gradients"), [(2, 500, 4), (64, 1, 4), (16, 500, 16)])
+def test_a_thread_gets_a_gradient_only_with_a_core_and_enough_tokens(monkeypatch, cores, length, gradients):
+    with_cores(monkeypatch, cores)
+    plan = Tagger().machine(threads=64).memory_plan(words(*[length] * 64))
+    assert len({microbatch.thread for microbatch in plan}) == gradients
 
 
 def test_denormals_are_flushed_only_while_kernels_run():
@@ -122,7 +155,8 @@ def test_offsets_are_checked(offsets):
 
 
 @pytest.mark.parametrize("bits", [None, 8, 4])
-def test_idle_threads_take_columns_and_change_no_bit(bits):
+def test_idle_threads_take_columns_and_change_no_bit(bits, monkeypatch):
+    with_cores(monkeypatch, 3)
     graph, batch = Tagger(size=530).graph, words(70)
     graph = with_forms(graph, possible_forms(graph, bits, 64)) if bits else graph
     alone, helped = (RecurrentGradientMachine(graph, threads=threads, guarded=True) for threads in (1, 3))

@@ -49,7 +49,9 @@ def test_every_op_is_drawn():
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_small_tiles_equal_reference(seed, monkeypatch):
-    """These batches would otherwise fit into one tile."""
+    """These batches would otherwise fit into one tile, and their classes into one band."""
+    monkeypatch.setattr("rgm.passes.banding.FEWEST_CLASSES", 2)
+    monkeypatch.setattr("rgm.passes.banding.BAND", 2)
     monkeypatch.setattr("rgm.passes.tiling.TILE_FLOATS", 1 + seed % 9)
     monkeypatch.setattr("rgm.passes.tiling.PRODUCT_ROWS", 1 + seed % 3)
     oracle = Oracle(*random_case(seed))

@@ -1,0 +1,117 @@
+"""The passes that keep rows in cache: what they spare in memory, and that they equal the reference."""
+
+import numpy as np
+import pytest
+from networks import dense, ids, machine_of
+from random_graphs import Oracle
+
+from rgm import layers
+from rgm.graph import reference
+from rgm.machine import RecurrentGradientMachine
+from rgm.passes import banding
+from rgm.ragged import from_nested
+
+CLASSES = 41
+
+
+def kernels_of(machine):
+    return {each.kernel.name for task in machine._executables.values() for each in task.program.instructions.values()}
+
+
+def peaks(machine, name, run):
+    """The memory that a run takes with a pass, and without it."""
+    found = []
+    for without in ([], [name]):
+        twin = RecurrentGradientMachine(machine.graph, machine.parameters, threads=1, without_passes=without)
+        run(twin)
+        found.append(twin.peak_memory)
+    return found
+
+
+def predictor(head, classes=CLASSES):
+    def define(words, label):
+        table = layers.ParamAttr(name="table")
+        x = layers.embedding_layer(words, 5, param_attr=table)
+
+        def own(x):
+            return layers.fc_layer(x, classes, layers.SoftmaxActivation(), bias_attr=head != "unbiased")
+
+        def step(x):
+            return own(layers.fc_layer([x, layers.memory("state", 5)], 5, name="state"))
+
+        if head == "tied":
+            chances = layers.item_softmax(x, classes, param_attr=table)
+        else:
+            chances = layers.recurrent_group(step, x) if head == "in a group" else own(x)
+        cost = layers.classification_cost(chances, label, name="cost", evaluator=None)
+        return [cost, layers.maxid_layer(chances, name="best")]
+
+    return machine_of(define, words=ids(classes, 1), label=ids(classes, 1))
+
+
+def sentences(machine, *lengths):
+    random, kind = np.random.default_rng(0), machine.graph.inputs["words"]
+    drawn = {name: [random.integers(kind.size, size=n).tolist() for n in lengths] for name in ("words", "label")}
+    return {name: from_nested(each, kind) for name, each in drawn.items()}
+
+
+@pytest.fixture
+def narrow_bands(monkeypatch):
+    monkeypatch.setattr(banding, "FEWEST_CLASSES", 2)
+    monkeypatch.setattr(banding, "BAND", 20)  # so that the last has 21
+
+
+@pytest.mark.usefixtures("narrow_bands")
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("head", ["biased", "unbiased", "tied", "in a group"])
+def test_a_banded_softmax_equals_the_reference(head, threads):
+    machine = predictor(head)
+    oracle = Oracle(machine.graph, machine.parameters, sentences(machine, 7, 0, 1, 200))
+    checked = oracle.check(threads=threads, guarded=True)
+    checked._executables.clear()
+    best = checked.backward(oracle.batch, ["best"]).values["best"]
+    assert best.tolist() == oracle.values["best"]
+    assert "band_gradient" in kernels_of(checked) and "softmax" not in kernels_of(checked)
+
+
+@pytest.mark.usefixtures("narrow_bands")
+@pytest.mark.parametrize("bias", [-np.inf, -200.0, 200.0])
+def test_a_band_of_extreme_scores_costs_what_the_reference_says(bias):
+    machine = predictor("biased")
+    name, batch = next(name for name in machine.parameters if "bias" in name), sentences(machine, 30)
+    machine.parameters.region(machine.parameters.flat, name)[0, :20] = bias
+    wanted = reference.cost(machine.graph, machine.parameters, batch)
+    assert machine.backward(batch).cost == pytest.approx(wanted, rel=1e-5)
+
+
+def test_a_wide_softmax_never_holds_all_scores():
+    machine = predictor("tied", classes=5000)
+    batch = sentences(machine, 1000, 1000)
+    banded, whole = peaks(machine, "band", lambda each: each.backward(batch, ["best"]))
+    assert banded < 2**20 and whole > 4 * 2000 * 5000
+
+
+def test_an_embedding_is_pooled_without_being_held():
+    def define(words, label):
+        bag = layers.pooling_layer(layers.embedding_layer(words, 256), layers.SumPooling())
+        return layers.classification_cost(layers.fc_layer(bag, 2, layers.SoftmaxActivation()), label)
+
+    machine = machine_of(define, words=ids(50, 1), label=ids(2))
+    batch = {"words": [list(range(50))] * 200, "label": [1] * 200}
+    tiled, whole = peaks(machine, "tile", lambda each: each.backward(batch))
+    assert whole > 4 * 256 * 50 * 200 > 8 * tiled
+
+
+def test_a_value_that_is_wider_than_its_sources_is_not_hoisted():
+    def define(x):
+        def step(x):
+            wide = layers.slope_intercept_layer(layers.repeat_layer(x, 100), slope=0.5)
+            recalled = layers.repeat_layer(layers.memory("state", 4), 100)
+            return layers.fc_layer(layers.addto_layer([wide, recalled], layers.TanhActivation()), 4, name="state")
+
+        return layers.last_seq(layers.recurrent_group(step, x))
+
+    machine = machine_of(define, x=dense(4, 1))
+    batch = {"x": np.random.default_rng(0).normal(size=(2, 500, 4)).tolist()}
+    sunk, hoisted = peaks(machine, "localise", lambda each: each.forward(batch))
+    assert hoisted > 4 * 400 * 1000 > 8 * sunk
