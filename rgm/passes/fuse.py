@@ -45,7 +45,7 @@ def _chain_products(node: Node, one_use: HasOneUse) -> Node:
 
 
 def localise(graph: Graph) -> Graph:
-    """Keep the rows of `graph` in cache: sink into a loop what costs less there, and fuse gathers with their readers."""
+    """Keep the rows of `graph` in cache: sink into a loop what costs less there, and fuse gathers into readers."""
 
     def rule(node: Node, one_use: HasOneUse) -> Node:
         if isinstance(node.op, RowOp):
