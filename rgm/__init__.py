@@ -17,6 +17,7 @@ _PUBLIC = {
     "rgm.debug.gradient_check": ("GradientCheck",),
     "rgm.errors": ("ConfigError", "DataError", "RgmError", "SampleError"),
     "rgm.explanation": ("Explanation",),
+    "rgm.inference.live": ("LiveStreams",),
     "rgm.inference.prediction": ("Stream",),
     "rgm.layers.config.drafting": ("Draft", "init"),
     "rgm.layers.config.constructors": ("build", "from_config", "load"),
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from rgm.errors import RgmError as RgmError
     from rgm.errors import SampleError as SampleError
     from rgm.explanation import Explanation as Explanation
+    from rgm.inference.live import LiveStreams as LiveStreams
     from rgm.inference.prediction import Stream as Stream
     from rgm.layers.config.constructors import build as build
     from rgm.layers.config.constructors import from_config as from_config

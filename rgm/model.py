@@ -22,6 +22,7 @@ from rgm.explanation import Explainer, Explanation
 from rgm.inference.decoding import Decoder, Record
 from rgm.inference.evaluation import checkpoints_to_test, evaluate
 from rgm.inference.inputs import Data, Records, one_sample, open_source, with_related
+from rgm.inference.live import LiveStreams
 from rgm.inference.output_rows import output_writer
 from rgm.inference.prediction import Prediction, Stream, file_kind
 from rgm.inference.quantize import Outcome, quantize
@@ -337,6 +338,24 @@ class Model:
             layers: As for `predict`.
         """
         return Stream(self.job, self.machine, self._decoder(layers))
+
+    def live(
+        self,
+        layers: str | Sequence[str] = (),
+        *,
+        top: int | None = None,
+        state: PathLike | None = None,
+        late: str = "refuse",
+    ) -> LiveStreams:
+        """Start streams by id, which take any ids' new events and give their predictions as of now.
+
+        Args:
+            layers, top: As for `predict`.
+            state: A file that `LiveStreams.save` wrote for this model, to go on from.
+            late: What becomes of an event that is older than its id's last: 'refuse' its whole feed, or 'skip' it,
+                and any that ties with the last, with a warning.
+        """
+        return LiveStreams(self.job, self.machine, self._decoder(layers, top, last=True), state, late)
 
     def encode(self, records: Records) -> dict[str, Ragged]:
         """Turn raw records into a batch for `machine`.

@@ -11,6 +11,7 @@ from rgm.cli.flags.common import memory_option, print_options, related_options, 
 from rgm.cli.flags.model import ModelFlags, model_options
 from rgm.cli.flags.parsing import PATH, POSITIVE, command, switch
 from rgm.cli.mpi import require_same_command, share_standard_input
+from rgm.cli.state import StateFlags, state_options
 from rgm.cli.terminal import note, warn
 
 
@@ -25,6 +26,7 @@ from rgm.cli.terminal import note, warn
 @click.option("--layer", "layers", multiple=True, metavar="NAME", help="Add a layer's output. May be repeated.")
 @click.option("--top", type=POSITIVE, metavar="N", help="Give the probabilities of only the N likeliest labels.")
 @click.option("--batch_size", type=POSITIVE, metavar="N", help="Samples at a time. It changes no prediction.")
+@state_options
 @seed_option
 @threads_option
 @memory_option
@@ -37,6 +39,7 @@ def predict(
     layers: tuple[str, ...],
     top: int | None,
     batch_size: int | None,
+    state: StateFlags,
     seed: int | None,
     threads: int | None,
     memory_budget: int | None,
@@ -49,8 +52,10 @@ def predict(
       rgm predict --init_model_path model --input new.csv
       rgm predict --init_model_path model --input customers.csv --events orders.parquet --output scores.csv
       rgm predict --init_model_path model --layer attention < new.jsonl
+      rgm predict --init_model_path model --state customers.state --input last_night.csv
     """
-    if not inputs and sys.stdin.isatty():
+    state.check()
+    if not inputs and not state.forget and sys.stdin.isatty():
         raise click.UsageError("give the samples with --input FILE, or through a pipe. To type them, use --input -")
 
     require_same_command("predict")
@@ -68,6 +73,9 @@ def predict(
         opened = model.open(seed=seed, threads=threads, memory_budget=memory_budget)
     if model.init_model_path is None:
         warn("there is no --init_model_path, so these are the predictions of a model that has learnt nothing.")
+    if state.path:
+        state.run(opened, inputs, output, layers, top)
+        return
     opened.reporter = Printer(opened.job, note, printing["print_format"])
     data, options = TableData(inputs or "-"), {"top": top, "last": last, "batch_size": batch_size, **printing}
     if output:

@@ -1,8 +1,10 @@
 """Atomic writing of files and folders, and the checksums that detect later damage."""
 
 import contextlib
+import errno
 import hashlib
 import json
+import logging
 import os
 import shutil
 import time
@@ -10,8 +12,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from rgm.errors import RgmError
 from rgm.files import replacing, sync_folder, temporary_path
+
+log = logging.getLogger("rgm")
 
 CHECKSUMS = "SHA256SUMS"  # as `sha256sum --check` reads it
 RENAME_PAUSES = (0.05, 0.2, 0.75)  # seconds
@@ -34,6 +40,21 @@ def writing(target: Path) -> Iterator[None]:
         raise CheckpointError(
             f"cannot write {target}: {error.strerror or error}. What was saved before is whole."
         ) from None
+
+
+@contextlib.contextmanager
+def locked(lock: Path, guarded: Path, flag: str) -> Iterator[None]:
+    """Hold the lock file of something that one run at a time may write, and that a `flag` names."""
+    with contextlib.ExitStack() as stack:
+        try:  # a soft lock would outlive a run that was killed on another host
+            stack.enter_context(filelock.FileLock(lock, blocking=False, fallback_to_soft=False))
+        except filelock.Timeout:
+            raise CheckpointError(f"another run is using {guarded}. Wait, or choose another {flag}.") from None
+        except OSError as error:
+            if isinstance(error, PermissionError) or error.errno in (errno.EROFS, errno.ENOSPC):
+                raise
+            log.warning(f"{guarded} cannot be locked ({error.strerror}), so see that no other run uses it.")
+        yield
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], *, checksums: bool = True) -> None:

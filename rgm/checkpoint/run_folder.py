@@ -1,6 +1,5 @@
 """A run's `save_dir`: its lock, its series of checkpoints, `best`, and metrics.jsonl."""
 
-import errno
 import itertools
 import json
 import logging
@@ -11,8 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import filelock
 
 from rgm.checkpoint import files, folders, tensors
 from rgm.checkpoint.description import read_description
@@ -57,23 +54,13 @@ class RunFolder:
         with ExitStack() as stack:
             with files.writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
-                self._lock(stack)
+                stack.enter_context(files.locked(self.path / LOCK, self.path, "--save_dir"))
             self._settle()
             try:
                 yield
             finally:
                 if self._incoming:
                     shutil.rmtree(self._incoming, ignore_errors=True)
-
-    def _lock(self, stack: ExitStack) -> None:
-        try:  # a soft lock would outlive a run that was killed on another host
-            stack.enter_context(filelock.FileLock(self.path / LOCK, blocking=False, fallback_to_soft=False))
-        except filelock.Timeout:
-            raise CheckpointError(f"another run is using {self.path}. Wait, or choose another --save_dir.") from None
-        except OSError as error:
-            if isinstance(error, PermissionError) or error.errno in (errno.EROFS, errno.ENOSPC):
-                raise
-            log.warning(f"{self.path} cannot be locked ({error.strerror}), so see that no other run uses it.")
 
     def _settle(self) -> None:
         """Finish or delete what a killed run left half done."""

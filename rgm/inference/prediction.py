@@ -21,7 +21,7 @@ from rgm.readers.continuation import Continuation
 from rgm.readers.dataset import Dataset
 from rgm.readers.id_lines import IdLines
 from rgm.readers.samples import Samples, origin
-from rgm.readers.source import Batch, Batching
+from rgm.readers.source import Batch, Batching, Source
 from rgm.readers.tables.engine import Engine, open_engine
 from rgm.readers.tables.frames import with_types_of
 from rgm.readers.tables.writing import TableWriter
@@ -31,7 +31,74 @@ SMALL_BATCH = 64  # samples
 LARGE_BATCH, LARGE_TOKENS, LARGE_VALUES = 2**12, 2**14, 2**23  # samples, their tokens, and their outputs' values
 
 
-class Prediction:
+class Predictions:
+    """The records of some data as they are computed, which can be read once, or made into a table or a file.
+
+    Args:
+        job: The model's job.
+        decoder: What makes the records.
+        data: The samples, as the caller gave them.
+        batches: The records of each batch.
+        source: The samples as they were read, whose columns name the rows of a table.
+        writes: Whether this rank writes the file.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        decoder: Decoder,
+        data: Data,
+        batches: Iterator[list[Record]],
+        source: Source | None = None,
+        writes: bool = True,
+    ) -> None:
+        self._job, self._decoder, self._data, self._source, self._writes = job, decoder, data, source, writes
+        self._batches = batches
+
+    def records(self) -> Iterator[list[Record]]:
+        """The records of each batch in turn. Only the first rank's lists hold any."""
+        return self._batches
+
+    def frame(self, library: str) -> Any:
+        """The predictions as a data frame of pandas, Polars or Arrow."""
+        with open_engine("make the table of predictions") as engine:
+            frame = self._table(engine).to_frame(library)
+        job = self._job
+        samples, events = tables_of(job, self._data)
+        if not (samples and job.encoding):
+            return frame
+        format = job.encoding.format
+        frame = with_types_of(samples[0], frame, [format.id_column, format.cutoff])
+        step_keys = [*format.groups[1:], *format.order_by] if self._decoder.step_levels else []
+        return with_types_of((events or samples)[0], frame, step_keys)
+
+    def write(self, path: Path) -> None:
+        """Write the predictions to a file of the kind that its name ends in. It appears only once it is whole."""
+        files = (each for each in chain(*tables_of(self._job, self._data)) if isinstance(each, str | PathLike))
+        if any(Path(each).resolve() == path.resolve() for each in files):
+            raise UsageError(f"the predictions would replace their own input, '{path}'. Write them to another file.")
+        if not self._writes:
+            deque(self._batches, maxlen=0)
+            return
+        with replacing(path) as fresh:
+            if file_kind(path) == "jsonl":
+                with fresh.open("wb") as file:
+                    file.writelines(map(json_lines, self._batches))
+                return
+            with open_engine(f"write {path}") as engine:
+                table = self._table(engine)
+                write = table.write_csv if file_kind(path) == "csv" else table.write_parquet
+                write(fresh)
+
+    def _table(self, engine: Engine) -> TableWriter:
+        encoding = self._job.encoding
+        table = PredictionTable(TableWriter(engine), self._decoder, self._source, encoding.format if encoding else None)
+        for records in self._batches:
+            table.add(records)
+        return table.finish()
+
+
+class Prediction(Predictions):
     """One pass of prediction over some data, in its order.
 
     Args:
@@ -45,20 +112,20 @@ class Prediction:
     def __init__(
         self, runner: Runner, decoder: Decoder, data: Data, batching: Batching, as_table: bool = False
     ) -> None:
-        self._runner, self._decoder, self._data = runner, decoder, data
+        self._runner = runner
         graph, options, fields = runner.job.graph, runner.options, decoder.fields
         if runner.prints or options.print_gradients:
             asked = [*options.print_layers, *options.print_gradients, *(graph.costs if options.print_gradients else ())]
             fields = graph.inputs_needed_by([*decoder.layers, *asked])
             # A print layer of the config may need labels, which prediction does not read.
             runner.prints = tuple(name for name in runner.prints if set(graph.inputs_needed_by([name])) <= set(fields))
-        self._source = open_source(runner.job, data, fields, keep_order=as_table and decoder.step_levels > 0)
+        self._samples = open_source(runner.job, data, fields, keep_order=as_table and decoder.step_levels > 0)
+        super().__init__(runner.job, decoder, data, self._run(), self._samples, runner.ranks.is_first)
         self._batching = batching if batching.size or batching.tokens else self._usual_batching()
 
-    def records(self) -> Iterator[list[Record]]:
-        """The records of each batch in turn. Only the first rank's lists hold any."""
+    def _run(self) -> Iterator[list[Record]]:
         runner, decoder, done = self._runner, self._decoder, 0
-        for batch in same_batches(runner.ranks, self._batches(), "input"):
+        for batch in same_batches(runner.ranks, self._cut(), "input"):
             local, result = runner.run(batch, decoder.layers, first=done)
             records = []
             if local:
@@ -67,63 +134,29 @@ class Prediction:
             yield self._with_cutoffs(records, done)
             done += len(batch)
 
-    def frame(self, library: str) -> Any:
-        """The predictions as a data frame of pandas, Polars or Arrow."""
-        with open_engine("make the table of predictions") as engine:
-            frame = self._table(engine).to_frame(library)
-        job = self._runner.job
-        samples, events = tables_of(job, self._data)
-        if not (samples and job.encoding):
-            return frame
-        format = job.encoding.format
-        frame = with_types_of(samples[0], frame, [format.id_column, format.cutoff])
-        step_keys = [*format.groups[1:], *format.order_by] if self._decoder.step_levels else []
-        return with_types_of((events or samples)[0], frame, step_keys)
-
-    def write(self, path: Path) -> None:
-        """Write the predictions to a file of the kind that its name ends in. It appears only once it is whole."""
-        files = (each for each in chain(*tables_of(self._runner.job, self._data)) if isinstance(each, str | PathLike))
-        if any(Path(each).resolve() == path.resolve() for each in files):
-            raise UsageError(f"the predictions would replace their own input, '{path}'. Write them to another file.")
-        if not self._runner.ranks.is_first:
-            deque(self.records(), maxlen=0)
-            return
-        with replacing(path) as fresh:
-            if file_kind(path) == "jsonl":
-                with fresh.open("wb") as file:
-                    file.writelines(map(json_lines, self.records()))
-                return
-            with open_engine(f"write {path}") as engine:
-                table = self._table(engine)
-                write = table.write_csv if file_kind(path) == "csv" else table.write_parquet
-                write(fresh)
-
-    def _table(self, engine: Engine) -> TableWriter:
-        encoding = self._runner.job.encoding
-        table = PredictionTable(TableWriter(engine), self._decoder, self._source, encoding.format if encoding else None)
-        for records in self.records():
-            table.add(records)
-        return table.finish()
-
     def _usual_batching(self) -> Batching:
         """Large batches, unless they are printed, or searched, or come down a pipe that someone may be waiting on."""
         runner, outputs = self._runner, self._decoder.outputs.values()
         is_printed = runner.prints or runner.options.print_gradients
-        if is_printed or not isinstance(self._source, Dataset) or any(each.decoding == "generated" for each in outputs):
-            return runner.job.batching() if isinstance(self._source, Dataset | IdLines) else Batching(SMALL_BATCH)
+        if (
+            is_printed
+            or not isinstance(self._samples, Dataset)
+            or any(each.decoding == "generated" for each in outputs)
+        ):
+            return runner.job.batching() if isinstance(self._samples, Dataset | IdLines) else Batching(SMALL_BATCH)
         width = sum(runner.job.graph.layers[name].width for name in self._decoder.layers)
         return Batching(LARGE_BATCH, max(min(LARGE_TOKENS, LARGE_VALUES // width), 1))
 
-    def _batches(self) -> Iterable[Batch]:
+    def _cut(self) -> Iterable[Batch]:
         """Samples in memory that fit into one batch are not cut, which keeps a small call quick."""
-        source, batching = self._source, self._batching
+        source, batching = self._samples, self._batching
         if isinstance(source, Samples) and not batching.tokens and 0 < source.sample_count <= (batching.size or 0):
             return [Batch(source.fields, origin, source.ids)]
         return source.batches(batching)
 
     def _with_cutoffs(self, records: list[Record], first: int) -> list[Record]:
         """Where one id may be a sample at many times, each record also says which time it is for."""
-        source = self._source
+        source = self._samples
         if not isinstance(source, Dataset) or len(source.corpus.keys) < 2:
             return records
         _, cutoffs = source.corpus.keys.values()

@@ -42,7 +42,7 @@ class PredictionTable:
         format: How those were laid out, if the model has readers.
     """
 
-    def __init__(self, writer: TableWriter, decoder: Decoder, source: Source, format: Format | None) -> None:
+    def __init__(self, writer: TableWriter, decoder: Decoder, source: Source | None, format: Format | None) -> None:
         self._writer, self._format, self._depth = writer, format, decoder.step_levels
         self._dataset = source if isinstance(source, Dataset) else None
         self._outputs = list(_outputs(decoder))

@@ -30,6 +30,7 @@ def first_cells(output):
         ("cells", ["lstm", "decay_gru", "mamba2", "causal_attention"]),
         ("prediction", ["short: 1 x 10 words", "even: 2 x 25 words"]),
         ("memory", ["hier", "chained", "tagger", "3,000"]),
+        ("live", ["1", "100", "1,000"]),
         ("tables", ["iso", "us", "parquet", "jsonl", "csv", "20,000"]),
         (
             "quantized",

@@ -18,6 +18,7 @@ from rgm.layers.config.drafting.draft import Draft
 from rgm.layers.config.drafting.explaining import explain
 from rgm.layers.config.drafting.outline import find_outline
 from rgm.layers.config.drafting.writing import file_keys, write_config
+from rgm.layers.config.toml_file import Overrides, written_overrides
 from rgm.readers.opening import Tables, listed
 from rgm.readers.reading import Related
 from rgm.readers.splits import HeldOut
@@ -42,7 +43,7 @@ def init(
     drop: str | Sequence[str] = (),
     kind: Mapping[str, StatedKind] | None = None,
     encoding: str | None = None,
-    overrides: str | Sequence[str] = (),
+    overrides: Overrides = (),
     next_step: bool = False,
     history: bool = False,
     one_way: bool = False,
@@ -106,7 +107,7 @@ def init(
         one_way=one_way,
         cell=cell,
         held_out=held_out if dev_data is None else 0.0,
-        settings={"encoding": encoding, **format_settings(_listed(overrides))},
+        settings={"encoding": encoding, **format_settings(written_overrides(overrides))},
     )
     outline = find_outline(tables, Related(listed(events, "events") or None, join), choices)
     text = write_config(outline, files)
