@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
@@ -188,7 +189,9 @@ MODELS = {model.__name__.lower(): model for model in (Hier, Chained, Cell, Atten
 Maker = Callable[[int, int], Network]  # takes the hidden size and the number of classes
 
 
-def learner(workload: Workload, model: Maker | None = None) -> tuple[Callable[[Sequence[Any]], None], list[Any]]:
+def learner(
+    workload: Workload, model: Maker | None = None, autocast: bool = False
+) -> tuple[Callable[[Sequence[Any]], None], list[Any]]:
     """A function that trains on some ready batches, and all of the workload's."""
     torch.set_flush_denormal(True)
     network = (model or MODELS[workload.model])(workload.hidden, workload.classes)
@@ -196,16 +199,18 @@ def learner(workload: Workload, model: Maker | None = None) -> tuple[Callable[[S
 
     def learn(batches: Sequence[Any]) -> None:
         for batch in batches:
-            network(*batch).backward()
+            with torch.autocast("cpu", torch.bfloat16) if autocast else contextlib.nullcontext():
+                cost = network(*batch)
+            cost.backward()
             adam.step()
             adam.zero_grad()
 
     return learn, [network.prepare(batch) for batch in workload.batches()]
 
 
-def train(workload: Workload, patience: float, model: Maker | None = None) -> float:
+def train(workload: Workload, patience: float, model: Maker | None = None, autocast: bool = False) -> float:
     """Seconds for the fastest pass, on one thread or on all."""
-    learn, batches = learner(workload, model)
+    learn, batches = learner(workload, model, autocast)
     trial, estimates = batches[: max(1, len(batches) // 8)], {}
     learn(trial)
     for threads in dict.fromkeys((harness.CORES, 1)):
