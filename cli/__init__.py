@@ -23,7 +23,7 @@ COMMANDS = {
     "inspect": "Show a model's layers, its data, and how it is run.",
     "plot": "Draw learning curves, a classifier's scores, or a layer's values.",
     "quantize": "Make a model smaller and faster, with weights of 8 or 4 bits.",
-    "export": "Write a model's parameters in another format.",
+    "export": "Write a model in another format, such as ONNX.",
 }
 _WORDS = "rgm.words"
 

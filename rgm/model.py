@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rgm import checkpoint, plots
+from rgm import checkpoint, onnx, plots
 from rgm.checkpoint import folders, tensors
 from rgm.checkpoint.weights import require_one_form
 from rgm.debug.gradient_check import GradientCheck, check_gradients
@@ -515,14 +515,17 @@ class Model:
         checkpoint.save(Path(folder), self.job, self.parameters)
 
     def export(self, folder: PathLike, format: str = "legacy") -> None:
-        """Write the parameters in another format. Quantised ones become the floats that they stand for.
+        """Write the model in another format. Quantised parameters become the floats that they stand for.
 
         Args:
-            folder: A new or empty folder.
-            format: 'legacy', the original trainer's one file for each parameter.
+            folder: A new or empty folder, or for 'onnx' the file to write.
+            format: 'legacy', the original trainer's one file for each parameter; or 'onnx', one file for ONNX Runtime
+                that holds the readers too, and needs the extra `onnx`.
         """
+        if format == "onnx":
+            return onnx.export(self.job, self.parameters, Path(folder))
         if format != "legacy":
-            raise ConfigError(f"there is no format {format!r} to export to. Choose from: legacy.")
+            raise ConfigError(f"there is no format {format!r} to export to. Choose from: legacy, onnx.")
         if Path(folder).exists() and any(Path(folder).iterdir()):
             raise RgmError(f"{folder} is not empty; export into a new folder.")
         checkpoint.export_legacy(self.parameters, Path(folder))

@@ -123,7 +123,7 @@ def test_a_stream_gives_the_states_of_the_whole(model):
         (lambda model: model.evaluate(DATA, test_pass=0), "evaluate has no setting 'test_pass'"),
         (lambda model: model.predict(DATA, print_layers="state", print_format="frame"), "Did you mean 'frames'"),
         (lambda model: model.inspect("layer"), "Did you mean 'layers'"),
-        (lambda model: model.export("out", "onnx"), "no format 'onnx'"),
+        (lambda model: model.export("out", "tflite"), "no format 'tflite'"),
         (lambda _: rgm.build(classifier), "has neither"),
         (lambda _: rgm.build(classifier, {**TYPES, "label": 2}), "'label' must be an InputType"),
     ],

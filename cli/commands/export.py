@@ -11,18 +11,30 @@ from rgm.cli.terminal import note
 
 @command
 @model_options
-@click.option("--format", "kind", type=click.Choice(["legacy"]), default="legacy", help="The original trainer's files.")
-@click.option("--output", "--save_dir", type=PATH, required=True, metavar="DIR", help="A new or empty folder.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["legacy", "onnx"]),
+    default="legacy",
+    help="The original trainer's files, or one file for ONNX Runtime.",
+)
+@click.option("--output", "--save_dir", type=PATH, required=True, help="A new or empty folder, or the ONNX file.")
 def export(model: ModelFlags, kind: str, output: Path | None) -> None:
-    """Write a model's parameters in another format.
+    """Write a model in another format, such as ONNX.
 
     \b
+      rgm export --init_model_path model --format=onnx --output model.onnx
       rgm export --init_model_path model --format=legacy --output model-legacy
     """
     if model.init_model_path is None or output is None:
-        raise click.UsageError("name a trained model with --init_model_path, and a folder with --output.")
+        raise click.UsageError("name a trained model with --init_model_path, and where to write it with --output.")
     opened = model.open()
-    opened.export(output, kind)
+    try:
+        opened.export(output, kind)
+    except ModuleNotFoundError as error:
+        raise click.ClickException(str(error)) from None
     if opened.parameters.quantized:
         note("This format holds only floats, so the quantised parameters are written as the floats they stand for.")
-    note(f"Wrote {len(opened.parameters)} parameters to {output}")
+    note(
+        f"Wrote {len(opened.parameters)} parameters to {output}" if kind == "legacy" else f"Checked and wrote {output}"
+    )

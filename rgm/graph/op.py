@@ -8,10 +8,12 @@ from typing import Any, ClassVar, dataclass_transform
 
 from rgm.errors import ConfigError
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
 from rgm.ragged.nested import MAX_DEPTH
+from rgm.tracing.nested import Nested
 
 MAX_WIDTH = 2**31 - 1
 REGISTRY: dict[str, type[Op]] = {}  # the ops that a checkpoint can hold, by stored name
@@ -25,7 +27,8 @@ class Op:
     Every subclass is made a frozen dataclass, so it only annotates its attributes, and needs no decorator.
 
     An op of a model defines `infer`, `reference` and `vectorise`; `rgm.ops.base.RowOp` supplies the last two for an op
-    that treats each row alone. An op of a flat graph defines `forward`, and `backward` if it has a gradient.
+    that treats each row alone. An op of a flat graph defines `forward`, and `backward` if it has a gradient. An
+    op of a model also defines `to_onnx`, or else states an `onnx_refusal`.
 
     `class Negate(RowOp, stored_as="Negate")` registers the op for checkpoints. That name and the names of its fields
     are the stored format, so they never change.
@@ -81,6 +84,11 @@ class Op:
     """The positions of inputs that only receive gradients."""
     constant_inputs: ClassVar[tuple[int, ...]] = ()
     """The positions of inputs that receive no gradient."""
+
+    # Traits that concern exporting
+
+    onnx_refusal: ClassVar[str] = ""
+    """Why it has no translation to ONNX, if it has none, to follow "layer 'x' cannot be exported to ONNX:"."""
 
     def __init_subclass__(cls, stored_as: str | None = None) -> None:
         dataclass(frozen=True)(cls)
@@ -183,6 +191,20 @@ class Op:
         """
         raise AssertionError(f"{self} has no gradient")
 
+    def onnx_inputs(self, node: Node) -> tuple[Node, ...]:
+        """The nodes whose values `to_onnx` takes for the model's node `node`: as a rule, its inputs."""
+        return node.inputs
+
+    def to_onnx(self, exporter: Exporter, node: Node, *inputs: Any) -> Nested:
+        """The translation to ONNX, for all samples and steps at once, as the op is outside training.
+
+        Args:
+            exporter: What has the batch and the parameters, and takes checks.
+            node: The model's node.
+            inputs: The `Nested` value of each of its `onnx_inputs`. An override names them.
+        """
+        raise untranslated(node)
+
     def check(self, *inputs: Type) -> Type:
         """`infer` on the types `inputs`, with the checks that all ops share: arity, size and depth of nesting."""
         try:
@@ -209,3 +231,9 @@ def require(condition: object, problem: str) -> None:
     """
     if not condition:
         raise ConfigError(problem)
+
+
+def untranslated(node: Node) -> ConfigError:
+    """The error for a model's node whose op cannot be exported."""
+    reason = node.op.onnx_refusal or f"its op {type(node.op).__name__} has no translation"
+    return ConfigError(f"layer '{node.layer}' cannot be exported to ONNX: {reason}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Matrix
 from rgm.ops.base import RowOp, expect, require
 from rgm.ragged.value import Array
+from rgm.tracing.tensors import Tensor, call
 
 SOFTMAX_FLOOR = -64.0  # as in the original trainer: no probability is ever 0, so its logarithm is finite
 
@@ -39,6 +41,27 @@ PLAIN: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
     "silu": lambda x: x * np.exp(-np.logaddexp(-x, 0)),
     "sin": np.sin,
+}
+
+# The same in ONNX's operators. ONNX Runtime's own Sigmoid rounds small values to 0, whose logarithm is not finite.
+ONNX: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda x: x,
+    "tanh": partial(call, "Tanh"),
+    "sigmoid": lambda x: call("Reciprocal", call("Exp", -x.clip(-40, 13)) + 1),
+    "relu": partial(call, "Relu"),
+    "brelu": lambda x: x.clip(0, 24),
+    "softrelu": lambda x: call("Softplus", x.clip(-40, 40)),
+    "stanh": lambda x: call("Tanh", x * (2 / 3)) * 1.7159,
+    "exp": partial(call, "Exp"),
+    "sqrt": partial(call, "Sqrt"),
+    "reciprocal": partial(call, "Reciprocal"),
+    "softplus": partial(call, "Softplus"),
+    "abs": partial(call, "Abs"),
+    "square": lambda x: x * x,
+    "log": partial(call, "Log"),
+    "gelu": lambda x: x * 0.5 * (call("Tanh", (x + x * x * x * 0.044715) * np.sqrt(2 / np.pi)) + 1),
+    "silu": lambda x: x * call("Sigmoid", x),
+    "sin": partial(call, "Sin"),
 }
 
 
@@ -80,6 +103,9 @@ class Activate(RowOp, stored_as="Activate"):
         (x,) = node.inputs
         seen, code = emitter.value(node if self.reads_output else x), CODES[self.function]
         emitter.call(activate_rows_backward, node.space, *emitter.gradient(x), d_out, seen, node.width, code)
+
+    def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
+        return ONNX[self.function](x)
 
 
 @kernel
@@ -126,6 +152,9 @@ class Softmax(RowOp, stored_as="Softmax"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x,) = node.inputs
         emitter.call(softmax_backward, node.space, *emitter.gradient(x), d_out, emitter.value(node), node.width)
+
+    def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
+        return call("Softmax", call("Max", x, x.max(1, keepdims=True) + SOFTMAX_FLOOR), axis=1)
 
 
 @inline

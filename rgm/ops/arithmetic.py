@@ -13,6 +13,7 @@ from rgm.kernels.target import LANES
 from rgm.kernels.types import Matrix
 from rgm.ops.base import RowOp, compute, expect, expect_rows
 from rgm.ragged.value import Array
+from rgm.tracing.tensors import Tensor
 
 
 class Add(RowOp, stored_as="Add"):
@@ -44,6 +45,9 @@ class Add(RowOp, stored_as="Add"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         for term in node.inputs:
             emitter.share(term, d_out)
+
+    def onnx_rows(self, node: Node, first: Tensor, *others: Tensor) -> Tensor:
+        return sum(others, first)
 
 
 @kernel
@@ -80,6 +84,10 @@ class Affine(RowOp, stored_as="Affine"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         emitter.call(add_rows, node.space, *emitter.gradient(node.inputs[0]), d_out, node.width, self.slope, 0.0)
 
+    def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
+        scaled = x if self.slope == 1 else x * self.slope
+        return scaled + self.intercept if self.intercept else scaled
+
 
 class Multiply(RowOp, stored_as="Multiply"):
     """The element-wise product of two inputs of equal width."""
@@ -100,6 +108,9 @@ class Multiply(RowOp, stored_as="Multiply"):
             if emitter.wants(factor):
                 d_factor = emitter.gradient(factor)
                 emitter.call(multiply_rows, node.space, *d_factor, d_out, emitter.value(other), node.width)
+
+    def onnx_rows(self, node: Node, a: Tensor, b: Tensor) -> Tensor:
+        return a * b
 
 
 @kernel
@@ -129,6 +140,9 @@ class Scale(RowOp, stored_as="Scale"):
             emitter.call(scale_rows, node.space, *emitter.gradient(x), d_out, emitter.value(factor), node.width)
         if emitter.wants(factor):
             emitter.call(dot_rows, node.space, *emitter.gradient(factor), d_out, emitter.value(x), node.width)
+
+    def onnx_rows(self, node: Node, x: Tensor, factor: Tensor) -> Tensor:
+        return x * factor
 
 
 @kernel

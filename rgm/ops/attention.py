@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
@@ -23,6 +24,9 @@ from rgm.kernels.simd import fma, keep, load, matrix, maximum, splat, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import Op, dense, expect, input_matrices, require, scratch
+from rgm.tracing.loops import Step, loop
+from rgm.tracing.nested import Nested
+from rgm.tracing.tensors import Tensor, arange, call, concatenate, where
 
 QUERIES, KEYS = 64, 96  # in a block
 
@@ -82,6 +86,20 @@ class SelfAttention(Op, stored_as="SelfAttention"):
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         emitter.call(attend_backward, *self._operands(emitter, node), d_out, emitter.holder.zeroed(node.inputs[0]))
+
+    def to_onnx(self, exporter: Exporter, node: Node, x: Nested) -> Nested:
+        size, bounds = node.width // self.heads, concatenate([x.offsets[-1], x.offsets[-1][-1:]])
+
+        def attend(sequence: Tensor) -> Step:  # one at a time, since padding would square the longest for all
+            rows = x.rows[bounds[sequence] : bounds[sequence + 1]]
+            parts = rows.reshape(-1, 3, self.heads, size).transpose(1, 2, 0, 3)
+            scores = (parts[0] / math.sqrt(size)) @ parts[1].transpose(0, 2, 1)
+            if self.causal:
+                scores = where(arange(rows.count) <= arange(rows.count)[:, None], scores, -math.inf)
+            attended = call("Softmax", scores, axis=2) @ parts[2]
+            return Step(joined=[attended.transpose(1, 0, 2).reshape(-1, node.width)])
+
+        return Nested(loop(x.items(1).count(), [], attend).joined[0], x.offsets)
 
 
 @inline

@@ -1,6 +1,6 @@
 """What ops are written with: `RowOp`, type checks for `infer`, and helpers for references and instructions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,21 +8,27 @@ import numpy as np
 
 from rgm.frames.spaces import Space
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Kind, Node, Type
 from rgm.graph.op import Op as Op
 from rgm.graph.op import require as require
+from rgm.graph.op import untranslated
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import Kernel
 from rgm.ragged.nested import leaves
 from rgm.ragged.value import Array
+from rgm.tracing.nested import Nested
+from rgm.tracing.tensors import Tensor, concatenate
+
+ONLY_TRAINS = "it is a cost that only training needs. Make the prediction the output instead."
 
 
 class RowOp(Op):
     """An op that computes each row of its result from that row of its inputs, and from weights.
 
-    A subclass defines `rows` in place of `reference` and `vectorise`. Its inputs other than weights must have the same
-    rows, and the result is nested as the first of them is.
+    A subclass defines `rows` in place of `reference` and `vectorise`, and `onnx_rows` in place of `to_onnx`. Its
+    inputs other than weights must have the same rows, and the result is nested as the first of them is.
     """
 
     is_stepwise = True
@@ -48,6 +54,19 @@ class RowOp(Op):
         for other in others:
             flat.align(lead, other)
         return flat.node(self, inputs, lead.space)
+
+    def onnx_rows(self, node: Node, *inputs: Any) -> Tensor:
+        """`rows` in ONNX's operators, on all rows of a batch. There may be none.
+
+        Args:
+            node: The model's node.
+            inputs: A `Tensor` for each input, as for `rows`. An override names them.
+        """
+        raise untranslated(node)
+
+    def to_onnx(self, exporter: Exporter, node: Node, *inputs: Any) -> Nested:
+        offsets = shared_offsets(exporter, node, node.inputs, inputs)
+        return Nested(self.onnx_rows(node, *(each.rows for each in inputs)), offsets)
 
 
 def compute(emitter: Emitter, kernel: Kernel, *operands: Any) -> Rows:
@@ -184,3 +203,37 @@ def input_matrices(node: Node, at: Place) -> list[Array]:
 def blank(kind: Type) -> Any:
     """The reference's row of type `kind` where there is none: the missing id -1, or zeros."""
     return -1 if kind.kind == "ids" else np.zeros(kind.width)
+
+
+def shared_offsets(
+    exporter: Exporter, node: Node, sources: Sequence[Node], values: Sequence[Nested]
+) -> tuple[Tensor, ...]:
+    """In a translation, the offsets of the first of some values, which all that are not weights must have too.
+
+    Args:
+        exporter: What takes the check.
+        node: The model's node that needs them equal.
+        sources: The values' nodes.
+        values: The values.
+    """
+    lead, *others = (value for each, value in zip(sources, values, strict=True) if not each.is_weights)
+    for other in others:
+        exporter.align(node, lead.offsets, other.offsets)
+    return lead.offsets
+
+
+def rows_or_blank(rows: Tensor, kind: Type, places: Tensor) -> Tensor:
+    """In a translation, the rows at some places, where the place -1 gives the missing id or zeros.
+
+    Args:
+        rows: The rows.
+        kind: Their type.
+        places: A vector of their numbers.
+    """
+    return concatenate([rows, [-1] if kind.kind in ("ids", "sparse") else np.zeros((1, kind.width))])[places]
+
+
+def expect_below(exporter: Exporter, node: Node, ids: Nested, limit: int) -> None:
+    """Have an exported file fail unless some ids, which are the first input of `node`, are below `limit`."""
+    if (source := node.inputs[0]).width > limit:
+        exporter.refuse(ids.rows >= limit, f"'{source.layer}' must have ids below {limit}, as '{node.layer}' needs")

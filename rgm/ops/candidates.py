@@ -18,7 +18,7 @@ from rgm.kernels.rows import add_multiple, clear, slot_of
 from rgm.kernels.simd import dot, present
 from rgm.kernels.sums import add_to_row
 from rgm.kernels.types import Floats, Ints, Matrix
-from rgm.ops.base import RowOp, dense, expect, expect_weights, require, scratch
+from rgm.ops.base import ONLY_TRAINS, RowOp, dense, expect, expect_weights, require, scratch
 from rgm.ragged.value import Array
 
 LIMIT = 40.0  # of a node's score, as in the original trainer
@@ -38,6 +38,7 @@ class CandidateCost(RowOp):
     classes: int
     biased: bool
     reads_rows_by_id = True
+    onnx_refusal = ONLY_TRAINS
 
     def count(self, node: Node) -> int:
         """The most candidates that a row of `node` has. Unused places hold -1."""

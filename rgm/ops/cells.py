@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
@@ -16,12 +17,14 @@ from rgm.kernels.rows import fetch
 from rgm.kernels.simd import deposit, fma, load, present, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Matrix
-from rgm.ops.activations import PLAIN, expect_fusable
+from rgm.ops.activations import ONNX, PLAIN, expect_fusable
 from rgm.ops.arithmetic import multiply_rows
-from rgm.ops.base import Op, RowOp, dense, expect, expect_weights, input_matrices, refill, require
+from rgm.ops.base import Op, RowOp, dense, expect, expect_weights, input_matrices, refill, require, shared_offsets
 from rgm.ops.linear import add_gradient, multiply
 from rgm.ops.taps import Observe
 from rgm.ragged.value import Array
+from rgm.tracing.nested import Nested
+from rgm.tracing.tensors import Tensor, split
 
 FEW_ROWS = 8  # in a frame this small, backward prefetches the frame before
 
@@ -87,6 +90,20 @@ class Lstm(RowOp, stored_as="Lstm"):
         emitter.call(lstm_backward, *self._operands(emitter, node), d_out, d_state, *d_before, d_peepholes, spare)
         emitter.share(gates, emitter.saved[node][0])
 
+    def onnx_step(self, gates: Tensor, before: Tensor, peepholes: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """`step` in ONNX's operators."""
+        peeps = None if peepholes is None else split(peepholes, 3, axis=1)
+        candidate, *parts = split(gates, 4, axis=1)
+
+        def gate(number: int, state: Tensor) -> Tensor:
+            return ONNX[self.gate_activation](parts[number] + state * peeps[number] if peeps else parts[number])
+
+        state = ONNX[self.activation](candidate) * gate(0, before) + before * gate(1, before)
+        return gate(2, state) * ONNX[self.state_activation](state), state
+
+    def onnx_rows(self, node: Node, *inputs: Tensor) -> Tensor:
+        return self.onnx_step(*inputs)[0]
+
 
 class CellState(Op, stored_as="CellState"):
     """The new cell state of its input, which must be an `Lstm` node."""
@@ -116,6 +133,15 @@ class CellState(Op, stored_as="CellState"):
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         emitter.holder.share(node.inputs[0], d_out, slot=1)
+
+    def onnx_inputs(self, node: Node) -> tuple[Node, ...]:
+        return node.inputs[0].inputs
+
+    def to_onnx(self, exporter: Exporter, node: Node, *inputs: Nested) -> Nested:
+        (cell,) = node.inputs
+        assert isinstance(cell.op, Lstm)
+        _, state = cell.op.onnx_step(*(each.rows for each in inputs))
+        return Nested(state, shared_offsets(exporter, cell, cell.inputs, inputs))
 
 
 @kernel
@@ -281,6 +307,14 @@ class Gru(RowOp, stored_as="Gru"):
         add_gradient(emitter, gate_weights, before, gates)
         add_gradient(emitter, candidate_weights, gated, gates + 2 * size)
         emitter.share(x, gates)
+
+    def onnx_rows(
+        self, node: Node, x: Tensor, before: Tensor, gate_weights: Tensor, candidate_weights: Tensor
+    ) -> Tensor:
+        gates, candidate = x[:, : 2 * node.width], x[:, 2 * node.width :]
+        update, reset = split(ONNX[self.gate_activation](gates + before @ gate_weights), 2, axis=1)
+        candidate = ONNX[self.activation](candidate + (reset * before) @ candidate_weights)
+        return before + update * (candidate - before)
 
 
 @kernel

@@ -15,15 +15,19 @@ from rgm.frames import checks, spaces
 from rgm.frames.planner import FinishedPlan
 from rgm.frames.spaces import IndexExpr
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
+from rgm.graph.op import untranslated
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import FAILED, inline, kernel
 from rgm.kernels.simd import matrix, stride
 from rgm.kernels.types import Ints, Matrix
-from rgm.ops.base import Op, expect, expect_value, input_matrices, require
+from rgm.ops.base import Op, expect, expect_value, input_matrices, require, shared_offsets
 from rgm.ops.taps import Observe
 from rgm.ragged.value import Array
+from rgm.tracing.nested import Nested, Padding, lengths_of, offsets_of, owners, positions
+from rgm.tracing.tensors import Tensor, concatenate
 
 CHUNK = 32  # the most steps in a chunk
 
@@ -57,6 +61,12 @@ class Chunk(Op, stored_as="Chunk"):
         chunks = spaces.level(units, IndexExpr(lambda plan: plan.compute(units.count, count_chunks, *operands)))
         rows = spaces.level(chunks, IndexExpr(lambda plan: plan.compute(chunks.count, bound_chunks, *operands)))
         return flat.gather([sequence], [spaces.identity(rows)])
+
+    def to_onnx(self, exporter: Exporter, node: Node, sequence: Nested) -> Nested:
+        offsets = sequence.offsets[-1]
+        chunks = offsets_of((lengths_of(offsets) + (self.length - 1)) / self.length)
+        starts = offsets[owners(chunks)] + positions(chunks) * self.length
+        return Nested(sequence.rows, (*sequence.above(1), chunks, concatenate([starts, offsets[-1:]])))
 
 
 @kernel
@@ -140,6 +150,31 @@ class ChunkOp(Op):
         d_after = emitter.holder.take(emitter.node, slot=1) or emitter.constant([0.0] * state.width)
         return [*(emitter.gradient(state) if emitter.wants(state) else (emitter.rows(state), False)), d_after]
 
+    def onnx_run(self, node: Node, lengths: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
+        """`run` in ONNX's operators, for many chunks at once.
+
+        Args:
+            node: The model's node.
+            lengths: The steps in each chunk.
+            inputs: The states as [chunks, size], and then for each other input its weights, or a block of
+                [steps, chunks, width] with zeros after each chunk's end. An override names them.
+
+        Returns:
+            The result as such a block, and the states after it.
+        """
+        raise untranslated(node)
+
+    def onnx_results(self, exporter: Exporter, node: Node, state: Nested, *others: Nested) -> tuple[Nested, Nested]:
+        """What `onnx_run` gives for the model's node `node`, in the op's direction. The arguments are `to_onnx`'s."""
+        offsets = shared_offsets(exporter, node, node.inputs[1:], others)
+        chunks, pairs = Padding(offsets[-1], self.reverse), zip(node.inputs[1:], others, strict=True)
+        blocks = (value.rows if each.is_weights else chunks.pad(value.rows, each.width) for each, value in pairs)
+        block, after = self.onnx_run(node, chunks.lengths, state.rows, *blocks)
+        return Nested(chunks.unpad(block, node.width), offsets), Nested(after, state.offsets)
+
+    def to_onnx(self, exporter: Exporter, node: Node, *inputs: Nested) -> Nested:
+        return self.onnx_results(exporter, node, *inputs)[0]
+
 
 def expect_chunk(state: Type, size: int, *sequences: Type) -> None:
     """Raise a `ConfigError` unless these can be the values that a `ChunkOp` takes.
@@ -210,3 +245,11 @@ class StateAfter(Op, stored_as="StateAfter"):
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         emitter.holder.share(node.inputs[0], d_out, slot=1)
+
+    def onnx_inputs(self, node: Node) -> tuple[Node, ...]:
+        return node.inputs[0].inputs
+
+    def to_onnx(self, exporter: Exporter, node: Node, *inputs: Nested) -> Nested:
+        (output,) = node.inputs
+        assert isinstance(output.op, ChunkOp)
+        return output.op.onnx_results(exporter, output, *inputs)[1]

@@ -17,6 +17,7 @@ from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.activations import row_maximum
 from rgm.ops.base import RowOp, compute, dense, expect
 from rgm.ragged.value import Array
+from rgm.tracing.tensors import Tensor, call, take_along_axis, where
 
 
 class CrossEntropy(RowOp, stored_as="CrossEntropy"):
@@ -39,6 +40,10 @@ class CrossEntropy(RowOp, stored_as="CrossEntropy"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         d_probabilities = emitter.holder.zeroed(node.inputs[0])
         emitter.call(cross_entropy_backward, node.space, d_probabilities, d_out, *map(emitter.value, node.inputs))
+
+    def onnx_rows(self, node: Node, probabilities: Tensor, labels: Tensor) -> Tensor:
+        chances = take_along_axis(probabilities, labels[:, None], 1)
+        return -call("Log", where(labels[:, None] >= 0, chances, 1))
 
 
 class SoftmaxCrossEntropy(CrossEntropy):
@@ -95,6 +100,9 @@ class MaxId(RowOp, stored_as="MaxId"):
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return compute(emitter, max_id, emitter.value(node.inputs[0]), node.width)
 
+    def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
+        return x.argmax(1)
+
 
 @inline
 def first_at_least(x: Floats, width: int, least: float) -> int:
@@ -126,6 +134,9 @@ class Mismatch(RowOp, stored_as="Mismatch"):
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return compute(emitter, mismatch, *map(emitter.value, node.inputs))
+
+    def onnx_rows(self, node: Node, first: Tensor, second: Tensor) -> Tensor:
+        return (~first.equals(second)).astype(np.float32)[:, None]
 
 
 @kernel

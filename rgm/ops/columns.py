@@ -13,6 +13,7 @@ from rgm.kernels.target import LANES
 from rgm.kernels.types import Matrix
 from rgm.ops.base import RowOp, compute, dense, expect, require
 from rgm.ragged.value import Array
+from rgm.tracing.tensors import Tensor, call, concatenate
 
 
 class Columns(RowOp, stored_as="Columns"):
@@ -43,6 +44,9 @@ class Columns(RowOp, stored_as="Columns"):
         d_x = emitter.holder.zeroed(node.inputs[0]) + self.offset
         emitter.call(add_rows, node.space, d_x, True, d_out, self.size, 1.0, 0.0)
 
+    def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
+        return x[:, self.offset : self.offset + self.size]
+
 
 class Concat(RowOp, stored_as="Concat"):
     """The concatenation of the columns of one or more dense inputs."""
@@ -66,6 +70,9 @@ class Concat(RowOp, stored_as="Concat"):
         for part in node.inputs:
             emitter.share(part, d_out)
             d_out += part.width
+
+    def onnx_rows(self, node: Node, *parts: Tensor) -> Tensor:
+        return concatenate(parts, axis=1)
 
 
 class Repeat(RowOp, stored_as="Repeat"):
@@ -93,6 +100,9 @@ class Repeat(RowOp, stored_as="Repeat"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         (x,) = node.inputs
         emitter.call(reduce_columns, node.space, *emitter.gradient(x), d_out, x.width, self.times, self.each)
+
+    def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
+        return call("Tile", x[:, :, None] if self.each else x[:, None], [1, 1, self.times]).reshape(-1, node.width)
 
 
 class Reduce(RowOp, stored_as="Fold"):
@@ -125,6 +135,10 @@ class Reduce(RowOp, stored_as="Fold"):
         (x,) = node.inputs
         times = x.width // self.size
         emitter.call(repeat_columns, node.space, *emitter.gradient(x), d_out, self.size, times, self.each)
+
+    def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
+        times = node.inputs[0].width // self.size
+        return x.reshape(-1, self.size, times).sum(2) if self.each else x.reshape(-1, times, self.size).sum(1)
 
 
 @kernel

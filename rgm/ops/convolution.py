@@ -14,6 +14,7 @@ from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import expect, require
 from rgm.ops.chunks import ChunkOp, added_to, expect_chunk, in_order
 from rgm.ragged.value import Array
+from rgm.tracing.tensors import Tensor, arange, concatenate
 
 
 class CausalConv(ChunkOp, stored_as="CausalConv"):
@@ -48,6 +49,13 @@ class CausalConv(ChunkOp, stored_as="CausalConv"):
         d_filters = emitter.gradient(filters)[0] if emitter.wants(filters) else None
         d_x, d_states = added_to(emitter, x), self.state_gradients(emitter, node)
         emitter.call(convolve_backward, *self._operands(emitter, node), d_out, d_x, d_filters, *d_states)
+
+    def onnx_run(self, node: Node, lengths: Tensor, state: Tensor, x: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
+        earlier, chunks = node.inputs[2].type.height - 1, lengths.count
+        rows = concatenate([state.reshape(-1, earlier, node.width).transpose(1, 0, 2), x])
+        first, *others = (rows[tap : x.count + tap] * filters[tap] for tap in range(earlier + 1))
+        latest = (lengths[:, None] + np.arange(earlier)) * chunks + arange(chunks)[:, None]
+        return sum(others, first), rows.reshape(-1, node.width)[latest].reshape(-1, earlier * node.width)
 
 
 @inline

@@ -14,6 +14,7 @@ import numpy as np
 
 from rgm.frames import spaces
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
@@ -25,7 +26,10 @@ from rgm.kernels.sums import count_shared
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix, Vector
 from rgm.ops.activations import row_maximum
-from rgm.ops.base import Op, expect, expect_value, expect_weights, input_matrices, matrix_of, refill
+from rgm.ops.base import ONLY_TRAINS, Op, expect, expect_value, expect_weights, input_matrices, matrix_of, refill
+from rgm.tracing.loops import Step, loop
+from rgm.tracing.nested import Nested, Padding
+from rgm.tracing.tensors import Tensor, arange, broadcast, full, where
 
 START, END, TRANSITIONS = range(3)  # rows of the weights
 
@@ -41,6 +45,8 @@ class CrfCost(Op, stored_as="CrfCost"):
 
     Inputs: scores [n], their labels, and the weights. A sequence that is empty, or has a missing label, costs nothing.
     """
+
+    onnx_refusal = ONLY_TRAINS
 
     def infer(self, scores: Type, labels: Type, weights: Type) -> Type:
         _expect_chain(scores, weights)
@@ -259,6 +265,26 @@ class Viterbi(Op, stored_as="Viterbi"):
         units = node.space.levels[0]
         emitter.call(viterbi, units, node.plans[0], out, alpha, *map(emitter.value, node.inputs), node.width)
         return out
+
+    def to_onnx(self, exporter: Exporter, node: Node, scores: Nested, weights: Nested) -> Nested:
+        sequences, transitions = Padding(scores.sequences(node.type.depth)), weights.rows[TRANSITIONS:]
+        block, last = sequences.pad(scores.rows, node.width), sequences.steps - 1
+
+        def advance(position: Tensor, arrival: Tensor) -> Step:
+            alpha = arrival + block[position]
+            alpha = alpha - alpha.max(1, keepdims=True)
+            return Step([(alpha[:, :, None] + transitions).max(1)], [alpha])
+
+        (alphas,) = loop(sequences.steps, [broadcast(weights.rows[START], sequences.count, 1)], advance).stacked
+
+        def retrace(count: Tensor, following: Tensor) -> Step:
+            goes_on = (sequences.lengths - 1 > last - count)[:, None]
+            onward = where(goes_on, transitions.transpose(1, 0)[following], weights.rows[END])
+            tags = (alphas[last - count] + onward).argmax(1)
+            return Step([tags], [tags])
+
+        (backwards,) = loop(sequences.steps, [full([sequences.count], 0, np.int64)], retrace).stacked
+        return Nested(sequences.unpad(backwards[last - arange(sequences.steps)]), scores.offsets)
 
 
 @kernel

@@ -23,7 +23,7 @@ from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.functions import INFINITY
 from rgm.kernels.jit import FAILED, inline, kernel, routine
 from rgm.kernels.types import Doubles, Floats, Ints, Matrix
-from rgm.ops.base import Op, expect, expect_value, input_matrices, require, scratch
+from rgm.ops.base import ONLY_TRAINS, Op, expect, expect_value, input_matrices, require, scratch
 from rgm.ops.crf import is_labelled
 from rgm.ops.gather import Known
 
@@ -44,6 +44,8 @@ class CtcCost(Op, stored_as="CtcCost"):
 
     blank: int
     norm_by_times: bool = False
+
+    onnx_refusal = ONLY_TRAINS
 
     def with_true_gradient(self) -> Op:
         return replace(self, norm_by_times=False)

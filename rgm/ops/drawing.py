@@ -22,6 +22,8 @@ class DrawId(RowOp, stored_as="DrawId"):
     Inputs: the rows, and a number in [0, 1) for each. A row with no value above 0 gives the missing id.
     """
 
+    onnx_refusal = "it samples, and a file has no seed. Make the probabilities the output instead."
+
     def infer(self, weights: Type, chance: Type) -> Type:
         expect(weights, "dense")
         expect(chance, "dense", 1, "the random number")

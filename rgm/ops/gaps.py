@@ -6,6 +6,7 @@ from rgm.errors import SampleError
 from rgm.frames import checks, spaces
 from rgm.frames.planner import FinishedPlan
 from rgm.frames.spaces import IndexExpr
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import FAILED, kernel
@@ -17,6 +18,9 @@ from rgm.ops.gather import Gather
 from rgm.ops.sources import Input
 from rgm.ops.taps import Observe
 from rgm.ragged.value import Array
+from rgm.tracing.nested import Nested
+
+ROUNDING = 1e-4  # by which a gap of 0 may fall short, once it has been scaled and shifted back
 
 
 class Gaps(RowOp, stored_as="Gaps"):
@@ -51,6 +55,16 @@ class Gaps(RowOp, stored_as="Gaps"):
 
             flat.require(IndexExpr(lambda plan: plan.check(describe, check_gaps, *operands)))
         return flat.gather([gaps], [spaces.identity(gaps.space)])
+
+    def to_onnx(self, exporter: Exporter, node: Node, gaps: Nested) -> Nested:
+        source = node.inputs[0]
+        while source.op.moves_rows or isinstance(source.op, Columns | Affine):
+            source = source.inputs[-1 if source.op.crosses_scopes else 0]
+        if (name := source.op.input_name) is not None:
+            exporter.refuse(
+                gaps.rows < -ROUNDING, f"field '{name}' has a negative gap, which '{node.layer}' cannot take"
+            )
+        return gaps
 
 
 @kernel

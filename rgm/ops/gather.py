@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import kernel
@@ -15,8 +16,9 @@ from rgm.kernels.rows import gather_rows
 from rgm.kernels.simd import present
 from rgm.kernels.sums import scatter_rows
 from rgm.kernels.types import Ints
-from rgm.ops.base import Op, RowOp, compute, dense, expect
+from rgm.ops.base import Op, RowOp, compute, dense, expect, expect_below, rows_or_blank
 from rgm.ragged.value import Array
+from rgm.tracing.nested import Nested
 
 
 class Known(Op):
@@ -98,3 +100,7 @@ class Lookup(RowOp, stored_as="Lookup"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         ids, table = node.inputs
         emitter.call(scatter_rows, node.space, *emitter.holder.sums(table), d_out, emitter.value(ids))
+
+    def to_onnx(self, exporter: Exporter, node: Node, ids: Nested, table: Nested) -> Nested:
+        expect_below(exporter, node, ids, node.inputs[1].type.height)
+        return Nested(rows_or_blank(table.rows, node.type, ids.rows), ids.offsets)

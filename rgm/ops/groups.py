@@ -10,11 +10,14 @@ from typing import Any, Literal
 from rgm.frames import checks, spaces
 from rgm.frames.groups import Group
 from rgm.frames.sorting import Frames, exit_index
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
 from rgm.ops.base import Op, blank, expect, expect_value, require
 from rgm.ops.gather import CarriedValue
+from rgm.tracing.nested import Nested, owners
+from rgm.tracing.tensors import arange
 
 
 class Steps(Op, stored_as="Steps"):
@@ -34,6 +37,10 @@ class Steps(Op, stored_as="Steps"):
 
     def vectorise(self, flat: Vectoriser, node: Node, sequence: Node) -> Node:
         return flat.node(self, [sequence], Frames(self.group, sequence.space.levels[1]).units)
+
+    def to_onnx(self, exporter: Exporter, node: Node, sequence: Nested) -> Nested:
+        levels = sequence.above(node.inputs[0].type.depth - 1)
+        return Nested(arange(levels[-1][-1]), levels)
 
 
 def _inside(steps: Type, outer: Type, role: str, depth: int = 0) -> Type:
@@ -62,6 +69,10 @@ class Enter(Op, stored_as="Enter"):
             step = checks.after(step, check)
         return flat.gather([sequence], [spaces.descend(step, sequence.space.levels[2:])])
 
+    def to_onnx(self, exporter: Exporter, node: Node, steps: Nested, sequence: Nested) -> Nested:
+        exporter.align(node, steps.offsets, sequence.above(node.type.depth))
+        return sequence
+
 
 class Static(Op, stored_as="Static"):
     """A static input: the same value from around the group at every step."""
@@ -84,12 +95,15 @@ class Static(Op, stored_as="Static"):
     def vectorise(self, flat: Vectoriser, node: Node, steps: Node, value: Node) -> Node:
         return flat.gather([value], [spaces.descend(steps.space.group_frames.owner, value.space.levels[1:])])
 
+    def to_onnx(self, exporter: Exporter, node: Node, steps: Nested, value: Nested) -> Nested:
+        return value.items(node.type.depth).take(owners(steps.offsets[-1])).within(steps.offsets)
+
 
 class Memory(Op, stored_as="Memory"):
     """The value of another node at the previous step. `Builder.remember` says which node.
 
     At the first step it is its boot value, the optional second input; or else zeros, the missing id or an empty
-    sequence.
+    sequence. It has no `to_onnx`, since the exporter makes it the state of a loop.
 
     Args:
         kind: Whether it holds dense rows or ids.
@@ -163,3 +177,6 @@ class Exit(Op, stored_as="Exit"):
 
     def vectorise(self, flat: Vectoriser, node: Node, steps: Node, value: Node) -> Node:
         return flat.gather([value], [exit_index(value.space)])
+
+    def to_onnx(self, exporter: Exporter, node: Node, steps: Nested, value: Nested) -> Nested:
+        return value

@@ -12,7 +12,9 @@ import numpy as np
 
 from rgm.frames.keys import mix, plain_mix
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
+from rgm.graph.op import untranslated
 from rgm.kernels.jit import inline, kernel
 from rgm.kernels.rows import clear, slot_of
 from rgm.kernels.simd import present
@@ -21,6 +23,8 @@ from rgm.kernels.types import Floats, Ints, Matrix, StoredIds
 from rgm.ops.base import RowOp, compute, dense, expect, expect_weights, require
 from rgm.ops.sparse import stored_rows
 from rgm.ragged.value import Array
+from rgm.tracing.nested import Nested, distinct, kept
+from rgm.tracing.tensors import Tensor, call, concatenate, constant, largest, scatter, split, take_along_axis, where
 
 MAX_ITEMS = 2**24 - 1  # float32 holds these exactly
 DECAY = 0.7  # of an item's trend, at each step
@@ -31,6 +35,12 @@ def plain_items(row: Array, size: int) -> Array:
     """The reference's ids of the item list `row`, in a catalogue of `size`."""
     is_item = np.append((row >= 1) & (row <= size), False)
     return row[: is_item.argmin()].astype(np.int64) - 1
+
+
+def onnx_items(lists: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """In a translation, the ids of some item lists, with 0 after each one's end, and which places hold an item."""
+    is_item = ((lists < 1) | (lists > size)).cumsum(1).equals(0)
+    return where(is_item, lists.astype(np.int64) - 1, 0), is_item
 
 
 @inline
@@ -83,6 +93,22 @@ class ItemList(RowOp, stored_as="ItemList"):
         items, *chance = node.inputs
         chances = emitter.value(chance[0]) if chance else None
         return compute(emitter, list_items, self.capacity, chances, *stored_rows(emitter, items))
+
+    def to_onnx(self, exporter: Exporter, node: Node, items: Nested, *chance: Nested) -> Nested:
+        if chance:
+            raise untranslated(node)
+        kind = node.inputs[0].type
+        if kind.kind == "ids":
+            return Nested(
+                call("Pad", (items.rows + 1).astype(np.float32)[:, None], [0, 0, 0, self.capacity - 1]), items.offsets
+            )
+        ranked = np.argsort([plain_mix(item + 1, 0) % 2**62 for item in range(kind.width)], kind="stable")
+        ids, values, offsets = exporter.entries[kind.field].take(items.rows)
+        ranks = kept(Nested(constant(np.argsort(ranked))[ids], (offsets,)), ~values.equals(0))
+        ranks = distinct(ranks, kind.width)
+        listed = concatenate([constant(ranked + 1, np.float32)[ranks.rows], [0]])
+        places = ranks.offsets[0][:-1, None] + np.arange(self.capacity)
+        return Nested(listed[where(places < ranks.offsets[0][1:, None], places, -1)], items.offsets)
 
 
 @inline
@@ -156,6 +182,20 @@ class RecentItems(RowOp, stored_as="RecentItems"):
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return compute(emitter, update_record, *map(emitter.value, node.inputs), node.inputs[1].width, self.size)
 
+    def onnx_rows(self, node: Node, records: Tensor, lists: Tensor) -> Tensor:
+        capacity = node.inputs[1].width
+        items, counts, ages, trends = split(records[:, :-1], 4, axis=1)
+        (before, was_item), (fresh, is_item) = onnx_items(items, self.size), onnx_items(lists, self.size)
+        longest = concatenate([[1], is_item.sum(1)]).max(0)  # most lists are far shorter than they could be
+        lists, fresh, is_item = lists[:, :longest], fresh[:, :longest], is_item[:, :longest]
+        same = where(is_item, fresh, -1)[:, :, None].equals(where(was_item, before, -2)[:, None]).astype(np.float32)
+        counted, decayed = ((same @ each[:, :, None])[:, :, 0] + 1 for each in (counts, trends * DECAY))
+        facts = zip((lists, counted, lists * 0, decayed), (items, counts, ages + 1, trends * DECAY), strict=True)
+        stays = concatenate([is_item, was_item & same.sum(1).equals(0)], axis=1).astype(np.float32)
+        chosen = largest(stays, capacity, 1)
+        parts = [take_along_axis(concatenate(each, axis=1) * stays, chosen, 1) for each in facts]
+        return concatenate([*parts, records[:, -1:] + 1], axis=1)
+
 
 @kernel
 def update_record(start: int, stop: int, out: Matrix, records: Matrix, lists: Matrix, capacity: int, size: int) -> None:
@@ -214,6 +254,14 @@ class RepeatScores(RowOp, stored_as="RepeatScores"):
             emitter.call(weigh_facts_backward, node.space, emitter.holder.zeroed(factors), *seen, habits.type.height)
         if emitter.wants(habits):
             emitter.call(add_to_habits, node.space, *emitter.holder.sums(habits), *seen)
+
+    def onnx_rows(self, node: Node, records: Tensor, factors: Tensor, habits: Tensor) -> Tensor:
+        items, counts, ages, trends = split(records[:, :-1], 4, axis=1)
+        ids, is_item = onnx_items(items, node.inputs[2].type.height)
+        facts = [call("Log", counts), counts / records[:, -1:], call("Log", ages + 1), trends]
+        base, *weights = split(factors, FACTS, axis=1)
+        terms = (fact * weight for fact, weight in zip(facts, weights, strict=True))
+        return where(is_item, sum(terms, habits[:, 0][ids] + base), 0)
 
 
 @inline
@@ -302,6 +350,10 @@ class AddAtItems(RowOp, stored_as="AddAtItems"):
             emitter.call(
                 add_at_items_backward, node.space, d_terms, emitter.value(items), d_out, items.width, node.width
             )
+
+    def onnx_rows(self, node: Node, scores: Tensor, lists: Tensor, terms: Tensor) -> Tensor:
+        ids, is_item = onnx_items(lists, node.width)
+        return scatter(scores, ids, where(is_item, terms, 0), axis=1)
 
 
 @kernel

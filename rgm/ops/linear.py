@@ -12,10 +12,11 @@ from rgm.kernels.integer import integer_linear
 from rgm.kernels.jit import Kernel
 from rgm.kernels.product import Product, add_weight_gradient, fused_linear
 from rgm.kernels.quantized import quantized_linear
-from rgm.ops.activations import PLAIN, activate_rows_backward, expect_fusable
+from rgm.ops.activations import ONNX, PLAIN, activate_rows_backward, expect_fusable
 from rgm.ops.arithmetic import dot_rows, scale_rows
 from rgm.ops.base import RowOp, dense, expect, expect_rows
 from rgm.ragged.value import Array
+from rgm.tracing.tensors import Tensor
 
 WeightOperands = Callable[[int], Sequence[Any]]  # given the first column of the result that a call computes
 
@@ -68,6 +69,9 @@ class Linear(RowOp, stored_as="Linear"):
         product_backward(emitter, x, weights, self.transposed, d_out)
         if added:
             emitter.share(added[0], d_out)
+
+    def onnx_rows(self, node: Node, x: Tensor, weights: Tensor, *initial: Tensor) -> Tensor:
+        return ONNX[self.activation](sum(initial, x @ (weights.transpose(1, 0) if self.transposed else weights)))
 
 
 def product_shape(weights: Type, transposed: bool) -> tuple[int, int]:

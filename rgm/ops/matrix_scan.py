@@ -27,6 +27,8 @@ from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import expect, require
 from rgm.ops.chunks import CHUNK, ChunkOp, added_to, expect_chunk, in_order
 from rgm.ragged.value import Array
+from rgm.tracing.loops import Step, loop
+from rgm.tracing.tensors import Tensor, call
 
 # The blocks of the workspace, by their shapes.
 KEPT, D_LOG_KEPT = 0, 1  # [steps]
@@ -94,6 +96,23 @@ class MatrixScan(ChunkOp, stored_as="MatrixScan"):
         d_inputs = [added_to(emitter, each) for each in node.inputs[1:]]
         d_states = self.state_gradients(emitter, node)
         emitter.call(scan_backward, *self._operands(emitter, node), d_out, *d_inputs, *d_states)
+
+    def onnx_run(self, node: Node, lengths: Tensor, state: Tensor, *blocks: Tensor) -> tuple[Tensor, Tensor]:
+        heads, key_heads = node.inputs[-1].width, node.inputs[1].width // self.key_size
+        size, steps, chunks = node.width // heads, blocks[0].count, lengths.count
+        served = np.arange(heads) // (heads // key_heads)
+        queries, keys = (x.reshape(steps, chunks, key_heads, 1, self.key_size)[:, :, served] for x in blocks[:2])
+        values = blocks[2].reshape(steps, chunks, heads, 1, size)
+        decays, rates = (x[:, :, :, None, None] for x in (call("Exp", blocks[3]), blocks[4]))
+
+        def step(position: Tensor, state: Tensor) -> Step:  # the zeros after a chunk's end leave its state as it is
+            key, state = keys[position], state * decays[position]
+            error = values[position] - key @ state if self.delta else values[position]
+            state = state + key.reshape(-1, heads, self.key_size, 1) * (error * rates[position])
+            return Step([state], [queries[position] @ state])
+
+        (after,), (out,), _ = loop(steps, [state.reshape(-1, heads, self.key_size, size)], step)
+        return out, after.reshape(-1, self.key_size * node.width)
 
 
 @inline

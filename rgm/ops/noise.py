@@ -8,6 +8,7 @@ import numpy as np
 
 from rgm.frames.keys import mix, plain_mix, row_keys
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
@@ -18,6 +19,7 @@ from rgm.kernels.types import LANE, VECTOR, WORD, Ints, Matrix, Vector, repeat
 from rgm.ops.base import Op, compute, dense, expect_value, require
 from rgm.ops.sources import Constant
 from rgm.ragged.value import Array
+from rgm.tracing.nested import Nested
 
 # mypy: no-warn-return-any
 STEP, FIRST, SECOND = 0x9E3779B9, 0x85EBCA6B, 0xC2B2AE35  # the golden ratio, and MurmurHash3's finaliser
@@ -63,6 +65,7 @@ class Uniform(Op, stored_as="Uniform"):
     shape_inputs = (0,)
     is_stepwise = True
     local_inputs = slice(0)
+    onnx_refusal = "it draws random numbers, and a file has no seed"
 
     def infer(self, like: Type) -> Type:
         expect_value(like)
@@ -104,6 +107,8 @@ class DropoutMask(Uniform, stored_as="Mask"):
 
     rate: float
 
+    onnx_refusal = ""
+
     def infer(self, like: Type) -> Type:
         require(0 <= self.rate < 1, f"a dropout rate must be at least 0 and below 1, not {self.rate}")
         return super().infer(like)
@@ -120,6 +125,9 @@ class DropoutMask(Uniform, stored_as="Mask"):
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return compute(emitter, random_rows, node.plans[0], self.salt, self.size, True, self.rate)
+
+    def to_onnx(self, exporter: Exporter, node: Node, like: Nested) -> Nested:
+        return Constant((1 - self.rate,) * self.size).to_onnx(exporter, node, like)
 
 
 @kernel

@@ -14,6 +14,7 @@ from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Matrix
 from rgm.ops.base import RowOp, expect, require, scratch
 from rgm.ragged.value import Array
+from rgm.tracing.tensors import Tensor, call
 
 
 class Standardise(RowOp, stored_as="Standardise"):
@@ -53,6 +54,14 @@ class Standardise(RowOp, stored_as="Standardise"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         seen, form = (emitter.value(node), *emitter.saved[node]), (self.groups, node.width // self.groups, self.centred)
         emitter.call(standardise_backward, node.space, *emitter.gradient(node.inputs[0]), d_out, *seen, *form)
+
+    def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
+        size = node.width // self.groups
+        parts = x.reshape(-1, size)
+        if self.centred:
+            parts = parts - parts.sum(1, keepdims=True) / size
+        deviations = call("Sqrt", (parts * parts).sum(1, keepdims=True) / size + self.epsilon)
+        return (parts / deviations).reshape(-1, node.width)
 
 
 @inline

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
+import numpy as np
+
 from rgm.frames import spaces
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
@@ -16,9 +19,11 @@ from rgm.kernels.simd import deposit, if_less, load, maximum, minimum, store
 from rgm.kernels.sums import add_term, settle
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Ints, Matrix
-from rgm.ops.activations import plain_softmax, softmax_row
+from rgm.ops.activations import SOFTMAX_FLOOR, plain_softmax, softmax_row
 from rgm.ops.base import Op, expect, map_level, matrix_of, refill, require, scratch
 from rgm.ops.sequences import without_levels
+from rgm.tracing.nested import Nested, lengths_of, owners, pooled
+from rgm.tracing.tensors import call, where
 
 POOLINGS = ("max", "sum", "average", "sqrt")
 MAXIMUM, SUM, AVERAGE, SQRT = range(len(POOLINGS))
@@ -77,6 +82,16 @@ class Pool(Op, stored_as="Pool"):
             emitter.call(max_pool_backward, *operands, emitter.value(node.inputs[0]), emitter.value(node))
         else:
             emitter.call(sum_pool_backward, *operands, POOLINGS.index(self.method))
+
+    def to_onnx(self, exporter: Exporter, node: Node, sequence: Nested) -> Nested:
+        offsets = sequence.sequences(self.levels)
+        rows = pooled(sequence.rows, offsets, node.width, "max" if self.method == "max" else "add")
+        lengths = lengths_of(offsets).astype(np.float32)[:, None]
+        if self.method == "max":
+            rows = where(lengths > 0, rows, 0)
+        elif self.method != "sum":
+            rows = rows / (call("Sqrt", lengths) if self.method == "sqrt" else lengths).clip(1)
+        return Nested(rows, sequence.above(self.levels))
 
 
 @inline
@@ -186,6 +201,12 @@ class SequenceSoftmax(Op, stored_as="SequenceSoftmax"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         outer, gradient = node.space.levels[-1 - self.levels], emitter.gradient(node.inputs[0])
         emitter.call(sequence_softmax_backward, outer, node.plans[0], *gradient, d_out, emitter.value(node))
+
+    def to_onnx(self, exporter: Exporter, node: Node, sequence: Nested) -> Nested:
+        offsets = sequence.sequences(self.levels)
+        tops = pooled(sequence.rows, offsets, 1, "max")[owners(offsets)]
+        grown = call("Exp", (sequence.rows - tops).clip(SOFTMAX_FLOOR))
+        return Nested(grown / pooled(grown, offsets, 1)[owners(offsets)], sequence.offsets)
 
 
 @kernel

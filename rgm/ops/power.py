@@ -11,6 +11,7 @@ from rgm.kernels.simd import present
 from rgm.kernels.types import Matrix
 from rgm.ops.base import RowOp, compute, expect
 from rgm.ragged.value import Array
+from rgm.tracing.tensors import Tensor, call
 
 
 class Power(RowOp, stored_as="Power"):
@@ -33,6 +34,9 @@ class Power(RowOp, stored_as="Power"):
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         gradients = (emitter.holder.zeroed(each) if emitter.wants(each) else None for each in node.inputs)
         emitter.call(power_backward, node.space, *gradients, d_out, *map(emitter.value, node.inputs), node.width)
+
+    def onnx_rows(self, node: Node, x: Tensor, exponent: Tensor) -> Tensor:
+        return call("Pow", x, exponent)
 
 
 @kernel

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
@@ -22,6 +23,7 @@ from rgm.ops.base import Op, expect, require
 from rgm.ops.candidates import CandidateCost
 from rgm.ops.items import MAX_ITEMS, count_items, find_item, plain_items
 from rgm.ragged.value import Array
+from rgm.tracing.nested import Nested
 
 UNUSED, REPEATED = -1, -2  # a label that is earlier item j is the candidate REPEATED - j, and is scored in j's place
 
@@ -206,3 +208,9 @@ class IfTraining(Op, stored_as="IfTraining"):
 
     def vectorise(self, flat: Vectoriser, node: Node, training: Node, testing: Node) -> Node:
         return training if flat.training else testing
+
+    def onnx_inputs(self, node: Node) -> tuple[Node, ...]:
+        return node.inputs[1:]
+
+    def to_onnx(self, exporter: Exporter, node: Node, testing: Nested) -> Nested:
+        return testing

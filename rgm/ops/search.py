@@ -18,6 +18,7 @@ from rgm.ragged.value import Array
 
 MAX_BEAM = 2**16
 CHANCE_BITS = 24
+GENERATES = "it generates sequences, by a search that only rgm runs"
 
 
 class Search(Steps, stored_as="Search"):
@@ -49,6 +50,7 @@ class Search(Steps, stored_as="Search"):
     temperature: float = 0.0
     salt: int = 0
     is_random = True
+    onnx_refusal = GENERATES
 
     def infer(self, sequence: Type) -> Type:
         expect_value(sequence)
@@ -81,6 +83,7 @@ class PreviousId(Op, stored_as="PreviousId"):
     """The id that a search chose at the previous step, or at the first its `bos_id`. Its input is the `Search`."""
 
     crosses_scopes = True
+    onnx_refusal = GENERATES
 
     def infer(self, steps: Type) -> Type:
         expect(steps, "steps")
@@ -108,6 +111,7 @@ class Generated(Op, stored_as="Generated"):
 
     scores: bool = False
     crosses_scopes = True
+    onnx_refusal = GENERATES
 
     def infer(self, steps: Type, probabilities: Type) -> Type:
         expect(steps, "steps")

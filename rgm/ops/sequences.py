@@ -7,11 +7,14 @@ from typing import Any
 from rgm.frames import kernels as planning
 from rgm.frames import spaces
 from rgm.frames.spaces import Use
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
-from rgm.ops.base import Op, blank, expect, expect_value, map_level, refill, require
+from rgm.ops.base import Op, blank, expect, expect_value, map_level, refill, require, rows_or_blank
 from rgm.ragged.nested import leaves
+from rgm.tracing.nested import Nested, lengths_of, owners, positions
+from rgm.tracing.tensors import arange, concatenate, where
 
 
 def expect_same_rows(value: Type, other: Type, role: str) -> Type:
@@ -80,6 +83,15 @@ class FirstOrLast(Op, stored_as="Edge"):
             indexes.append(spaces.empties(inner, outer))
         return flat.gather([sequence, *fallback], indexes)
 
+    def to_onnx(self, exporter: Exporter, node: Node, sequence: Nested, *fallback: Nested) -> Nested:
+        offsets, outer = sequence.sequences(self.levels), sequence.above(self.levels)
+        places, has_rows = offsets[1:] - 1 if self.last else offsets[:-1], lengths_of(offsets) > 0
+        if not fallback:
+            return Nested(rows_or_blank(sequence.rows, node.type, where(has_rows, places, -1)), outer)
+        exporter.align(node, outer, fallback[0].offsets)
+        places = where(has_rows, places, arange(places.count) + sequence.rows.count)
+        return Nested(concatenate([sequence.rows, fallback[0].rows])[places], outer)
+
 
 class Expand(Op, stored_as="Expand"):
     """Each row of the first input, repeated through the deeper levels of the second, whose values it does not read."""
@@ -106,6 +118,11 @@ class Expand(Op, stored_as="Expand"):
         flat.align(value, like, depth=value.space.depth)
         return flat.gather([value], [spaces.owners(like.space, like.space.levels[value.space.depth])])
 
+    def to_onnx(self, exporter: Exporter, node: Node, value: Nested, like: Nested) -> Nested:
+        levels = len(like.offsets) - len(value.offsets)
+        exporter.align(node, value.offsets, like.above(levels))
+        return Nested(value.rows[owners(like.sequences(levels))], like.offsets)
+
 
 class Join(Op, stored_as="Join"):
     """The concatenation of two sequences of equal depth: the items of the first, then those of the second."""
@@ -126,6 +143,13 @@ class Join(Op, stored_as="Join"):
     def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
         units = spaces.identity(inputs[0].space.levels[0])
         return flat.gather(inputs, spaces.join_down([units, units], [each.space for each in inputs]))
+
+    def to_onnx(self, exporter: Exporter, node: Node, first: Nested, second: Nested) -> Nested:
+        ours, theirs = first.items(node.type.depth), second.items(node.type.depth)
+        units = arange(ours.count())[:, None]
+        in_turn = ours.followed_by(theirs).take(concatenate([units, units + ours.count()], axis=1).reshape(-1))
+        outer = (*first.above(node.type.depth), ours.offsets[0] + theirs.offsets[0])
+        return in_turn.items(node.type.depth - 1).within(outer)
 
 
 class Shift(Op, stored_as="Shift"):
@@ -174,6 +198,18 @@ class Shift(Op, stored_as="Shift"):
             indexes.append(spaces.computed(space, Use.ANY, planning.find_padding, *operands))
         return flat.gather([sequence, *padding], indexes)
 
+    def to_onnx(self, exporter: Exporter, node: Node, sequence: Nested, *padding: Nested) -> Nested:
+        offsets, count = sequence.offsets[-1], sequence.rows.count
+        # How far the wanted row is from its sequence's first, when looking back, or else from the one after its last.
+        beyond = (
+            positions(offsets) + self.distance if self.distance < 0 else -positions(offsets, True) + (self.distance - 1)
+        )
+        is_inside, places = beyond >= 0 if self.distance < 0 else beyond < 0, arange(count) + self.distance
+        if not padding:
+            return Nested(rows_or_blank(sequence.rows, node.type, where(is_inside, places, -1)), sequence.offsets)
+        places = where(is_inside, places, beyond + self.before + count)
+        return Nested(concatenate([sequence.rows, padding[0].rows])[places], sequence.offsets)
+
 
 class Flatten(Op, stored_as="Flatten"):
     """All rows of a nested sequence as one sequence of depth 1."""
@@ -192,6 +228,10 @@ class Flatten(Op, stored_as="Flatten"):
         space = sequence.space
         tokens = spaces.level(space.levels[0], spaces.unit_offsets(space), space.field)
         return flat.gather([sequence], [spaces.identity(tokens)])
+
+    def to_onnx(self, exporter: Exporter, node: Node, sequence: Nested) -> Nested:
+        depth = node.inputs[0].type.depth
+        return Nested(sequence.rows, (*sequence.above(depth), sequence.sequences(depth)))
 
 
 class Regroup(Op, stored_as="Regroup"):
@@ -213,3 +253,7 @@ class Regroup(Op, stored_as="Regroup"):
     def vectorise(self, flat: Vectoriser, node: Node, value: Node, like: Node) -> Node:
         flat.align(value, like)
         return flat.gather([value], [spaces.identity(like.space)])
+
+    def to_onnx(self, exporter: Exporter, node: Node, value: Nested, like: Nested) -> Nested:
+        exporter.align(node, value.offsets, like.offsets)
+        return Nested(value.rows, like.offsets)

@@ -10,12 +10,15 @@ from rgm.frames import checks, spaces
 from rgm.frames import kernels as planning
 from rgm.frames.spaces import Use
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import kernel
 from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import Op, compute, dense, expect_value, expect_weights, map_level, require
+from rgm.tracing.nested import Nested
+from rgm.tracing.tensors import broadcast, constant, full
 
 
 class Input(Op, stored_as="Input"):
@@ -68,6 +71,9 @@ class Input(Op, stored_as="Input"):
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return compute(emitter, read_rows, *node.plans, self.size)
 
+    def to_onnx(self, exporter: Exporter, node: Node) -> Nested:
+        return exporter.fields[self.name]
+
 
 @kernel
 def read_rows(start: int, stop: int, out: Matrix, index: Ints, stored: Floats, width: int) -> None:
@@ -119,6 +125,10 @@ class Weights(Op, stored_as="Weights"):
     def vectorise(self, flat: Vectoriser, node: Node) -> Node:
         return node
 
+    def to_onnx(self, exporter: Exporter, node: Node) -> Nested:
+        elements = exporter.parameters[self.name].ravel()[self.offset : self.offset + self.height * self.width]
+        return Nested(constant(elements.reshape(self.height, self.width), np.float32))
+
 
 class WeightColumns(Weights):
     """Some columns of a matrix, for a product. The `band` pass makes them.
@@ -148,6 +158,9 @@ class Broadcast(Op, stored_as="Tile"):
         units = flat.samples.space
         return flat.gather([row], [spaces.computed(units, Use.ANY, planning.count_up, units.count, 0)])
 
+    def to_onnx(self, exporter: Exporter, node: Node, row: Nested) -> Nested:
+        return Nested(broadcast(row.rows, exporter.sample_count, 1))
+
 
 class Constant(Op, stored_as="Constant"):
     """A fixed row for each row of its input, whose values it does not read.
@@ -174,6 +187,9 @@ class Constant(Op, stored_as="Constant"):
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return emitter.constant(self.values)
 
+    def to_onnx(self, exporter: Exporter, node: Node, like: Nested) -> Nested:
+        return Nested(broadcast(constant(self.values, np.float32), like.rows.count, 1), like.offsets)
+
 
 class ConstantId(Op, stored_as="ConstantId"):
     """The same id for each sample.
@@ -196,6 +212,9 @@ class ConstantId(Op, stored_as="ConstantId"):
     def vectorise(self, flat: Vectoriser, node: Node) -> Node:
         units = flat.samples.space
         return flat.known(spaces.computed(units, Use.REPETITION, fill_ids, units.count, self.id))
+
+    def to_onnx(self, exporter: Exporter, node: Node) -> Nested:
+        return Nested(full([exporter.sample_count], self.id, np.int64))
 
 
 @kernel

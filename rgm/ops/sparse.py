@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rgm.graph.emitter import Emitter, Rows
+from rgm.graph.exporter import Exporter
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import inline, kernel
@@ -15,8 +16,10 @@ from rgm.kernels.rows import clear, slot_of
 from rgm.kernels.simd import present
 from rgm.kernels.sums import add_term, add_to_row, settle
 from rgm.kernels.types import Floats, Ints, Matrix, StoredIds
-from rgm.ops.base import RowOp, compute, dense, expect, expect_weights, scratch
+from rgm.ops.base import RowOp, compute, dense, expect, expect_below, expect_weights, scratch
 from rgm.ragged.value import Array
+from rgm.tracing.nested import Nested, owners, pooled
+from rgm.tracing.tensors import arange, call, full, scatter, where
 
 
 def stored_rows(emitter: Emitter, rows: Node) -> list[Any]:
@@ -51,6 +54,10 @@ class SparseProduct(RowOp, stored_as="SparseProduct"):
         emitter.call(
             sparse_product_backward, node.space, *emitter.holder.sums(weights), d_out, *stored_rows(emitter, x)
         )
+
+    def to_onnx(self, exporter: Exporter, node: Node, x: Nested, weights: Nested) -> Nested:
+        ids, values, offsets = exporter.entries[node.inputs[0].type.field].take(x.rows)
+        return Nested(pooled(weights.rows[ids] * values[:, None], offsets, node.width), x.offsets)
 
 
 @kernel
@@ -125,6 +132,14 @@ class Densify(RowOp, stored_as="Densify"):
         emitter.call(densify, node.space, out, self.size, *stored_rows(emitter, x))
         return out
 
+    def to_onnx(self, exporter: Exporter, node: Node, x: Nested) -> Nested:
+        if node.inputs[0].type.kind == "ids":
+            expect_below(exporter, node, x, self.size)
+            return Nested(x.rows[:, None].equals(arange(self.size)).astype(np.float32), x.offsets)
+        ids, values, offsets = exporter.entries[node.inputs[0].type.field].take(x.rows)
+        cells = scatter(full([x.rows.count * self.size], 0), owners(offsets) * self.size + ids, values)
+        return Nested(cells.reshape(-1, self.size), x.offsets)
+
 
 @kernel
 def densify(
@@ -159,6 +174,14 @@ class SetCrossEntropy(RowOp, stored_as="SetCrossEntropy"):
         probabilities, labels = node.inputs
         seen = (d_out, emitter.value(probabilities), *stored_rows(emitter, labels))
         emitter.call(set_cross_entropy_backward, node.space, emitter.holder.zeroed(probabilities), *seen)
+
+    def to_onnx(self, exporter: Exporter, node: Node, probabilities: Nested, labels: Nested) -> Nested:
+        exporter.align(node, probabilities.offsets, labels.offsets)
+        ids, values, offsets = exporter.entries[node.inputs[1].type.field].take(labels.rows)
+        chances = probabilities.rows.reshape(-1)[owners(offsets) * node.inputs[0].width + ids]
+        logs = call("Log", where(~values.equals(0), chances, 1))
+        total, count = (pooled(each[:, None], offsets, 1) for each in (values * logs, values))
+        return Nested(-total / count.clip(1), probabilities.offsets)
 
 
 @inline

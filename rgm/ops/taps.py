@@ -13,6 +13,7 @@ from rgm.kernels.target import LANES
 from rgm.kernels.types import Doubles, Matrix
 from rgm.ops.base import Op, RowOp, expect, require
 from rgm.ragged.value import Array
+from rgm.tracing.tensors import Tensor
 
 
 class ClipGradient(RowOp, stored_as="ClipGradient"):
@@ -42,6 +43,9 @@ class ClipGradient(RowOp, stored_as="ClipGradient"):
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         emitter.call(clip_rows, node.space, *emitter.gradient(node.inputs[0]), d_out, node.width, self.limit)
+
+    def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
+        return x
 
 
 @kernel

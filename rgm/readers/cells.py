@@ -28,9 +28,9 @@ _PUNCTUATION = (
     r"\u20a0-\u20cf\u2190-\u2bff\u3001-\u3003\u3008-\u301f\uff01-\uff0f\uff1a-\uff1f\U0001f000-\U0001faff"
 )
 _LETTER = rf"[^\s{_PUNCTUATION}\u3400-\u9fff]"  # Chinese has no spaces, so each of its characters is a word
-_WORD = re.compile(rf"{_LETTER}+(?:(?:['\u2019-]|(?<=\d)[.,:](?=\d)){_LETTER}+)*|[^\s\0]")
+WORD = re.compile(rf"{_LETTER}+(?:(?:['\u2019-]|(?<=\d)[.,:](?=\d)){_LETTER}+)*|[^\s\0]")
 _ABBREVIATIONS = "".join(rf"(?<!\b{word}\.)" for word in ("Mr", "Mrs", "Ms", "Dr", "St", "vs", r"e\.g", r"i\.e"))
-_SENTENCE_END = re.compile(
+SENTENCE_END = re.compile(
     rf"(?<=[.!?\u2026\u0964]){_ABBREVIATIONS}\s+|(?<=[.!?][\"')\u201d\u2019])\s+|(?<=[\u3002\uff01\uff1f])|\n"
 )
 _LISTS = frozenset({list, tuple, np.ndarray})
@@ -42,8 +42,8 @@ def _parts(parts: list[str]) -> list[str]:
 
 
 SPLITS: dict[str, Callable[[str], Sequence[str]]] = {
-    "sentences": lambda text: _parts(_SENTENCE_END.split(text)),
-    "words": _WORD.findall,
+    "sentences": lambda text: _parts(SENTENCE_END.split(text)),
+    "words": WORD.findall,
     "spaces": str.split,
     "characters": str,
 }

@@ -108,13 +108,18 @@ class Events:
         return np.unique(numbers, return_inverse=True)[1]
 
 
+def window_start(format: Format) -> int:
+    """An instant at which one of a format's windows starts."""
+    in_weeks = isinstance(format.window, str) and Fraction(f"{format.window_size:.15g}") % (7 * DAY) == 0
+    return _A_MONDAY if in_weeks else 0
+
+
 def window_numbers(format: Format, times: Array) -> Array:
     """The window that each instant, [n, 2], lies in, as a whole float that counts from 1970 or from 0."""
     whole, remainder = times.T
     size = Fraction(f"{format.window_size:.15g}")  # in floats, 0.3 would fall short of three times 0.1
-    start = _A_MONDAY if isinstance(format.window, str) and size % (7 * DAY) == 0 else 0
     length, windows = map(float, size.as_integer_ratio())  # this length holds so many whole windows
-    lengths, rest = np.divmod(whole - start, length)
+    lengths, rest = np.divmod(whole - window_start(format), length)
     return np.asarray(lengths * windows + np.round((rest + remainder) * windows, 10) // length)
 
 

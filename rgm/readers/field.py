@@ -11,7 +11,7 @@ from rgm.readers.spelling import canonical
 
 Split = Literal["sentences", "words", "spaces", "characters"]
 CUTOFF, HELD_OUT = "#cutoff", "#held out"  # names with a # are of fields that rgm adds, which the model does not see
-_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\xa0", "''\"\" ")  # what word processors replace as one types
+TYPED = str.maketrans("\u2018\u2019\u201c\u201d\xa0", "''\"\" ")  # what word processors replace as one types
 _COARSENESS = {"sentences": 2, "words": 1, "spaces": 1, "characters": 0}
 
 
@@ -165,7 +165,7 @@ class Field(Description):
             word = word.strip()
         if not word.isascii():
             word = unicodedata.normalize("NFC", word)
-            word = word if self.target else word.translate(_TYPED)
+            word = word if self.target else word.translate(TYPED)
         if self.missing and canonical(word) in map(canonical, self.missing):
             return ""
         return word.lower() if self.lower else word

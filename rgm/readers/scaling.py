@@ -37,15 +37,15 @@ class Scaler:
     def undo(self, rows: Array) -> Array:
         """The numbers on the file's own scale, for a field that is not scaled within categories."""
         if self.field.scale == "quantile":
-            knots = self._knots[: self.width]
+            knots = self.knots[: self.width]
             return np.column_stack([np.interp(x, ranks, at) for x, (at, ranks) in zip(rows.T, knots, strict=True)])
         numbers = rows * self.deviation[0] + self.mean[0]
-        logged = _logged_columns(self.field, self.fit)
+        logged = logged_columns(self.field, self.fit)
         numbers[:, logged] = np.sign(numbers[:, logged]) * np.expm1(np.abs(numbers[:, logged]).clip(max=700))
         return np.asarray(numbers)
 
     @cached_property
-    def _knots(self) -> list[tuple[Array, Array]]:
+    def knots(self) -> list[tuple[Array, Array]]:
         """For each scale, its distinct quantiles and the normal scores of their ranks. Ties take the middle rank."""
         knots = []
         for quantiles in self.fit.quantiles:
@@ -57,7 +57,7 @@ class Scaler:
         ranks = np.empty_like(rows)
         for category, chosen in _by_category(categories):
             for column in range(self.width):
-                ranks[chosen, column] = np.interp(rows[chosen, column], *self._knots[category * self.width + column])
+                ranks[chosen, column] = np.interp(rows[chosen, column], *self.knots[category * self.width + column])
         return np.where(np.isnan(rows), np.nan, ranks)
 
 
@@ -85,7 +85,7 @@ def fit_scaling(field: Field, fit: Fit, training: TrainingRows) -> Fit:
     return replace(fit, mean=tuple(mean.ravel().tolist()), deviation=tuple(deviation.ravel().tolist()))
 
 
-def _logged_columns(field: Field, fit: Fit) -> Array:
+def logged_columns(field: Field, fit: Fit) -> Array:
     return np.isin(fit.features, DURATIONS) if fit.features else np.full(fit.width(field), field.scale == "log")
 
 
@@ -93,7 +93,7 @@ def _logarithms(rows: Array, field: Field, fit: Fit) -> Array:
     """sign(x) log(1 + |x|), which takes 0 and negative numbers too, in the columns that are scaled that way."""
     if field.scale != "log" and field.kind != "time":
         return rows
-    rows, logged = rows.copy(), _logged_columns(field, fit)
+    rows, logged = rows.copy(), logged_columns(field, fit)
     rows[:, logged] = np.sign(rows[:, logged]) * np.log1p(np.abs(rows[:, logged]))
     return rows
 
