@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from benchmarks import harness
-from benchmarks.workloads import LETTERS, VOCABULARY, WIDTH, Columns, Workload
+from benchmarks.workloads import LETTERS, PARAMETERS, VOCABULARY, WIDTH, Columns, Workload, measurements
 
 Weights = dict[str, Array]
 ABSENT = -1
@@ -47,6 +47,15 @@ class Network:
 
     def zeros(self, words: Array) -> Array:
         return jnp.zeros((words.shape[1], self.hidden))
+
+    def encoded(self, given: Array, is_real: Array, recurrent: Array) -> tuple[Array, Array]:
+        """A GRU's last state and all its states, over a padded block of projected inputs."""
+
+        def step(before: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+            state = jnp.where(inputs[1], gru(inputs[0], before, recurrent), before)
+            return state, state
+
+        return jax.lax.scan(step, self.zeros(given), (given, is_real))
 
 
 class Cell(Network):
@@ -110,24 +119,68 @@ class Attend(Network):
         return block(batch["words"], 2), is_real, block(batch["before"], 2), block(batch["label"], 2, ABSENT)
 
     def states(self, weights: Weights, letters: Array, is_real: Array, sounds: Array, labels: Array) -> Array:
-        def encode(before: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-            given, counts = inputs
-            state = jnp.where(counts, gru(given, before, weights["encoder"]), before)
-            return state, state
-
         def decode(before: Array, given: Array) -> tuple[Array, Array]:
             energies = jnp.tanh(keys + before @ weights["query"]) @ weights["energy"]
             attended = jnp.sum(jax.nn.softmax(jnp.where(is_real, energies, -1e9), axis=0) * encoded, axis=0)
             state = gru(given + attended @ weights["attended"], before, weights["decoder"])
             return state, state
 
-        inputs = weights["letter table"][letters] @ weights["letters"], is_real
-        summary, encoded = jax.lax.scan(encode, self.zeros(letters), inputs)
+        given = weights["letter table"][letters] @ weights["letters"]
+        summary, encoded = self.encoded(given, is_real, weights["encoder"])
         keys = encoded @ weights["key"]
         return jax.lax.scan(decode, summary, weights["sound table"][sounds] @ weights["sounds"])[1]
 
 
-MODELS: dict[str, Any] = {"cell": Cell, "chained": Chained, "attend": Attend}
+class Events(Network):
+    """The measurements are flat rows, which are added into a padded block of moments."""
+
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        gates = dict.fromkeys(("moments", "recurrent"), (self.hidden, 3 * self.hidden))
+        return {"table": (PARAMETERS, 2 * self.hidden), **gates}
+
+    def prepare(self, batch: Columns) -> tuple[Array, ...]:
+        ids, values, places = measurements(batch)
+        extra = 0, -len(ids) % 1024
+        rows = np.pad(ids, extra), np.pad(values, (extra, (0, 0))), np.pad(places, extra, constant_values=ABSENT)
+        is_real = block([[1] * len(stay) for stay in batch["words"]], 16)[..., None] > 0
+        return *map(jnp.asarray, rows), is_real, jnp.asarray(batch["label"])
+
+    def states(
+        self, weights: Weights, ids: Array, values: Array, places: Array, is_real: Array, labels: Array
+    ) -> Array:
+        intercept, slope = jnp.split(weights["table"][ids], 2, axis=1)
+        moments = jax.ops.segment_sum(jax.nn.relu(intercept + values * slope), places, is_real.size)
+        given = (moments @ weights["moments"]).reshape(*is_real.shape[:2], -1)
+        return self.encoded(given, is_real, weights["recurrent"])[0]
+
+
+class Linear(Network):
+    """The gates are computed before the scan, which is left with one multiply-add."""
+
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        return {
+            "table": (VOCABULARY, WIDTH),
+            "lower": (WIDTH, 2 * self.hidden),
+            "upper": (self.hidden, 2 * self.hidden),
+        }
+
+    def prepare(self, batch: Columns) -> tuple[Array, ...]:
+        return block(batch["words"], 128, ABSENT), jnp.asarray(batch["label"])
+
+    def states(self, weights: Weights, words: Array, labels: Array) -> Array:
+        def step(before: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+            state = inputs[0] * before + inputs[1]
+            return state, state
+
+        states, is_real = weights["table"][words], (words != ABSENT)[..., None]
+        for layer in ("lower", "upper"):
+            gate, candidate = jnp.split(states @ weights[layer], 2, axis=2)
+            gate = jax.nn.sigmoid(gate)
+            states = jax.lax.scan(step, self.zeros(words), (1 - gate, gate * candidate))[1]
+        return (states * is_real).sum(axis=0) / is_real.sum(axis=0)
+
+
+MODELS: dict[str, Any] = {model.__name__.lower(): model for model in (Cell, Chained, Attend, Events, Linear)}
 
 
 def train(workload: Workload, patience: float, model: Any = None) -> float:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import rgm
-from benchmarks.workloads import HEADS, LETTERS, VOCABULARY, WIDTH, Workload
+from benchmarks.workloads import HEADS, LETTERS, PARAMETERS, VOCABULARY, WIDTH, Workload
 from rgm import layers
 from rgm.layers.base.layer import Layer
 
@@ -81,6 +81,40 @@ def fixed(hidden: int, classes: int) -> Layer:
     return classified(layers.last_seq(layers.simple_lstm(layers.simple_lstm(embedded(), hidden), hidden)), classes)
 
 
+def items(hidden: int, classes: int) -> Layer:
+    """A GRU over a user's items, and a softmax over all items that shares their table."""
+    table = layers.ParamAttr(name="items", initial_std=0.05)
+    seen = layers.embedding_layer(layers.data_layer("words", classes), hidden, param_attr=table)
+    scores = layers.trans_full_matrix_projection(layers.grumemory(projected(seen, 3 * hidden)), param_attr=table)
+    return layers.mixed_layer(classes, scores, act=layers.SoftmaxActivation())
+
+
+def events(hidden: int, classes: int) -> Layer:
+    """Each measurement is a line in its value, chosen by its parameter. A GRU reads their sum at each moment."""
+    parameters = layers.data_layer("words", PARAMETERS)
+    intercept, slope = (
+        layers.embedding_layer(parameters, hidden, param_attr=layers.ParamAttr(name=f"{name}_table"))
+        for name in ("intercept", "slope")
+    )
+    measured = layers.math.relu(intercept + layers.data_layer("values", 1) * slope)
+    moments = layers.pooling_layer(measured, layers.SumPooling(), levels=1)
+    return classified(layers.last_seq(layers.grumemory(projected(moments, 3 * hidden))), classes)
+
+
+def linear(hidden: int, classes: int) -> Layer:
+    """Two layers of a gated linear recurrence, from plain layers. Their loops have no product."""
+
+    def step(name: str, x: Layer) -> Layer:
+        before = layers.memory(name, hidden)
+        gate = layers.fc_layer(x, hidden, layers.SigmoidActivation())
+        return layers.addto_layer([before, gate * (projected(x, hidden) - before)], name=name)
+
+    states = embedded()
+    for name in ("lower", "upper"):
+        states = layers.recurrent_group(partial(step, name), states)
+    return classified(layers.pooling_layer(states, layers.AvgPooling()), classes)
+
+
 def tagger(hidden: int, classes: int) -> Layer:
     return classified(layers.simple_lstm(embedded(), hidden), classes)
 
@@ -122,7 +156,7 @@ CELLS: dict[str, Callable[..., Layer]] = {
     "causal_attention": partial(layers.self_attention, heads=HEADS, causal=True),
 }
 MODELS: dict[str, Callable[[int, int], Layer]] = {
-    **{model.__name__: model for model in (hier, chained, cell, attend, fixed, tagger)},
+    **{model.__name__: model for model in (hier, chained, cell, attend, fixed, items, events, linear, tagger)},
     "written": partial(hier, lstm=partial(written_lstm, peepholes=False)),
     "written with peepholes": partial(hier, lstm=partial(written_lstm, peepholes=True)),
     **{name: partial(documents, each) for name, each in CELLS.items()},
@@ -131,18 +165,19 @@ MODELS: dict[str, Callable[[int, int], Layer]] = {
 
 def build(workload: Workload, **options: Any) -> rgm.Model:
     def define() -> Layer:
-        layers.settings(batch_size=workload.batch, learning_rate=1e-3, learning_method="adam")
+        layers.settings(
+            batch_size=workload.batch, learning_rate=1e-3, learning_method="adam", precision=workload.precision
+        )
         prediction = MODELS[workload.model](workload.hidden, workload.classes)
         return layers.classification_cost(prediction, layers.data_layer("label", workload.classes))
 
-    words = LETTERS if workload.model == "attend" else VOCABULARY
-    inputs = {
-        field: rgm.InputType("ids", words if field == "words" else workload.classes, _depth(items[0]))
-        for field, items in workload.columns.items()
-    }
-    if "gaps" in inputs:
-        inputs["gaps"] = rgm.InputType("dense", 1, 1)
-    return rgm.build(define, inputs, **options)
+    def input_type(field: str) -> rgm.InputType:
+        depth = _depth(workload.columns[field][0])
+        if field in ("gaps", "values"):
+            return rgm.InputType("dense", 1, depth - 1)
+        return rgm.InputType("ids", workload.vocabulary if field == "words" else workload.classes, depth)
+
+    return rgm.build(define, {field: input_type(field) for field in workload.columns}, **options)
 
 
 def _depth(sample: Any) -> int:

@@ -41,11 +41,11 @@ def _fields(model: rgm.Model, columns: Mapping[str, object]) -> dict[str, rgm.Ra
     return feed.checked(columns, model.machine.graph.inputs, list(columns))
 
 
-def train(workload: Workload, passes: int, threads: int | None = None, precision: str = "float32") -> Passes:
+def train(workload: Workload, passes: int, threads: int | None = None) -> Passes:
     """One pass to warm up and then `passes` more, through the trainer, in the data's own order."""
     model = rgm_models.build(workload, threads=threads)
     source = _Clocked(model.machine.graph.inputs, _fields(model, workload.columns))
-    costs = [report.cost for report in model.fit(source, num_passes=1 + passes, precision=precision)]
+    costs = [report.cost for report in model.fit(source, num_passes=1 + passes)]
     wall, busy = np.diff([*source.beginnings[-passes:], (time.perf_counter(), time.process_time())], axis=0).T
     if not (math.isfinite(costs[-1]) and costs[-1] < costs[0]):
         raise RuntimeError(f"the cost of '{workload.model}' did not fall: {costs}")

@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
@@ -17,7 +16,7 @@ from torch.nn import functional
 from torch.nn.utils import rnn
 
 from benchmarks import harness
-from benchmarks.workloads import LETTERS, VOCABULARY, WIDTH, Columns, Workload
+from benchmarks.workloads import LETTERS, PARAMETERS, VOCABULARY, WIDTH, Columns, Workload, measurements
 
 IGNORED = -100
 BUCKET_BORDERS = (0.25, 0.5, 0.75, 0.9, 0.97)  # narrow at the long end, where lengths spread most
@@ -37,6 +36,10 @@ def ends_of(sequences: Sequence[Sequence[Any]]) -> tuple[Tensor, Tensor]:
     return torch.tensor([len(each) - 1 for each in sequences]), torch.arange(len(sequences))
 
 
+def packed(sequences: list[Any]) -> rnn.PackedSequence:
+    return rnn.pack_sequence(list(map(torch.tensor, sorted(sequences, key=len, reverse=True))))
+
+
 class Blocks:
     """Several blocks that share one lookup, since each lookup's gradient is a whole table."""
 
@@ -51,9 +54,9 @@ class Blocks:
 
 
 class Network(nn.Module):
-    def __init__(self, hidden: int, classes: int, vocabulary: int = VOCABULARY) -> None:
+    def __init__(self, hidden: int, classes: int, vocabulary: int = VOCABULARY, width: int = WIDTH) -> None:
         super().__init__()
-        self.hidden, self.table, self.scores = hidden, nn.Embedding(vocabulary, WIDTH), nn.Linear(hidden, classes)
+        self.hidden, self.table, self.scores = hidden, nn.Embedding(vocabulary, width), nn.Linear(hidden, classes)
 
     def prepare(self, batch: Columns) -> tuple[Any, ...]:
         raise NotImplementedError
@@ -116,15 +119,12 @@ class Cell(Network):
         self.to_candidate = nn.Parameter(hidden**-0.5 * torch.randn(hidden, hidden))
 
     def prepare(self, batch: Columns) -> tuple[Any, ...]:
-        def packed(sequences: list[Any]) -> rnn.PackedSequence:
-            return rnn.pack_sequence(list(map(torch.tensor, sorted(sequences, key=len, reverse=True))))
-
         words = packed(batch["words"])
         return words.data, words.batch_sizes.tolist(), packed(batch["label"]).data
 
     def forward(self, words: Tensor, live: list[int], labels: Tensor) -> Tensor:
         for_gate, for_candidate = self.from_words(self.table(words)).chunk(2, dim=1)
-        state, states = torch.zeros(live[0], self.hidden), []
+        state, states = for_gate.new_zeros(live[0], self.hidden), []
         for gate, candidate in zip(for_gate.split(live), for_candidate.split(live), strict=True):
             state = _first(state, len(gate))
             gate = gate.addmm(state, self.to_gate).sigmoid_()
@@ -168,6 +168,41 @@ class Fixed(Network):
         return self.cost(self.stack(self.table(words))[0][-1], labels)
 
 
+class Items(Network):
+    """Packed, so that no padding reaches the softmax."""
+
+    def __init__(self, hidden: int, classes: int) -> None:
+        super().__init__(hidden, classes, classes, hidden)
+        self.gru, self.scores = nn.GRU(hidden, hidden), nn.Linear(hidden, classes, bias=False)
+        self.table.weight = self.scores.weight
+
+    def prepare(self, batch: Columns) -> tuple[Any, ...]:
+        return packed(batch["words"]), packed(batch["label"]).data
+
+    def forward(self, items: rnn.PackedSequence, labels: Tensor) -> Tensor:
+        states, _ = self.gru(rnn.PackedSequence(self.table(items.data), items.batch_sizes))
+        return self.cost(states.data, labels)
+
+
+class Events(Network):
+    """The measurements are flat rows, which are added into a padded block of moments."""
+
+    def __init__(self, hidden: int, classes: int) -> None:
+        super().__init__(hidden, classes, PARAMETERS, 2 * hidden)
+        self.gru = nn.GRU(hidden, hidden)
+
+    def prepare(self, batch: Columns) -> tuple[Any, ...]:
+        block = torch.zeros(max(map(len, batch["words"])), len(batch["words"]), self.hidden)
+        return *map(torch.from_numpy, measurements(batch)), block, ends_of(batch["words"]), torch.tensor(batch["label"])
+
+    def forward(
+        self, ids: Tensor, values: Tensor, places: Tensor, zeros: Tensor, ends: tuple[Tensor, Tensor], labels: Tensor
+    ) -> Tensor:
+        intercept, slope = self.table(ids).chunk(2, dim=1)
+        moments = zeros.flatten(0, 1).index_add(0, places, intercept.addcmul(values, slope).relu_())
+        return self.cost(self.gru(moments.view_as(zeros))[0][ends], labels)
+
+
 class Tagger(Network):
     def __init__(self, hidden: int, classes: int) -> None:
         super().__init__(hidden, classes)
@@ -185,13 +220,11 @@ def _first(rows: Tensor, count: int) -> Tensor:
     return rows if len(rows) == count else rows[:count]
 
 
-MODELS = {model.__name__.lower(): model for model in (Hier, Chained, Cell, Attend, Fixed, Tagger)}
+MODELS = {model.__name__.lower(): model for model in (Hier, Chained, Cell, Attend, Fixed, Items, Events, Tagger)}
 Maker = Callable[[int, int], Network]  # takes the hidden size and the number of classes
 
 
-def learner(
-    workload: Workload, model: Maker | None = None, autocast: bool = False
-) -> tuple[Callable[[Sequence[Any]], None], list[Any]]:
+def learner(workload: Workload, model: Maker | None = None) -> tuple[Callable[[Sequence[Any]], None], list[Any]]:
     """A function that trains on some ready batches, and all of the workload's."""
     torch.set_flush_denormal(True)
     network = (model or MODELS[workload.model])(workload.hidden, workload.classes)
@@ -199,7 +232,7 @@ def learner(
 
     def learn(batches: Sequence[Any]) -> None:
         for batch in batches:
-            with torch.autocast("cpu", torch.bfloat16) if autocast else contextlib.nullcontext():
+            with torch.autocast("cpu", enabled=workload.precision == "bfloat16"):
                 cost = network(*batch)
             cost.backward()
             adam.step()
@@ -208,9 +241,9 @@ def learner(
     return learn, [network.prepare(batch) for batch in workload.batches()]
 
 
-def train(workload: Workload, patience: float, model: Maker | None = None, autocast: bool = False) -> float:
+def train(workload: Workload, patience: float, model: Maker | None = None) -> float:
     """Seconds for the fastest pass, on one thread or on all."""
-    learn, batches = learner(workload, model, autocast)
+    learn, batches = learner(workload, model)
     trial, estimates = batches[: max(1, len(batches) // 8)], {}
     learn(trial)
     for threads in dict.fromkeys((harness.CORES, 1)):

@@ -13,10 +13,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 
 Columns = dict[str, list[Any]]  # by field, an item for each sample
 VOCABULARY, WIDTH, LETTERS = 10_000, 128, 32
+ITEMS, PARAMETERS, NARROW = 23_716, 37, 64
 UNKNOWN, MARK = 0, 1
 FIXED_LENGTH = 100
 HEADS = 2
@@ -29,10 +31,16 @@ class Workload:
     batch: int
     classes: int
     hidden: int = WIDTH
+    precision: str = "float32"
 
     @property
     def tokens(self) -> int:
         return len(leaves(self.columns["words"]))
+
+    @property
+    def vocabulary(self) -> int:
+        """The number of different `words`."""
+        return {"attend": LETTERS, "items": self.classes, "events": PARAMETERS}.get(self.model, VOCABULARY)
 
     def batches(self) -> Iterator[Columns]:
         for start in range(0, len(self.columns["words"]), self.batch):
@@ -58,6 +66,12 @@ class Workload:
                     products += (gru + hidden**2) * len(letters) + decoder * len(sounds)
             case "fixed":
                 products += (lstm + upper_lstm) * self.tokens
+            case "items":
+                products += upper_gru * self.tokens
+            case "events":
+                products += upper_gru * sum(map(len, words))
+            case "linear":
+                products += 2 * hidden * (WIDTH + hidden) * self.tokens
             case "tagger":
                 products += lstm * self.tokens
             case _:
@@ -78,6 +92,9 @@ SIZES = {
     "cell": (4096, 32, 20, WIDTH),
     "attend": (4096, 64, 48, WIDTH),
     "fixed": (256, 64, 2, 256),
+    "items": (512, 64, ITEMS, NARROW),
+    "events": (2048, 32, 2, NARROW),
+    "linear": (256, 16, 2, WIDTH),
 }
 
 
@@ -88,12 +105,17 @@ def load(name: str, folder: Path | None, quick: bool = False) -> Workload:
     words, labels = _READERS[name](folder, count) if folder else _generated(name, count, classes)
     if name == "fixed":
         words = [np.resize(leaves(document), FIXED_LENGTH).tolist() for document in words]
+    if name == "linear":
+        words = list(map(leaves, words))
     if quick:
         words = [sample[:4] for sample in words]
         labels = [label[:4] if isinstance(label, list) else label for label in labels]
     columns = {"words": words, "label": labels}
     if name == "attend":
         columns |= {"before": [[MARK, *each] for each in labels], "label": [[*each, MARK] for each in labels]}
+    if name == "events":  # its words are pairs of a parameter and a value
+        columns["words"] = [[[parameter for parameter, _ in moment] for moment in stay] for stay in words]
+        columns["values"] = [[[[value] for _, value in moment] for moment in stay] for stay in words]
     return Workload(name, columns, batch, classes, hidden)
 
 
@@ -108,6 +130,15 @@ def documents(cell: str, folder: Path | None, quick: bool = False) -> Workload:
 def gaps_of(words: Sequence[int]) -> list[list[float]]:
     """A made-up gap in time before each word."""
     return [[word % 4 / 2] for word in words]
+
+
+def measurements(batch: Columns) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A batch of `events` as flat rows: their parameters, values [rows, 1] and places in a block [moment, stay]."""
+    stays = batch["words"]
+    places = [
+        step * len(stays) + number for number, stay in enumerate(stays) for step, ids in enumerate(stay) for _ in ids
+    ]
+    return np.array(leaves(stays)), np.array(leaves(batch["values"]), np.float32)[:, None], np.array(places)
 
 
 def tagging(lengths: Sequence[int], batch: int, classes: int = 20, hidden: int = WIDTH) -> Workload:
@@ -133,6 +164,13 @@ def _generated(name: str, count: int, classes: int) -> tuple[list[Any], list[Any
     if name == "attend":
         words = _sequences(random, lengths(count, 7.5, 2.2), LETTERS)
         return words, [word[: round(0.85 * len(word))] for word in words]
+    if name == "items":
+        users = _sequences(random, [1 + length for length in lengths(count, 22, 30)], ITEMS)
+        return [user[:-1] for user in users], [user[1:] for user in users]
+    if name == "events":
+        stays = [_sequences(random, lengths(moments, 5.8, 3), PARAMETERS) for moments in lengths(count, 75, 23)]
+        measured = [[list(zip(ids, random.random(len(ids)).tolist(), strict=True)) for ids in stay] for stay in stays]
+        return measured, [stay[-1][0] % classes for stay in stays]
     if name == "chained":
         talks = [_sequences(random, lengths(turns, 7.3, 7.5)) for turns in lengths(count, 190, 70)]
         return talks, [[turn[-1] % classes for turn in talk] for talk in talks]
@@ -150,10 +188,14 @@ def _sequences(random: np.random.Generator, lengths: Sequence[int], size: int = 
 # Real data
 
 
-def _lines(file: Path) -> Iterator[str]:
+def _required(file: Path) -> Path:
     if not file.is_file():
         sys.exit(f"{file} is missing. benchmarks/README.md lists the files that --data needs.")
-    with gzip.open(file, "rt", encoding="utf-8", newline="") as lines:
+    return file
+
+
+def _lines(file: Path) -> Iterator[str]:
+    with gzip.open(_required(file), "rt", encoding="utf-8", newline="") as lines:
         yield from lines
 
 
@@ -204,4 +246,37 @@ def _pronunciations(folder: Path, count: int) -> tuple[list[Any], list[Any]]:
     return _numbered([list(word) for word, *_ in entries]), _numbered([sounds for _, *sounds in entries])
 
 
-_READERS = {"hier": _reviews, "chained": _dialogues, "cell": _treebank, "attend": _pronunciations, "fixed": _reviews}
+def _reviewed_items(folder: Path, count: int) -> tuple[list[Any], list[Any]]:
+    by_user = defaultdict(list)
+    for row in csv.DictReader(_lines(folder / "video/events.csv.gz")):
+        by_user[row["user_id"]].append(int(row["item_id"]))
+    users = [items for items in by_user.values() if len(items) > 1][:count]
+    return [items[:-1] for items in users], [items[1:] for items in users]
+
+
+def _stays(folder: Path, count: int) -> tuple[list[Any], list[Any]]:
+    """Each measurement is its parameter's number, and its value's rank within that parameter from 0 to 1."""
+    died = {
+        int(row["stay_id"]): int(row["died"])
+        for row in islice(csv.DictReader(_lines(folder / "icu/train.csv.gz")), count)
+    }
+    query = """
+        SELECT stay_id, minute, dense_rank() OVER (ORDER BY parameter) - 1,
+            percent_rank() OVER (PARTITION BY parameter ORDER BY value)
+        FROM read_parquet(?) WHERE stay_id IN (SELECT unnest(?)) ORDER BY ALL"""
+    stays: dict[int, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    with duckdb.connect() as database:
+        rows = database.execute(query, [str(_required(folder / "icu/events.parquet")), list(died)]).fetchall()
+    for stay, minute, *measurement in rows:
+        stays[stay][minute].append(tuple(measurement))
+    return [list(moments.values()) for moments in stays.values()], [died[stay] for stay in stays]
+
+
+_READERS = {
+    **dict.fromkeys(("hier", "fixed", "linear"), _reviews),
+    "chained": _dialogues,
+    "cell": _treebank,
+    "attend": _pronunciations,
+    "items": _reviewed_items,
+    "events": _stays,
+}

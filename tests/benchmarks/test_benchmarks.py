@@ -25,7 +25,7 @@ def first_cells(output):
 @pytest.mark.parametrize(
     ("script", "rows"),
     [
-        ("speed", ["hier", "chained", "cell", "attend", "fixed"]),
+        ("speed", ["hier", "chained", "cell", "attend", "fixed", "items", "events", "linear"]),
         ("scaling", ["written with peepholes", "matrix product", "20 x 20", "[40, 1, 1, 1]", "500", "GRU"]),
         ("cells", ["lstm", "decay_gru", "mamba2", "causal_attention"]),
         ("prediction", ["short: 1 x 10 words", "even: 2 x 25 words"]),
@@ -68,11 +68,12 @@ def test_a_wrong_prediction_is_not_timed(wrong):
         prediction.checked_error("PyTorch", np.array([0.5, wrong]), np.array([0.5, 0.5]))
 
 
-@pytest.mark.parametrize("model", ["hier", "chained", "cell", "attend", "fixed", "tagger"])
+@pytest.mark.parametrize("model", [*workloads.SIZES, "tagger"])
 def test_one_token_uses_each_weight_of_a_product_once(model):
-    words = [[[2]]] if model in ("hier", "chained") else [[2]]
-    columns = {"words": words, "label": [1] if model in ("hier", "fixed") else [[1]]}
-    workload = workloads.Workload(model, columns | ({"before": [[1]]} if model == "attend" else {}), 1, 3, hidden=8)
+    words = [[[2]]] if model in ("hier", "chained", "events") else [[2]]
+    columns = {"words": words, "label": [1] if model in ("hier", "fixed", "events", "linear") else [[1]]}
+    columns |= {"attend": {"before": [[1]]}, "events": {"values": [[[[0.5]]]]}}.get(model, {})
+    workload = workloads.Workload(model, columns, 1, 3, hidden=8)
     parameters = rgm_models.build(workload).parameters
     weights = sum(values.size for name, values in parameters.items() if len(values) > 1 and "table" not in name)
     weighted_mean = 8 if model == "attend" else 0
