@@ -45,13 +45,17 @@ AVX2 = {
 # Flags
 
 
-def parser(description: str | None, rows: Collection[str], *, data: bool = True) -> argparse.ArgumentParser:
+def parser(
+    description: str | None, rows: Collection[str], *, data: bool = True, rounds: bool = False
+) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description)
     made.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(rows)}; by default all")
     made.add_argument("--quick", action="store_true", help="tiny sizes, to see that it runs; the figures mean nothing")
     made.add_argument("--no-peers", action="store_true", help="rgm alone")
     if data:
         made.add_argument("--data", type=Path, metavar="FOLDER", help="the real data sets; by default, generate data")
+    if rounds:  # a machine's speed drifts
+        made.add_argument("--rounds", type=int, default=3, help="how many turns each contestant has")
     return made
 
 
@@ -74,6 +78,7 @@ def start(
         if peer not in options.peers:
             print(f"- Skipped: {PEERS[peer]}, which needs `pip install {' '.join(PACKAGES[peer])}`")
     if options.quick:
+        options.rounds = 1
         print("- Quick run: the sizes are tiny, and the figures mean nothing")
     return options
 

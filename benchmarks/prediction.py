@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -57,17 +59,14 @@ def checked_error(who: str, output: Array, expected: Array) -> float:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = harness.start(harness.parser(__doc__, ROWS), arguments, ROWS, ("torch", "onnx"))
+    options = harness.start(harness.parser(__doc__, ROWS, rounds=True), arguments, ROWS, ("torch", "onnx"))
     weights, batches = Classifier.drawn(workloads.WIDTH, CLASSES), cases(options)
-    patience = 0.0 if options.quick else 0.7
-    results = {
-        who: [
-            harness.isolated("inference.classify", library, way, weights, [*batches.values()], threads, patience)
-            for threads in sorted({1, harness.CORES})
-        ]
-        for who, (library, way) in CONTESTANTS.items()
-        if library in ("rgm", *options.peers)
-    }
+    patience = 0.0 if options.quick else 0.4
+    results: dict[str, list[list[Measured]]] = defaultdict(list)
+    for _, threads, (who, (library, way)) in product(range(options.rounds), {1, harness.CORES}, CONTESTANTS.items()):
+        if library in ("rgm", *options.peers):
+            given = library, way, weights, [*batches.values()], threads, patience
+            results[who].append(harness.isolated("inference.classify", *given))
     harness.table(
         f"Prediction with an LSTM of {weights.lstm.hidden} units, each on its better number of threads",
         ["case", "contestant", "median call", "words a second", "faster peer / rgm", "largest error"],

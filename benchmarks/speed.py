@@ -23,7 +23,7 @@ def race(name: str, options: argparse.Namespace, environment: dict[str, str], ra
     if options.precision != plain.precision and ("torch", plain) in entries:
         entries.append(("torch", workload))
     own, peers = math.inf, dict[str, float]()
-    for _ in range(1 if options.quick else options.rounds):  # in turns, since a machine's speed drifts
+    for _ in range(options.rounds):
         own = min(own, harness.isolated("rgm_training.train", workload, passes, environment=environment).seconds)
         for peer, given in entries:
             tuned = environment | harness.TUNED_ALLOCATOR
@@ -35,19 +35,16 @@ def race(name: str, options: argparse.Namespace, environment: dict[str, str], ra
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    flags = harness.parser(__doc__, ROWS)
+    flags = harness.parser(__doc__, ROWS, rounds=True)
     flags.add_argument("--avx2", action="store_true", help="limit every contestant to AVX2")
     precisions = "float32", "bfloat16"
     flags.add_argument("--precision", choices=precisions, default="float32", help="PyTorch may keep to float32")
-    flags.add_argument("--rounds", type=int, default=2, help="how many turns each contestant has")
     options = harness.start(flags, arguments, ROWS, ("torch", "jax"))
     environment = harness.AVX2 if options.avx2 else {}
     rate = harness.product_rate(harness.CORES, options.quick, environment)
     print(f"- Matrix-product rate: {rate / 1e9:.0f} GFLOP/s")
     harness.table(
-        "One training pass"
-        + (", limited to AVX2" if options.avx2 else "")
-        + (", in bfloat16" if options.bfloat16 else ""),
+        f"One training pass in {options.precision}" + (", limited to AVX2" if options.avx2 else ""),
         ["workload", "tokens", "rgm", "PyTorch", "JAX", "faster peer / rgm", "useful GFLOP/s", "share of the rate"],
         (race(name, options, environment, rate) for name in options.rows),
     )

@@ -30,6 +30,7 @@ from rgm.readers.source import Batch, Source
 from rgm.spec.job import Job
 from rgm.spec.options import Conditions
 from rgm.training import schedules
+from rgm.training.catch_up import deferrable_tables
 from rgm.training.data_changes import DataWatch, check_last_batch, lost_place
 from rgm.training.early_stopping import Monitor, RunState
 from rgm.training.interrupts import Interrupted, Interrupts, StopRequested
@@ -74,7 +75,9 @@ class TrainingLoop:
         self.job, self.options, self.reporter, self.ranks = runner.job, runner.options, runner.reporter, runner.ranks
         self.machine, self.source = runner.machine, training_source(self.job)
         gradients, pool = self.machine.gradients, self.machine.executor.pool
-        self.optimiser = Optimiser(self.job.settings, gradients, pool, portable=self.ranks.size > 1)
+        self.optimiser = Optimiser(
+            self.job.settings, gradients, pool, self.ranks.size > 1, deferrable_tables(self.job.graph)
+        )
         self.monitor = Monitor(self.job)
         self.num_passes = conditions.passes(self.job.settings)
         self.precision = conditions.precision or self.job.settings.precision
@@ -116,6 +119,8 @@ class TrainingLoop:
                     self._save(self._batches)
                 self.ranks.barrier()
                 raise Interrupted(self.interrupts.received, self._last_saved[0]) from None
+            finally:
+                self.optimiser.catch_up()
         if self.state.pass_number < self.num_passes and not self._was_stopped:
             best, monitor = self.state.best_pass, self.monitor.name
             log.info(f"Stopped early: the {monitor} on the dev data has not improved since pass {best}.")
@@ -135,7 +140,8 @@ class TrainingLoop:
                 began = time.perf_counter()
                 for batch in itertools.islice(batches, updates):
                     self._step(batch)
-                self.recent.seconds = time.perf_counter() - began
+                self.optimiser.catch_up()
+            self.recent.seconds = time.perf_counter() - began
         self.recent.gather_scores(self.ranks)
         return self.recent.report("train", 0)
 
@@ -190,12 +196,20 @@ class TrainingLoop:
         )
         state.samples, self._last_batch = samples, batch
         seed = (self.runner.seed * 1_000_003 + state.pass_number) * 1_000_000_007 + number
+        with self._updating():
+            self.optimiser.catch_up(batch.fields)
         scored, result = self.runner.run(batch, scores=self.recent.scores, training_seed=seed)
         if not math.isfinite(result.cost + self.machine.gradients.squared_norm + rate):
             raise divergence.explain(self.machine, batch, seed, rate, f"pass {state.pass_number}, batch {number}")
         self.recent.add(len(batch), scored, result)
+        with self._updating():
+            self.optimiser.update(rate)
+
+    @contextmanager
+    def _updating(self) -> Iterator[None]:
+        """Count the time within as the optimiser's."""
         began = time.perf_counter()
-        self.optimiser.update(rate)
+        yield
         self.runner.update_seconds += time.perf_counter() - began
 
     def _train_pass(self) -> None:
@@ -233,6 +247,7 @@ class TrainingLoop:
             self.logged.absorb(self.recent)
             self.reporter.logged(self.logged.report("train", pass_number), recent)
         if _is_due(batches, options.show_parameter_stats_period):
+            self.optimiser.catch_up()
             self.reporter.measured(parameter_statistics(self.machine))
         if _is_due(batches, options.saving_period_by_batches):
             self._save(batches)
@@ -283,6 +298,7 @@ class TrainingLoop:
         """Write a checkpoint after some batches of this pass, or with 0 after the pass that has just ended."""
         parameters, state = self.machine.parameters, self.state
         pass_number = state.pass_number if batches else state.pass_number - 1
+        self.optimiser.catch_up()
         if broken := divergence.overflowed(parameters):
             raise divergence.Diverged(
                 f"pass {pass_number}: parameter '{broken}' has overflowed. Try a lower learning_rate."

@@ -12,11 +12,13 @@ from rgm.codegen.instructions import Instruction
 from rgm.errors import ConfigError
 from rgm.graph.nodes import Parameter
 from rgm.kernels.memory import allocate, round_up
+from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.runtime.gradients import Gradients, share_of
 from rgm.runtime.threads import TaskList, ThreadPool
 from rgm.spec.settings import Settings, check_counters, check_number
 from rgm.training import optimiser_kernels as updates
+from rgm.training.catch_up import DeferredTable
 
 METHODS = {
     "momentum": updates.MOMENTUM,
@@ -64,9 +66,17 @@ class Optimiser:
         gradients: The machine's gradients, which also know its parameters.
         pool: The threads that share the work.
         portable: Give the same bits on every processor, as ranks must. That forgoes a shortcut in Adam.
+        deferrable: What `deferrable_tables` gives. With any, the caller must `catch_up` before it reads parameters.
     """
 
-    def __init__(self, settings: Settings, gradients: Gradients, pool: ThreadPool, portable: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        gradients: Gradients,
+        pool: ThreadPool,
+        portable: bool = False,
+        deferrable: Mapping[str, list[str]] | None = None,
+    ) -> None:
         self.settings, self.gradients, self.parameters, self.pool = settings, gradients, gradients.parameters, pool
         self.counts = UpdateCounts()
         self.averages = settings.average_window > 0
@@ -79,7 +89,18 @@ class Optimiser:
         self._stride = round_up(len(self.parameters.flat), 1024) + STAGGER
         self._planes = allocate(len(PLANES) * self._stride).reshape(len(PLANES), -1)  # unused ones take no memory
         self._now, self._clock = allocate(4), allocate(4, np.int64)
+        self._history = allocate(4 * updates.HISTORY).reshape(-1, 4)
+        self._deferred = {
+            name: self._deferred_table(name, fields)
+            for name, fields in (deferrable or {}).items()
+            if name in gradients.tables and self._rows_to_visit(self._rules[name]) != updates.ROWS_USED
+        }
         self._tasks = TaskList([list(self._instructions(thread, pool.size)) for thread in range(pool.size)])
+
+    def catch_up(self, batch: Mapping[str, Ragged] | None = None) -> None:
+        """Complete the deferred updates of the rows that a batch uses, or of all. Other methods do so themselves."""
+        for table in self._deferred.values():
+            table.catch_up(batch)
 
     def update(self, rate: float) -> None:
         """One step along the gradients that the machine holds."""
@@ -93,9 +114,12 @@ class Optimiser:
             correction *= math.sqrt(1 - method.beta2**counts.update)
         scale = limit / max(limit, math.sqrt(self.gradients.squared_norm)) if limit else 1.0
         self._now[:] = rate, correction, scale, 1 / counts.window if self.averages else 0
+        self._history[counts.update % updates.HISTORY] = self._now
         self._clock[:] = counts.update, counts.decayed_at, counts.averaged_at, counts.window
         self.pool.run(self._tasks.jobs, work=self.gradients.sweep_work)
         self.parameters.changed()
+        if counts.update % updates.HISTORY == 0:
+            self.catch_up()
         if self.averages and self._window_is_full():
             self._settle_average()
             self._planes[EARLIER_MEAN], self._planes[updates.MEAN] = self._planes[updates.MEAN], 0
@@ -123,6 +147,7 @@ class Optimiser:
 
     def averaged(self) -> Array:
         """A copy of `parameters.flat` with the averaged weights, if averaging is on, for tests and checkpoints."""
+        self.catch_up()
         counts, flat = self.counts, self.parameters.flat.copy()
         if total := counts.window + counts.earlier_window:
             for name in self._rules:
@@ -133,11 +158,13 @@ class Optimiser:
 
     def using_average(self) -> AbstractContextManager[None]:
         """Hold the averaged weights in the parameters for a while, if averaging is on."""
+        self.catch_up()
         return self.using(self.averaged()) if self.averages else nullcontext()
 
     @contextmanager
     def using(self, flat: Array) -> Iterator[None]:
         """Hold other weights in the parameters for a while. They are laid out as `parameters.flat`."""
+        self.catch_up()
         raw = self.parameters.flat.copy()
         self.set_weights(flat)
         try:
@@ -147,11 +174,13 @@ class Optimiser:
 
     def set_weights(self, flat: Array) -> None:
         """Replace all the float parameters with an array that is laid out as `parameters.flat`."""
+        self.catch_up()
         self.parameters.flat[:] = flat
         self.parameters.changed()
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """The counters and views of the arrays, which are all that `restore` needs."""
+        self.catch_up()
         arrays = {f"last_used/{name}": rows for name, rows in self._last_used.items()}
         for name, rule in self._rules.items():
             arrays |= {f"{PLANES[plane]}/{name}": self._plane(plane, name) for plane in self._planes_of(rule)}
@@ -160,6 +189,9 @@ class Optimiser:
     def restore(self, counts: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
         """Take up a saved `state`. Raises `ConfigError` if an array is missing or any value cannot be."""
         self.counts = UpdateCounts(**{name: counts[name] for name in asdict(self.counts)})
+        self._clock[updates.UPDATE] = self.counts.update
+        for table in self._deferred.values():
+            table.current[:] = self.counts.update
         for name, array in self.state()[1].items():
             if name not in arrays or (arrays[name].dtype, arrays[name].shape) != (array.dtype, array.shape):
                 raise ConfigError(f"the saved state of the optimiser has no '{name}' of {array.dtype} {array.shape}")
@@ -198,7 +230,8 @@ class Optimiser:
         return mean
 
     def _settle_average(self) -> None:
-        """Bring the average of lazy rows up to date."""
+        """Bring the average of all rows up to date."""
+        self.catch_up()
         if self.averages:
             for name in self._lazy:
                 self._plane(updates.MEAN, name)[:] = self._mean(name)
@@ -223,6 +256,10 @@ class Optimiser:
                 self.gradients.used(name) if name in self.gradients.tables else None,
                 self._rows_to_visit(rule),
             )
+            if deferred := self._deferred.get(name):
+                operands = (*table, used, last_used, height, thread, threads, deferred.current)
+                yield Instruction(updates.update_current_rows, operands)
+                continue
             if used is None or changing == updates.ROWS_USED:
                 yield Instruction(updates.update_used_rows, (*table, used, last_used, height, thread, threads))
                 continue
@@ -231,6 +268,12 @@ class Optimiser:
             for start in range(thread * stripe, height, threads * stripe):
                 rows = start, min(start + stripe, height)
                 yield Instruction(updates.update_table, (*table, used[1:], last_used, *rows, changing, None))
+
+    def _deferred_table(self, name: str, fields: list[str]) -> DeferredTable:
+        weights, rule = self.parameters.region(self.parameters.flat, name), self._rules[name]
+        table = weights, self._plane(updates.VELOCITY, name), self._stride, weights.shape[1], rule
+        operands = (*table, self._history, self._clock, self._last_used[name], self._rows_to_visit(rule), None)
+        return DeferredTable(fields, len(weights), operands, self.pool)
 
     def _rows_to_visit(self, rule: Array) -> int:
         """Which rows of a table an update can change. One with no gradient, state or decay stays as it is."""

@@ -12,7 +12,7 @@ from __future__ import annotations
 from rgm.kernels.jit import inline, kernel, routine
 from rgm.kernels.simd import absolute, if_less, load, maximum, minimum, present, quick_sqrt, splat, sqrt, store
 from rgm.kernels.target import LANES
-from rgm.kernels.types import Floats, Ints, Vector
+from rgm.kernels.types import Floats, Ints, StoredIds, Vector
 
 MOMENTUM, ADAGRAD, DECAYED_ADAGRAD, RMSPROP, ADADELTA, ADAM, ADAMAX = range(7)
 # Of `rule`. L2 is added to the gradient, L1 and DIVISOR act after the step, and WEIGHT_DECAY before it.
@@ -22,6 +22,7 @@ RATE, CORRECTION, SCALE, SHARE = range(4)  # of `now`. SHARE is this update's sh
 UPDATE, DECAYED_AT, AVERAGED_AT, WINDOW = range(4)  # of `clock`
 VELOCITY, SQUARES, OTHER, LAST_FACTOR, MEAN = range(5)  # the planes
 ALL_ROWS, ROWS_EVER_USED, ROWS_USED = range(3)  # the rows of a table that an update can change
+HISTORY = 256  # the updates whose `now` is kept, for rows that have yet to take them
 LARGEST = 1e38
 
 
@@ -143,14 +144,14 @@ def _update(
     count: int,
     rule: Floats,
     now: Floats,
-    clock: Ints,
+    update: int,
     batches: int,
 ) -> None:
     """Update a run of elements, with the decay of so many `batches`. A null gradient is zeros."""
     if rule[METHOD] >= ADAM:
         _adam(weights, gradient, state, stride, count, rule, now, batches)
     else:
-        _sgd(weights, gradient, state, stride, count, rule, now, batches, clock[UPDATE] == 1)
+        _sgd(weights, gradient, state, stride, count, rule, now, batches, update == 1)
 
 
 @kernel
@@ -158,7 +159,7 @@ def update_dense(
     weights: Floats, gradient: Floats, state: Floats, stride: int, count: int, rule: Floats, now: Floats, clock: Ints
 ) -> None:
     """Update `count` elements of a parameter whose gradient is dense."""
-    _update(weights, gradient, state, stride, count, rule, now, clock, 1)
+    _update(weights, gradient, state, stride, count, rule, now, clock[UPDATE], 1)
 
 
 @kernel
@@ -184,11 +185,21 @@ def update_table(
         at, end = row * width, row + 1
         if slots[row]:
             last_used[row] = clock[UPDATE]
-            _update(weights + at, gradient + (slots[row] - 1) * width, state + at, stride, width, rule, now, clock, 1)
+            _update(
+                weights + at,
+                gradient + (slots[row] - 1) * width,
+                state + at,
+                stride,
+                width,
+                rule,
+                now,
+                clock[UPDATE],
+                1,
+            )
         elif changing == ALL_ROWS or last_used[row]:
             while end < stop and not slots[end] and (changing == ALL_ROWS or last_used[end]):
                 end += 1
-            _update(weights + at, null, state + at, stride, (end - row) * width, rule, now, clock, 1)
+            _update(weights + at, null, state + at, stride, (end - row) * width, rule, now, clock[UPDATE], 1)
         row = end
 
 
@@ -221,5 +232,65 @@ def update_used_rows(
                 share = missed / (clock[WINDOW] - 1)
                 _update_mean(state + MEAN * stride + column, load(weights + column), share, at + width - column)
         batches = clock[UPDATE] - max(last_used[row], clock[DECAYED_AT])
-        _update(weights + at, gradient + slot * width, state + at, stride, width, rule, now, clock, batches)
+        _update(weights + at, gradient + slot * width, state + at, stride, width, rule, now, clock[UPDATE], batches)
         last_used[row] = clock[UPDATE]
+
+
+@kernel
+def catch_up_rows(
+    weights: Floats,
+    state: Floats,
+    stride: int,
+    width: int,
+    rule: Floats,
+    history: Floats,
+    clock: Ints,
+    last_used: Ints,
+    changing: int,
+    null: Floats,
+    current: Ints,
+    height: int,
+    ids: StoredIds,
+    count: int,
+    thread: int,
+    threads: int,
+) -> None:
+    """Let one thread's share of the rows `ids`, or with null of all, take the updates that they missed.
+
+    `history` holds the `now` of each, at its number modulo `HISTORY`. The ids have not been checked yet.
+    """
+    for position in range(count):
+        row = ids[position] if present(ids) else position
+        if 0 <= row < height and row // 16 % threads == thread:
+            at = row * width
+            if changing == ALL_ROWS or last_used[row]:
+                for update in range(current[row] + 1, clock[UPDATE] + 1):
+                    now = history + 4 * (update % HISTORY)
+                    _update(weights + at, null, state + at, stride, width, rule, now, update, 1)
+            current[row] = clock[UPDATE]
+
+
+@kernel
+def update_current_rows(
+    weights: Floats,
+    gradient: Floats,
+    state: Floats,
+    stride: int,
+    width: int,
+    rule: Floats,
+    now: Floats,
+    clock: Ints,
+    used: Ints,
+    last_used: Ints,
+    height: int,
+    thread: int,
+    threads: int,
+    current: Ints,
+) -> None:
+    """Update one thread's share of the rows that the batch used, which `catch_up_rows` has brought up to date."""
+    for slot in range(used[0]):
+        row = used[1 + height + slot]
+        if row // 16 % threads == thread:
+            at = row * width
+            _update(weights + at, gradient + slot * width, state + at, stride, width, rule, now, clock[UPDATE], 1)
+            last_used[row] = current[row] = clock[UPDATE]

@@ -121,12 +121,14 @@ FEATURES = {
 }
 
 
+@pytest.mark.parametrize("deferrable", [{}, {"table": ["words"]}], ids=["eager", "deferred"])
 @pytest.mark.parametrize("feature", FEATURES)
 @pytest.mark.parametrize("method", METHODS)
-def test_kernels_equal_the_twin(method, feature):
+def test_kernels_equal_the_twin(method, feature, deferrable):
     job = classifier(learning_method=OPTIMISERS[method](**METHODS[method]), **FEATURES[feature])
     settings, machine = job.settings, RecurrentGradientMachine(job.graph, threads=1 + len(method + feature) % 3)
-    optimiser, window, t = Optimiser(settings, machine.gradients, machine.executor.pool), Window(settings), 0
+    optimiser = Optimiser(settings, machine.gradients, machine.executor.pool, deferrable=deferrable)
+    window, t = Window(settings), 0
     start = {name: values.copy() for name, values in machine.parameters.items()}
     twins = {name: Twin(settings, job.graph.parameters[name], start[name]) for name in machine.gradients.trainable}
 
@@ -139,6 +141,7 @@ def test_kernels_equal_the_twin(method, feature):
 
     for pass_number in range(3):
         for batch in job.train.batches(Batching(4), pass_number):
+            optimiser.catch_up(batch.fields)
             machine.backward(batch.fields)
             gradients = {name: machine.gradients.dense(name).astype(np.float64) for name in twins}
             norm, t = math.sqrt(sum((each**2).sum() for each in gradients.values())), t + 1
