@@ -31,10 +31,12 @@ class StateFlags:
     forget: tuple[str, ...]
 
     def check(self) -> None:
-        """Refuse flags that would have no effect."""
+        """Refuse flags that would have no effect, or cannot work."""
         given = given_flags()
         if unused := [given[name] for name in (_NOT_WITH_STATE if self.path else _NEED_STATE) if name in given]:
             raise click.UsageError(f"{unused[0]} {'cannot be combined with' if self.path else 'needs'} --state.")
+        if self.path and (self.path.is_dir() or not self.path.parent.is_dir()):
+            raise click.UsageError(f"--state names a file in a folder that exists, and '{self.path}' is none.")
         if self.path and current_ranks().size > 1:
             raise click.UsageError("--state is for one process: run it without mpiexec.")
 

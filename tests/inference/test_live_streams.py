@@ -247,6 +247,16 @@ def test_events_of_a_live_id_need_its_row_among_the_samples(folder, caplog):
         live.feed(stays.iloc[[0, 1, 0]], events=events[-1:].assign(stay_id=0))
 
 
+def test_records_with_all_columns_need_none_of_the_training_tables(folder):
+    model, events, stays = windows_beside_samples()
+    rows, live = events[:9].merge(stays).to_dict("records"), model.live()
+    for row in rows:
+        live.feed([row])
+    wanted = model.predict(rows)
+    assert_same(live.predict(each["id"] for each in wanted), wanted)
+    assert_same(live.feed(stays[stays.stay_id == rows[0]["stay_id"]], events=[]), wanted[:1])
+
+
 @pytest.mark.parametrize(("marks", "split", "parts"), [("start", "words", 1), (None, ["sentences", "words"], 2)])
 def test_records_of_text_go_on_from_their_ids(folder, marks, split, parts):
     def network(data):
@@ -343,6 +353,7 @@ def test_the_nightly_job(cli):
     before = Path("live.state").read_bytes()
     assert "both.csv, line " in night("--input=both.csv", fails=True).stderr
     assert "cannot be combined with --state" in night("--input=both.csv", "--batch_size=2", fails=True).stderr
+    assert "a folder that exists" in night("--state=typo/live.state", fails=True).stderr
     assert "--late needs --state" in cli("predict", "--init_model_path=model", "--late=skip", fails=True).stderr
     assert Path("live.state").read_bytes() == before
     assert "are skipped" in night("--input=both.csv", "--late=skip", "--output=scores.csv").stderr

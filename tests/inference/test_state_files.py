@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ def test_the_store_is_a_dict(seed, monkeypatch):
             plain |= zip(keys.tolist(), values.tolist(), strict=True)
         assert held.get(known).tolist() == [plain.get(key, []) for key in known.tolist()] and len(held) == len(plain)
         listed = [each for block in held.blocks() for each in block.tolist()]
-        assert dict(zip(held.listing()[0].tolist(), listed, strict=True)) == plain
+        assert dict(zip(chain.from_iterable(held.keys()), listed, strict=True)) == plain
         assert len(held._words) <= 1.2 * sum(map(len, plain.values())) + 1
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rgm.errors import DataError
-from rgm.inference.inputs import Data, TableData, encode
+from rgm.inference.inputs import Data, TableData, encode, is_in_memory
 from rgm.inference.live.fields import GROUPS, LiveFields, Values
 from rgm.inference.live.store import keys_of
 from rgm.ragged import Ragged
@@ -85,7 +85,7 @@ def read_feed(job: Job, fields: LiveFields, data: Data) -> Feed:
             raise DataError("this model has no readers, so a feed is a list of records, each with an 'id'")
         values, ids, _ = encode(job, data, [*fields.events, *fields.attributes])
         return _of_records(fields, ids or [None], values, origin)
-    related = given.related.otherwise(job.related)
+    related = given.related if is_in_memory(job, data) else given.related.otherwise(job.related)
     corpus = _flat_reader(fields, job.encoding.layout).read(given.tables, related)
     in_table = any(is_table(each.data) for each in listed(given.tables if related.events is None else related.events))
     values = _values(fields, corpus, in_table)

@@ -68,11 +68,10 @@ def _stated(value: Any) -> list[Any]:
 def write(path: Path, header: Header, store: StateStore) -> None:
     """Write a state file atomically."""
     stored = {"format": FORMAT, "rgm": __version__, **schema.write(Header, header)}
-    keys, sizes = store.listing()
     with files.writing(path), replacing(path) as fresh, zipfile.ZipFile(fresh, "w") as archive:
         _add(archive, HEADER, [np.frombuffer(files.to_json(stored), np.uint8)])
-        _add(archive, KEYS, [keys])
-        _add(archive, SIZES, [sizes])
+        _add(archive, KEYS, store.keys())
+        _add(archive, SIZES, store.sizes())
         _add(archive, STATES, (block.array for block in store.blocks()))
 
 

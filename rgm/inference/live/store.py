@@ -10,8 +10,8 @@ from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers.batching import runs
 
-BLOCK = 2**16  # words or keys that are moved at a time, which bounds the scratch memory
-HEADROOM = 32  # an array grows by at least one part in so many
+BLOCK = 2**15  # words or keys that are moved at a time, which bounds the scratch memory
+HEADROOM = 256  # an array grows by at least one part in so many
 WASTE = 8  # the words are compacted once more than one in so many is unused
 FREE = -1
 
@@ -71,17 +71,21 @@ class StateStore:
         self.put(held, Ragged.trusted(np.zeros(0, WORD), [np.zeros(len(held) + 1, np.int64)]))
         return len(held)
 
-    def listing(self) -> tuple[Array, Array]:
-        """All keys, in the order in which they came, and their sizes."""
-        slots = self._held()
-        return self._keys[slots], self._sizes[slots]
+    def keys(self) -> Iterator[Array]:
+        """All keys, in the order in which they came, some at a time."""
+        return (self._keys[slots] for slots in self._held())
+
+    def sizes(self) -> Iterator[Array]:
+        """Their sizes, likewise."""
+        return (self._sizes[slots] for slots in self._held())
 
     def blocks(self) -> Iterator[Ragged]:
-        """The words of all keys in that order, a few at a time."""
-        return self._blocks(self._held())
+        """Their words, likewise."""
+        return (block for slots in self._held() for block in self._blocks(slots))
 
-    def _held(self) -> Array:
-        return np.flatnonzero(self._sizes[: self._slots])
+    def _held(self) -> Iterator[Array]:
+        sizes = self._sizes[: self._slots]
+        return (start + np.flatnonzero(sizes[start : start + BLOCK]) for start in range(0, len(sizes), BLOCK))
 
     def _blocks(self, slots: Array) -> Iterator[Ragged]:
         return (self._take(slots[start:stop]) for start, stop in runs(self._sizes[slots].astype(np.int64), BLOCK))
@@ -137,7 +141,7 @@ class StateStore:
 
     def _compact(self) -> None:
         """Close the gaps between words, in place, and drop the slots of removed keys."""
-        held, self._end = self._held(), 0
+        held, self._end = np.flatnonzero(self._sizes[: self._slots]), 0
         rising = held[np.argsort(self._starts[held])]  # so that no block overwrites a later one
         for block in self._blocks(rising):
             self._words[self._end : self._end + len(block.array)] = block.array
