@@ -47,7 +47,7 @@ def run(name: str, flags: dict[str, Any], log: TextIO) -> None:
         flags["keep_last"] = 1
     if name == "test":
         named = _model_to_test(named, flags)
-    opening = {key: flags.pop(key) for key in (*DATA, *CONDITIONS) if key in flags}
+    opening = {key: flags.pop(key) for key in (*DATA, *CONDITIONS, "grow") if key in flags}
 
     from rgm.spec.options import Options
 
@@ -91,7 +91,7 @@ def _applicable(job: str, flags: dict[str, Any]) -> dict[str, Any]:
     from rgm.spec.options import TESTING, TRAINING
 
     read = {
-        "train": (*DATA, *CONDITIONS, *TRAINING, "save_only_one"),
+        "train": (*DATA, *CONDITIONS, *TRAINING, "save_only_one", "grow"),
         "test": ("test_data", "memory_budget", "num_passes", *TESTING, "as_json"),
         "checkgrad": ("train_data",),
         "time": ("train_data", "memory_budget", "truncate", "precision", "test_period", "profile"),

@@ -40,6 +40,7 @@ def training(*, hidden: bool) -> Decorator:
         switch("--save_only_one", hidden=hidden, help="The same as --keep_last=1."),
         switch("--resume", hidden=hidden, help="Continue from the newest checkpoint in --save_dir, if there is one."),
         switch("--overwrite", hidden=hidden, help="Replace an earlier run's checkpoints in --save_dir."),
+        switch("--grow", hidden=hidden, help="Add the data's new words, items and labels to --init_model_path."),
         count("--start_pass", help="Start from the parameters of pass N - 1 in --save_dir."),
         count("--truncate", type=POSITIVE, default=None, help="Stop the gradients of memories every N steps."),
         click.option(

@@ -50,5 +50,6 @@ class DataSources:
     encoding: Encoding | None = None  # a checkpoint's, to use in place of fitting one
     training: bool = True  # whether the training data is wanted
     related: Related = field(default_factory=Related)
+    grow: bool = False  # whether that encoding takes in the training data's new words
     statement: DataStatement | None = None
     place: str = ""  # of the statement

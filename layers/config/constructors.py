@@ -1,5 +1,6 @@
 """The functions that make a `Model`: from a function, a config, a checkpoint, or a config and a checkpoint."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -20,7 +21,9 @@ from rgm.readers import Field, Format
 from rgm.readers.opening import Tables, listed
 from rgm.readers.reading import Related
 from rgm.spec.job import Job
-from rgm.spec.options import Start
+from rgm.spec.options import Conditions, Start
+from rgm.spec.settings import Settings
+from rgm.training.growing import grown
 
 
 def build(
@@ -66,6 +69,7 @@ def from_config(
     memory_budget: Size = None,
     events: Tables = None,
     join: Tables = None,
+    grow: bool = False,
 ) -> Model:
     """Make a model from a TOML or Python config, with its data. A Python config is code, and runs as you.
 
@@ -83,10 +87,11 @@ def from_config(
         memory_budget: A bound on activations and their gradients, in bytes or as in '2G'. It changes no result.
         events: The event table, where the data has a row for each sample.
         join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
+        grow: Whether to add the training data's new words, items and labels to the checkpoint's vocabularies.
     """
     start = Start(None if init_model_path is None else Path(init_model_path), load_missing_parameter_strategy)
     data = train_data, dev_data, test_data
-    conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget}
+    conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget, "grow": grow}
     related = Related(events, join)
     return open_model(
         Path(path), config_args, overrides, start, *data, training=True, related=related, **conditions
@@ -105,6 +110,7 @@ def load(
     memory_budget: Size = None,
     events: Tables = None,
     join: Tables = None,
+    grow: bool = False,
 ) -> Model:
     """Open a saved model. No code is run.
 
@@ -119,9 +125,10 @@ def load(
         memory_budget: A bound on activations and their gradients, in bytes or as in '2G'. It changes no result.
         events: The event table, where the data has a row for each sample.
         join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
+        grow: Whether to add the training data's new words, items and labels to the checkpoint's vocabularies.
     """
     data = train_data, dev_data, test_data
-    conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget}
+    conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget, "grow": grow}
     related = Related(events, join)
     return open_model(
         None, "", overrides, Start(Path(path)), *data, training=train_data is not None, related=related, **conditions
@@ -139,6 +146,7 @@ def open_model(
     *,
     training: bool = False,
     related: Related | None = None,
+    grow: bool = False,
     **conditions: Any,
 ) -> Model:
     """Make a model from a config, a checkpoint or both. `from_config`, `load` and every command call this.
@@ -155,35 +163,60 @@ def open_model(
         test_data: The same for the test data.
         training: Whether the model is to be trained. If not, a config's training data is not read.
         related: Tables that replace the config's events and lookup tables.
+        grow: As for `from_config`.
         **conditions: The other arguments of `Model`, such as `seed` and `threads`.
     """
     overrides = written_overrides(overrides)
+    saved = checkpoint.load_job(start.path) if start.path and (config is None or has_model(start.path)) else None
+    data: dict[str, Any] = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}
+    data |= {"training": training, "grow": grow}
     if config is not None:
-        saved = checkpoint.load_job(start.path) if start.path and has_model(start.path) else None
         encoding, priors = (saved.encoding, saved.priors) if saved else (None, {})
-        files = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}
-        job = load_config(
-            config, config_args, overrides=overrides, **files, encoding=encoding, training=training, related=related
-        )
-        return Model(with_stored_forms(replace(job, priors=priors), start.path), start=start, **conditions)
-    if start.path is None:
+        job = load_config(config, config_args, overrides=overrides, encoding=encoding, related=related, **data)
+        job = with_stored_forms(replace(job, priors=priors), start.path)
+    elif saved is None:
         raise UsageError("name a model with --config or --init_model_path.")
-    if config_args:
+    elif config_args:
         raise UsageError("--config_args changes a config: add --config.")
-    job = checkpoint.load_job(start.path)
-    job = _with_layout(job, overrides) if overrides else job
+    else:
+        job = _with_layout(saved, overrides) if overrides else saved
+        job = _with_data(replace(job, related=related or Related()), **data)
+    if not grow:
+        return Model(job, start=start, **conditions)
+    if not (start.path and saved and saved.encoding and job.encoding):
+        raise UsageError("--grow extends a checkpoint's vocabularies. Name one that has them with --init_model_path.")
+    larger, values = grown(saved, start.path, job.encoding)
+    job = replace(job, graph=job.graph if config else larger.graph, priors=larger.priors)
+    seed = Conditions(conditions.get("seed")).chosen_seed
+    parameters = checkpoint.load_parameters(start.path, job.graph, start.missing, seed, job.initial_values, values)
+    return Model(job, parameters, start=start, **conditions)
+
+
+def _with_data(job: Job, train_data: Tables, dev_data: Tables, test_data: Tables, training: bool, grow: bool) -> Job:
+    """A checkpoint's job with some data. With `grow`, its encoding takes in the new words of the training data."""
     if training and job.encoding is None:
         raise UsageError("this model's data comes from a provider, so training it needs --config too.")
-    if related and job.encoding is None:
+    if job.related and job.encoding is None:
         raise UsageError("this model's data comes from a provider, so it has no use for --events or --join.")
-    job = replace(job, related=related or Related())
-    tables = listed(train_data, "training data")
-    train = job.encoding.open_training(tables, **vars(job.related))[0] if job.encoding and tables else None
+    if job.encoding and (tables := listed(train_data, "training data")):
+        encoding, train, _ = job.encoding.continued(tables, job.related, grow=grow)
+        job = replace(job, encoding=encoding, train=train)
+    elif grow:
+        raise UsageError("--grow adds what is new in the training data: name that with --train_data.")
     dev, test = (
         open_source(job, TableData(tables), job.graph.inputs) if tables else None
         for tables in (listed(dev_data, "dev data"), listed(test_data, "test data"))
     )
-    return Model(replace(job, train=train, dev=dev, test=test), start=start, **conditions)
+    return replace(_without_stopping(job) if job.train and not dev else job, dev=dev, test=test)
+
+
+def _without_stopping(job: Job) -> Job:
+    """A checkpoint's job that has no dev data. Its rules for stopping were about dev data that it does not store."""
+    settings = job.settings
+    if not settings.early_stopping and settings.monitor in ("cost", "auto"):
+        return job
+    logging.getLogger("rgm").info("There is no dev data, so every pass is run and the last is kept.")
+    return replace(job, settings=replace(settings, early_stopping=Settings.early_stopping, monitor=Settings.monitor))
 
 
 def _with_layout(job: Job, overrides: Sequence[str]) -> Job:

@@ -33,6 +33,7 @@ def load_config(
     training: bool = True,
     related: Related | None = None,
     text: str | None = None,
+    grow: bool = False,
 ) -> Job:
     """Run a config, open its data, and build its graph.
 
@@ -47,6 +48,7 @@ def load_config(
         training: Whether the job needs its training data. If not, that is read only to fit an encoding.
         related: Tables that replace its events and lookup tables.
         text: The content of a TOML config, so that no file is read.
+        grow: Whether the new words of the training data are added to `encoding`.
     """
     config = Path(path)
     if text is None and not config.is_file():
@@ -56,7 +58,7 @@ def load_config(
     if config.suffix.lower() in (".csv", ".tsv", ".jsonl", ".conllu", ".gz"):
         raise ConfigError(f"{config} is data, not a config. `rgm init {config}` writes a config for it.")
     tables = listed(train_data, "training data"), listed(dev_data, "dev data"), listed(test_data, "test data")
-    data = DataSources(config.parent, *tables, encoding, training, related or Related())
+    data = DataSources(config.parent, *tables, encoding, training, related or Related(), grow)
     arguments = _parse_config_args(config_args)
     code = None
     with Network(arguments) as network:

@@ -218,7 +218,9 @@ def read_data(
         else:
             encoding = asked.encoding.restated(layout, described)
             if asked.training:
-                train_source, held_out_source = encoding.open_training(train_files, held_out=held_out, **vars(related))
+                encoding, train_source, held_out_source = encoding.continued(
+                    train_files, related, held_out, grow=asked.grow
+                )
 
     def open_all() -> OpenedData:
         wants_dev = dev_files and (asked.training or not test_files)

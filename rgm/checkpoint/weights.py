@@ -20,7 +20,12 @@ from rgm.spec.job import Job
 
 
 def load_parameters(
-    path: Path | str, graph: Graph, missing: str = "fail", seed: int = 1, initial: Mapping[str, Any] | None = None
+    path: Path | str,
+    graph: Graph,
+    missing: str = "fail",
+    seed: int = 1,
+    initial: Mapping[str, Any] | None = None,
+    grown: Mapping[str, Array] | None = None,
 ) -> Parameters:
     """Read a graph's parameters from our files or the original's. Floats are quantised where the graph says so.
 
@@ -30,10 +35,11 @@ def load_parameters(
         missing: What becomes of one that is absent: an error ('fail'), a fresh start ('rand'), or zeros ('zero').
         seed: The seed for a fresh start.
         initial: Starting values by parameter, which a fresh start takes in place of random ones.
+        grown: Values that stand in for stored ones, for the parameters that have grown since.
     """
     folder = resolve(path)
     quantized = _quantized_in(folder, graph)
-    stored, floats = _stored_values(folder, graph, quantized)
+    stored, floats = _stored_values(folder, graph, quantized, grown or {})
     absent = [each for name, each in graph.parameters.items() if name not in floats and name not in quantized]
     if absent and not (floats or quantized):
         raise CheckpointError(f"{folder} is missing {_listed(absent)}. Is it a checkpoint of this model?")
@@ -104,7 +110,7 @@ def _quantized_in(folder: Path, graph: Graph) -> dict[str, Quantization]:
 
 
 def _stored_values(
-    folder: Path, graph: Graph, quantized: Mapping[str, Quantization]
+    folder: Path, graph: Graph, quantized: Mapping[str, Quantization], grown: Mapping[str, Array]
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """All the tensors in a folder, and the checked floats of the parameters that it does not hold quantised."""
     wanted = {name: each for name, each in graph.parameters.items() if name not in quantized}
@@ -113,7 +119,7 @@ def _stored_values(
         stored = {name: tensors.read_legacy(file, wanted[name]) for name, file in sorted(present.items())}
         return stored, {name: tensors.checked(values, wanted[name], present[name]) for name, values in stored.items()}
     file = folder / WEIGHTS
-    stored = tensors.read(file)
+    stored = {**tensors.read(file), **grown}
     for name in sorted(wanted.keys() - stored.keys()):
         if f"{name}/q0" in stored:
             raise Damaged(f"{file} holds {name!r} quantised, but there is no {MODEL} that says how")

@@ -75,15 +75,6 @@ def _round_block(levels: Floats, scale_and_sum: Floats, x: Floats, count: int, b
     scale_and_sum[0], scale_and_sum[1] = top / 127 + lane_sum(faults), lane_sum(total)
 
 
-@inline
-def _round_rows(levels: Matrix, x_scales: Matrix, x: Matrix, rows: int, depth: int, block: int, bits: int) -> None:
-    """Round x[:rows, :depth] in blocks, as `multiply_integer_strip` takes it."""
-    for row in range(rows):
-        for at in range(0, depth, block):
-            size = min(block, depth - at)
-            _round_block(levels[row] + at // 4, x_scales[row] + 2 * at // block, x[row] + at, size, bits)
-
-
 @kernel
 def integer_linear(
     start: int,
@@ -102,7 +93,7 @@ def integer_linear(
     code: int,
     workspace: Floats,
 ) -> None:
-    """out = activation(initial + rounded(x) @ weights). As `quantized_linear`, but never with the transpose."""
+    """out = activation(initial + rounded(x) @ weights). The arguments are those of `quantized_linear`."""
     panel_size, block = panel_words(depth, bits), min(group, BLOCK)
     for top in range(start, stop, ROW_BLOCK):
         rows = min(ROW_BLOCK, stop - top)
@@ -110,11 +101,13 @@ def integer_linear(
             steps = min(DEPTH_BLOCK, depth - step)
             levels = matrix(workspace, (steps + PANEL - 1) // PANEL * PANEL // 4)
             x_scales = matrix(levels[rows], 2 * ((steps + block - 1) // block))
-            _round_rows(levels, x_scales, rows_from(x, top, step), rows, steps, block, bits)
+            for row in range(rows):
+                for at in range(0, steps, block):
+                    source, size = x[top + row] + step + at, min(block, steps - at)
+                    _round_block(levels[row] + at // 4, x_scales[row] + 2 * at // block, source, size, bits)
             span = span_of(rows, stride(levels), count)
             for column in range(0, count, span):
                 weights = words + (first + column) // PANEL * panel_size + step * bits // 32 * PANEL
-                # Either each block has its own group, or one group spans the depth.
                 by_block = matrix(scales[step // group] + first + column, stride(scales) if block == group else 0)
                 columns, row = min(span, count - column), 0
                 while row < rows:
