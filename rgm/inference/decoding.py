@@ -117,6 +117,7 @@ class HeadDecoder:
         layer, scores, decoding: Those of the head.
         names: The labels or words of its field, if that has any.
         top: How many labels get their probabilities written.
+        ranked: How many must be ranked for that.
         is_scalar: Whether a row becomes one number, and not a list of them.
     """
 
@@ -127,6 +128,7 @@ class HeadDecoder:
         self._width = job.graph.layers[head.layer].width
         self.top = top or (LIKELIEST if self._width > MANY_LABELS else MANY_LABELS)
         self._unknown = unknown_id(self.names) if self.names and self._width > 1 else None
+        self.ranked = self.top + (self._unknown is not None)
         self._lists_unknown = top is None and self._width <= MANY_LABELS
         field = job.encoding.fields.get(head.field or "") if job.encoding else None
         self.is_scalar = head.decoding == "numbers" and self._width == 1 and field is not None and not field.size
@@ -180,7 +182,11 @@ class HeadDecoder:
 
     def _likeliest(self, value: Ragged) -> tuple[Array, list[Any]]:
         """The best columns of each row, and their probabilities by label, nested as the value is."""
-        best, chances = likeliest(value.array, self.top + (self._unknown is not None))
+        if isinstance(listed := value.rows, Sparse):  # see `Shortlists`
+            _, chances = likeliest(listed.values.reshape(-1, self.ranked), self.ranked)
+            best = listed.ids.reshape(-1, self.ranked)
+        else:
+            best, chances = likeliest(listed, self.ranked)
         if self._unknown is not None:
             unknown_last = np.argsort(best == self._unknown, axis=1, kind="stable")
             order = unknown_last if self._lists_unknown else unknown_last[:, :-1]
@@ -209,10 +215,12 @@ class HeadDecoder:
 
 def _require_finite(layer: str, value: Ragged) -> None:
     rows = value.rows
-    if isinstance(rows, Sparse) or rows.ndim != 2 or math.isfinite(np.vdot(rows, rows)):
+    numbers = rows.values if isinstance(rows, Sparse) else rows
+    if numbers.dtype.kind != "f" or math.isfinite(np.vdot(numbers, numbers)):
         return
-    if len(broken := np.flatnonzero(~np.isfinite(rows).all(axis=1))):  # the quick test may only have overflowed
-        raise SampleError(value.sample_of(broken[0]), f"layer '{layer}' holds a NaN or an infinity")
+    if len(broken := np.nonzero(~np.isfinite(numbers))[0]):  # the quick test may only have overflowed
+        row = np.searchsorted(rows.offsets, broken[0], side="right") - 1 if isinstance(rows, Sparse) else broken[0]
+        raise SampleError(value.sample_of(int(row)), f"layer '{layer}' holds a NaN or an infinity")
 
 
 def _to_lists(value: Ragged, names: Sequence[str] | None) -> list[Any]:

@@ -15,6 +15,7 @@ from rgm.inference.decoding import Decoder, Record
 from rgm.inference.inputs import Columns, Data, Records, encode, is_in_memory, open_source, tables_of
 from rgm.inference.json_lines import json_lines
 from rgm.inference.runner import Runner
+from rgm.inference.shortlists import Shortlists
 from rgm.inference.tables import PredictionTable
 from rgm.machine import RecurrentGradientMachine
 from rgm.readers.continuation import Continuation
@@ -121,16 +122,19 @@ class Prediction(Predictions):
             runner.prints = tuple(name for name in runner.prints if set(graph.inputs_needed_by([name])) <= set(fields))
         self._samples = open_source(runner.job, data, fields, keep_order=as_table and decoder.step_levels > 0)
         super().__init__(runner.job, decoder, data, self._run(), self._samples, runner.ranks.is_first)
+        self._shortlists = Shortlists(decoder, runner.machine)
         self._batching = batching if batching.size or batching.tokens else self._usual_batching()
 
     def _run(self) -> Iterator[list[Record]]:
         runner, decoder, done = self._runner, self._decoder, 0
         for batch in same_batches(runner.ranks, self._cut(), "input"):
-            local, result = runner.run(batch, decoder.layers, first=done)
+            local, result = runner.run(batch, self._shortlists.layers, first=done)
             records = []
             if local:
                 with local.batch.located():
-                    records = local.in_order(decoder.records(local.ids, result.values) if local.batch else [])
+                    if local.batch:
+                        records = decoder.records(local.ids, self._shortlists.for_decoder(result.values))
+                    records = local.in_order(records)
             yield self._with_cutoffs(records, done)
             done += len(batch)
 
@@ -144,8 +148,7 @@ class Prediction(Predictions):
             or any(each.decoding == "generated" for each in outputs)
         ):
             return runner.job.batching() if isinstance(self._samples, Dataset | IdLines) else Batching(SMALL_BATCH)
-        width = sum(runner.job.graph.layers[name].width for name in self._decoder.layers)
-        return Batching(LARGE_BATCH, max(min(LARGE_TOKENS, LARGE_VALUES // width), 1))
+        return Batching(LARGE_BATCH, max(min(LARGE_TOKENS, LARGE_VALUES // self._shortlists.width), 1))
 
     def _cut(self) -> Iterable[Batch]:
         """Samples in memory that fit into one batch are not cut, which keeps a small call quick."""

@@ -15,7 +15,8 @@ from rgm.machine.tape import Tape
 from rgm.machine.windows.budget import BudgetedRun, Microbatch
 from rgm.machine.windows.programs import WindowCompiler
 from rgm.machine.windows.stream import StreamingPredictor
-from rgm.ops import DropoutMask
+from rgm.ops import DropoutMask, Op
+from rgm.passes.rewrite import derived_node
 from rgm.passes.vectorise import Request
 from rgm.quantization.graphs import check_uses
 from rgm.ragged import Ragged
@@ -222,6 +223,20 @@ class RecurrentGradientMachine:
         if request not in self._executables:
             self._executables[request] = self.executor.compile(self.graph, request)
         return self._executables[request]
+
+    def derived_layer(self, op: Op, layer: str) -> str:
+        """Add an internal layer that applies an op to another, unless it is there already, and return its name.
+
+        Args:
+            op: An op of one input, with no weights.
+            layer: The name of its input.
+        """
+        name, given = f"#{op} of {layer}", self.graph.layer(layer)
+        with self.lock:
+            if name not in self.graph.layers:
+                self.graph = replace(self.graph, layers={**self.graph.layers, name: derived_node(given, op, given)})
+                self.window_compiler.graph = self.graph
+        return name
 
     def memory_plan(self, batch: Batch, *, backward: bool = True) -> list[Microbatch]:
         """Plan how a batch would be divided to fit the memory budget, without computing it.

@@ -1,21 +1,23 @@
-"""Classification: cross-entropy, argmax and the error of a prediction."""
+"""Classification: cross-entropy, argmax, top-k and the error of a prediction."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
+from rgm.kernels.functions import INFINITY
 from rgm.kernels.jit import inline, kernel
-from rgm.kernels.simd import deposit, if_less, lane_sum, load
+from rgm.kernels.simd import deposit, if_less, keep, lane_maximum, lane_sum, load, splat
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.activations import row_maximum
-from rgm.ops.base import RowOp, compute, dense, expect
+from rgm.ops.base import RowOp, compute, dense, expect, require
 from rgm.ragged.value import Array
 from rgm.tracing.tensors import Tensor, call, take_along_axis, where
 
@@ -119,6 +121,58 @@ def first_at_least(x: Floats, width: int, least: float) -> int:
 def max_id(start: int, stop: int, out: Ints, x: Matrix, width: int) -> None:
     for row in range(start, stop):
         out[row] = first_at_least(x[row], width, row_maximum(x[row], width))
+
+
+class TopK(RowOp):
+    """Each row's largest values in falling order, ties by column, and then their columns. Prediction adds it.
+
+    A row that is not all finite gives NaN.
+
+    Args:
+        count: How many to keep. The input has at least so many columns, and at most `WIDEST`.
+    """
+
+    count: int
+    WIDEST: ClassVar[int] = 2**24  # float32 holds every column up to this
+
+    def infer(self, x: Type) -> Type:
+        expect(x, "dense")
+        require(0 < self.count <= x.width <= self.WIDEST, f"{self} cannot take {x}")
+        return dense(x, 2 * self.count)
+
+    def rows(self, x: Array) -> Array:
+        columns = np.argsort(-x, axis=1, kind="stable")[:, : self.count]
+        return np.hstack([np.take_along_axis(x, columns, axis=1), columns])
+
+    def forward(self, emitter: Emitter, node: Node) -> Rows:
+        return compute(emitter, top_k, self.count, emitter.value(node.inputs[0]), node.inputs[0].width)
+
+
+@kernel
+def top_k(start: int, stop: int, out: Matrix, count: int, x: Matrix, width: int) -> None:
+    for row in range(start, stop):
+        values, columns, faults = out[row], out[row] + count, splat(0.0)
+        for place in range(count):
+            values[place], columns[place] = -INFINITY, 0.0
+        for first in range(0, width, LANES):
+            some = load(x[row] + first)
+            faults += keep(some, width - first, 0.0) * 0.0
+            if lane_maximum(keep(some, width - first, -INFINITY)) > values[count - 1]:
+                for column in range(first, min(first + LANES, width)):
+                    _insert(values, columns, count, x[row][column], column)
+        values[0] += lane_sum(faults)
+
+
+@inline
+def _insert(values: Floats, columns: Floats, count: int, value: float, column: int) -> None:
+    """Put a value into a falling list of fixed length, after any that equal it."""
+    place = count
+    while place and value > values[place - 1]:
+        if place < count:
+            values[place], columns[place] = values[place - 1], columns[place - 1]
+        place -= 1
+    if place < count:
+        values[place], columns[place] = value, column
 
 
 class Mismatch(RowOp, stored_as="Mismatch"):

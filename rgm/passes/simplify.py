@@ -6,6 +6,7 @@ from rgm.frames import spaces
 from rgm.frames.spaces import Index, Use
 from rgm.graph.nodes import Graph, Node
 from rgm.ops import Add, Concat, CrossEntropy, Linear, MaxId, Softmax, Weights
+from rgm.ops.classes import TopK
 from rgm.ops.gather import CarriedValue, Gather, Known
 from rgm.ops.taps import SumAll
 from rgm.passes.rewrite import HasOneUse, flat_node, is_product, rewrite, sibling, single_gather
@@ -38,9 +39,9 @@ def _simplify(node: Node, one_use: HasOneUse) -> Node:
         return _join_sums(node, one_use)
     if isinstance(node.op, CrossEntropy):
         return _cost_before_unsorting(node)
-    if isinstance(node.op, SumAll | MaxId) and (found := single_gather(node.inputs[0])):
+    if isinstance(node.op, SumAll | MaxId | TopK) and (found := single_gather(node.inputs[0])):
         source, index = found
-        if index.use is Use.PERMUTATION:  # a total needs no unsorting, and an argmax only that of its ids
+        if index.use is Use.PERMUTATION:  # a total needs no unsorting, and the best classes only their own
             early = flat_node(node.op, [source], node.type, node.layer, source.space)
             return early if isinstance(node.op, SumAll) else _gather(early, index, one_use)
     return node

@@ -18,6 +18,7 @@ from rgm.passes.rewrite import rebuild
 
 TILE_FLOATS = 2**15  # of a chain's widest value, so that a few such fit in the second cache
 PRODUCT_ROWS = GRADIENT_ROWS  # a product needs more rows, to pay for reading its weights
+MOST_FLOATS = 2**23
 
 
 def tile(graph: Graph) -> Graph:
@@ -58,5 +59,5 @@ def _chain_of(node: Node, readers: set[Node | None]) -> Node:
 def _tiles(last: Node, chain: list[Node]) -> RowTiles:
     widest = max(node.width if node.type.kind == "dense" else 1 for node in chain)
     has_product = any(isinstance(node.op, Linear | Gru | BandedCrossEntropy) for node in chain)
-    rows = PRODUCT_ROWS if has_product else -(-TILE_FLOATS // widest)
+    rows = min(PRODUCT_ROWS, -(-MOST_FLOATS // widest)) if has_product else -(-TILE_FLOATS // widest)
     return RowTiles(last.space, rows, last.plans[0] if isinstance(last.op, Pool) else None)

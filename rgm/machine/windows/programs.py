@@ -75,21 +75,21 @@ class WindowCompiler:
     """Cuts a graph along any of its axes and compiles the parts, on first use."""
 
     def __init__(self, executor: Executor, graph: Graph) -> None:
-        self._executor, self._graph = executor, graph
+        self._executor, self.graph = executor, graph
         self._axes: dict[Request, list[frozenset[str]]] = {}
         self._compiled: dict[tuple[Request, frozenset[str]], WindowPrograms | NeedsWholeSequence] = {}
 
     def axes(self, request: Request) -> list[frozenset[str]]:
         """The axes along which a request could be cut. Each is a set of fields with equal outermost lengths."""
         if request not in self._axes:
-            self._axes[request] = find_axes(self._graph.needed_by(map(self._graph.layer, request.layers)))
+            self._axes[request] = find_axes(self.graph.needed_by(map(self.graph.layer, request.layers)))
         return self._axes[request]
 
     def programs(self, request: Request, axis: frozenset[str]) -> WindowPrograms | NeedsWholeSequence:
         """The programs for windows along one axis, or else what says which layer cannot be cut."""
         if (request, axis) not in self._compiled:
             try:
-                self._compiled[request, axis] = WindowPrograms(self._executor, Cut(self._graph, request, axis), request)
+                self._compiled[request, axis] = WindowPrograms(self._executor, Cut(self.graph, request, axis), request)
             except NeedsWholeSequence as problem:
                 self._compiled[request, axis] = problem.with_traceback(None)
         return self._compiled[request, axis]
