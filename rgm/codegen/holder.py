@@ -74,7 +74,12 @@ class ProgramGradientHolder:
             sums = emitter.bindings.gradient(node.op).sums
             assert sums and sums.height == node.type.height, "a band of a matrix has no counts of its own"
             return sums
-        held, totals = self._accumulators[node, 0], self.zeroed(node)
+        held, is_tiled = self._accumulators[node, 0], emitter.node.loops != emitter.node.recurrences
+        if is_tiled and held.own and held.own.storage in emitter.block.items:
+            # Each tile is the first to write its own rows there, and would wipe out what other tiles had added.
+            held.waiting.append((held.own, None))
+            held.own = None
+        totals = self.zeroed(node)
         if not held.sums:
             with emitter.around(node):
                 counts, spilled = scratch(emitter, node.space, 2), emitter.rows(node)

@@ -42,7 +42,9 @@ def _fusible_costs(graph: Graph) -> dict[Node, Node]:
 
     def is_fusible(cost: Node) -> bool:
         softmax, labels, scores = cost.inputs
-        if cost.loops or scores.width < FEWEST_CLASSES or not isinstance(labels.op, Known):
+        if cost.loops or softmax.loops:  # a step may need its best class long before the cost is computed
+            return False
+        if scores.width < FEWEST_CLASSES or not isinstance(labels.op, Known):
             return False
         if not isinstance(scores.op, Linear) or scores.op.activation != "linear":
             return False

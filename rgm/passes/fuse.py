@@ -11,6 +11,8 @@ from rgm.ops.gather import CarriedValue, Known
 from rgm.ops.indexed import AddGathered, WeightedSum
 from rgm.passes.rewrite import HasOneUse, is_product, rewrite, sibling, single_gather
 
+LONGEST_SUNK = 100  # ops in a chain that moves back into a loop, which bounds the recursion
+
 
 def fuse(graph: Graph) -> Graph:
     """Fuse products with their bias and activation, and the gradients of softmax and cross-entropy, in `graph`."""
@@ -59,7 +61,7 @@ def localise(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def _sink(node: Node, loops: tuple[Loop, ...], one_use: HasOneUse) -> tuple[Node, int]:
+def _sink(node: Node, loops: tuple[Loop, ...], one_use: HasOneUse, reach: int = LONGEST_SUNK) -> tuple[Node, int]:
     """The cost model of hoisting: move a node back into its consumer's loops, if less is then held for all frames.
 
     A gather needs nothing held. A product stays outside unless each step has many rows, since it needs those.
@@ -71,11 +73,11 @@ def _sink(node: Node, loops: tuple[Loop, ...], one_use: HasOneUse) -> tuple[Node
         return node, 0
     is_outside = len(node.loops) < len(loops) and node.loops == loops[: len(node.loops)]
     is_light = not isinstance(node.op, Pool | CarriedValue) and (node.space.depth > 0 or not node.op.defers)
-    if not (is_outside and is_light and one_use(node)) or (local := node.op.local_inputs) is None:
+    if not (reach and is_outside and is_light and one_use(node)) or (local := node.op.local_inputs) is None:
         return node, node.width
     inputs, held = list(node.inputs), 0
     for position in range(len(inputs))[local]:
-        inputs[position], floats = _sink(inputs[position], loops, one_use)
+        inputs[position], floats = _sink(inputs[position], loops, one_use, reach - 1)
         held += floats
     return (replace(node, inputs=tuple(inputs), loops=loops), held) if held < node.width else (node, node.width)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from networks import dense, ids, machine_of
+from networks import dense, ids, machine_of, predict
 from random_graphs import Oracle
 
 from rgm import layers
@@ -115,3 +115,42 @@ def test_a_value_that_is_wider_than_its_sources_is_not_hoisted():
     batch = {"x": np.random.default_rng(0).normal(size=(2, 500, 4)).tolist()}
     sunk, hoisted = peaks(machine, "localise", lambda each: each.forward(batch))
     assert hoisted > 4 * 400 * 1000 > 8 * sunk
+
+
+@pytest.mark.usefixtures("narrow_bands")
+def test_a_softmax_whose_best_class_feeds_the_next_step_equals_the_reference():
+    def define(words, label):
+        def step(x):
+            state = layers.fc_layer([x, layers.memory("guess", 5)], 5)
+            chances = layers.fc_layer(state, CLASSES, layers.SoftmaxActivation())
+            layers.embedding_layer(layers.maxid_layer(chances), 5, name="guess")
+            return chances
+
+        return layers.classification_cost(layers.recurrent_group(step, layers.embedding_layer(words, 5)), label)
+
+    machine = machine_of(define, words=ids(CLASSES, 1), label=ids(CLASSES, 1))
+    Oracle(machine.graph, machine.parameters, sentences(machine, 4, 0, 6)).check(threads=1, guarded=True)
+
+
+def test_a_value_that_a_tile_reads_both_by_row_and_by_index_gets_both_gradients(monkeypatch):
+    monkeypatch.setattr("rgm.passes.tiling.TILE_FLOATS", 1)
+
+    def define(words, label):
+        x = layers.fc_layer(layers.embedding_layer(words, 5), 5)
+        firsts = layers.recurrent_group(lambda _, whole: layers.first_seq(whole), [x, layers.StaticInput(x, True)])
+        return layers.sum_cost(x * firsts)
+
+    machine = machine_of(define, words=ids(CLASSES, 1), label=ids(CLASSES, 1))
+    Oracle(machine.graph, machine.parameters, sentences(machine, 4, 0, 6)).check(threads=1, guarded=True)
+
+
+def test_a_very_long_chain_may_feed_a_loop():
+    def step(x):
+        for _ in range(1100):
+            x = layers.math.tanh(x)
+        return layers.addto_layer([x, layers.memory("total", 1)], name="total")
+
+    machine, wanted = machine_of(lambda x: layers.recurrent_group(step, x), x=dense(1, 1)), 1.0
+    for _ in range(1100):
+        wanted = np.tanh(wanted)
+    np.testing.assert_allclose(predict(machine, x=[[[1.0], [1.0]]]), [[[wanted], [2 * wanted]]], rtol=1e-4)
