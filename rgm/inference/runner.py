@@ -138,5 +138,5 @@ class Runner:
             yield
         finally:
             profile.stop()
-        timings = [*profile.timings(), Timing("", "update", self.update_seconds * self.machine.threads)]
+        timings = [*profile.timings(), Timing("", "update", self.update_seconds * self.machine.executor.pool.workers)]
         self.reporter.profiled(sorted((each for each in timings if each.seconds), key=lambda each: -each.seconds))

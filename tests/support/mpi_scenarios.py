@@ -61,6 +61,16 @@ def lazy_rows(ranks, folder):
     return trained(classifier(table={"sparse_update": True, "l2_rate": 0.1}, average_window=0.5), ranks)
 
 
+def large_catalogue(ranks, folder):
+    """The table's updates are deferred, and the softmax is computed in bands."""
+    types = {"words": InputType("ids", 8192, 1), "label": InputType("ids", 4100)}
+    with L.Network() as network:
+        L.settings(batch_size=5, learning_rate=0.01, num_passes=2, learning_method=L.MomentumOptimizer(0.9))
+        bag = L.pooling_layer(L.embedding_layer(L.data_layer("words", 8192), 32), L.AvgPooling())
+        L.outputs(L.classification_cost(L.fc_layer(bag, 4100, L.SoftmaxActivation()), L.data_layer("label", 4100)))
+    return trained(job_of(network, types, train=Samples(sentences(16).samples, types)), ranks)
+
+
 def threads_and_clipping(ranks, folder):
     job = tagger([3, 9, 0, 1, 4, 6] * 5, batch_size=13, gradient_clipping_norm=0.5)
     return trained(job, ranks, threads=1 + ranks.rank % 3)
