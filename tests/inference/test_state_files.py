@@ -67,7 +67,10 @@ def test_a_state_of_format_1_goes_on(model, caplog):
 
 
 def test_a_config_and_another_layout_have_the_same_fingerprint(model):
-    assert len(rgm.from_config("config.toml", init_model_path="model").live(state="monday.state")) == 3
+    stated = rgm.from_config("config.toml", init_model_path="model")
+    stated.save("today")
+    stated.live().save("empty.state")
+    assert len(rgm.load("today").live(state="empty.state").feed("monday.csv")) == 3
     assert len(rgm.load("model", overrides={"data.delimiter": ";"}).live("states", state="monday.state")) == 3
 
 
@@ -101,6 +104,15 @@ def test_damage_is_noticed(model):
                 archive.writestr(name, content)
         with pytest.raises(rgm.CheckpointError, match=message):
             model.live(state="bad.state")
+
+
+def test_an_id_goes_on_in_another_spelling(model):
+    live, rows = model.live(state="monday.state"), pd.read_csv("tuesday.csv")
+    wanted = live.preview(rows)
+    got = live.feed(rows.replace({"zoë": "zoe\u0308", "17": "17.0"}))
+    assert list(chances(got).values()) == list(chances(wanted).values()) and len(live) == 3
+    with pytest.raises(rgm.DataError, match=r"row 2: the id .* has accents in two encodings"):
+        live.feed(rows[1:3].assign(customer=["zoë", "zoe\u0308"]))
 
 
 def test_a_forgotten_id_is_not_in_the_file(model):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -63,8 +64,8 @@ class Feed:
 
 
 def names_of(ids: Sequence[Any]) -> list[str]:
-    """Ids as text, in which 7, 7.0 and '7' are one."""
-    return key_texts([as_id(each) for each in ids])
+    """Ids as text, in which 7, 7.0 and '7' are one. Accents are composed, as two programs may differ in that."""
+    return [unicodedata.normalize("NFC", text) for text in key_texts([as_id(each) for each in ids])]
 
 
 def empty_feed(fields: LiveFields, ids: Sequence[Any]) -> Feed:
@@ -131,7 +132,8 @@ def _of_rows(fields: LiveFields, corpus: Corpus, values: Values) -> Feed:
     names = names_of(ids)
     if len(known := set(names)) < len(names):
         again = int(np.setdiff1d(np.arange(len(names)), np.unique(keys_of(names), return_index=True)[1])[0])
-        raise DataError(f"{corpus.origin(again)}: the id {shown(ids[again])} has a second row in the table of samples")
+        problem = "has a second row in the table of samples" if corpus.layout.events else "has accents in two encodings"
+        raise DataError(f"{corpus.origin(again)}: the id {shown(ids[again])} {problem}")
 
     def place(event: int) -> str:
         return steps.origins[steps.rows.array[event]]
@@ -146,9 +148,8 @@ def _of_rows(fields: LiveFields, corpus: Corpus, values: Values) -> Feed:
     attributes = {name: values[name] for name in fields.attributes}
     stated = frozenset(each.name for each in with_companions([fields.parsed[name] for name in corpus.attributes]))
     with_events = names_of(steps.keys[format.id_column].cells) if corpus.layout.events else []
-    return Feed(
-        ids, names, events, attributes, place, stated, strays=[each for each in with_events if each not in known]
-    )
+    strays = [each for each in with_events if each not in known]
+    return Feed(ids, names, events, attributes, place, stated, strays=strays)
 
 
 def _group_keys(format: Format, group: str, corpus: Corpus, place: Callable[[int], str]) -> Array:

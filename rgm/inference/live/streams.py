@@ -230,13 +230,11 @@ class LiveStreams:
         """Refuse to lose events of a live id that the table of samples lacks, and warn of those of other ids."""
         if (is_live := self._store.has(keys_of(names))).any():
             name = shown(names[int(is_live.argmax())])
-            raise DataError(
-                f"the live id {name} has events, but no row in the table of samples. Add one, or forget it."
-            )
+            problem = f"the live id {name} has events, but no row in the table of samples"
+            raise DataError(f"{problem}. Add one, or forget the id.")
         if names:
-            log.warning(
-                "Ids that have events but no row among the samples, such as %s, get no stream.", shown(names[0])
-            )
+            message = "Ids that have events but no row among the samples, such as %s, get no stream: %d."
+            log.warning(message, shown(names[0]), len(names))
 
     def _fingerprint(self) -> str:
         return state_file.fingerprint(self._job, self._machine.parameters)
