@@ -192,8 +192,10 @@ class CellReader:
         def parse(cells: Sequence[Any]) -> Ragged:
             return self._read(cells, column, parsers, (rows.lookup_column(column) or ((), rows.delimiter))[1])
 
-        if field.has_words or self.nesting or field.separator or field.split or field.size:
+        if self.nesting or field.separator or field.split or field.size:  # such cells are long, and seldom recur
             return rows.parse(column, parse)
+        if field.has_words:
+            return rows.parse(column, parse, reader=self)
         parser = parsers.times_of(column) if field.kind == "time" else parsers.numbers
         if (found := parser.read_plain(rows, column, field.missing)) is None:
             return rows.parse(column, parse)

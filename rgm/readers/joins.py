@@ -137,9 +137,9 @@ class _JoinedRows(Rows):
     def head(self, name: str) -> list[Any]:
         return self._cells(name, np.unique(self.matched)) if self._is_added(name) else self.rows.head(name)
 
-    def parse(self, name: str, parse: Parse, chosen: Array | None = None) -> Ragged:
+    def parse(self, name: str, parse: Parse, chosen: Array | None = None, reader: object = None) -> Ragged:
         if not self._is_added(name):
-            return self.rows.parse(name, parse, chosen)
+            return self.rows.parse(name, parse, chosen, reader)
         used, firsts, codes = np.unique(self.matched, return_index=True, return_inverse=True)
         try:
             return parse(self._cells(name, used)).take(codes)

@@ -70,7 +70,7 @@ class GroupReader(KeyReader):
     def read(self, rows: Rows, file: int) -> Ragged:
         self._file = file
         try:
-            codes = rows.parse(self.column, self._codes)
+            codes = rows.parse(self.column, self._codes, reader=self)
         except CellError as error:
             raise CellError(error.position, f"column {self.column!r}: {error.problem}") from None
         self.type = rows.type_of(self.column)

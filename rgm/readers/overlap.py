@@ -19,8 +19,8 @@ MOST_HASHES = 2**13  # the smallest are kept, which makes them a fair sample of 
 
 def sketch_ids(corpus: Corpus, format: Format, samples: Array) -> str:
     """The smallest hashes of some samples' ids, in Base64. It is empty if ids do not say who a sample is."""
-    hashes = _hashes(corpus, format, samples)
-    return base64.b64encode(np.unique(hashes[hashes > 0])[:MOST_HASHES].tobytes()).decode()
+    hashes = np.sort(_hashes(corpus, format, samples))  # `np.unique` would take many times as long
+    return base64.b64encode(hashes[np.diff(hashes, prepend=np.uint64(0)) > 0][:MOST_HASHES].tobytes()).decode()
 
 
 def warn_of_overlap(corpus: Corpus, format: Format, sketch: str) -> None:

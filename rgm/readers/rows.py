@@ -71,8 +71,11 @@ class Rows(Protocol):
         """The first `CHUNK_ROWS` cells of a column, or more, from which its form is settled."""
         return self.column(name)
 
-    def parse(self, name: str, parse: Parse, chosen: Array | None = None) -> Ragged:
-        """A column parsed, with an item for each row or for each that is `chosen`. A table parses equal cells once."""
+    def parse(self, name: str, parse: Parse, chosen: Array | None = None, reader: object = None) -> Ragged:
+        """A column parsed, with an item for each row or for each that is `chosen`.
+
+        A table parses a chunk's equal cells once. For a `reader`, it also keeps their values for its later chunks.
+        """
         assert chosen is None, "only a table leaves some of its cells to parse"
         return parse(self.column(name))
 
@@ -92,7 +95,7 @@ class Rows(Protocol):
         return None
 
     def plain_times(self, name: str, patterns: Sequence[str]) -> Array | None:
-        """The same for instants, [n_rows, 2]. Text is converted where it fits one of some `strptime` patterns."""
+        """The same for times, [n_rows, 3], with shifts of 0. Text is converted where it fits a `strptime` pattern."""
         return None
 
 

@@ -74,26 +74,30 @@ class GrowingArray:
     """An array that is appended to, and spills to a nameless file, which vanishes however the process ends."""
 
     def __init__(self) -> None:
-        self.parts: list[Array] = []
-        self.size = 0
+        self.buffer = bytearray()  # which grows in place, so that no part is kept or copied again
         self.file: IO[bytes] | None = None
+        self.empty: Array | None = None  # no rows, of the parts' type and width
 
     def append(self, part: Array) -> None:
-        self.parts.append(part)
-        self.size += part.nbytes
-        if self.size > IN_MEMORY:
-            with _on_disk():
-                self.file = self.file or tempfile.TemporaryFile()  # noqa: SIM115
-                self.file.writelines(np.ascontiguousarray(kept).data for kept in self.parts if kept.size)
-                self.file.flush()
-            self.parts = [part[:0].copy()]
+        self.empty, content = part[:0].copy(), np.ascontiguousarray(part).reshape(-1).data
+        if self.file is None and len(self.buffer) + part.nbytes <= IN_MEMORY:
+            self.buffer += content
+            return
+        with _on_disk():
+            self.file = self.file or tempfile.TemporaryFile()  # noqa: SIM115
+            self.file.writelines([self.buffer, content])
+            self.file.flush()
+        self.buffer = bytearray()
 
     def finish(self) -> Array:
         """All the parts as one array, memory-mapped if it has spilled."""
+        assert self.empty is not None
         if self.file is None:
-            return np.concatenate(self.parts)
-        with _on_disk(), self.file:
-            return np.asarray(np.memmap(self.file, self.parts[0].dtype, "r+")).reshape(-1, *self.parts[0].shape[1:])
+            rows = np.frombuffer(self.buffer, self.empty.dtype)
+        else:
+            with _on_disk(), self.file:
+                rows = np.asarray(np.memmap(self.file, self.empty.dtype, "r+"))
+        return rows.reshape(-1, *self.empty.shape[1:])
 
 
 class _GrowingRagged:
@@ -117,7 +121,7 @@ class _GrowingRagged:
 
     def finish(self) -> Ragged:
         rows, levels = self.rows.finish(), [level.finish() for level in self.levels.values()]
-        if self.sparse_values.parts:
+        if self.sparse_values.empty is not None:
             return Ragged.trusted(Sparse(rows, self.sparse_values.finish(), levels[-1]), levels[:-1])
         return Ragged.trusted(rows, levels)
 

@@ -100,14 +100,14 @@ def _open(path: PathLike, encoding: str | None, files: ExitStack) -> io.TextIOWr
 
 def _charset(head: bytes, encoding: str | None) -> str:
     """The character encoding of a file that starts with `head`. Unicode wins over the stated `encoding`."""
-    if head.isascii():
-        return encoding or "utf-8"
-    from charset_normalizer import from_bytes  # slow to import, and seldom needed
+    from charset_normalizer import from_bytes  # slow to import
 
-    candidates = ["utf_8", "utf_16"] if encoding else ["utf_8", "utf_16", "cp1252"]
-    matches = from_bytes(head, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
-    possible = {name for match in matches for name in match.could_be_from_charset}
-    return next((name for name in candidates if name in possible), encoding or "utf-8")
+    # Any bytes decode as Latin-1. The first encoding that decodes should win, so only one byte is judged by its look.
+    read_as = {"ascii": encoding or "utf_8", "utf_8": "utf_8", "utf_16": "utf_16", "latin_1": encoding or "cp1252"}
+    matches = from_bytes(
+        head, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=list(read_as), preemptive_behaviour=False
+    )
+    return read_as[matches[0].encoding]
 
 
 def read_blocks(path: PathLike, encoding: str | None = None, strict: bool = True) -> Iterator[str]:
@@ -125,7 +125,7 @@ def read_blocks(path: PathLike, encoding: str | None = None, strict: bool = True
             while block := text.read(_BLOCK):
                 if not block.isascii() or "\0" in block:
                     block = _checked(block, label, done) if strict else block.replace("\ufeff", "")
-                if len(rest) + (block + "\n").index("\n") > MAX_LINE:
+                if len(rest) + len(block) > MAX_LINE and len(rest) + (block + "\n").index("\n") > MAX_LINE:
                     raise DataError(f"{label}, line {done + 1}: longer than {MAX_LINE:,} characters, the limit")
                 lines, end, rest = (rest + block).rpartition("\n")
                 done += block.count("\n")

@@ -140,6 +140,7 @@ class TimeParser:
         self._first: tuple[Any, Form] | None = None
         self._short_dates: dict[tuple[int, int, int], str] = {}  # those with a year of two digits, by their parts
         self._short_years: set[int] = set()
+        self._checked_days: dict[str, Array] = {}  # by the patterns and the blanks that they were read with
 
     @property
     def lacks_years(self) -> bool:
@@ -181,17 +182,21 @@ class TimeParser:
 
         if len(self._patterns(example)) > 1:  # a wrong pattern is slow to fail, so let a few cells rule it out
             read_here(np.arange(0, len(rows.lines), 1 + len(rows.lines) // 32))
-        readings = [rows.plain_times(column, patterns) for patterns in self._patterns(example)]
-        if (first := readings[0]) is None or (last := readings[-1]) is None:
+        ways = self._patterns(example)
+        readings = [rows.plain_times(column, patterns) for patterns in ways]
+        if (found := readings[0]) is None or (day_first := readings[-1]) is None:
             return None
-        found = np.where(np.isnan(first[:, :1]), last, first)
-        found = np.column_stack([found, np.nan_to_num(last[:, 0] - found[:, 0])])
+        if day_first is not found:
+            found = np.where(np.isnan(found[:, :1]), day_first, found)
+            found[:, 2] = np.nan_to_num(day_first[:, 0] - found[:, 0])
         # One cell of each day is also read here, which shows where the day stands and checks the table's readings.
-        if len(chosen := _one_for_each_day(found[:, 0])):
+        chosen, checked = _one_for_each_day(found[:, 0]), self._checked_days.get(key := repr((ways, blanks)), ())
+        if len(chosen := chosen[~np.isin(found[chosen, 0] // DAY, checked)]):
             own = read_here(chosen)
             found[np.isin(found[:, 0], found[chosen, 0][np.isnan(own[:, 0])]), 0] = np.nan
             if not np.array_equal(settled(own, self.day_first), settled(found[chosen], self.day_first), equal_nan=True):
                 return None
+            self._checked_days[key] = np.append(checked, found[chosen, 0] // DAY)  # a blank's is NaN, which is no day
         return found
 
     def doubt_about_years(self) -> str | None:
@@ -290,9 +295,10 @@ def _one_for_each_day(seconds: Array) -> Array:
     positions = np.flatnonzero(~np.isnan(seconds))
     if not len(positions):
         return positions
-    days = (seconds[positions] / DAY).astype(np.int64)
-    firsts = np.full(np.ptp(days) + 1, -1)
-    firsts[(days - days.min())[::-1]] = positions[::-1]
+    days = (seconds[positions] / DAY).astype(np.int32)
+    days -= days.min()
+    firsts = np.full(days.max() + 1, -1)
+    firsts[days[::-1]] = positions[::-1]
     return np.sort(firsts[firsts >= 0])
 
 

@@ -89,6 +89,15 @@ def test_an_option_settles_what_is_ambiguous(read, content, problem, option):
     assert read(content, **option) == EXPECTED
 
 
+@pytest.mark.parametrize(
+    ("written", "start"), [("utf-8", "\x1b#"), ("utf-16", ""), ("cp1251", ""), ("cp1251", "a\n" * 99)]
+)
+def test_unicode_wins_over_a_stated_encoding_which_holds_for_a_late_letter(tmp_path, monkeypatch, written, start):
+    monkeypatch.setattr(text, "_BLOCK", 16)
+    (path := tmp_path / "data").write_bytes(f"{start}чай\n".encode(written))
+    assert "".join(text.read_blocks(path, "cp1251")) == f"{start}чай\n"
+
+
 @pytest.mark.parametrize(("decimal", "value"), [(".", 1.234), (",", 1234)])
 def test_a_number_that_reads_two_ways(read, decimal, value):
     content = "user_id;day;cost;note\nu;1;1.234;a\n"

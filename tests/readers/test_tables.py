@@ -17,8 +17,9 @@ from reading import assert_same_fields, jsonl, read, whole
 
 import rgm
 from rgm.errors import DataError
-from rgm.readers import Encoding, Field, Format, dataset, read_records, store
+from rgm.readers import Encoding, Field, Format, dataset, keys, read_records, store, times
 from rgm.readers.source import Batching
+from rgm.readers.tables import chunk
 
 FORMAT = Format("csv", group_by=["user", "basket"], order_by="time")
 FIELDS = [
@@ -239,6 +240,30 @@ def test_a_corpus_on_disk_gives_the_same_shuffled_batches(monkeypatch):
     assert store.mapped_size(on_disk.columns["time"]) and not store.mapped_size(in_memory.columns["time"])
     for one, other in zip(in_memory.batches(Batching(1)), on_disk.batches(Batching(1)), strict=True):
         assert_same_fields(one.fields, other.fields)
+
+
+def test_a_large_table_has_each_id_and_each_day_read_once(monkeypatch, write):
+    monkeypatch.setattr(chunk, "MOST_ROWS", 10)
+    seen, codes, readings = [], keys.GroupReader._codes, times.TimeParser._readings
+    monkeypatch.setattr(keys.GroupReader, "_codes", lambda self, cells: seen.extend(cells) or codes(self, cells))
+    monkeypatch.setattr(
+        times.TimeParser, "_readings", lambda self, *given: seen.append(given[0]) or readings(self, *given)
+    )
+    users = [f"u{n * n % 23}" for n in range(60)]
+    path = write("user,time\n" + "".join(f"{user},2024-05-01 10:{n:02}\n" for n, user in enumerate(users)), "t.csv")
+    train = Encoding.fit(Format("csv", group_by="user", order_by="time"), [Field("user")], path)[1]
+    assert train.corpus.ids.tolist() == list(dict.fromkeys(users))
+    assert sorted(seen) == ["2024-05-01 10:00", *sorted(set(users))]
+
+
+def test_a_later_chunk_has_its_blank_dates_found_and_its_faults_placed(monkeypatch, write):
+    monkeypatch.setattr(chunk, "MOST_ROWS", 4)
+    text, format = "user,time\n" + "a,2024-05-01\nb,1900-01-01\n" * 6, Format("csv", group_by="user", order_by="time")
+    fields = [Field("time", "time", missing=["1900-01-01"], optional=True)]
+    blank = np.isnan(Encoding.fit(format, fields, write(text, "t.csv"))[1].corpus.columns["time"].array[:, 0])
+    assert blank.tolist() == [False] * 6 + [True] * 6
+    with pytest.raises(DataError, match="line 15: column 'user': the id is blank"):
+        Encoding.fit(format, fields, write(text + "c,2024-05-01\n,2024-05-01\n", "t.csv"))
 
 
 def test_a_frame_is_refused_where_only_records_are_taken(folder):

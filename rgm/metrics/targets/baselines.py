@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from rgm.metrics.targets.target import Target, targets_of
 from rgm.metrics.targets.truth import Truth, is_filled, members
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
+from rgm.readers.dataset import Dataset
 from rgm.readers.source import Batching, Source
 from rgm.spec.job import Job
 
@@ -26,6 +28,8 @@ def training_priors(job: Job, source: Source) -> dict[str, tuple[float, ...]]:
     if not (targets := targets_of(job)):
         return {}
     sums = [np.zeros(1 + job.graph.inputs[each.field.name].size) for each in targets]
+    if isinstance(source, Dataset):  # its labels come from the corpus, so no input need be gathered from disk
+        source = replace(source, columns={}, dropout={})
     for batch in source.batches(_COUNTING):
         if batch.labels is None:
             return {}

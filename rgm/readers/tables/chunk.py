@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ from rgm.errors import DataError
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers.rows import CHUNK_CHARACTERS, CHUNK_ROWS, CellError, Parse, Rows, find_column, matches, reach
+from rgm.readers.tables.dictionary import Dictionary
 from rgm.readers.tables.engine import Engine
 
 MOST_ROWS = 2**19  # in a chunk
 MOST_BYTES = 2**26  # of text in a chunk, on average
+TEXTS = ("VARCHAR", "JSON")
 
 _INTEGERS = frozenset(f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT"))
-_TEXTS = ("VARCHAR", "JSON")
 _TEXT_AS_NUMBER = {  # DuckDB would take 1_000 and +-1
     ".": "CASE WHEN NOT (contains({0}, '_') OR contains({0}, '+-')) THEN try_cast({0} AS DOUBLE) END",
     ",": r"CASE WHEN regexp_full_match({0}, '-?\d+(,\d+)?') THEN try_cast(replace({0}, ',', '.') AS DOUBLE) END",
@@ -34,20 +35,23 @@ class Table:
         header: The names of all columns.
         types: By position, the DuckDB types of the columns that were loaded. Lists and structs are held as JSON.
         heading: The header's place, for messages, as in 'train.csv, line 1'.
+        size: How many bytes of text it has, at most.
         delimiter: The character between the cells of a text file. It is empty for a table that has types of its own.
+        dictionaries: Those that last from chunk to chunk, by column and reader.
     """
 
     engine: Engine
     header: Sequence[str]
     types: Mapping[int, str]
     heading: str
+    size: int
     delimiter: str = ""
+    dictionaries: dict[tuple[str, object], Dictionary] = field(default_factory=dict)
 
     def ranges(self) -> Iterator[tuple[int, int]]:
         """The (start, stop) of each chunk's rows. A table with no rows has one empty chunk, which shows its header."""
-        sizes = [f"coalesce(sum(strlen(c{n})), 0)" for n, kind in self.types.items() if kind in _TEXTS]
-        [(count, size)] = self.engine.db.execute(f"SELECT count(*), {' + '.join(['1', *sizes])} FROM cells").fetchall()
-        step = min(MOST_ROWS, 1 + count * MOST_BYTES // size)
+        [(count,)] = self.engine.db.execute("SELECT count(*) FROM cells").fetchall()
+        step = min(MOST_ROWS, 1 + count * MOST_BYTES // (self.size + 1))
         return ((start, min(start + step, count)) for start in range(0, max(count, 1), step))
 
     def fetch(self, start: int, stop: int, *expressions: str, **bound: Any) -> list[Array]:
@@ -98,17 +102,20 @@ class TableChunk(Rows):
     def column(self, name: str) -> list[Any]:
         return self._cells(name, self.kept)
 
-    def parse(self, name: str, parse: Parse, chosen: Array | None = None) -> Ragged:
-        cells, codes = self._distinct(name, self.kept if chosen is None else self.kept[chosen])
-        size = sum(map(len, filter(None, cells))) if self._find(name)[1] in _TEXTS else 0
-        step, parts = 1 + len(cells) * CHUNK_CHARACTERS // (size + 1), []
+    def parse(self, name: str, parse: Parse, chosen: Array | None = None, reader: object = None) -> Ragged:
+        rows = self.start + (self.kept if chosen is None else self.kept[chosen])
+        dictionary = self._dictionary(name, rows, reader)
+        known, (codes, firsts) = dictionary.count, dictionary.number(rows)
+        cells = self._cells_at(name, firsts)
+        size = sum(map(len, filter(None, cells))) if self._find(name)[1] in TEXTS else 0
+        step = 1 + len(cells) * CHUNK_CHARACTERS // (size + 1)
         for start in range(0, len(cells), step):  # since text that is split takes many times its size
             try:
-                parts.append(parse(self._decoded(name, cells[start : start + step])))
+                dictionary.values.append(parse(self._decoded(name, cells[start : start + step])))
             except CellError as error:
-                first = int((codes == start + error.position).argmax())
+                first = int((codes == known + start + error.position).argmax())
                 raise CellError(first if chosen is None else int(chosen[first]), error.problem) from None
-        return Ragged.concatenate(parts).take(codes)
+        return Ragged.concatenate(dictionary.values).take(codes)
 
     def plain_numbers(self, name: str, decimal: str | None, exact: bool = False) -> Array | None:
         column, kind = self._find(name)
@@ -138,8 +145,11 @@ class TableChunk(Rows):
             [ticks] = self.table.fetch(self.start, self.stop, f"try(epoch_ns({moment}))", patterns=list(patterns))
         else:
             return None
-        seconds, nanoseconds = np.divmod(np.ma.getdata(ticks)[self.kept], 10**9)
-        return np.column_stack([np.where(np.ma.getmaskarray(ticks)[self.kept], np.nan, seconds), nanoseconds / 1e9])
+        found, nanoseconds = np.zeros((len(self.kept), 3)), np.ma.getdata(ticks)[self.kept]
+        found[:, 0] = seconds = nanoseconds // 10**9
+        found[:, 1] = (nanoseconds - seconds * 10**9) / 1e9
+        found[np.ma.getmaskarray(ticks)[self.kept], 0] = np.nan
+        return found
 
     def _nested_in(self, name: str) -> str | None:
         """The column of lists or structs that a dotted name reaches into, if it names no column itself."""
@@ -164,29 +174,30 @@ class TableChunk(Rows):
         [cells] = self.table.fetch(self.start, self.start + int(rows.max(initial=-1)) + 1, self._as_cell(name))
         return self._decoded(name, cells[rows].tolist())
 
-    def _distinct(self, name: str, rows: Array) -> tuple[list[Any], Array]:
-        """The distinct cells of some rows, as they first appear, and the index of each row's among them."""
-        db, column = self.table.engine.db, self._find(name)[0]
-        source = self._only(rows)
-        db.execute(f"CREATE OR REPLACE TABLE firsts AS SELECT {column}, min(rowid) AS first {source} GROUP BY ALL")
-        distinct = db.execute(f"SELECT {self._as_cell(name)} AS cell, first FROM firsts").fetchnumpy()
-        found = db.execute(
-            f"SELECT position, first FROM (SELECT rowid AS position, {column} AS cell {source})"
-            f" JOIN firsts ON cell IS NOT DISTINCT FROM firsts.{column}"
-        ).fetchnumpy()
-        order, codes = np.argsort(distinct["first"]), np.empty(self.stop - self.start, np.int64)
-        codes[distinct["first"][order] - self.start] = np.arange(len(order))
-        codes[found["position"] - self.start] = codes[found["first"] - self.start]
-        return distinct["cell"][order].tolist(), codes[rows]
+    def _dictionary(self, name: str, rows: Array, reader: object) -> Dictionary:
+        """The dictionary of a whole column that the table keeps for a reader, or with None a new one of some rows."""
+        engine, kept, column = self.table.engine, self.table.dictionaries, self._find(name)[0]
+        if reader is None:
+            return Dictionary(engine, "codes", column, self._only(rows))
+        if (name, reader) not in kept:
+            kept[name, reader] = Dictionary(engine, f"codes{len(kept)}", column, "FROM cells")
+        return kept[name, reader]
+
+    def _cells_at(self, name: str, rows: Array) -> list[Any]:
+        if not len(rows):
+            return []
+        query = f"SELECT rowid AS position, {self._as_cell(name)} AS cell {self._only(rows)}"
+        found = self.table.engine.db.execute(query).fetchnumpy()
+        return list(found["cell"][np.argsort(found["position"], kind="stable")].tolist())
 
     def _only(self, rows: Array) -> str:
         """The clauses that select some rows, which are in order. They list those or the others, whichever are fewer."""
-        first, stop = (self.start + int(rows[0]), self.start + int(rows[-1]) + 1) if len(rows) else (0, 0)
-        source = f"FROM cells WHERE rowid >= {first} AND rowid < {stop}"
-        if len(rows) == stop - first:
+        start, stop = int(rows[0]), int(rows[-1]) + 1
+        source = f"FROM cells WHERE rowid >= {start} AND rowid < {stop}"
+        if len(rows) == stop - start:
             return source
-        are_few, listed = 2 * len(rows) < stop - first, rows + self.start
-        listed = listed if are_few else np.setdiff1d(np.arange(first, stop), listed, assume_unique=True)
+        are_few = 2 * len(rows) < stop - start
+        listed = rows if are_few else np.setdiff1d(np.arange(start, stop), rows, assume_unique=True)
         self.table.engine.db.register("listed", {"position": listed})
         return f"{source} AND rowid {'IN' if are_few else 'NOT IN'} (SELECT position FROM listed)"
 

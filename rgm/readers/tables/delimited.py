@@ -34,6 +34,7 @@ class _Copy:
 
     path: Path
     lines: int = 1
+    size: int = 0  # bytes
     longest: int = 0  # bytes in a block of lines
     has_quotes: bool = False
     has_stray_quote: bool = False
@@ -63,7 +64,7 @@ def read_delimited(
         types = dict.fromkeys(wanted_positions(dialect.header, wanted), "VARCHAR")
         _load(engine, copy, dialect, types, label)
         heading = f"{label}, line {dialect.first_line}" if dialect.line else label
-        table = Table(engine, dialect.header, types, heading, dialect.delimiter)
+        table = Table(engine, dialect.header, types, heading, copy.size, dialect.delimiter)
         yield from _chunks(table, dialect, label, keep_empty and len(dialect.header) == 1)
 
 
@@ -71,20 +72,23 @@ def _copy(blocks: Iterable[str], engine: Engine, dialect: Dialect) -> _Copy:
     copy, delimiter = _Copy(engine.scratch / "rows.csv"), dialect.delimiter
     with copy.path.open("wb") as file:
         for block in blocks:
+            has_quotes = '"' in block  # one character is found many times faster than two
             if delimiter == " ":
                 block = re.sub(r"(?m)(?:^|(?<= )) +", "", block)
-            elif '  "' in block:  # DuckDB allows only one space before a quote
+            elif has_quotes and '  "' in block:  # DuckDB allows only one space before a quote
                 block = re.sub(rf'(?<={re.escape(delimiter)}) +"', '"', block)
-            if "\n\n" in block or block.startswith("\n"):
-                block = re.sub(r"(?m)^\n", "\0\n", block)
-            lines = block.count("\n")
-            copy.lines += lines
-            copy.has_quotes |= '"' in block
+            encoded = block.encode()
+            ends = np.flatnonzero(np.frombuffer(encoded, np.uint8) == ord("\n"))
+            if len(empty := ends[np.diff(ends, prepend=-1) == 1]):  # each empty line gets its NUL
+                encoded = np.insert(np.frombuffer(encoded, np.uint8), empty, 0).tobytes()
+            copy.lines += len(ends)
+            copy.has_quotes |= has_quotes
             if delimiter == "\t":
-                copy.has_stray_quote |= '"' in block and bool(STRAY_QUOTE.search(block))
-                copy.spare_tabs += block.count("\t") - (len(dialect.header) - 1) * (lines - block.count("\0"))
-            copy.longest = max(copy.longest, file.write(block.encode()))
+                copy.has_stray_quote |= has_quotes and bool(STRAY_QUOTE.search(block))
+                copy.spare_tabs += block.count("\t") - (len(dialect.header) - 1) * (len(ends) - len(empty))
+            copy.longest = max(copy.longest, file.write(encoded))
         file.write(b"\0\n")
+        copy.size = file.tell()
     return copy
 
 

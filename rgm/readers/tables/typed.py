@@ -12,7 +12,7 @@ import numpy as np
 from rgm.errors import DataError
 from rgm.readers.rows import wanted_positions
 from rgm.readers.spelling import natural_order
-from rgm.readers.tables.chunk import Table, TableChunk
+from rgm.readers.tables.chunk import TEXTS, Table, TableChunk
 from rgm.readers.tables.engine import Engine, literal_path, open_engine
 from rgm.readers.tables.frames import library_of, with_plain_types
 
@@ -87,7 +87,10 @@ def _chunks(
     loaded = {position: _loaded(position, described[position][1]) for position in wanted_positions(header, wanted)}
     columns = "".join(f", {expression} AS c{position}" for position, (expression, _) in loaded.items())
     db.execute(f"CREATE TABLE cells AS SELECT true AS present{columns} FROM {source}", bound)
-    table = Table(engine, header, {position: kind for position, (_, kind) in loaded.items()}, label)
+    types = {position: kind for position, (_, kind) in loaded.items()}
+    sizes = "".join(f" + coalesce(sum(strlen(c{position})), 0)" for position in types if types[position] in TEXTS)
+    [(size,)] = db.execute(f"SELECT 0{sizes}{' FROM cells' if sizes else ''}").fetchall()
+    table = Table(engine, header, types, label, size)
     for start, stop in table.ranges():
         yield TableChunk(table, start, stop, np.arange(stop - start), np.arange(start, stop) + 1)
 
