@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from rgm.onnx.ports import Ports, values_name
 from rgm.ragged import InputType
 from rgm.ragged.nested import LARGEST
 from rgm.readers.field_encoder import FieldEncoder
+from rgm.readers.format import Format
 from rgm.readers.scaling import Scaler
 from rgm.spec.job import Job
 from rgm.tracing.nested import Entries, Nested
@@ -42,20 +42,21 @@ class Inputs:
     def __init__(self, job: Job, names: Sequence[str], ports: Ports) -> None:
         self.fields: dict[str, Nested] = {}
         self.entries: dict[str, Entries] = {}
-        self._job, self._ports = job, ports
+        self._ports = ports
+        self._cutoffs: Tensor | None = None
         for name in names:
             if job.encoding is None:
                 self.fields[name] = self._plain(name, job.graph.inputs[name])
             elif name in job.encoding.fields and not job.encoding.fields[name].next_step:
-                self.fields[name] = self._read(job.encoding.encoder(name))
+                self.fields[name] = self._read(job.encoding.format, job.encoding.encoder(name))
             else:
                 raise ConfigError(f"layer '{name}' cannot be exported to ONNX: it holds what only labelled data has")
 
     def checks(self) -> list[Tensor]:
         """The checks that all fields have equally many samples."""
         counts = {name: value.count() for name, value in self.fields.items()}
-        if CUTOFF_NAME in self._ports.inputs:
-            counts[CUTOFF_NAME] = self._ports.inputs[CUTOFF_NAME].tensor.count
+        if self._cutoffs is not None:
+            counts[CUTOFF_NAME] = self._cutoffs.count
         first, *others = counts
         problem = "{} and {} must have equally many samples"
         return [failure_if(~counts[name].equals(counts[first]), problem.format(first, name)) for name in others]
@@ -74,9 +75,8 @@ class Inputs:
             values = _finite(name, self._ports.input_beside(values_name(name), np.float32, name, holds="numbers"))
         return self._sparse(name, Entries(ids, values, value.offsets[-1]), value)
 
-    def _read(self, encoder: FieldEncoder) -> Nested:
-        assert self._job.encoding is not None
-        field, facts = encoder.field, facts_of_field(self._job.encoding.format, encoder)
+    def _read(self, format: Format, encoder: FieldEncoder) -> Nested:
+        field, facts = encoder.field, facts_of_field(format, encoder)
         if field.has_words:
             value = self._ports.input(field.name, object, (), encoder.depth + (field.kind == "categories"), **facts)
             ids = Nested(words.looked_up(encoder, value.rows), value.offsets)
@@ -87,20 +87,15 @@ class Inputs:
         scaler, categories = Scaler(field, encoder.fit), None
         row_shape = () if field.kind == "time" else (scaler.width,)
         value = self._ports.input(field.name, np.float64, row_shape, encoder.depth, **facts)
-        rows, features = value.rows, encoder.fit.features
-        if field.kind == "time":
-            rows = numbers.time_features(features, value, self._cutoffs if "until" in features else None)
+        if "until" in encoder.fit.features and self._cutoffs is None:
+            facts = {"holds": "times", "columns": [format.cutoff], "levels": []}
+            self._cutoffs = self._ports.input(CUTOFF_NAME, np.float64, (), 0, **facts).rows
+        rows = numbers.time_features(encoder.fit.features, value, self._cutoffs) if field.kind == "time" else value.rows
         if field.scale_by:
             name, columns = categories_name(field.name), [field.scale_by]
             given = self._ports.input_beside(name, object, field.name, holds="strings", columns=columns)
             categories = words.looked_up(encoder, given)
         return Nested(numbers.scaled(scaler, rows, categories), value.offsets)
-
-    @cached_property
-    def _cutoffs(self) -> Tensor:
-        assert self._job.encoding is not None
-        columns = [self._job.encoding.format.cutoff]
-        return self._ports.input(CUTOFF_NAME, np.float64, (), 0, holds="times", columns=columns, levels=[]).rows
 
     def _sparse(self, name: str, entries: Entries, given: Nested) -> Nested:
         """A field of sparse rows, which are the innermost sequences of what was `given`."""

@@ -47,5 +47,5 @@ def _chosen(head: Head, value: Nested, width: int, unknown: int | None) -> tuple
         return Nested(call("NonZero", applies, dtype=np.int64)[1], (*value.offsets, offsets_of(applies.sum(1)))), ()
     if head.decoding == "ranked":
         count = min(LIKELIEST, width - (unknown is not None))
-        return Nested(largest(scores, count, 1), value.offsets), (count,)
+        return Nested(largest(scores, count), value.offsets), (count,)
     return Nested(scores.argmax(1), value.offsets), ()

@@ -79,26 +79,26 @@ class Samples:
         field, fit = encoder.field, encoder.fit
         levels, count = self._levels(encoder.depth, field.kind == "categories")
         columns, words = dict[str, Ragged](), dict[str, Sequence[str]]()
-        if spelt := field if field.has_words else field.companion:
+        if worded := field if field.has_words else field.companion:
             known = fit.names or fit.categories
-            common = [known[each] for each in self._random.permutation(len(known))[:12]]  # so that items come again
-            words[spelt.name] = [*common, "", "never seen"]
-            chosen = self._random.integers(len(words[spelt.name]), size=count)
-            columns[spelt.name], strings = Ragged.trusted(chosen, levels), np.array(words[spelt.name], object)[chosen]
-            self.feed |= flattened(field.name, strings, levels) if field.has_words else {}
-            self.feed |= {} if field.has_words else {categories_name(field.name): strings}
+            few = [known[each] for each in self._random.permutation(len(known))[:12]]  # so that items come again
+            words[worded.name] = [*few, "", "never seen"]
+            columns[worded.name] = Ragged.trusted(self._random.integers(len(few) + 2, size=count), levels)
+            rows = np.array(words[worded.name], object)[columns[worded.name].array]
+            if field.companion:
+                self.feed[categories_name(field.name)] = rows
         if field.kind == "time":
-            gap = Scaler(field, fit).undo(np.zeros((1, len(fit.features))))[0, 0]
-            times = _EPOCH + np.cumsum(self._random.uniform(0, 2 + 2 * min(abs(gap), 1e9), count).round())
-            cutoffs = self.feed.setdefault(CUTOFF_NAME, np.full(len(LENGTHS), times.max(initial=_EPOCH) + 1))
-            columns[field.name], columns[CUTOFF] = _instants(times, levels), _instants(cutoffs, [])
-            self.feed |= flattened(field.name, times, levels)
+            usual_gap = min(abs(Scaler(field, fit).undo(np.zeros((1, len(fit.features))))[0, 0]), _EPOCH)
+            rows = _EPOCH + np.cumsum(self._random.uniform(0, 2 + 2 * usual_gap, count).round())
+            columns[field.name] = _instants(rows, levels)
+            if "until" in fit.features:
+                cutoffs = self.feed.setdefault(CUTOFF_NAME, np.full(len(LENGTHS), rows.max(initial=_EPOCH) + 1))
+                columns[CUTOFF] = _instants(cutoffs, [])
         elif field.kind == "numbers":
-            scaler = Scaler(field, fit)
-            rows = scaler.undo(self._random.uniform(0.1, 1, (count, scaler.width)))
+            rows = Scaler(field, fit).undo(self._random.uniform(0.1, 1, (count, fit.width(field))))
             rows[self._random.random(rows.shape) < 0.1] = np.nan
             columns[field.name] = Ragged.trusted(rows, levels)
-            self.feed |= flattened(field.name, rows, levels)
+        self.feed |= flattened(field.name, rows, levels)
         return encoder.encode(columns, encoder.look_up(words))
 
 

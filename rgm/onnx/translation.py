@@ -6,6 +6,8 @@ A node is computed for all samples and steps at once, in the order in which the 
 nodes on the cycles through some memories, becomes a `Loop`. Its sequences are sorted by length, so those that are live
 at a step come first, and nothing is computed for the others. A loop is nested in another only if it is on that one's
 cycle, as an inner group that starts from the outer memory is.
+
+ONNX's own LSTM and GRU are not used. They compute on padding, and they lack the ceiling of rgm's sigmoid.
 """
 
 from __future__ import annotations
@@ -21,9 +23,9 @@ from rgm.graph.nodes import Graph, Node, in_order, reachable
 from rgm.graph.op import untranslated
 from rgm.ops import Static
 from rgm.ragged.value import Array
-from rgm.tracing.loops import Step, loop
+from rgm.tracing.loops import Step, joining_loop, loop
 from rgm.tracing.nested import Entries, Nested, Padding, differs, lengths_of, offsets_of, owners, positions, tally
-from rgm.tracing.tensors import Tensor, arange, call, failure_if, full, largest, scatter, vector
+from rgm.tracing.tensors import Tensor, arange, call, failure_if, full, largest, scatter
 
 Values = dict[Node, Nested]
 
@@ -126,7 +128,7 @@ class Translator:
             known |= {node: _next_value(given, node.type.depth).head(frames.live[position]) for node in remembered}
             here = inner._translate(nodes, known, {*wanted, *remembered.values()})
             results = [here[node] for node in wanted]
-            stacked = [frames.filled(each.rows) for each in results if not each.offsets]
+            stacked = [frames.filled(each.rows, position) for each in results if not each.offsets]
             joined = [x for each in results if each.offsets for x in (each.rows, *map(lengths_of, each.offsets))]
             carried = _tensors([here[source] for source in remembered.values()])
             return Step(carried, [*stacked, *inner.checks], joined)
@@ -135,7 +137,8 @@ class Translator:
             from_around(memory.inputs[1]) if memory.inputs[1:] else _blank_state(memory, frames.count)
             for memory in remembered
         ]
-        whole, results = loop(frames.steps, _tensors(boots), step), {}
+        repeat = joining_loop if any(node.type.levels > len(group.chain) for node in wanted) else loop
+        whole, results = repeat(frames.steps, _tensors(boots), step), {}
         stacked, joined = iter(whole.stacked), iter(whole.joined)
         for node in wanted:
             if depth := node.type.levels - len(group.chain):
@@ -156,7 +159,7 @@ class _Frames(Padding):
 
     def __init__(self, offsets: Tensor, reverse: bool) -> None:
         super().__init__(offsets, reverse)
-        self.order = largest(self.lengths, self.count, 0)
+        self.order = largest(self.lengths[None], self.count)[0]
         self._steps = positions(offsets, reverse)
         self._ranks = scatter(full([self.count], 0, np.int64), self.order, arange(self.count))[owners(offsets)]
         self.live = tally(self._steps, self.steps)
@@ -168,9 +171,10 @@ class _Frames(Padding):
             return (self.offsets[1:] - 1)[self.order][: self.live[position]] - position
         return self.offsets[self.order][: self.live[position]] + position
 
-    def filled(self, rows: Tensor) -> Tensor:
-        """A frame's live rows, and zeros for the sequences that have ended."""
-        return call("Pad", rows, vector(0, self.count - rows.count), None, [0])
+    def filled(self, rows: Tensor, position: Tensor) -> Tensor:
+        """The live rows at a step, and zeros for the sequences that have ended."""
+        margins = (self.count - self.live)[:, None] * [0, 1]
+        return call("Pad", rows, margins[position], None, [0])
 
     def unfilled(self, frames: Tensor, *row_shape: int) -> Tensor:
         """The live rows of all `filled` frames, in the caller's order."""

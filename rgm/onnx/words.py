@@ -1,14 +1,14 @@
 """The readers' vocabularies, marks and sets, in ONNX's operators."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rgm.readers.field import Field
+from rgm.readers.field import TYPED, Field
 from rgm.readers.field_encoder import FieldEncoder
 from rgm.readers.fit import END, START
-from rgm.readers.spelling import BOOLEANS, MISSING, is_typed
+from rgm.readers.spelling import BOOLEANS, MISSING, canonical, is_typed
 from rgm.tracing.nested import Entries, Nested, distinct, kept, owners
 from rgm.tracing.tensors import Tensor, arange, call, concatenate, full, scatter, where
 
@@ -56,16 +56,14 @@ def as_sets(ids: Nested, size: int) -> Entries:
     return Entries(members.rows, full([members.rows.count], 1), members.offsets[-1])
 
 
-def _spellings(field: Field, names: Iterable[str]) -> Iterator[str]:
+def _spellings(field: Field, names: Sequence[str]) -> Iterator[str]:
     """The names, and then other usual spellings that the readers may take for them, such as 11.0 for 11."""
-    yield from names
-    yield from ["", "0", "1", "0.0", "1.0", *_FLAGS, *sorted(MISSING)]
+    yield from (*names, "", "0", "1", "0.0", "1.0", *_FLAGS, *sorted(MISSING), *map(chr, TYPED))
     for name in names:
-        typeset = name.replace("'", "\u2019")
-        yield from [typeset, typeset.capitalize(), typeset.title(), typeset.upper()] if field.lower else [typeset]
-        yield from [name.capitalize(), name.title(), name.upper()] if field.lower else []
-        yield from [name.partition(".")[0], f"{name.partition('.')[0]}.0"] if is_typed(name) else []
-    yield from "\u2018\u201c\u201d"
+        for word in (name, name.replace("'", "\u2019")):
+            yield from (word, word.capitalize(), word.title(), word.upper()) if field.lower else (word,)
+        if is_typed(name):
+            yield from (canonical(name), f"{canonical(name)}.0")
 
 
 def _encoded(words: Tensor, table: Mapping[str, int], default: int) -> Tensor:

@@ -75,8 +75,7 @@ class _Writer:
             self.constants[outputs[0]] = call.attributes["value"]
         elif call.operator != "Variable":
             attributes = {key: self._attribute(value) for key, value in call.attributes.items()}
-            if "name" in attributes:  # names of nodes must differ
-                attributes["name"] += f" ({outputs[0]})"
+            attributes["name"] = f"{attributes.get('name', call.operator)} ({outputs[0]})"  # no two may be the same
             self.domains.add(attributes.get("domain", ""))
             inputs = [self.names[each] if each else "" for each in call.inputs]
             node = helper.make_node(call.operator, inputs, outputs, **attributes)

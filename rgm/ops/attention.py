@@ -24,7 +24,7 @@ from rgm.kernels.simd import fma, keep, load, matrix, maximum, splat, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import Op, dense, expect, input_matrices, require, scratch
-from rgm.tracing.loops import Step, loop
+from rgm.tracing.loops import Step, joining_loop
 from rgm.tracing.nested import Nested
 from rgm.tracing.tensors import Tensor, arange, call, concatenate, where
 
@@ -88,10 +88,12 @@ class SelfAttention(Op, stored_as="SelfAttention"):
         emitter.call(attend_backward, *self._operands(emitter, node), d_out, emitter.holder.zeroed(node.inputs[0]))
 
     def to_onnx(self, exporter: Exporter, node: Node, x: Nested) -> Nested:
-        size, bounds = node.width // self.heads, concatenate([x.offsets[-1], x.offsets[-1][-1:]])
+        # Empty sequences are left out, and one of a single row is added, so that no product has an empty side.
+        size, bounds = node.width // self.heads, call("Unique", concatenate([x.offsets[-1], x.offsets[-1][-1:] + 1]))
+        projected = concatenate([x.rows, np.zeros((1, 3 * node.width))])
 
         def attend(sequence: Tensor) -> Step:  # one at a time, since padding would square the longest for all
-            rows = x.rows[bounds[sequence] : bounds[sequence + 1]]
+            rows = projected[bounds[sequence] : bounds[sequence + 1]]
             parts = rows.reshape(-1, 3, self.heads, size).transpose(1, 2, 0, 3)
             scores = (parts[0] / math.sqrt(size)) @ parts[1].transpose(0, 2, 1)
             if self.causal:
@@ -99,7 +101,7 @@ class SelfAttention(Op, stored_as="SelfAttention"):
             attended = call("Softmax", scores, axis=2) @ parts[2]
             return Step(joined=[attended.transpose(1, 0, 2).reshape(-1, node.width)])
 
-        return Nested(loop(x.items(1).count(), [], attend).joined[0], x.offsets)
+        return Nested(joining_loop(bounds.count - 1, [], attend).joined[0][:-1], x.offsets)
 
 
 @inline

@@ -24,9 +24,11 @@ from rgm.ops.linear import add_gradient, multiply
 from rgm.ops.taps import Observe
 from rgm.ragged.value import Array
 from rgm.tracing.nested import Nested
-from rgm.tracing.tensors import Tensor, split
+from rgm.tracing.tensors import Tensor, call, split
 
 FEW_ROWS = 8  # in a frame this small, backward prefetches the frame before
+# A gate needs its small values only roughly, so it can take ONNX's own Sigmoid, which is one node in place of four.
+ONNX_GATES = ONNX | {"sigmoid": lambda x: call("Sigmoid", x.clip(high=13))}
 
 
 class Lstm(RowOp, stored_as="Lstm"):
@@ -96,7 +98,7 @@ class Lstm(RowOp, stored_as="Lstm"):
         candidate, *parts = split(gates, 4, axis=1)
 
         def gate(number: int, state: Tensor) -> Tensor:
-            return ONNX[self.gate_activation](parts[number] + state * peeps[number] if peeps else parts[number])
+            return ONNX_GATES[self.gate_activation](parts[number] + state * peeps[number] if peeps else parts[number])
 
         state = ONNX[self.activation](candidate) * gate(0, before) + before * gate(1, before)
         return gate(2, state) * ONNX[self.state_activation](state), state
@@ -312,7 +314,7 @@ class Gru(RowOp, stored_as="Gru"):
         self, node: Node, x: Tensor, before: Tensor, gate_weights: Tensor, candidate_weights: Tensor
     ) -> Tensor:
         gates, candidate = x[:, : 2 * node.width], x[:, 2 * node.width :]
-        update, reset = split(ONNX[self.gate_activation](gates + before @ gate_weights), 2, axis=1)
+        update, reset = split(ONNX_GATES[self.gate_activation](gates + before @ gate_weights), 2, axis=1)
         candidate = ONNX[self.activation](candidate + (reset * before) @ candidate_weights)
         return before + update * (candidate - before)
 

@@ -61,9 +61,8 @@ class Gaps(RowOp, stored_as="Gaps"):
         while source.op.moves_rows or isinstance(source.op, Columns | Affine):
             source = source.inputs[-1 if source.op.crosses_scopes else 0]
         if (name := source.op.input_name) is not None:
-            exporter.refuse(
-                gaps.rows < -ROUNDING, f"field '{name}' has a negative gap, which '{node.layer}' cannot take"
-            )
+            problem = f"field '{name}' has a negative gap, which '{node.layer}' cannot take"
+            exporter.refuse(gaps.rows < -ROUNDING, problem)
         return gaps
 
 

@@ -99,9 +99,8 @@ class ItemList(RowOp, stored_as="ItemList"):
             raise untranslated(node)
         kind = node.inputs[0].type
         if kind.kind == "ids":
-            return Nested(
-                call("Pad", (items.rows + 1).astype(np.float32)[:, None], [0, 0, 0, self.capacity - 1]), items.offsets
-            )
+            firsts = (items.rows + 1).astype(np.float32)[:, None]
+            return Nested(call("Pad", firsts, [0, 0, 0, self.capacity - 1]), items.offsets)
         ranked = np.argsort([plain_mix(item + 1, 0) % 2**62 for item in range(kind.width)], kind="stable")
         ids, values, offsets = exporter.entries[kind.field].take(items.rows)
         ranks = kept(Nested(constant(np.argsort(ranked))[ids], (offsets,)), ~values.equals(0))
@@ -192,7 +191,7 @@ class RecentItems(RowOp, stored_as="RecentItems"):
         counted, decayed = ((same @ each[:, :, None])[:, :, 0] + 1 for each in (counts, trends * DECAY))
         facts = zip((lists, counted, lists * 0, decayed), (items, counts, ages + 1, trends * DECAY), strict=True)
         stays = concatenate([is_item, was_item & same.sum(1).equals(0)], axis=1).astype(np.float32)
-        chosen = largest(stays, capacity, 1)
+        chosen = largest(stays, capacity)  # this step's items, and then the earlier ones that did not come again
         parts = [take_along_axis(concatenate(each, axis=1) * stays, chosen, 1) for each in facts]
         return concatenate([*parts, records[:, -1:] + 1], axis=1)
 

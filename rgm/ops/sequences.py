@@ -200,13 +200,11 @@ class Shift(Op, stored_as="Shift"):
 
     def to_onnx(self, exporter: Exporter, node: Node, sequence: Nested, *padding: Nested) -> Nested:
         offsets, count = sequence.offsets[-1], sequence.rows.count
-        # How far the wanted row is from its sequence's first, when looking back, or else from the one after its last.
-        beyond = (
-            positions(offsets) + self.distance if self.distance < 0 else -positions(offsets, True) + (self.distance - 1)
-        )
-        is_inside, places = beyond >= 0 if self.distance < 0 else beyond < 0, arange(count) + self.distance
+        position, length = positions(offsets) + self.distance, lengths_of(offsets)[owners(offsets)]
+        is_inside, places = (position >= 0) & (position < length), arange(count) + self.distance
         if not padding:
             return Nested(rows_or_blank(sequence.rows, node.type, where(is_inside, places, -1)), sequence.offsets)
+        beyond = where(position < 0, position, position - length)
         places = where(is_inside, places, beyond + self.before + count)
         return Nested(concatenate([sequence.rows, padding[0].rows])[places], sequence.offsets)
 

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from rgm.tracing.tensors import Call, Tensor, call, maximum, new_call
 
+BLOCK = 128  # the steps whose results are joined at once
 _NUMBERS = itertools.count(1)  # 0 stands for the main graph
 
 
@@ -21,7 +22,7 @@ class Step(NamedTuple):
     Args:
         states: What the next step gets. Their shapes may change. The loop gives the last.
         stacked: Results with one shape at all steps. The loop gives each with a new first axis, for the steps.
-        joined: Results whose first axis may change. The loop gives each concatenated along it.
+        joined: Results whose first axis may change. A `joining_loop` gives each concatenated along it.
     """
 
     states: Sequence[Tensor] = ()
@@ -65,3 +66,21 @@ def loop(count: Tensor, states: Sequence[Tensor], step: Callable[..., Step]) -> 
     last = [next(outputs) for _ in states]
     joined = [call("ConcatFromSequence", next(outputs), axis=0) for _ in lists]
     return Step(last, list(outputs), joined)
+
+
+def joining_loop(count: Tensor, states: Sequence[Tensor], step: Callable[..., Step]) -> Step:
+    """`loop` for a step that has `joined` results.
+
+    Those gather in a sequence, which ONNX Runtime copies at each step. So that the time does not grow as the square of
+    their number, this is a loop over blocks of steps.
+    """
+    stacked: list[Tensor] = []
+
+    def block(number: Tensor, *given: Tensor) -> Step:
+        first = number * BLOCK
+        part = loop(call("Min", count - first, BLOCK), given, lambda position, *each: step(first + position, *each))
+        stacked.extend(part.stacked)
+        return Step(part.states, joined=[*part.stacked, *part.joined])
+
+    whole = loop((count + (BLOCK - 1)) / BLOCK, states, block)
+    return Step(whole.states, whole.joined[: len(stacked)], whole.joined[len(stacked) :])

@@ -253,9 +253,10 @@ def is_nan(x: Tensor) -> Tensor:
     return call("IsNaN", x, dtype=bool)
 
 
-def largest(x: Tensor, count: Operand, axis: int) -> Tensor:
-    """The places of the `count` greatest elements along an axis, from the greatest. Ties keep their order."""
-    return Tensor(new_call("TopK", [x, vector(count)], {"axis": axis}, 2), np.dtype(np.int64), 1)
+def largest(x: Tensor, count: Operand) -> Tensor:
+    """The columns of the `count` greatest elements in each row of a matrix, in order. Ties keep theirs."""
+    padded = call("Pad", x, [0, 0, 1, 0])  # some releases of ONNX Runtime crash on no rows
+    return Tensor(new_call("TopK", [padded, vector(count)], {}, 2), np.dtype(np.int64), 1)[:-1]
 
 
 def take_along_axis(x: Tensor, places: Tensor, axis: int) -> Tensor:

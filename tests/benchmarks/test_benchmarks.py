@@ -45,6 +45,12 @@ def test_a_script_prints_its_rows(script, rows, in_process, capsys):
     assert "Data: generated" in output and "| NO |" not in output
 
 
+def test_an_exported_file_is_timed(in_process, capsys):
+    pytest.importorskip("onnxruntime")
+    importlib.import_module("benchmarks.exported").main(["chained", "--quick"])
+    assert first_cells(capsys.readouterr().out) == ["workload", "chained", "chained"]
+
+
 def test_rows_are_chosen_and_a_missing_peer_is_named(in_process, monkeypatch, capsys):
     monkeypatch.setattr(harness, "PACKAGES", {"torch": ("not-installed",), "jax": ("not-installed",)})
     speed.main(["cell", "--quick"])

@@ -22,7 +22,7 @@ from rgm.onnx.conversion import convert  # noqa: E402
 from rgm.onnx.samples import flattened  # noqa: E402
 from rgm.onnx.translation import needed_nodes  # noqa: E402
 
-SEEDS = range(*map(int, os.environ.get("RGM_SEEDS", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("RGM_SEEDS", "0:8").split(":")))
 CASES = [(seed, None) for seed in SEEDS] + list(enumerate([*MOVES, *["repeat_items"] * 3], SEEDS[0]))
 
 

@@ -17,6 +17,9 @@ import rgm
 from rgm import layers, ops
 from rgm.errors import ConfigError, RgmError
 from rgm.layers.base.directions import CELL_NAMES
+from rgm.onnx.samples import flattened
+from rgm.ragged import from_nested
+from rgm.tracing.loops import BLOCK
 
 pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -93,6 +96,7 @@ INITS = [
     ("customer visit product", {"label": "product", "next_step": True, "group_by": ["customer", "visit"]}),
     (f"{EVENTS} size paid", {"label": "paid", "history": True}),
     ("customer time note paid tags", {"label": ["paid", "tags"], "kind": {"note": "text", "tags": "set"}}),
+    (EVENTS, {"label": "time", "next_step": True}),
     ("time price", {"label": "price", "next_step": True}),
 ]
 
@@ -179,6 +183,23 @@ def test_a_crf_gives_its_best_path_by_name(tagger):
     assert_predicts_alike(tagger, shop_rows(0, 20), "train.csv")
 
 
+def speller():
+    fields = [layers.Field("frames", "numbers", size=2), layers.Field("letters", split="characters", target=True)]
+    data = layers.read_data(layers.Format("jsonl"), fields, train="train.jsonl")
+    states = layers.min_gru(data.layer("frames"), 8)
+    chances = layers.fc_layer(states, data.size("letters") + 1, layers.SoftmaxActivation())
+    return layers.ctc_layer(chances, data.layer("letters"))
+
+
+def test_ctc_gives_its_collapsed_path_by_name(folder):
+    random = np.random.default_rng(0)
+    rows = [
+        {"frames": random.normal(size=(count, 2)).tolist(), "letters": "abc"[count % 3 :]} for count in range(4, 20)
+    ]
+    Path("train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert_predicts_alike(rgm.build(speller, threads=1), rows, "train.jsonl")
+
+
 def test_the_command_writes_the_same_file_as_python(tagger, cli):
     tagger.save("model")
     assert (
@@ -249,6 +270,19 @@ def test_nested_step_functions(folder, nested, is_quantised):
     assert [each.name for each in client.session.get_outputs()] == ["out", "out_offsets_0", "out_offsets_1"]
     machine = (nested.quantized() if is_quantised else nested).machine
     assert_close(client.run(FEED)["out"], machine.forward(BATCH).values["out"].tolist())
+
+
+def test_a_sample_of_several_blocks_of_steps(folder, nested):
+    random = np.random.default_rng(0)
+    words = [
+        [random.integers(9, size=random.integers(3)).tolist() for _ in range(count)] for count in (2 * BLOCK + 1, 5)
+    ]
+    weights = [[[[0.5]] * len(each) for each in sample] for sample in words]
+    batch, feed = {"words": words, "weights": weights, "topics": BATCH["topics"][:2]}, {}
+    for name, items in batch.items():
+        value = from_nested(items, nested.job.graph.inputs[name])
+        feed |= flattened(name, value.rows, value.offsets)
+    assert_close(exported(nested).run(feed)["out"], nested.machine.forward(batch).values["out"].tolist())
 
 
 def test_a_batch_of_no_samples(folder, nested):
