@@ -30,7 +30,7 @@ def looked_up(encoder: FieldEncoder, words: Tensor) -> Tensor:
     if not field.lower:
         return _encoded(words, table | ids_of(field.missing), unknown)
     # The locale "C" is the only one that every system has. It may leave all but ASCII as it is, so the table has those
-    # spellings too. The extra word is since the operator gives one for none.
+    # spellings too. A word is added, since the operator turns an empty vector into one of a blank.
     options: dict[str, Any] = {"case_change_action": "LOWER", "is_case_sensitive": 1, "locale": "C"}
     lowered = call("StringNormalizer", concatenate([words, ["a"]]), **options)[:-1]
     ids = _encoded(lowered, {word.encode().lower().decode(): id for word, id in reversed(table.items())}, unknown)

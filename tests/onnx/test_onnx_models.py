@@ -307,6 +307,29 @@ def test_bad_inputs_fail_and_say_why(folder, nested):
             client.run(FEED | {name: np.array(array, FEED[name].dtype)})
 
 
+def test_fields_of_different_depths_are_paired_row_by_row(folder):
+    def define():
+        layers.outputs(layers.addto_layer([layers.data_layer("deep", 1), layers.data_layer("flat", 1)], name="sum"))
+
+    client = exported(rgm.build(define, {"deep": rgm.InputType("dense", 1, 2), "flat": rgm.InputType("dense", 1, 1)}))
+    rows = np.array([[1], [2], [3]], np.float32)
+    feed = flattened("deep", rows, [np.array([0, 2, 3]), np.array([0, 1, 2, 3])])
+    assert client.run(feed | flattened("flat", rows, [np.array([0, 2, 3])])) == {"sum": [[[[2]], [[4]]], [[[6]]]]}
+    with pytest.raises(Exception, match="the inputs of 'sum' must have equal lengths"):
+        client.run(feed | flattened("flat", rows, [np.array([0, 1, 3])]))
+
+
+def test_an_output_that_reads_the_next_step_is_refused(folder):
+    def define():
+        target = layers.Field("price", "numbers", target=True, next_step=True)
+        data = layers.read_data(layers.Format("csv", group_by="customer"), [target], train="train.csv")
+        layers.outputs(layers.fc_layer(data.layer("price"), 1))
+
+    write("train.csv", shop_rows(0, 4))
+    with pytest.raises(ConfigError, match="layer 'price' cannot be exported to ONNX: it holds what only labelled"):
+        exported(rgm.build(define))
+
+
 def test_negative_gaps_fail(folder):
     def define():
         layers.outputs(layers.decay_gru(layers.data_layer("x", 1), 2, layers.data_layer("gaps", 1), name="faded"))
