@@ -148,13 +148,12 @@ class _SequenceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return tags
 
     def _fit(self, X: Any, y: Any, labels: Array, sample_weight: ArrayLike | None) -> Self:
-        """Train on `labels`, under the name that `y` has."""
+        """Train on `labels`, which are `y` as the model takes it."""
         table = _as_table(X)
         check_consistent_length(table, labels, sample_weight)
         if len(table) < 2:
             raise ValueError(f"fitting needs two samples or more, but X has {len(table)} sample(s)")
-        name = y.name if isinstance(getattr(y, "name", None), str) and y.name else LABEL
-        text, target, column = self._configured() if self.config else ("", "", _unused(name, table))
+        text, target, column = self._configured() if self.config else ("", "", _unused(LABEL, table))
         table, related = table.assign(**{column: labels}), Related(self.events, self.join)
         if not self.config:
             text = draft_in_memory(table, related, self._choices(X, table, column))
@@ -175,6 +174,7 @@ class _SequenceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         without_dev: dict[str, Any] = {} if job.dev else {"early_stopping": None, "monitor": "cost"}
         self.history_ = model.fit(progress=False, **without_dev)
         self.model_, self.config_, self._target = model, text, target
+        self._y_name = str(getattr(y, "name", None) or target)  # only shown, as the events may have such a column
         self._embedding = as_names(tomllib.loads(text)["targets"][target].get("input", ()))
         return self
 
@@ -207,7 +207,7 @@ class _SequenceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         )
 
     def _explain(self, data: TableData, id: Any, label: Any) -> Explanation:
-        return self.model_.explain(data, id, label=label)
+        return replace(self.model_.explain(data, id, label=label), target=self._y_name)
 
     def _data(self, X: Any) -> TableData:
         return TableData(_as_table(X), Related(self.events, self.join))

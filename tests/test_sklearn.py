@@ -75,7 +75,7 @@ def test_classes_keep_their_type(classes):
 
 def test_a_series_of_labels_keeps_its_name_and_type_and_needs_every_class():
     y = Y.astype("Int64").rename("needs_help")
-    model = SequenceClassifier(EVENTS, passes=1).fit(X, y)
+    model = SequenceClassifier(EVENTS.assign(needs_help=1), drop="needs_help", passes=1).fit(X, y)
     assert model.classes_.dtype == np.int64 and "that needs_help is 1 is" in model.explain(X[:1]).heading
     with pytest.raises(rgm.ConfigError, match="no class '1'"):
         model.explain(X[:1], label="1")

@@ -135,9 +135,8 @@ class Explainer:
         fading = {name: self._fading(name, len(batch.fields[name].rows)) for name in gates}
         fields = {name: batch.fields[name].take(copies) for name in gates} | {CHOICE: Ragged(choice[copies])}
         for name, gate in gates.items():
-            fields[gate] = Ragged(
-                np.vstack([np.where(fading[name], point, 1) for point in points]), fields[name].offsets
-            )
+            opened = np.vstack([np.where(fading[name], point, 1) for point in points])
+            fields[gate] = Ragged(opened, fields[name].offsets)
         result = self._gated_machine.backward(fields, [OUTPUT], gradients=gates.values(), training=False)
         slopes = []
         for name, gate in gates.items():
