@@ -514,17 +514,17 @@ class Model:
         """
         checkpoint.save(Path(folder), self.job, self.parameters)
 
-    def export(self, folder: PathLike, format: str = "legacy") -> None:
+    def export(self, folder: PathLike, format: str | None = None) -> None:
         """Write the model in another format. Quantised parameters become the floats that they stand for.
 
         Args:
             folder: A new or empty folder, or for 'onnx' the file to write.
             format: 'legacy', the original trainer's one file for each parameter; or 'onnx', one file for ONNX Runtime
-                that holds the readers too, and needs the extra `onnx`.
+                that holds the readers too, and needs the extra `onnx`. By default a name that ends in .onnx chooses it.
         """
-        if format == "onnx":
+        if format == "onnx" or (format is None and Path(folder).suffix == ".onnx"):
             return onnx.export(self.job, self.parameters, Path(folder))
-        if format != "legacy":
+        if format not in (None, "legacy"):
             raise ConfigError(f"there is no format {format!r} to export to. Choose from: legacy, onnx.")
         if Path(folder).exists() and any(Path(folder).iterdir()):
             raise RgmError(f"{folder} is not empty; export into a new folder.")

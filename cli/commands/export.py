@@ -15,11 +15,10 @@ from rgm.cli.terminal import note
     "--format",
     "kind",
     type=click.Choice(["legacy", "onnx"]),
-    default="legacy",
-    help="The original trainer's files, or one file for ONNX Runtime.",
+    help="The original trainer's files, or one file for ONNX Runtime. By default onnx if --output ends in .onnx.",
 )
 @click.option("--output", "--save_dir", type=PATH, required=True, help="A new or empty folder, or the ONNX file.")
-def export(model: ModelFlags, kind: str, output: Path | None) -> None:
+def export(model: ModelFlags, kind: str | None, output: Path | None) -> None:
     """Write a model in another format, such as ONNX.
 
     \b
@@ -35,6 +34,5 @@ def export(model: ModelFlags, kind: str, output: Path | None) -> None:
         raise click.ClickException(str(error)) from None
     if opened.parameters.quantized:
         note("This format holds only floats, so the quantised parameters are written as the floats they stand for.")
-    note(
-        f"Wrote {len(opened.parameters)} parameters to {output}" if kind == "legacy" else f"Checked and wrote {output}"
-    )
+    count = len(opened.parameters)
+    note(f"Wrote {count} parameters to {output}" if output.is_dir() else f"Checked and wrote {output}")

@@ -207,6 +207,9 @@ def test_the_command_writes_the_same_file_as_python(tagger, cli):
     )
     tagger.export("model.onnx", "onnx")
     assert Path("tagger.onnx").read_bytes() == Path("model.onnx").read_bytes()
+    cli("export", "--init_model_path=model", "--output=by_name.onnx")
+    tagger.export("by_name_too.onnx")
+    assert Path("by_name.onnx").read_bytes() == Path("by_name_too.onnx").read_bytes() == Path("model.onnx").read_bytes()
 
 
 def test_a_missing_extra_is_named(tagger, cli, monkeypatch):
