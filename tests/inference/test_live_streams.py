@@ -336,6 +336,17 @@ def test_mistaken_calls_are_explained(folder):
         live.feed([line(2, 10)])
 
 
+def test_a_table_whose_rows_come_in_another_order_is_not_counted_again(caplog):
+    live = baskets().live()
+    night = pd.DataFrame([line(0, 9, product, who) for who in ("ann", "bob") for product in ("p1", "p2", "p3")])
+    wanted = live.feed(night)
+    assert_same(live.feed(night[::-1])[::-1], wanted)
+    assert "was fed before" in caplog.text
+    caplog.clear()
+    live.feed(night.assign(product_id=["p1", "p1", "p3", "p2", "p2", "p3"]))  # the same words, for other ids
+    assert "was fed before" not in caplog.text
+
+
 def test_the_nightly_job(cli):
     model, table = baskets(), purchases(1)
     model.save("model")
@@ -353,6 +364,7 @@ def test_the_nightly_job(cli):
     before = Path("live.state").read_bytes()
     assert "both.csv, line " in night("--input=both.csv", fails=True).stderr
     assert "cannot be combined with --state" in night("--input=both.csv", "--batch_size=2", fails=True).stderr
+    assert "a file twice" in night("--input=tuesday.csv", "--input=./tuesday.csv", fails=True).stderr
     assert "a folder that exists" in night("--state=typo/live.state", fails=True).stderr
     assert "--late needs --state" in cli("predict", "--init_model_path=model", "--late=skip", fails=True).stderr
     assert Path("live.state").read_bytes() == before

@@ -14,6 +14,7 @@ from rgm.errors import DataError
 from rgm.inference.inputs import Data, TableData, encode, is_in_memory
 from rgm.inference.live.fields import GROUPS, LiveFields, Values
 from rgm.inference.live.store import keys_of
+from rgm.machine.windows.borders import steps_of
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers.cells import key_texts
@@ -31,6 +32,7 @@ from rgm.readers.samples import origin
 from rgm.spec.job import Job
 
 ORDER = "#order"  # beside the fields of an event: the two numbers of an instant for each `order_by`
+_SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
 
 
 @dataclass(frozen=True)
@@ -184,12 +186,25 @@ def _of_records(fields: LiveFields, ids: Sequence[Any], values: Values, place: C
 
 
 def _digest(feed: Feed, corpus: Corpus) -> str:
-    """A hash of a feed's events. The words count too, since all unknown ones have one id."""
+    """A hash of a feed's events, in whatever order they were written. Words count, as all unknown ones have one id."""
     counts = np.diff(feed.offsets)
-    names = [name for name, count in zip(feed.names, counts.tolist(), strict=True) if count]
+    ids = sorted(np.flatnonzero(counts).tolist(), key=feed.names.__getitem__)
     words = [sorted(corpus.words.get(name, ())) for name in sorted(feed.events)]
-    digest = hashlib.blake2b(json.dumps([names, words]).encode(), digest_size=16)
-    for _, value in sorted(feed.events.items()):
-        for array in (counts[counts > 0], *value.offsets[1:], value.array):
+    digest = hashlib.blake2b(json.dumps([[feed.names[each] for each in ids], words]).encode(), digest_size=16)
+    fields = [steps_of(value.take(np.array(ids))) for _, value in sorted(feed.events.items())]
+    order = np.arange(counts.sum())
+    if ORDER in feed.events:  # a query may give rows that tie, as those of a basket do, in any order
+        order = np.lexsort([*map(_checksums, fields), np.repeat(np.arange(len(ids)), counts[ids])])
+    for value in (each.take(order) for each in fields):
+        for array in (counts[ids], *value.offsets, value.array):
             digest.update(array.ravel().data)
     return digest.hexdigest()
+
+
+def _checksums(events: Ragged) -> Array:
+    """A uint64 for each event of a field, by which to sort them. It depends only on the event's own values."""
+    words = events.array.ravel().view(np.uint32).astype(np.uint64)
+    mixed = (words + 1) * _SCRAMBLER
+    sums = np.append(np.uint64(0), np.cumsum((mixed ^ (mixed >> 32)) * _SCRAMBLER))
+    bounds = events.row_offsets() * (len(words) // max(len(events.array), 1))
+    return np.asarray(np.diff(sums[bounds]))
