@@ -16,8 +16,8 @@ from rgm.readers.field_encoder import FieldEncoder
 from rgm.readers.format import Format
 from rgm.readers.scaling import Scaler
 from rgm.spec.job import Job
-from rgm.tracing.nested import Entries, Nested
-from rgm.tracing.tensors import Tensor, arange, call, failure_if, full, guarded, maximum
+from rgm.tracing.nested import Entries, Nested, positions
+from rgm.tracing.tensors import Tensor, arange, call, concatenate, failure_if, full, guarded, maximum
 
 CUTOFF_NAME = "cutoff"
 
@@ -87,6 +87,8 @@ class Inputs:
         scaler, categories = Scaler(field, encoder.fit), None
         row_shape = () if field.kind == "time" else (scaler.width,)
         value = self._ports.input(field.name, np.float64, row_shape, encoder.depth, **facts)
+        if field.kind == "time" and encoder.depth == encoder.group_levels == 1 and field.columns == format.order_by[:1]:
+            value = _in_order(field.name, value)
         if "until" in encoder.fit.features and self._cutoffs is None:
             facts = {"holds": "times", "columns": [format.cutoff], "levels": []}
             self._cutoffs = self._ports.input(CUTOFF_NAME, np.float64, (), 0, **facts).rows
@@ -105,3 +107,10 @@ class Inputs:
 
 def _finite(name: str, rows: Tensor) -> Tensor:
     return guarded(rows, failure_if(~(call("Abs", rows) <= LARGEST), f"{name} must hold finite numbers"))
+
+
+def _in_order(name: str, times: Nested) -> Nested:
+    """The times that order each sample's steps. The file cannot sort the steps, so it fails if they go back."""
+    goes_back = (positions(times.offsets[0]) > 0) & (times.rows < concatenate([[0], times.rows])[:-1])
+    check = failure_if(goes_back, f"{name} must not go back within a sample, so sort the rows first")
+    return Nested(guarded(times.rows, check), times.offsets)

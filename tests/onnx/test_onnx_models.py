@@ -343,6 +343,16 @@ def test_negative_gaps_fail(folder):
         client.run({"x": rows, "gaps": rows, "x_offsets_0": offsets, "gaps_offsets_0": offsets})
 
 
+def test_rows_out_of_order_fail(folder):
+    write("train.csv", shop_rows(0, 20))
+    timed = TAGGER.replace("inputs.product = {}", 'inputs.time = { kind = "time" }')
+    Path("config.toml").write_text(timed.replace('"embedding", input = "product"', '"fc", input = "time"'))
+    client, offsets = exported(rgm.from_config("config.toml", threads=1)), np.array([0, 2, 3])
+    client.run({"time": np.array([7.0, 7.0, 5.0]), "time_offsets_0": offsets})
+    with pytest.raises(Exception, match="time must not go back within a sample"):
+        client.run({"time": np.array([7.0, 6.0, 8.0]), "time_offsets_0": offsets})
+
+
 def generator(x):
     def step(word):
         return layers.fc_layer([word, x], 4, layers.SoftmaxActivation())
