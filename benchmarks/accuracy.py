@@ -94,7 +94,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.set_defaults(no_peers=True)
     flags.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(TASKS)}; by default all")
-    flags.add_argument("--data", type=Path, metavar="FOLDER", required=True, help="laid out as docs/accuracy.md says")
+    flags.add_argument(
+        "--data", type=Path, metavar="FOLDER", required=True, help="see benchmarks/README.md"
+    )
     flags.add_argument("--seed", type=int, default=1)
     flags.add_argument("--threads", type=int, default=harness.CORES)
     flags.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
@@ -104,7 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for task in map(TASKS.__getitem__, options.rows):
         for split in task.splits:
             if not task.file(options.data, split).is_file():
-                flags.error(f"there is no file {task.file(options.data, split)}; see docs/accuracy.md")
+                flags.error(f"there is no file {task.file(options.data, split)}; see benchmarks/README.md")
     print(f"- Seed: {options.seed}; threads: {options.threads}; precision: {options.precision}")
     with tempfile.TemporaryDirectory() as scratch:
         harness.table(

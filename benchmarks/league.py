@@ -179,14 +179,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.set_defaults(no_peers=True)
     flags.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(TASKS)}; by default all")
-    flags.add_argument("--data", type=Path, metavar="FOLDER", required=True, help="laid out as docs/accuracy.md says")
+    flags.add_argument(
+        "--data", type=Path, metavar="FOLDER", required=True, help="see benchmarks/README.md"
+    )
     flags.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], metavar="N")
     flags.add_argument("--cell", help="as for rgm init")
     flags.add_argument("--threads", type=int, default=harness.CORES)
     flags.add_argument("--quick", action="store_true", help="one pass, to see that it runs")
     options = harness.start(flags, arguments, TASKS, ())
     if missing := [name for name in options.rows if not (options.data / name).is_dir()]:
-        flags.error(f"there is no folder {options.data / missing[0]}; see docs/accuracy.md")
+        flags.error(f"there is no folder {options.data / missing[0]}; see benchmarks/README.md")
     print(f"- Seeds: {', '.join(map(str, options.seeds))}; threads: {options.threads}")
     figures = ["rgm", "by seed", "baseline", "difference", "the baseline is", "lowest dev cost"]
     harness.table("On the test data", ["data", "score", *figures, "time", "processor time"], _rows(options))

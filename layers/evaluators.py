@@ -1,7 +1,7 @@
 """Evaluators: figures that are gathered over a pass, and printers that show each batch.
 
 A `weight` is a layer of size 1 that says how much each row counts. Rows of weight 0, such as steps that have no
-label, are left out.
+label, are left out. Where two figures would have one name, the later gets its evaluator's name in front, or a number.
 """
 
 import os
@@ -336,11 +336,13 @@ def seqtext_printer_evaluator(
 ) -> None:
     """Write sequences of ids to a text file, with their scores if they come from a beam.
 
-    docs/generation.md gives the file's layout.
+    Each sample starts with its id. A greedy search's tokens follow after a tab, and inside a group each step's do, on a
+    line of their own. A wider beam gives a line of rank, score and tokens for each result, with tabs between them. A
+    sample of several lines ends with an empty one.
 
     Args:
         input: Sequences of ids, such as the result of `beam_search`.
-        result_file: The file to write. The first batch replaces it, and later ones are appended.
+        result_file: The file to write. An earlier one is replaced when the test has ended.
         id_input: An id that numbers each sample in the file. By default its place in its batch.
         dict_file: A file with one word a line. With it, each id is written as the word on that line, counted from 0.
         delimited: Whether a space goes before each token. By default it does.

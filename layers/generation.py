@@ -60,7 +60,14 @@ def beam_search(
     """Generate sequences of ids from a step function: by beam search, greedily, or by sampling.
 
     A result's score is the sum of its log-probabilities, divided by `length ** length_penalty`. The layer `NAME.score`
-    holds the scores. No gradient flows through a search.
+    holds the scores. Results depend on neither the batch size nor the threads.
+
+    At each step, every live path is extended by its `beam_size` likeliest ids, and the best `beam_size` extensions that
+    have not ended live on. A path is dropped once it could not be among the results even at no further loss. With a
+    `length_penalty` that takes longer to prove, so set `max_length` no higher than you need.
+
+    These are refused: a gradient through a search, reading a layer of its step, a search within another's step, and one
+    that depends on its own earlier results through an outer memory.
 
     Args:
         step: Takes one layer for each input, and returns the probabilities of the next id. It may use memories and

@@ -124,6 +124,7 @@ def item_cost(
 
     With `sampled`, training scores only the labels, the sample's earlier items and that many drawn items, whose scores
     are corrected by the logarithm of their chance. Testing and prediction always score all items.
+    Of a basket of more than 64 items, a sampled cost takes 64 at random.
 
     Args:
         input: A probability for each item. To be sampled, it must be an `item_softmax`.

@@ -1,5 +1,6 @@
 """Arithmetic on layers, as in `math.exp(2 * x - y)`.
 
+The functions of a layer are `abs`, `exp`, `log`, `reciprocal`, `relu`, `sigmoid`, `sqrt`, `square` and `tanh`.
 `from rgm.layers import *` may hide the standard module of this name, so numbers and other names go on to that.
 """
 

@@ -47,7 +47,7 @@ def crf_layer(
 
     For n tags the parameter is [n + 2, n]: start scores, end scores, then transitions [from, to]. The tokens of a
     nested sample form one chain; for a chain in each subsequence, call this in a group. Prediction gives the best path,
-    the layer `NAME.path`.
+    the layer `NAME.path`. A large negative score, such as -10000, forbids a transition.
 
     Args:
         input: A sequence with a score for each token and tag.

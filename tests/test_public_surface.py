@@ -23,8 +23,9 @@ MODULES += ("rgm.torch",) if importlib.util.find_spec("torch") else ()
 METHODS = {
     "rgm.Explanation": "heading plot rows table to_frame write",
     "rgm.History": "to_frame",
-    "rgm.Model": "check_gradients encode evaluate explain explain_fields export fit inspect machine parameters plot"
-    " plot_scores predict predict_batches predict_table predict_to_file quantized save stream test time_training",
+    "rgm.LiveStreams": "feed feed_table feed_to_file forget ids predict preview save",
+    "rgm.Model": "check_gradients encode evaluate explain explain_fields export fit inspect live machine parameters"
+    " plot plot_scores predict predict_batches predict_table predict_to_file quantized save stream test time_training",
     "rgm.Ragged": "concatenate depth slice take tolist",
     "rgm.RecurrentGradientMachine": "backward forward gradients memory_plan profile record stream",
     "rgm.Stream": "feed reset",
@@ -41,7 +42,7 @@ METHODS = {
 # Users receive these, and never construct them.
 RECEIVED = """
     rgm.Draft rgm.Explanation rgm.GradientCheck rgm.History rgm.Model rgm.Report rgm.Stream rgm.TargetReport
-    rgm.machine.Tape rgm.layers.Layer rgm.layers.LayerOutput
+    rgm.LiveStreams rgm.machine.Tape rgm.layers.Layer rgm.layers.LayerOutput
     rgm.machine.Gradients rgm.machine.LayerTotal rgm.machine.Microbatch rgm.machine.Profiler rgm.machine.Result
     rgm.machine.RowSparse rgm.machine.StreamingPredictor rgm.machine.Timing rgm.readers.Dataset rgm.readers.Encoding
 """

@@ -223,7 +223,7 @@ def settings(
     truncate: int | None = None,
     precision: str = "float32",
 ) -> None:
-    """State how the model is trained. docs/training.md gives the formulas.
+    """State how the model is trained. docs/reference/training.md gives the formulas.
 
     Gradients are summed over a batch, not averaged, so clipping thresholds, the L2 rate and plain SGD's learning rate
     depend on the batch's size.

@@ -60,6 +60,9 @@ def described(form: Quantization) -> str:
 def weight_quantize(weight: ArrayLike, algo: str = "int8", group_size: int = -1) -> tuple[Array, Array]:
     """Quantise a matrix symmetrically to `(q, scale)`, where a weight is about `q * scale`.
 
+    Each group of rows in each column has `scale = max |w| / B`, with B 127 for int8 and 7 for int4. Ties round away
+    from zero, a group of zeros has `q = 0`, and the last group may be short.
+
     Args:
         weight: Finite numbers, [K, N].
         algo: 'int8' or 'int4'; or 'weight_only_int8' or 'weight_only_int4', which mean the same.

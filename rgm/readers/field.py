@@ -30,7 +30,8 @@ class Field(Description):
         column: The column to read, by default `name`. Numbers may take several, which make one vector. A dotted name
             such as 'turns.text' reaches into JSON objects.
         target: Whether this is what is predicted, and so is absent when predicting.
-        per: 'sample', or the name of a group, whose rows hold one value or one set between them.
+        per: 'sample', or the name of a group, whose rows hold one value or one set between them. A value's rows must
+            agree, though some may be blank; for numbers, that needs `optional`.
         separator: Splits a cell before `split` does, as the | in 'a|b'.
         split: How text is tokenised, each adding a level: any of 'sentences', then 'words' (with punctuation split
             off) or 'spaces', then 'characters'.

@@ -10,13 +10,12 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from rgm.cli import COMMANDS, main
+from rgm.cli import COMMANDS
 from rgm.runtime.resources import parse_size
 from rgm.version import __version__
 
@@ -51,13 +50,6 @@ def test_help_imports_nothing_heavy(arguments):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_listed_command_exists(cli, name):
     assert f"Usage: rgm {name}" in cli(name, "--help").stdout
-
-
-def test_the_manual_names_every_flag():
-    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
-    for name in ("example", "train", "test", "predict", "export"):
-        flags = [each.opts[0] for each in main.get_command(None, name).params if each.opts[0].startswith("--")]
-        assert flags and [flag for flag in flags if not re.search(rf"{flag}\b", manual)] == []
 
 
 def test_version(cli):

@@ -1,10 +1,6 @@
 """Exported models, used as their metadata says, predict what rgm predicts from the same rows."""
 
 import csv
-import json
-import os
-import re
-import shutil
 import subprocess
 import sys
 from datetime import datetime, timedelta
@@ -26,7 +22,6 @@ pytest.importorskip("onnxruntime")
 
 from onnx_client import Client, assert_close
 
-MANUAL = Path(__file__).parents[2] / "docs" / "onnx.md"
 NOTES = ["Fine tea. It's HOT!", "it\u2019s cold, McTea", "Über alles. ÜBER 3.5", "чай, Чай и ЧАЙ", "", "so-so"]
 
 
@@ -382,18 +377,3 @@ def test_a_wrong_translation_leaves_the_old_file(folder, nested, monkeypatch):
     with pytest.raises(RgmError, match="layer 'out' cannot be exported to ONNX: in ONNX Runtime it differs"):
         nested.export("model.onnx", format="onnx")
     assert [file.read_text() for file in folder.iterdir()] == ["the old model"]
-
-
-def test_the_manual_runs_in_node(folder):
-    modules = Path(os.environ.get("NODE_PATH", "node_modules"))
-    if not (shutil.which("node") and (modules / "onnxruntime-web").is_dir()):
-        pytest.skip("needs node, and a NODE_PATH that holds onnxruntime-web")
-    Path("node_modules").symlink_to(modules)
-    Path("train.csv").write_text("text,label\n" + "fine tea,glad\ncold tea,sad\n" * 20)
-    python, script = (
-        re.search(rf"(?ms)^```{kind}\n(.*?)^```", MANUAL.read_text("utf-8"))[1] for kind in ("python", "js")
-    )
-    exec(python, names := {})
-    Path("predict.mjs").write_text(script)
-    printed = subprocess.run(["node", "predict.mjs"], capture_output=True, text=True, check=True).stdout
-    assert json.loads(printed) == names["labels"].tolist() == ["glad", "sad"]

@@ -1,4 +1,4 @@
-"""The state file: an uncompressed ZIP archive of a JSON header and three arrays. docs/live.md describes it."""
+"""The state file: a ZIP archive of a JSON header and three arrays, as docs/reference/formats.md describes."""
 
 import hashlib
 import json
