@@ -94,9 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.set_defaults(no_peers=True)
     flags.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(TASKS)}; by default all")
-    flags.add_argument(
-        "--data", type=Path, metavar="FOLDER", required=True, help="see benchmarks/README.md"
-    )
+    flags.add_argument("--data", type=Path, metavar="FOLDER", required=True, help="see benchmarks/README.md")
     flags.add_argument("--seed", type=int, default=1)
     flags.add_argument("--threads", type=int, default=harness.CORES)
     flags.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")

@@ -47,9 +47,7 @@ def measure(model: rgm.Model, stay: pd.DataFrame, events: pd.DataFrame) -> dict[
 def main(arguments: Sequence[str] | None = None) -> None:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.set_defaults(no_peers=True, rows=[], quick=False)
-    flags.add_argument(
-        "--data", type=Path, metavar="FOLDER", required=True, help="see benchmarks/README.md"
-    )
+    flags.add_argument("--data", type=Path, metavar="FOLDER", required=True, help="see benchmarks/README.md")
     flags.add_argument("--model", type=Path, metavar="FOLDER", help="a checkpoint for icu; by default one is trained")
     flags.add_argument("--stays", type=int, default=100, metavar="N", help="how many of the first test stays")
     options = harness.start(flags, arguments, (), ())

@@ -51,8 +51,6 @@ class StateFlags:
         assert self.path is not None
         if output and output.resolve() == self.path.resolve():
             raise click.UsageError("--output and --state name the same file.")
-        if len({Path(each).resolve() for each in inputs}) < len(inputs):
-            raise click.UsageError("--input names a file twice, so its events would be counted twice.")
         if output and self.forget and not inputs:
             raise click.UsageError("--forget alone predicts nothing, so --output needs --input.")
         with locked(Path(f"{self.path}.lock"), self.path, "--state"):

@@ -364,7 +364,7 @@ def test_the_nightly_job(cli):
     before = Path("live.state").read_bytes()
     assert "both.csv, line " in night("--input=both.csv", fails=True).stderr
     assert "cannot be combined with --state" in night("--input=both.csv", "--batch_size=2", fails=True).stderr
-    assert "a file twice" in night("--input=tuesday.csv", "--input=./tuesday.csv", fails=True).stderr
+    assert "is given twice" in night("--input=tuesday.csv", "--input=./tuesday.csv", fails=True).stderr
     assert "a folder that exists" in night("--state=typo/live.state", fails=True).stderr
     assert "--late needs --state" in cli("predict", "--init_model_path=model", "--late=skip", fails=True).stderr
     assert Path("live.state").read_bytes() == before

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,7 @@ from rgm.readers.field import Field, with_companions
 from rgm.readers.field_encoder import BLANK
 from rgm.readers.format import Format, Layout
 from rgm.readers.keys import as_id
-from rgm.readers.opening import is_table, listed
+from rgm.readers.opening import Named, is_table, listed
 from rgm.readers.reading import CorpusReader
 from rgm.readers.rows import shown
 from rgm.readers.samples import origin
@@ -89,14 +91,24 @@ def read_feed(job: Job, fields: LiveFields, data: Data) -> Feed:
         values, ids, _ = encode(job, data, [*fields.events, *fields.attributes])
         return _of_records(fields, ids or [None], values, origin)
     related = given.related if is_in_memory(job, data) else given.related.otherwise(job.related)
+    tables = listed(given.tables if related.events is None else related.events)
+    _require_distinct(tables)
     corpus = _flat_reader(fields, job.encoding.layout).read(given.tables, related)
-    in_table = any(is_table(each.data) for each in listed(given.tables if related.events is None else related.events))
+    in_table = any(is_table(each.data) for each in tables)
     values = _values(fields, corpus, in_table)
     if fields.format.groups:
         feed = _of_rows(fields, corpus, values)
     else:
         feed = _of_records(fields, corpus.ids.tolist() if corpus.ids else [None], values, corpus.origin)
     return replace(feed, digest=_digest(feed, corpus)) if in_table and feed.offsets[-1] else feed
+
+
+def _require_distinct(tables: Sequence[Named]) -> None:
+    seen = set[object]()
+    for label, data in tables:
+        if (same := Path(data).resolve() if isinstance(data, str | os.PathLike) else id(data)) in seen:
+            raise DataError(f"{label} is given twice, so its events would be counted twice")
+        seen.add(same)
 
 
 def _flat_reader(fields: LiveFields, layout: Layout) -> CorpusReader:
