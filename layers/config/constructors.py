@@ -166,6 +166,8 @@ def open_model(
         grow: As for `from_config`.
         **conditions: The other arguments of `Model`, such as `seed` and `threads`.
     """
+    if config_args and config is None:
+        raise UsageError("--config_args changes a config: add --config.")
     overrides = written_overrides(overrides)
     saved = checkpoint.load_job(start.path) if start.path and (config is None or has_model(start.path)) else None
     data: dict[str, Any] = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}
@@ -176,8 +178,6 @@ def open_model(
         job = with_stored_forms(replace(job, priors=priors), start.path)
     elif saved is None:
         raise UsageError("name a model with --config or --init_model_path.")
-    elif config_args:
-        raise UsageError("--config_args changes a config: add --config.")
     else:
         job = _with_layout(saved, overrides) if overrides else saved
         job = _with_data(replace(job, related=related or Related()), **data)

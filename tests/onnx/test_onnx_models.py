@@ -1,6 +1,7 @@
 """Exported models, used as their metadata says, predict what rgm predicts from the same rows."""
 
 import csv
+import json
 import subprocess
 import sys
 from datetime import datetime, timedelta
@@ -96,6 +97,7 @@ INITS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("columns", "options"), INITS)
 def test_a_model_that_init_writes(folder, columns, options):
     grouping = {"group_by": "customer"} if "customer" in columns else {}
