@@ -134,6 +134,7 @@ def test_the_estimators_example_loads_the_journey_data(journey):
     pd.testing.assert_frame_equal(loaded.astype({"redeems_later": int}), wanted, check_dtype=False)
 
 
+@pytest.mark.slow
 def test_the_estimators_example_is_short_learns_and_writes_no_file(journey, folder):
     names, (loading, example, *_) = {"purchases": journey}, blocks(CLASSIFY, "python")
     exec(example, names)

@@ -41,6 +41,7 @@ NOT_APPLICABLE = {
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [kind(passes=8, size=16, threads=1) for kind in (SequenceClassifier, SequenceRegressor)],
     expected_failed_checks=lambda _: NOT_APPLICABLE,
@@ -49,6 +50,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_cross_validation_and_a_parallel_search_write_no_file(folder):
     model = SequenceClassifier(EVENTS, **QUICK)
     assert cross_val_score(model, X, Y, cv=2, scoring="roc_auc", error_score="raise").min() > 0.95

@@ -18,6 +18,7 @@ def dictionary(path, entries):
     return path
 
 
+@pytest.mark.slow
 def test_the_speller_generates_from_its_checkpoint_and_any_pronunciation_counts(cli, folder):
     sounds = {"A": "AE", "B": "B", "X": "K S", "O": "OW"}
     words = [("".join(word), " ".join(map(sounds.get, word))) for word in product(sounds, repeat=3)]
@@ -35,6 +36,7 @@ def test_the_speller_generates_from_its_checkpoint_and_any_pronunciation_counts(
     assert accuracy.word_error(folder / "model", test, threads=1) == 1 / 2
 
 
+@pytest.mark.slow
 def test_the_vowels_example_reaches_its_goal(shared, capsys):
     accuracy.main(["vowels", f"--data={shared / 'datasets'}", "--threads=1"])
     row = capsys.readouterr().out.splitlines()[-1].split(" | ")

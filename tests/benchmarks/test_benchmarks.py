@@ -22,6 +22,7 @@ def first_cells(output):
     return [line.split("|")[1].strip() for line in output.splitlines() if line.startswith("| ")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "rows"),
     [

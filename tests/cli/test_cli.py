@@ -258,6 +258,7 @@ def test_the_nested_rnn_example_learns_and_prints(cli, folder):
     assert (folder / "nested_rnn-example-2/config.py").exists() and not (folder / "nested_rnn-example-2/model").exists()
 
 
+@pytest.mark.slow
 def test_the_tagger_example_beats_the_commonest_tag(cli):
     try:
         importlib.metadata.version("turkish-treebanks")

@@ -26,6 +26,7 @@ def notes(folder):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("closed", "arguments", "status", "message"),
     [

@@ -102,6 +102,7 @@ def fed(config):
     return {name for each in columns for name in ([each] if isinstance(each, str) else each)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "rows", "flags", "inputs", "kinds"),
     [

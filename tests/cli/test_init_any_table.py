@@ -83,6 +83,7 @@ def drafted(seed):
         return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 60, 20))
 def test_a_config_that_is_written_trains(folder, first):
     drafts = 0

@@ -36,6 +36,7 @@ TRAIN = [*RGM, "train", "--config=config.py", "--config_args=quiet=1", "--save_d
 ALIKE = ["five_samples", "one_sample", "lazy_rows", "threads_and_clipping", "windows", "quantised", "printing"]
 ALIKE += ["early_stopping", "resumable", "lopsided", "event_layers", "cells", "large_catalogue"]
 PATIENCE = 300  # seconds, after which a job has hung
+pytestmark = pytest.mark.slow
 needs_mpi = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="needs `pip install mpi4py mpich`")
 
 

@@ -42,6 +42,7 @@ def model(tmp_path_factory):
     return trained
 
 
+@pytest.mark.slow
 def test_a_planted_cause_ranks_first_under_its_own_row_and_date(model):
     (customers, lines), found = shop(1, 80), []
     for customer in customers.customer[1::2]:

@@ -98,6 +98,7 @@ def assert_same(got, wanted):
     np.testing.assert_allclose(numbers(got), numbers(wanted), rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [next_basket, total_with_lookup, windows_beside_samples, answers_with_history])
 def test_any_interleaving_equals_the_whole_histories(folder, task, monkeypatch):
     model, events, samples = task()

@@ -69,6 +69,7 @@ def said(process):
     return process.communicate()[0].split()
 
 
+@pytest.mark.slow
 def test_the_cache_survives_races_damage_and_edits(start, tmp_path):
     assert [said(process)[-1] for process in [start() for _ in range(4)]] == ["41"] * 4
     assert said(start()) == CACHED

@@ -131,6 +131,7 @@ def test_one_long_sample(model):
     assert error(model) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [name for name in MODELS if name != "crf"])
 def test_in_windows(model):
     assert error(model, memory_budget="64KB") < 1e-4

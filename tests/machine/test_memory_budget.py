@@ -127,6 +127,7 @@ def named_budget(run, graph, parameters, **options):
     return needed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_budget_that_a_refusal_names_works_for_random_graphs(seed):
     graph, parameters, batch = long_case(seed)[:3] if seed % 4 else random_case(seed)

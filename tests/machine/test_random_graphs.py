@@ -47,6 +47,7 @@ def test_every_op_is_drawn():
     assert set(ops.__all__) - drawn == {"Op"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_small_tiles_equal_reference(seed, monkeypatch):
     """These batches would otherwise fit into one tile, and their classes into one band."""

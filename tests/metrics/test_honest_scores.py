@@ -253,6 +253,7 @@ def random_baskets(draw, users, pages=30, size=3):
 NEXT_BASKET = "--label=page --next_step --group_by=user --group_by=basket"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "flags", "score", "chance"),
     [

@@ -222,6 +222,7 @@ def damaged(content, draw):
     return content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_damage_gives_a_clear_error_or_a_valid_batch(read, tmp_path, kind):
     content, options, fields = SAMPLES[kind]

@@ -85,6 +85,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_batches(tmp_path, monkeypatch, form, seed):
