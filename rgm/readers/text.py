@@ -81,31 +81,43 @@ class _Rewound(io.RawIOBase):
 
 
 def _open(path: PathLike, encoding: str | None, files: ExitStack) -> io.TextIOWrapper:
+    """A file as text, unzipped and decoded. What must be closed afterwards is added to `files`."""
     file = sys.stdin.buffer if path == "-" else files.enter_context(io.BufferedReader(io.FileIO(path)))
     magic = file.read(4)
     raw = _Rewound(magic, file)
     zipped = magic.startswith(b"\x1f\x8b")
     stream = gzip.GzipFile(fileobj=io.BufferedReader(raw)) if zipped else io.BufferedReader(raw)
-    head = stream.read(8 * _BLOCK)
+    head = stream.read(8 * _BLOCK) + stream.readline(MAX_LINE)
     if found := next((what for start, what in _OTHER_FORMATS.items() if head.startswith(start)), None):
         raise OSError(f"it is {found}")
-    if not head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        head += stream.readline(MAX_LINE)  # so as not to end within a character
-    charset = _charset(head, encoding)
+    charset = _charset(_whole_characters(head) if stream.peek(1) else head, encoding)
     if charset == "cp1252" and not encoding:
         log.warning("%s is not UTF-8, so it is read as Windows-1252. Set encoding if it is not.", label_of(path))
     rewound = io.BufferedReader(_Rewound(head, stream, raw if zipped else None), _BLOCK)
     return io.TextIOWrapper(rewound, charset, errors="surrogateescape")
 
 
-def _charset(head: bytes, encoding: str | None) -> str:
-    """The character encoding of a file that starts with `head`. Unicode wins over the stated `encoding`."""
+def _whole_characters(head: bytes) -> bytes:
+    """The start of a longer file, cut and padded so that it ends with a whole character in UTF-8 and UTF-16 alike."""
+    # An ASCII byte ends a character of UTF-8. Unless it follows D8 to DB, it does not divide a surrogate pair.
+    whole = re.match(rb"(?s).*[^\xd8-\xdb][\0-\x7f]", head)
+    sample = whole[0] if whole else head
+    return sample + b" " if len(sample) % 2 else sample
+
+
+def _charset(sample: bytes, encoding: str | None) -> str:
+    """The character encoding of a file that starts with `sample`. Unicode wins over the stated `encoding`."""
     from charset_normalizer import from_bytes  # slow to import
 
-    # Any bytes decode as Latin-1. The first encoding that decodes should win, so only one byte is judged by its look.
-    read_as = {"ascii": encoding or "utf_8", "utf_8": "utf_8", "utf_16": "utf_16", "latin_1": encoding or "cp1252"}
+    read_as = {
+        "utf_8": "utf_8",
+        "utf_16": "utf_16",
+        "ascii": encoding or "utf_8",  # other bytes may come later
+        "latin_1": encoding or "cp1252",  # any bytes decode as Latin-1, so it stands for all that is not Unicode
+    }
+    # Data need not look like prose, so whether it decodes must decide. Only one byte is judged by its look.
     matches = from_bytes(
-        head, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=list(read_as), preemptive_behaviour=False
+        sample, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=list(read_as), preemptive_behaviour=False
     )
     return read_as[matches[0].encoding]
 

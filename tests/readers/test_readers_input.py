@@ -98,6 +98,16 @@ def test_unicode_wins_over_a_stated_encoding_which_holds_for_a_late_letter(tmp_p
     assert "".join(text.read_blocks(path, "cp1251")) == f"{start}чай\n"
 
 
+@pytest.mark.parametrize("written", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("line", ["\U0001f60a\n", "\U0001f600\u4e0a\u0a15\n", "чай\n"])
+def test_the_encoding_is_found_wherever_the_head_of_a_file_ends(tmp_path, monkeypatch, written, line):
+    monkeypatch.setattr(text, "_BLOCK", 16)
+    for shift in range(10):
+        content = "a" * shift + line * 99
+        (path := tmp_path / "data").write_bytes(f"\ufeff{content}".encode(written))
+        assert "".join(text.read_blocks(path)) == content
+
+
 @pytest.mark.parametrize(("decimal", "value"), [(".", 1.234), (",", 1234)])
 def test_a_number_that_reads_two_ways(read, decimal, value):
     content = "user_id;day;cost;note\nu;1;1.234;a\n"
