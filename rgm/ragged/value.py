@@ -23,6 +23,17 @@ def offsets_of(lengths: ArrayLike) -> Array:
     return offsets
 
 
+def ranges_of(starts: Array, lengths: Array) -> tuple[Array, Array]:
+    """The offsets of some ranges laid end to end, and the positions in them: [7, 2], [2, 1] -> [0, 2, 3], [7, 8, 2]."""
+    offsets = offsets_of(lengths)
+    return offsets, np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def same_offsets(one: Ragged, other: Ragged) -> bool:
+    """Whether two values are nested alike: to the same depth, in lists of the same lengths."""
+    return one.depth == other.depth and all(map(np.array_equal, one.offsets, other.offsets))
+
+
 def locate(offsets: Sequence[Array], row: int) -> tuple[int, str]:
     """The outermost item that holds a row, and the row's path within that item, as in (3, '[0][2]')."""
     position, path = int(row), ""
@@ -53,9 +64,7 @@ def _checked_ids(ids: Array) -> Array:
 def _take(offsets: Array, chosen: Array) -> tuple[Array, Array]:
     """The offsets of the chosen sequences, and where their items lie."""
     starts = offsets[chosen]
-    lengths = offsets[chosen + 1] - starts
-    taken = offsets_of(lengths)
-    return taken, np.repeat(starts - taken[:-1], lengths) + np.arange(taken[-1])
+    return ranges_of(starts, offsets[chosen + 1] - starts)
 
 
 def _join(parts: Sequence[Array]) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from rgm.ragged import Ragged
 from rgm.ragged.nested import MAX_DEPTH
-from rgm.ragged.value import Array, locate, offsets_of
+from rgm.ragged.value import Array, locate, offsets_of, same_offsets
 from rgm.readers.field import CUTOFF, Field
 from rgm.readers.format import Format, Layout
 from rgm.readers.numbers import NumberParser
@@ -301,8 +301,8 @@ def _descend(lists: Iterable[Sequence[Any]], levels: list[Array]) -> list[Any]:
 
 
 def _require_same_lists(first: Ragged, other: Ragged, name: str) -> None:
-    if first is other or all(map(np.array_equal, first.offsets, other.offsets)):
+    if first is other or same_offsets(first, other):
         return
     for row in range(len(first)):
-        if not all(map(np.array_equal, first.slice(row, row + 1).offsets, other.slice(row, row + 1).offsets)):
+        if not same_offsets(first.slice(row, row + 1), other.slice(row, row + 1)):
             raise CellError(row, f"its lists are not as long as those of '{name}'")

@@ -7,7 +7,7 @@ import numpy as np
 
 from rgm.errors import DataError
 from rgm.ragged import Ragged
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array, offsets_of, ranges_of
 from rgm.readers import store
 from rgm.readers.batching import runs
 from rgm.readers.columns import Columns
@@ -64,10 +64,8 @@ class Events:
         lengths = (stops if cutoffs is None else self._first_not_before(cutoffs, starts, stops)) - starts
         nested = store.ColumnStore()
         for first, last in runs(lengths + 1, store.BLOCK):
-            offsets = offsets_of(lengths[first:last])
-            rows = self.order[
-                np.repeat(starts[first:last] - offsets[:-1], lengths[first:last]) + np.arange(offsets[-1])
-            ]
+            offsets, positions = ranges_of(starts[first:last], lengths[first:last])
+            rows = self.order[positions]
             within, levels = nest(offsets, [self._group_ids(group, rows) for group in self.format.groups[1:]])
             nested.append({"rows": Ragged.trusted(rows[within], levels)})
             store.release(self.order)

@@ -9,7 +9,7 @@ import numpy as np
 from rgm.errors import DataError
 from rgm.ragged import InputType, Ragged, Sparse
 from rgm.ragged.nested import LARGEST
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array, offsets_of, same_offsets
 from rgm.readers.cells import depth_of
 from rgm.readers.field import CUTOFF, Field
 from rgm.readers.fit import END, START, UNKNOWN, Fit
@@ -79,7 +79,7 @@ class FieldEncoder:
         if ids is None or field.companion is None:
             return value, None
         categories = columns[field.companion.name]
-        if categories.depth != value.depth or not all(map(np.array_equal, categories.offsets, value.offsets)):
+        if not same_offsets(categories, value):
             raise DataError(f"field '{field.name}' needs one value of {field.scale_by!r} beside each of its own")
         return value, ids[categories.array]
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from rgm.ragged import Ragged
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array, offsets_of, same_offsets
 from rgm.readers.rows import CellError
 
 
@@ -52,5 +52,4 @@ def first_filled(value: Ragged, starts: Array, blank: Array) -> Array:
 
 
 def _same(one: Ragged, other: Ragged) -> bool:
-    same_lists = all(map(np.array_equal, one.offsets, other.offsets))
-    return same_lists and np.array_equal(one.array, other.array, equal_nan=True)
+    return same_offsets(one, other) and np.array_equal(one.array, other.array, equal_nan=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rgm.errors import ConfigError, DataError
 from rgm.ragged import Ragged
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array, offsets_of, ranges_of
 from rgm.readers import store
 from rgm.readers.cells import depth_of, key_texts, numbered, numbering
 from rgm.readers.corpus import Corpus
@@ -226,7 +226,6 @@ def _leading_rows(value: Ragged, counts: Array) -> Array:
 
 def _first_steps(value: Ragged, counts: Array) -> Ragged:
     """A copy of so many of each sample's first steps."""
-    starts = offsets_of(counts)
-    chosen = np.repeat(value.offsets[0][:-1] - starts[:-1], counts) + np.arange(starts[-1])
+    starts, chosen = ranges_of(value.offsets[0][:-1], counts)
     steps = Ragged.trusted(value.rows, value.offsets[1:]).take(chosen)
     return Ragged.trusted(steps.rows, (starts, *steps.offsets))
