@@ -18,7 +18,7 @@ from rgm.readers.dataset import Dataset, WordDropout
 from rgm.readers.field import Field
 from rgm.readers.field_encoder import FieldEncoder
 from rgm.readers.fit import END, START, UNKNOWN, Fit, check_fit
-from rgm.readers.fitting import fit_fields, training_counts
+from rgm.readers.fitting import fit_fields
 from rgm.readers.format import Format, Layout
 from rgm.readers.growth import grown_fits, report_unknown
 from rgm.readers.labels import LabelReader
@@ -29,6 +29,7 @@ from rgm.readers.records import Encoded, encode_records
 from rgm.readers.scaling import scaled_zero_gap
 from rgm.readers.splits import HeldOut, Holdout, Split
 from rgm.readers.store import ColumnStore
+from rgm.readers.vocabulary import training_counts
 
 VERSION = 1
 

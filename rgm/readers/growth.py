@@ -10,9 +10,9 @@ import numpy as np
 from rgm.readers.corpus import Corpus
 from rgm.readers.field_encoder import UNSEEN, FieldEncoder
 from rgm.readers.fit import UNKNOWN, Fit
-from rgm.readers.fitting import class_weights, fit_names, word_counts
 from rgm.readers.rows import shown
 from rgm.readers.splits import Split
+from rgm.readers.vocabulary import build_vocabulary, class_weights, word_counts
 
 log = logging.getLogger("rgm")
 
@@ -58,7 +58,7 @@ def _new_names(encoders: Encoders, counts: Mapping[str, Counter[str]]) -> dict[s
     """By the field that owns a vocabulary, the names that it lacks and that one fitted on these counts would have."""
     fields = [encoders[name].field for name in counts]
     owners = [each for each in fields if each.vocabulary is None]
-    return {each.name: _unknown(encoders[each.name], fit_names(each, fields, counts)) for each in owners}
+    return {each.name: _unknown(encoders[each.name], build_vocabulary(each, fields, counts)) for each in owners}
 
 
 def _unknown(encoder: FieldEncoder, words: Collection[str]) -> list[str]:
