@@ -33,8 +33,8 @@ def replacing(path: Path) -> Iterator[Path]:
             return
         if target.exists():
             target.open("ab").close()  # a rename would also replace a file that is write-protected
-        is_shut_out = target.exists() and not os.access(target.parent, os.W_OK)
-        fresh = temporary_path(Path(tempfile.gettempdir()) if is_shut_out else target.parent)
+        is_folder_read_only = target.exists() and not os.access(target.parent, os.W_OK)
+        fresh = temporary_path(Path(tempfile.gettempdir()) if is_folder_read_only else target.parent)
         fresh.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         try:
             yield fresh

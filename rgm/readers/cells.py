@@ -14,7 +14,7 @@ import numpy as np
 from rgm.ragged import Ragged
 from rgm.ragged.nested import MAX_DEPTH
 from rgm.ragged.value import Array, locate, offsets_of, same_offsets
-from rgm.readers.field import CUTOFF, Field
+from rgm.readers.field import CUTOFF, Field, is_internal
 from rgm.readers.format import Format, Layout
 from rgm.readers.numbers import NumberParser
 from rgm.readers.rows import Absent, AbsentError, CellError, Rows, shown
@@ -113,7 +113,7 @@ def levels_in_cell(field: Field, nesting: int) -> int:
 
 def depth_of(field: Field, nesting: int, group_levels: int) -> int:
     """The levels of a field as the model gets it, where a set is one sparse row."""
-    return group_levels + levels_in_cell(field, nesting) - (field.kind == "categories")
+    return group_levels + levels_in_cell(field, nesting) - (1 if field.kind == "categories" else 0)
 
 
 class CellParsers:
@@ -153,7 +153,7 @@ class CellReader:
 
     def __init__(self, field: Field, nesting: int | None = None, groups: int = 0, fills_blanks: bool = False) -> None:
         self.field, self.nesting, self.groups = field, nesting, groups
-        self.may_be_blank = field.optional or (fills_blanks and not field.target and not field.name.startswith("#"))
+        self.may_be_blank = field.optional or (fills_blanks and not field.target and not is_internal(field))
         self.words = numbering()
 
     def read(self, rows: Rows, parsers: CellParsers) -> Ragged:
@@ -164,10 +164,7 @@ class CellReader:
                 parts.append(self._column(rows, column, parsers.for_column(rows, column)))
                 _require_same_lists(parts[0], parts[-1], self.field.columns[0])
             except CellError as error:
-                name = self.field.name
-                place = f"field {name!r}" if column == name else f"field {name!r} (column {column!r})"
-                place = f"column {column!r}" if name.startswith("#") else place
-                raise CellError(error.position, f"{place}: {error.problem}") from None
+                raise CellError(error.position, f"{self._place(column)}: {error.problem}") from None
         if len(parts) == 1:
             return parts[0]
         return Ragged.trusted(np.hstack([part.array for part in parts]), parts[0].offsets)
@@ -182,6 +179,13 @@ class CellReader:
             rows = np.tile(row, (0 if depth else 1, 1))
         return Ragged.trusted(rows, [offsets_of([] if level else [0]) for level in range(depth)])
 
+    def _place(self, column: str) -> str:
+        """What a message calls one of the field's columns."""
+        name = self.field.name
+        if is_internal(self.field):
+            return f"column {column!r}"
+        return f"field {name!r}" if column == name else f"field {name!r} (column {column!r})"
+
     def _column(self, rows: Rows, column: str, parsers: CellParsers) -> Ragged:
         field = self.field
         if self.nesting is None:
@@ -189,19 +193,24 @@ class CellReader:
             is_written = not field.separator and holds_written_lists(head)
             self.nesting = nesting_of(list(map(written_list, head)) if is_written else head)
 
+        joined = rows.lookup_column(column)
+        delimiter = joined[1] if joined else rows.delimiter
+
         def parse(cells: Sequence[Any]) -> Ragged:
-            return self._read(cells, column, parsers, (rows.lookup_column(column) or ((), rows.delimiter))[1])
+            return self._read(cells, column, parsers, delimiter)
 
         if self.nesting or field.separator or field.split or field.size:  # such cells are long, and seldom recur
             return rows.parse(column, parse)
         if field.has_words:
             return rows.parse(column, parse, reader=self)
-        parser = parsers.times_of(column) if field.kind == "time" else parsers.numbers
-        if (found := parser.read_plain(rows, column, field.missing)) is None:
+        if (found := self._parser(column, parsers).read_plain(rows, column, field.missing)) is None:
             return rows.parse(column, parse)
         if len(others := np.flatnonzero(np.isnan(found[:, 0]))):
             found[others] = rows.parse(column, parse, others).array
         return Ragged.trusted(found)
+
+    def _parser(self, column: str, parsers: CellParsers) -> NumberParser | TimeParser:
+        return parsers.times_of(column) if self.field.kind == "time" else parsers.numbers
 
     def _read(self, items: Sequence[Any], column: str, parsers: CellParsers, delimiter: str) -> Ragged:
         field, levels = self.field, list[Array]()
@@ -212,17 +221,15 @@ class CellReader:
                 items = self._split(as_texts(items, field.optional), levels)
             if field.has_words:
                 if field.kind == "categories" and len(levels) == self.groups:
-                    items = _descend(zip(items), levels)
+                    items = _descend(zip(items), levels)  # each word is a set by itself
                 values = numbered(items, self.words)
             else:
                 parsers.numbers.settle(items, delimiter)
-                values = self._vectors(
-                    items, levels, parsers.times_of(column) if field.kind == "time" else parsers.numbers
-                )
+                values = self._vectors(items, levels, self._parser(column, parsers))
         except CellError as error:
             position, path = locate(levels, error.position)
             problem = f"at {path}, {error.problem}" if path else error.problem
-            if isinstance(error, AbsentError) and not field.name.startswith("#"):
+            if isinstance(error, AbsentError) and not is_internal(field):
                 problem += ". Set optional = true if it may be missing."
             raise CellError(position, problem) from None
         return Ragged.trusted(values, levels)
@@ -280,7 +287,7 @@ class CellReader:
     def _blank_problem(self) -> str:
         if self.field.name == CUTOFF:
             return "the cell is blank, so the sample has no cutoff"
-        if self.field.name.startswith("#"):
+        if is_internal(self.field):
             return "the cell is blank, so the row has no place in the order"
         what = "time" if self.field.kind == "time" else "number"
         return f"there is no {what}. Set optional = true if it may be missing."

@@ -47,8 +47,10 @@ def usable_samples(corpus: Corpus, encoders: Mapping[str, FieldEncoder], ids: Ma
         if not encoder.field.target:
             continue
         if looked_up is None:
-            if not encoder.field.is_weighted and (blanks := _blank_numbers(corpus, encoder))[0]:
-                raise DataError(f"{blanks[1]}: {label_problem(encoder, BLANK, '')}")
+            if not encoder.field.is_weighted:
+                count, place = _blank_numbers(corpus, encoder)
+                if count:
+                    raise DataError(f"{place}: {label_problem(encoder, BLANK, '')}")
             continue
         if refuses_blank(encoder) and len(rows := _rows_with(corpus, encoder, looked_up == BLANK)):
             raise DataError(_placed(corpus, encoder, BLANK, rows[0]))
@@ -90,7 +92,9 @@ def warn_of_input(corpus: Corpus, encoder: FieldEncoder, ids: Array | None, is_n
         _warn_of_respelling(corpus, encoder, is_unknown)
         is_lost = is_unknown | np.array([not field.spelling(word) for word in corpus.words[field.name]])
         lost, rows = len(_rows_with(corpus, encoder, is_lost)), _rows_with(corpus, encoder, is_unknown)
-        if len(rows := rows if lost < total else np.arange(total)) > _LARGE_SHARE * total:
+        if lost == total:  # blanks count only where nothing else is left
+            rows = np.arange(total)
+        if len(rows) > _LARGE_SHARE * total:
             word = corpus.words[field.name][corpus.columns[field.name].array[rows[0]]]
             message = "%s: field '%s' has values that are blank or new, such as %s, and so tell little: %d of %d."
             place = corpus.origin_of_row(field.name, rows[0], encoder.group_levels)
@@ -133,6 +137,7 @@ def _rows_where(corpus: Corpus, encoder: FieldEncoder, holds: Callable[[Array], 
 
 
 def _placed(corpus: Corpus, encoder: FieldEncoder, found: int, row: int) -> str:
+    """The `label_problem` of a row, after its file and line."""
     name = encoder.field.name
     word = corpus.words[name][corpus.columns[name].array[row]]
     return f"{corpus.origin_of_row(name, row, encoder.group_levels)}: {label_problem(encoder, found, word)}"

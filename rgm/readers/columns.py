@@ -195,7 +195,7 @@ class ColumnReader:
         self.values.append({field.name: value})
 
     def _report_guesses(self, label: str, parsers: CellParsers) -> None:
-        """Say what had to be taken on trust in one file, or refuse it if nothing supports the guess."""
+        """Warn of what was assumed in reading one file, or refuse it if nothing supports the assumption."""
         if parsers.numbers.assumed:
             message = "%s: numbers such as %s read two ways. The decimal mark is a comma, as in the training data."
             log.warning(message, label, shown(parsers.numbers.assumed))
@@ -242,7 +242,8 @@ class ColumnReader:
         The shifts then lead to the other reading, and are 0 where there is none.
         """
         rows = [*self.origins.starts, self.count]
-        bounds, in_doubt = times.row_offsets()[rows].tolist() if times.depth else rows, False
+        bounds = times.row_offsets()[rows].tolist() if times.depth else rows
+        in_doubt = False
         for parser, first, last in zip(parsers, bounds, bounds[1:], strict=False):
             day_first = self.usual.day_first if parser.day_first is None else parser.day_first
             for start, stop in store.blocks(last - first, times, shifts):

@@ -1,4 +1,4 @@
-"""The source for files that an `Encoding` has read."""
+"""`Dataset`: the source of batches for files that an `Encoding` has read."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +16,8 @@ from rgm.readers.corpus import Corpus
 from rgm.readers.labels import LabelReader
 from rgm.readers.source import Batch, Batching
 
-WINDOW = 2**17  # rows that are gathered at once; the batches among them are then mere slices
-GATHERED_BYTES = 2**25  # the same, of a corpus that is on disk
+GATHERED_ROWS = 2**17  # that are copied at once; the batches among them are then mere slices
+GATHERED_BYTES = 2**25  # that are read at once from a corpus that is on disk
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Dataset:
         samples = random.permutation(self.samples) if self.shuffle else self.samples
         sizes = self.corpus.token_counts[samples]
         bounds = batch_bounds(sizes, batching)
-        windows = list(runs(np.add.reduceat(sizes + 1, bounds[:-1]), WINDOW))
+        windows = list(runs(np.add.reduceat(sizes + 1, bounds[:-1]), GATHERED_ROWS))
         gathered = self._gathered(samples, [(bounds[first], bounds[last]) for first, last in windows])
         for (first, last), window in zip(windows, gathered, strict=True):
             chosen = samples[bounds[first] : bounds[last]]

@@ -45,9 +45,8 @@ class Events:
         keys, count = [self.ids], len(self.table)
         for name in self.order_fields:
             whole, remainder = self.table.values[name].array[:count].T
-            keys.append(
-                whole + self.table.doubts[name][:count] if swap_doubtful and name in self.table.doubts else whole
-            )
+            is_swapped = swap_doubtful and name in self.table.doubts
+            keys.append(whole + self.table.doubts[name][:count] if is_swapped else whole)
             if any(remainder[start:stop].any() for start, stop in store.blocks(count, remainder)):
                 keys.append(remainder)
         return stable_order(keys)
@@ -89,7 +88,7 @@ class Events:
         return gathered.finish()[field.name]
 
     def _first_not_before(self, cutoffs: Array, low: Array, high: Array) -> Array:
-        """A binary search of every sample's sorted rows at once."""
+        """The place in `order` of each sample's first row that is not before its cutoff, by binary search."""
         times, low, high = self.table.values[self.order_fields[0]].array, low.copy(), high.copy()
         while len(open_ := np.flatnonzero(low < high)):
             middle = (low[open_] + high[open_]) // 2
@@ -128,10 +127,11 @@ def _blocks(rows: Ragged, cells_in_row: int) -> Iterator[Ragged]:
 
 
 class _SharedValues:
-    """A field with `per`, which has one value for each group of rows."""
+    """Finds the one value that each group of rows has, for a field with `per`."""
 
     def __init__(self, field: Field, table: Columns) -> None:
-        self.field, self.table, self.words = field, table, table.words[field.name] if field.per else ()
+        self.field, self.table = field, table
+        self.words = table.words[field.name] if field.per else ()
         plain, firsts = [canonical(field.spelling(word)) for word in self.words], dict[str, int]()
         self.same = np.array([firsts.setdefault(word, place) for place, word in enumerate(plain)], np.int32)
         self.blank = np.array([not word for word in plain], bool)
@@ -158,6 +158,5 @@ class _SharedValues:
             found = value.slice(error.position, error.position + 1).array.ravel().tolist()
             text = shown(" ".join(str(self.words[item] if self.field.has_words else item) for item in found))
             problem = f"{text} {error.problem}, but per = '{self.field.per}' allows only one value"
-            raise DataError(
-                f"{self.table.origins[rows[error.position]]}: field '{self.field.name}': {problem}"
-            ) from None
+            place = self.table.origins[rows[error.position]]
+            raise DataError(f"{place}: field '{self.field.name}': {problem}") from None

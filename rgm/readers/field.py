@@ -9,8 +9,8 @@ from typing import Literal
 from rgm.readers.description import Description
 from rgm.readers.spelling import canonical
 
-Split = Literal["sentences", "words", "spaces", "characters"]
-CUTOFF, HELD_OUT = "#cutoff", "#held out"  # names with a # are of fields that rgm adds, which the model does not see
+Tokeniser = Literal["sentences", "words", "spaces", "characters"]
+CUTOFF, HELD_OUT = "#cutoff", "#held out"  # the names of internal fields
 TYPED = str.maketrans("\u2018\u2019\u201c\u201d\xa0", "''\"\" ")  # what word processors replace as one types
 _COARSENESS = {"sentences": 2, "words": 1, "spaces": 1, "characters": 0}
 
@@ -63,7 +63,7 @@ class Field(Description):
     target: bool = False
     per: str | None = None
     separator: str | None = None
-    split: tuple[Split, ...] = ()
+    split: tuple[Tokeniser, ...] = ()
     lower: bool = False
     max_size: int | None = None
     min_count: int = 1
@@ -129,9 +129,9 @@ class Field(Description):
     @cached_property
     def companion(self) -> "Field | None":
         """The field that reads the `scale_by` column, if there is one."""
-        return (
-            Field(f"#{self.name} by", column=(self.scale_by,), per=self.per, optional=True) if self.scale_by else None
-        )
+        if not self.scale_by:
+            return None
+        return Field(f"#{self.name} by", column=(self.scale_by,), per=self.per, optional=True)
 
     @property
     def is_weighted(self) -> bool:
@@ -170,6 +170,11 @@ class Field(Description):
         if self.missing and canonical(word) in map(canonical, self.missing):
             return ""
         return word.lower() if self.lower else word
+
+
+def is_internal(field: Field) -> bool:
+    """Whether rgm added a field for its own use, as to order rows by. The model does not see such fields."""
+    return field.name.startswith("#")
 
 
 def with_companions(fields: Sequence[Field]) -> list[Field]:

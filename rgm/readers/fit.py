@@ -1,4 +1,4 @@
-"""`Fit`: what was learnt of a field from the training data, as a checkpoint stores it."""
+"""`Fit`: a field's fitted vocabulary or scaling, as a checkpoint stores it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

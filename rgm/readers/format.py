@@ -1,4 +1,4 @@
-"""`Format`: how a file is laid out, and how its rows make samples."""
+"""`Format`, which states how a file is laid out and how its rows make samples, and `Layout`, which reading finds."""
 
 import base64
 import re
@@ -143,7 +143,9 @@ class Format(Description):
 
 @dataclass(frozen=True)
 class Layout(Description):
-    """What some files showed of themselves. That of the training data is stored, and settles later files in doubt.
+    """The facts about some files that reading them found, and that no `Format` states.
+
+    That of the training data is stored, and settles later files that read two ways.
 
     Args:
         day_first: Whether dates have the day first, where they showed it.

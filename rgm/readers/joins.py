@@ -85,9 +85,13 @@ class Lookup:
 
     def report(self) -> None:
         """Warn of the ids that matched no row, or several."""
-        fates = "no row in %s, so its columns are blank", "several rows in %s, of which the first is used"
-        for repeated, what in enumerate(fates):
-            if met := {name: count for name, count in self._met.items() if (name in self._repeated) == repeated}:
+        unmatched = {name: count for name, count in self._met.items() if name not in self._repeated}
+        repeated = {name: count for name, count in self._met.items() if name in self._repeated}
+        for met, what in (
+            (unmatched, "no row in %s, so its columns are blank"),
+            (repeated, "several rows in %s, of which the first is used"),
+        ):
+            if met:
                 message = f"Ids in %r that match {what}: %d, such as %s, in %d rows."
                 log.warning(message, self.key, self.label, len(met), shown(next(iter(met))), sum(met.values()))
 

@@ -1,5 +1,6 @@
 """The columns that name rows and groups of rows. They are kept as the user has them, to go out with predictions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -100,5 +101,5 @@ def as_id(cell: Any) -> Any:
         return cell.strip()
     cell = cell.item() if isinstance(cell, np.number) else cell
     if isinstance(cell, int | float):
-        return cell if cell - cell == 0 else None
+        return cell if isinstance(cell, int) or math.isfinite(cell) else None
     return str(cell) if hasattr(cell, "isoformat") else None

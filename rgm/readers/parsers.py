@@ -36,9 +36,8 @@ def parse_lines(lines: Iterator[str], label: str, kind: Kind, format: Format, ke
             first = next(lines, "")
             declared = _GLOBAL_COLUMNS.match(first)  # CoNLL-U Plus
             columns = tuple(declared[1].lower().split()) if declared else CONLLU_COLUMNS
-            return _with_header(
-                _tokens(chain([first], lines), label, format, columns), columns, SENTENCE_COLUMNS, label
-            )
+            tokens = _tokens(chain([first], lines), label, format, columns)
+            return _with_header(tokens, columns, SENTENCE_COLUMNS, label)
     return _with_header(_tokens(lines, label, format, format.columns), format.columns, SENTENCE_COLUMNS, label)
 
 
@@ -92,7 +91,8 @@ def _json_document(lines: Iterator[str], label: str, line: int) -> Parsed:
     text = "\n".join(kept).strip()
     if text[0] == "[" and text[-1] != "]":
         raise bad_line(label, line + text.count("\n"), "the JSON array is never closed, so the file is cut off")
-    text, last, end = text[1:-1] if text[0] == "[" else text, 0, 0
+    text = text[1:-1] if text[0] == "[" else text
+    last = end = 0
     while (gap := _BETWEEN_OBJECTS.match(text, end)) and (start := gap.end()) < len(text):
         line, last = line + text.count("\n", last, start), start
         record, end = _json_object(text, start, label, line)
@@ -155,7 +155,9 @@ def _tokens(lines: Iterator[str], label: str, format: Format, columns: Sequence[
                 word = int(position)
                 new_sentence = word == 1  # surer than blank lines, which editors add and drop
             if new_sentence:
-                sentence, document = sentence + 1, document + 1 if new_document else document
+                sentence += 1
+                if new_document:
+                    document += 1
                 place = [sentence, document, names.pop("sent_id", None), names.get("newdoc")]
                 new_sentence = new_document = False
             yield number, cells + place, len(line)

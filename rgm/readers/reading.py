@@ -41,7 +41,8 @@ class Related:
 
     def otherwise(self, usual: "Related") -> "Related":
         """These tables, with the `usual` ones in place of those that are not given."""
-        return Related(*(ours if ours is not None else vars(usual)[key] for key, ours in vars(self).items()))
+        events = usual.events if self.events is None else self.events
+        return Related(events, usual.join if self.join is None else self.join)
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class CorpusReader:
 
     def read(self, data: Tables, related: Related) -> Corpus:
         """The samples of some files or data frames, in the order in which they first appear."""
-        format, others = self.format, replace(self.format, columns=()) if self.format.is_tabular else self.format
+        format = self.format
+        others = replace(format, columns=()) if format.is_tabular else format  # related tables have their own headers
         if related and not format.is_tabular:
             raise ConfigError(f"events and join are for tables, and not for {format.kind} files")
         if related.events is not None and not format.group_by:
@@ -192,7 +194,8 @@ class CorpusReader:
         format, order = self.format, self._order
         groups = [GroupReader(name, format.has_sentences) for name in format.group_columns]
         groups = groups or [SeriesReader(format.sample)]
-        named = [format.id_column] if format.has_sentences else format.order_by if self.keep_order else ()
+        order_keys = format.order_by if self.keep_order else ()
+        named = [format.id_column] if format.has_sentences else order_keys
         keys = [*groups, *(KeyReader(name) for name in named if name not in format.group_columns)]
         rows = self._columns(table, [*order, *fields], keys, required)
         has_unit = isinstance(format.window, str)
@@ -206,24 +209,24 @@ class CorpusReader:
         if not only_orders:
             self._require_plain_dates(rows)
         elif rows.doubts and len(moved := events.order[events.order != events.sorted_rows(swap_doubtful=True)]):
-            self._doubt_dates(rows.origins[moved[0]], ", ".join(format.order_by), "the order of rows")
+            self._report_ambiguous_dates(rows.origins[moved[0]], ", ".join(format.order_by), "the order of rows")
         return events, groups[0].numbers
 
     def _require_plain_dates(self, rows: Columns) -> None:
-        """Doubt dates that read two ways, where more than their order is used."""
+        """Refuse dates that read two ways, or warn of them, where more than their order is used."""
         fields = {each.name: each.columns[0] for each in (*self.fields, *self._order)}
         if rows.doubts:
             name, shifts = next(iter(rows.doubts.items()))
             row = rows.values[name].sample_of(int(np.flatnonzero(shifts)[0]))
-            self._doubt_dates(rows.origins[row], fields.get(name) or str(self.format.cutoff), "the result")
+            self._report_ambiguous_dates(rows.origins[row], fields.get(name) or str(self.format.cutoff), "the result")
 
-    def _doubt_dates(self, origin: str, columns: str, dependent: str) -> None:
+    def _report_ambiguous_dates(self, origin: str, columns: str, dependent: str) -> None:
+        """Refuse dates that may have the day or the month first, or only warn if the training data showed which."""
         doubt = f"{origin}: dates in {columns!r} may be day/month or month/day, and {dependent} depends on it."
         if self.usual is None or self.usual.day_first is None:
             raise DataError(f"{doubt} Set day_first = true or false, or write dates as 2024-01-31.")
-        log.warning(
-            "%s The %s is read first, as in the training data.", doubt, "day" if self.usual.day_first else "month"
-        )
+        first = "day" if self.usual.day_first else "month"
+        log.warning("%s The %s is read first, as in the training data.", doubt, first)
 
     def _report_matches(self, samples: Columns, events: Events, matched: Array, label: str) -> None:
         """Count the ids that only one of the tables has, and those that repeat with no cutoff to tell them apart."""

@@ -46,12 +46,8 @@ def encode_records(
             records = [{texts[0].columns[0]: text} for text in records]
     rows, first = Chunk(range(1, len(records) + 1), records), Chunk([1], records[:1])
     encoders = [each for each in encoders if strict or not each.field.target or first.has(each.field.columns[0])]
-    if (
-        len(records)
-        and format.groups
-        and format.is_tabular
-        and (format.cutoff or _are_flat_rows(first, format, usual, encoders))
-    ):
+    is_grouped_table = len(records) and format.groups and format.is_tabular
+    if is_grouped_table and (format.cutoff or _are_flat_rows(first, format, usual, encoders)):
         nesting = {name: depth for encoder in encoders for name, depth in encoder.nesting.items()}
         corpus = CorpusReader(format, [each.field for each in encoders], nesting, usual).read([records], Related())
         columns, words, dated = corpus.columns, corpus.words, corpus.dated
@@ -138,11 +134,10 @@ def _checked(encoder: FieldEncoder, value: Ragged, words: Mapping[str, Sequence[
     field, ids = encoder.field, encoder.look_up(words)
     if not field.has_words:
         if not field.optional and (count := np.count_nonzero(np.isnan(value.array))):
-            log.warning(
-                "Field '%s' is blank, so it takes the training data's average. Such cells: %d.", field.name, count
-            )
+            message = "Field '%s' is blank, so it takes the training data's average. Such cells: %d."
+            log.warning(message, field.name, count)
     elif field.target and ids is not None:
-        bad = (ids == BLANK) & refuses_blank(encoder) | (ids == UNSEEN) & (not field.next_step)
+        bad = ((ids == BLANK) & refuses_blank(encoder)) | ((ids == UNSEEN) & (not field.next_step))
         if len(rows := np.flatnonzero(bad[value.array])):
             word = value.array[rows[0]]
             raise SampleError(value.sample_of(rows[0]), label_problem(encoder, ids[word], words[field.name][word]))

@@ -1,4 +1,4 @@
-"""What every reader gives: chunks of a file's rows, whose columns are found by name."""
+"""`Rows`: a chunk of a file's rows, whose columns are found by name. The parser of every format gives them."""
 
 import re
 import reprlib
@@ -203,4 +203,5 @@ def chunked(rows: Iterable[tuple[int, Any, int]], header: Sequence[str] | None) 
 
 
 def bad_line(label: str, line: int, problem: str, unit: str = "line") -> DataError:
+    """An error to raise for one row of a file, as in 'train.csv, line 12: PROBLEM'."""
     return DataError(f"{label}, {unit} {line}: {problem}")

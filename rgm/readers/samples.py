@@ -1,4 +1,4 @@
-"""The source for samples that are already encoded and in memory."""
+"""`Samples`: the source of batches for samples that are already encoded and in memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Samples:
                 fields = {name: value.take(chosen) for name, value in self.fields.items()}
             else:  # a sample that is a batch by itself may be very long
                 fields = {name: value.slice(chosen[0], chosen[-1] + 1) for name, value in self.fields.items()}
-            ids = self.ids and [self.ids[sample] for sample in chosen.tolist()]
+            ids = None if self.ids is None else [self.ids[sample] for sample in chosen.tolist()]
             labels = partial(self._labels_of, chosen) if self.labels else None
             yield Batch(fields, partial(_origin_among, chosen), ids, labels=labels)
 

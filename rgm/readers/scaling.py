@@ -86,6 +86,7 @@ def fit_scaling(field: Field, fit: Fit, training: TrainingRows) -> Fit:
 
 
 def logged_columns(field: Field, fit: Fit) -> Array:
+    """A mask of the columns that are scaled after a logarithm, [width]."""
     return np.isin(fit.features, DURATIONS) if fit.features else np.full(fit.width(field), field.scale == "log")
 
 

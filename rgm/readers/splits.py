@@ -60,7 +60,9 @@ class Split:
             block = {name: value.slice(samples.start, samples.stop) for name, value in train.columns.items()}
             kept = {name: value for name, value in block.items() if name in self.cut}
             for target in targets:
-                rows = _rows_in_steps(block[target.name], steps[samples]) - target.next_step
+                rows = _rows_in_steps(block[target.name], steps[samples])
+                if target.next_step:  # the last of these rows has a held-out step as its label
+                    rows -= 1
                 is_earlier = _leading_rows(block[target.name], rows)[:, None]
                 for name in (target.weight_name, target.known_name):
                     kept[name] = Ragged.trusted(block[name].array * is_earlier, block[name].offsets)
@@ -133,7 +135,7 @@ class Holdout:
 
     def _late_rows(self, corpus: Corpus) -> Array:
         """A mask of the rows of the column of times that are held out."""
-        parser, times = TimeParser(NumberParser(".", None), None), corpus.columns[HELD_OUT].array
+        parser, times = TimeParser(NumberParser("."), day_first=None), corpus.columns[HELD_OUT].array
         start = parser.read([self.start])[:, :2]
         if corpus.dated.get(HELD_OUT) != parser.holds_dates:
             holds = "numbers" if parser.holds_dates else "dates"
@@ -157,7 +159,7 @@ class Holdout:
             if each in cut and each.marks and depths[each.name] == 1:
                 raise each.refusal("held_out cannot cut a sequence that has marks. Hold out a fraction.")
         lengths = np.diff(starts)
-        steps = lengths - (lengths > 1)
+        steps = np.where(lengths > 1, lengths - 1, lengths)
         if self.column:
             late = offsets_of(self._late_rows(corpus))[corpus.columns[HELD_OUT].row_offsets(1)]
             steps = np.minimum(np.searchsorted(late, late[starts[:-1]], "right") - 1 - starts[:-1], lengths)

@@ -17,7 +17,7 @@ import numpy as np
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers.numbers import NumberParser, as_number, is_blank
-from rgm.readers.rows import CellError, Rows, shown
+from rgm.readers.rows import CHUNK_ROWS, CellError, Rows, shown
 
 DAY = 86_400
 
@@ -73,11 +73,8 @@ def _loose_moment(text: str, day_first: bool) -> _Moment:
     if moment.year != _NO_DATE.year:
         return _Moment(_since_1970(moment), 0, "date", None if str(moment.year) in text else moment.year)
     form: Form = "date with no year" if ":" in text else "day or month"
-    if (
-        parse(text, default=_OTHER_DATE, dayfirst=day_first, tzinfos=_zone).date()
-        == _OTHER_DATE.date()
-        != moment.date()
-    ):
+    other = parse(text, default=_OTHER_DATE, dayfirst=day_first, tzinfos=_zone)
+    if other.date() == _OTHER_DATE.date() and moment.date() != _OTHER_DATE.date():  # the text gives no part of a date
         form = "pair of numbers" if re.fullmatch(r"\d+:\d+", text) else "time of day"
     return _Moment(_since_1970(moment), 0, form)
 
@@ -102,9 +99,8 @@ def _zone(name: str | None, offset: int | None) -> int:
 
 def _zone_problem(cell: Any) -> str | None:
     """Why a time cannot be read, if that is only because its zone is in letters, which several zones may share."""
-    if not (found := re.search(r"(?<=\d) ?(?:[AP]M )?([A-Z]{3,5})\b", str(cell))) or not is_time(
-        str(cell).replace(found[1], "")
-    ):
+    found = re.search(r"(?<=\d) ?(?:[AP]M )?([A-Z]{3,5})\b", str(cell))
+    if not found or not is_time(str(cell).replace(found[1], "")):
         return None
     advice = f'Write it as -05:00, or, if all the times have it, set date_format, as in "%Y-%m-%d %H:%M:%S {found[1]}".'
     return f"{shown(cell)} has the time zone {found[1]}, whose letters do not give its offset. {advice}"
@@ -190,7 +186,8 @@ class TimeParser:
             found = np.where(np.isnan(found[:, :1]), day_first, found)
             found[:, 2] = np.nan_to_num(day_first[:, 0] - found[:, 0])
         # One cell of each day is also read here, which shows where the day stands and checks the table's readings.
-        chosen, checked = _one_for_each_day(found[:, 0]), self._checked_days.get(key := repr((ways, blanks)), ())
+        key = repr((ways, blanks))
+        chosen, checked = _one_for_each_day(found[:, 0]), self._checked_days.get(key, ())
         if len(chosen := chosen[~np.isin(found[chosen, 0] // DAY, checked)]):
             own = read_here(chosen)
             found[np.isin(found[:, 0], found[chosen, 0][np.isnan(own[:, 0])]), 0] = np.nan
@@ -213,7 +210,8 @@ class TimeParser:
         return None
 
     def _settle(self, cells: Sequence[Any], blanks: Sequence[str]) -> None:
-        if self.holds_dates is None and (filled := [cell for cell in cells[:8192] if not is_blank(cell, blanks)]):
+        """Set `holds_dates` by the first filled cell, if it is not yet known."""
+        if self.holds_dates is None and (filled := [cell for cell in cells[:CHUNK_ROWS] if not is_blank(cell, blanks)]):
             self.holds_dates = self._as_stated(filled[0]) is not None or is_time(filled[0])
 
     def _patterns(self, example: str) -> list[list[str]]:
@@ -235,6 +233,7 @@ class TimeParser:
         return [[each + clock + part + ending for part in seconds] for each in dates]
 
     def _as_stated(self, cell: Any) -> tuple[float, float, float] | None:
+        """A cell's instant and shift by `date_format`, or None if there is none that it fits."""
         if self.date_format:
             with suppress(ValueError, re.error):
                 moment = datetime.strptime(str(cell).strip(), self.date_format)
@@ -242,6 +241,7 @@ class TimeParser:
         return None
 
     def _readings(self, cell: Any, position: int) -> tuple[float, float, float]:
+        """One date's instant and shift. Notes what it shows of the column's years, and of where the day stands."""
         if stated := self._as_stated(cell):
             return stated
         if self.date_format and not re.match(r"\d{4}-\d\d-\d\d", str(cell)):  # which reads only one way
@@ -273,7 +273,8 @@ class TimeParser:
         if form == "day or month":
             advice = 'Set date_format, as in "%b-%y" for Jan-24, or write it as 2024-01.'
             raise CellError(position, f"{shown(cell)} may be a month of a year or a day of a month. {advice}")
-        first, first_form = self._first = self._first or (cell, form)
+        self._first = self._first or (cell, form)
+        first, first_form = self._first
         if form != first_form:
             problem = f"{shown(cell)} is a {form}, but {shown(first)} is a {first_form}"
             raise CellError(position, f"{problem}, so their order is not plain. Write them alike.")

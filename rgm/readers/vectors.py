@@ -40,7 +40,8 @@ def load_vectors(path: PathLike, names: Sequence[str], seed: int = 1) -> Array:
             raise bad_line(label, line, error.problem) from None
         if np.isnan(vector).any():
             raise bad_line(label, line, "the vector lacks a number")
-        other_case.setdefault(word.lower(), exact.setdefault(word, vector))
+        exact.setdefault(word, vector)
+        other_case.setdefault(word.lower(), vector)
     found = {
         row: exact.get(name, other_case[name.lower()]) for row, name in enumerate(names) if name.lower() in other_case
     }

@@ -35,7 +35,7 @@ class Method:
 
 @dataclass(frozen=True)
 class Settings:
-    """The names are those of `settings(...)` in a config, which explains them."""
+    """The settings of training. Their names are those of `settings(...)` in a config, which explains them."""
 
     batch_size: int | None = None
     batch_tokens: int | None = None

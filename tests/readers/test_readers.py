@@ -234,7 +234,7 @@ def test_unseen_labels_are_reported(write, caplog):
 
 @pytest.mark.parametrize("batching", [Batching(7), Batching(None, 20), Batching(3, 20)])
 def test_batches(write, monkeypatch, batching):
-    monkeypatch.setattr("rgm.readers.dataset.WINDOW", 100)
+    monkeypatch.setattr("rgm.readers.dataset.GATHERED_ROWS", 100)
     path = write(jsonl(*({"id": n, "x": [n] * (n % 25)} for n in range(100))))
     _, train, _ = Encoding.fit(Format("jsonl"), [Field("x", "numbers", scale="none")], path)
 

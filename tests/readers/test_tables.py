@@ -233,7 +233,7 @@ def test_files_and_polars_need_neither_pandas_nor_pyarrow(tmp_path):
 
 
 def test_a_corpus_on_disk_gives_the_same_shuffled_batches(monkeypatch):
-    monkeypatch.setattr(dataset, "WINDOW", 30)
+    monkeypatch.setattr(dataset, "GATHERED_ROWS", 30)
     monkeypatch.setattr(dataset, "GATHERED_BYTES", 4000)
     in_memory = Encoding.fit(FORMAT, FIELDS, random_events(0))[1]
     monkeypatch.setattr(store, "IN_MEMORY", 64)

@@ -127,11 +127,13 @@ def _load(engine: Engine, copy: _Copy, dialect: Dialect, positions: Iterable[int
 
 
 def _count_in_row(character: str, columns: Sequence[str]) -> str:
+    """The expression for how often a character occurs in a row's cells."""
     whole = f"concat({', '.join(columns)})"
     return f"(length({whole}) - length(replace({whole}, chr({ord(character)}), '')))"
 
 
 def _kind_of_row(dialect: Dialect, columns: Sequence[str]) -> str:
+    """The expression for a row's kind: `DATA` or another of those constants, or -N for N cells that do not fit."""
     width = len(dialect.header)
     needed = max((position for position, name in enumerate(dialect.header) if name), default=0)  # the rest are nameless
     count = " + ".join(f"({column} IS NOT NULL)::INTEGER" for column in columns)
@@ -153,7 +155,8 @@ def _require_every_line(engine: Engine, copy: _Copy, dialect: Dialect, label: st
     """Refuse a file with a row that DuckDB rejected, or with a quote that swallowed the rest, as it does silently."""
     db = engine.db
     rejects = db.execute("SELECT line_byte_position, error_type FROM reject_errors ORDER BY line LIMIT 1").fetchall()
-    for position, error in rejects:
+    if rejects:
+        [(position, error)] = rejects
         with copy.path.open("rb") as file:
             starts = range(0, position, _LONGEST_ROW)
             before = sum(file.read(min(_LONGEST_ROW, position - start)).count(b"\n") for start in starts)
@@ -167,8 +170,10 @@ def _require_every_line(engine: Engine, copy: _Copy, dialect: Dialect, label: st
 
 
 def _chunks(table: Table, dialect: Dialect, label: str, keep_empty: bool) -> Iterator[TableChunk]:
+    """The rows that hold data. One that does not fit the header is refused, and other unusual ones are reported."""
     [(last,)] = table.engine.db.execute(f"SELECT coalesce(max(rowid), 0) FROM cells WHERE kind = {DATA}").fetchall()
-    next_line, unusual = dialect.line + 1, {kind: list[int]() for kind in (BLANK_CELLS, HEADER, QUOTED_ROWS)}
+    next_line = dialect.line + 1
+    unusual = {kind: list[int]() for kind in (BLANK_CELLS, HEADER, QUOTED_ROWS)}
     for start, stop in table.ranges():
         kinds, spans = table.fetch(start, stop, "kind", "span")
         lines = next_line + np.cumsum(spans, dtype=np.int64) - spans
@@ -179,8 +184,8 @@ def _chunks(table: Table, dialect: Dialect, label: str, keep_empty: bool) -> Ite
         unusual[BLANK_CELLS] += lines[(kinds == BLANK_CELLS) & is_inside].tolist()
         for kind in (HEADER, QUOTED_ROWS):
             unusual[kind] += lines[kinds == kind].tolist()
-        is_kept = (kinds == DATA) | (kinds == QUOTED_ROWS) | (kinds == HEADER) & dialect.header_could_be_data
-        kept = np.flatnonzero(is_kept | (kinds == EMPTY_LINE) & is_inside & keep_empty)
+        is_kept = (kinds == DATA) | (kinds == QUOTED_ROWS) | ((kinds == HEADER) & dialect.header_could_be_data)
+        kept = np.flatnonzero(is_kept | ((kinds == EMPTY_LINE) & is_inside & keep_empty))
         yield TableChunk(table, start, stop, kept, lines[kept])
     if found := unusual[BLANK_CELLS]:
         log.info("%s, line %d: rows whose cells are all blank are skipped: %d.", label, found[0], len(found))

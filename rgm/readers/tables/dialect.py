@@ -106,7 +106,8 @@ def _dialect(head: Sequence[str], delimiter: str, format: Format, wanted: Collec
     size, below = len(header.cells), [row for row in rows if row.line >= header.line]
     fitting = [row for row in below if len(row.cells) >= size > 1 and not any(row.cells[size:])]
     score = merit(header)[0], _lines(fitting) / _lines(rows), size
-    return Dialect(delimiter, quotes, header.cells, *header[:2], [row.cells for row in below[1:]], score)
+    body = [row.cells for row in below[1:]]
+    return Dialect(delimiter, quotes, header.cells, header.first_line, header.line, body, score)
 
 
 def _is_quoted(head: Sequence[str]) -> bool:

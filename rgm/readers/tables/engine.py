@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 MOST_THREADS = 4
-MEGABYTES = 250, 35  # for the database and for each thread; beyond that it spills to the scratch folder
+BASE_MEGABYTES, THREAD_MEGABYTES = 250, 35  # beyond these the database spills to the scratch folder
 
 
 class Engine(NamedTuple):
@@ -35,7 +35,7 @@ def open_engine(task: str) -> Iterator[Engine]:
         "python_enable_replacements": False,
         "pandas_analyze_sample": 2**62,  # a type that is guessed from some cells would silently change the others
         "threads": threads,
-        "memory_limit": f"{MEGABYTES[0] + threads * MEGABYTES[1]}MB",
+        "memory_limit": f"{BASE_MEGABYTES + threads * THREAD_MEGABYTES}MB",
     }
     try:
         with (

@@ -80,6 +80,7 @@ def _chunks(
     label: str,
     wanted: Collection[str] | None,
 ) -> Iterator[TableChunk]:
+    """Load the wanted columns of `source`, an SQL table expression with the `bound` parameters, and give its rows."""
     db = engine.db
     db.execute("SET TimeZone = 'UTC'")
     described = db.execute(f"DESCRIBE SELECT * FROM {source}", bound).fetchall()

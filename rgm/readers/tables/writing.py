@@ -3,7 +3,7 @@
 import importlib.util
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,11 +51,7 @@ class TableWriter:
 
     def write_csv(self, path: Path) -> None:
         """Write the table as CSV, with lists as JSON. Text that a spreadsheet would run starts with an apostrophe."""
-        guarded = "CASE WHEN regexp_matches({0}, $formula) AND NOT regexp_full_match({0}, $number) THEN '''' || {0}"
-        query = self._query(
-            lambda held, kind: held if kind == "DOUBLE" else f"{guarded} ELSE {{0}} END".format(held),
-            lambda name: f"'{name}" if re.search(_FORMULA, name) else name,
-        )
+        query = self._query(_without_formula, lambda name: f"'{name}" if re.search(_FORMULA, name) else name)
         bound = {"formula": _FORMULA, "number": _NUMBER, "path": str(path.absolute())}
         self.db.execute(f"COPY ({query}) TO $path (FORMAT csv, HEADER, COMPRESSION none, USE_TMP_FILE false)", bound)
 
@@ -72,7 +68,8 @@ class TableWriter:
         module = importlib.import_module(LIBRARIES[library])
         return module.DataFrame(relation) if library == "polars" else module.table(relation)
 
-    def _query(self, value: Any, rename: Any = str) -> str:
+    def _query(self, value: Callable[[str, str], str], rename: Callable[[str], str] = str) -> str:
+        """The query for the whole table. `value` makes a column's expression from its stored name and its type."""
         selected, taken = [], set[str]()
         for part, columns in reversed(list(enumerate(self.parts))):
             for n, (name, kind) in enumerate(columns):
@@ -97,7 +94,10 @@ def write_table(columns: Mapping[Column, Sequence[Any]], path: Path) -> None:
     """Write a small table as CSV or as Parquet, by the ending of `path`."""
     with replacing(path) as fresh, open_engine(f"write {path}") as engine:
         table = _holding(engine, columns)
-        (table.write_csv if path.suffix.lower() == ".csv" else table.write_parquet)(fresh)
+        if path.suffix.lower() == ".csv":
+            table.write_csv(fresh)
+        else:
+            table.write_parquet(fresh)
 
 
 def _holding(engine: Engine, columns: Mapping[Column, Sequence[Any]]) -> TableWriter:
@@ -136,7 +136,16 @@ def _as_array(column: Column, cells: Sequence[Any]) -> Array:
     return np.array([None if cell is None else str(cell) for cell in cells], object)
 
 
+def _without_formula(held: str, kind: str) -> str:
+    """The expression for a stored column, with an apostrophe before any text that a spreadsheet would run."""
+    if kind == "DOUBLE":
+        return held
+    is_formula = f"regexp_matches({held}, $formula) AND NOT regexp_full_match({held}, $number)"
+    return f"CASE WHEN {is_formula} THEN '''' || {held} ELSE {held} END"
+
+
 def _typed(held: str, kind: str) -> str:
+    """The expression that casts a stored column to its own type."""
     if kind in ("DOUBLE", "VARCHAR"):
         return held
     return f"{held}::JSON::{kind}" if kind.endswith("]") else f"nullif({held}, '')::{kind}"
