@@ -20,6 +20,7 @@ from rgm.errors import DataError
 from rgm.readers import Encoding, Field, Format, dataset, keys, read_records, store, times
 from rgm.readers.source import Batching
 from rgm.readers.tables import chunk
+from rgm.readers.tables.writing import Column, write_table
 
 FORMAT = Format("csv", group_by=["user", "basket"], order_by="time")
 FIELDS = [
@@ -271,3 +272,12 @@ def test_a_frame_is_refused_where_only_records_are_taken(folder):
     Path("moods.csv").write_text("text,label\n" + "fine tea,glad\ncold tea,sad\n" * 5)
     with pytest.raises(DataError, match="expected a list of records, found a data frame"):
         rgm.from_config(rgm.init("moods.csv")).encode(pd.DataFrame({"text": ["tea"]}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "written"),
+    [("DOUBLE", [1.5, -2.0], ["1.5", "-2.0"]), ("VARCHAR", ["=1+1", "-2.5", "a-b"], ["'=1+1", "-2.5", "a-b"])],
+)
+def test_a_csv_is_written_with_or_without_text_to_guard(tmp_path, kind, cells, written):
+    write_table({Column("x", kind): cells}, path := tmp_path / "table.csv")
+    assert path.read_text("utf-8").splitlines() == ["x", *written]

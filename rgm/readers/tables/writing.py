@@ -52,8 +52,8 @@ class TableWriter:
     def write_csv(self, path: Path) -> None:
         """Write the table as CSV, with lists as JSON. Text that a spreadsheet would run starts with an apostrophe."""
         query = self._query(_without_formula, lambda name: f"'{name}" if re.search(_FORMULA, name) else name)
-        bound = {"formula": _FORMULA, "number": _NUMBER, "path": str(path.absolute())}
-        self.db.execute(f"COPY ({query}) TO $path (FORMAT csv, HEADER, COMPRESSION none, USE_TMP_FILE false)", bound)
+        options = "FORMAT csv, HEADER, COMPRESSION none, USE_TMP_FILE false"
+        self.db.execute(f"COPY ({query}) TO ? ({options})", [str(path.absolute())])
 
     def write_parquet(self, path: Path) -> None:
         """Write the table as one Parquet file."""
@@ -140,7 +140,7 @@ def _without_formula(held: str, kind: str) -> str:
     """The expression for a stored column, with an apostrophe before any text that a spreadsheet would run."""
     if kind == "DOUBLE":
         return held
-    is_formula = f"regexp_matches({held}, $formula) AND NOT regexp_full_match({held}, $number)"
+    is_formula = f"regexp_matches({held}, '{_FORMULA}') AND NOT regexp_full_match({held}, '{_NUMBER}')"
     return f"CASE WHEN {is_formula} THEN '''' || {held} ELSE {held} END"
 
 
