@@ -3,10 +3,11 @@
 from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.base.attributes import ExtraAttr, ParamAttr
+from rgm.layers.base.arguments import whole
+from rgm.layers.base.attributes import ZEROS, ExtraAttr, ParamAttr
 from rgm.layers.base.directions import head_count
 from rgm.layers.base.layer import Layer
-from rgm.layers.base.parts import ZEROS, add_layer, product, summed, weights, whole
+from rgm.layers.base.parts import add_layer, product, summed, weights
 from rgm.layers.base.scans import each_sequence
 
 __all__ = ["self_attention"]

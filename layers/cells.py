@@ -8,11 +8,11 @@ import math
 from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
-from rgm.layers.base.attributes import ExtraAttr, ParamAttr
+from rgm.layers.base.arguments import whole
+from rgm.layers.base.attributes import ZEROS, ExtraAttr, ParamAttr
 from rgm.layers.base.directions import Cell, Direction, add_recurrent
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current, require
-from rgm.layers.base.parts import ZEROS, whole
 
 __all__ = ["decay_gru", "gru", "lru", "lstm", "min_gru", "slstm"]
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
+from rgm.layers.base.arguments import expect_size, listed, size_of
 from rgm.layers.base.attributes import ExtraAttr, check_number
 from rgm.layers.base.layer import Build, Implied, Layer, Meaning
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import activate, add_layer, applying, difference, expect_size, listed, size_of
+from rgm.layers.base.parts import activate, add_layer, applying, difference
 from rgm.layers.evaluators import classification_error_evaluator
 from rgm.spec.heads import Role
 

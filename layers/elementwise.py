@@ -6,23 +6,11 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.arguments import Layers, activation, bias_of, expect_size, listed, size_of, usable, whole
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, check_number
 from rgm.layers.base.layer import Implied, Layer, Meaning
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import (
-    Layers,
-    activate,
-    activation,
-    add_layer,
-    applying,
-    bias_of,
-    expect_size,
-    listed,
-    size_of,
-    summed,
-    usable,
-    whole,
-)
+from rgm.layers.base.parts import activate, add_layer, applying, summed
 
 __all__ = [
     "addto_layer",

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from rgm.errors import suggest
+from rgm.layers.base.arguments import Layers, listed, whole
 from rgm.layers.base.attributes import check_number
 from rgm.layers.base.layer import Layer, Meaning
 from rgm.layers.base.network import current, refuse, require
-from rgm.layers.base.parts import Layers, listed, whole
 from rgm.metrics.tags import SCHEMES
 
 __all__ = [

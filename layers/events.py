@@ -7,24 +7,12 @@ from rgm.builder import Builder
 from rgm.errors import suggest
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, LinearActivation, ReluActivation
-from rgm.layers.base.attributes import ExtraAttr, ParamAttr
+from rgm.layers.base.arguments import Layers, activation, size_of, usable, weight_attrs, whole
+from rgm.layers.base.attributes import ZEROS, ExtraAttr, ParamAttr
 from rgm.layers.base.directions import CELL_NAMES, CellName
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current, require
-from rgm.layers.base.parts import (
-    ZEROS,
-    Layers,
-    activate,
-    activation,
-    add_layer,
-    product,
-    size_of,
-    summed,
-    usable,
-    weight_attrs,
-    weights,
-    whole,
-)
+from rgm.layers.base.parts import activate, add_layer, product, summed, weights
 from rgm.layers.base.scans import scan
 from rgm.layers.cells import decay_gru, gru, lru, lstm, min_gru, slstm
 from rgm.layers.elementwise import addto_layer, dropout_layer

@@ -8,10 +8,10 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.frames.groups import ROOT
 from rgm.graph.nodes import Node
+from rgm.layers.base.arguments import expect_size, listed, usable, whole
 from rgm.layers.base.attributes import ParamAttr, check_number, salt
 from rgm.layers.base.layer import Layer, Meaning, part_name
 from rgm.layers.base.network import current, here, require
-from rgm.layers.base.parts import expect_size, listed, usable, whole
 from rgm.layers.groups import StaticInput, open_group, static_link
 from rgm.layers.linear import embedding_layer
 

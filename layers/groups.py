@@ -11,21 +11,11 @@ from rgm.errors import ConfigError
 from rgm.frames.groups import Group
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.arguments import activation, bias_of, input_size, listed, usable, whole
 from rgm.layers.base.attributes import BiasAttr
 from rgm.layers.base.layer import Build, Layer, name_within
 from rgm.layers.base.network import PlacedError, current, here, refuse, require
-from rgm.layers.base.parts import (
-    activation,
-    bias_of,
-    flattened,
-    input_size,
-    listed,
-    nested_as,
-    to_dense,
-    usable,
-    weights,
-    whole,
-)
+from rgm.layers.base.parts import flattened, nested_as, to_dense, weights
 
 __all__ = ["StaticInput", "SubsequenceInput", "memory", "recurrent_group"]
 

@@ -7,10 +7,11 @@ from rgm.builder import Builder
 from rgm.errors import ConfigError
 from rgm.frames.groups import ROOT
 from rgm.graph.nodes import Node
+from rgm.layers.base.arguments import Layers, extra_attr, known, listed, whole
 from rgm.layers.base.attributes import ExtraAttr
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current, here, refuse, require
-from rgm.layers.base.parts import Layers, extra_attr, known, listed, to_dense, whole
+from rgm.layers.base.parts import to_dense
 
 __all__ = ["Inputs", "Outputs", "data_layer", "default_device", "get_config_arg", "inputs", "outputs", "print_layer"]
 

@@ -9,23 +9,11 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import SoftmaxActivation
-from rgm.layers.base.attributes import ParamAttr, check_number, salt
+from rgm.layers.base.arguments import expect_size, size_of, usable, weight_attrs, whole
+from rgm.layers.base.attributes import ZEROS, ParamAttr, check_number, salt
 from rgm.layers.base.layer import Layer, Meaning
 from rgm.layers.base.network import current, here, refuse, require
-from rgm.layers.base.parts import (
-    ZEROS,
-    activate,
-    add_layer,
-    completed,
-    expect_size,
-    product,
-    size_of,
-    summed,
-    usable,
-    weight_attrs,
-    weights,
-    whole,
-)
+from rgm.layers.base.parts import activate, add_layer, completed, product, summed, weights
 from rgm.layers.base.scans import scan
 from rgm.ops.items import FACTS
 

@@ -7,23 +7,11 @@ from rgm.builder import Builder
 from rgm.errors import ConfigError
 from rgm.graph.nodes import Node, Quantization
 from rgm.layers.base.activations import BaseActivation, LinearActivation, TanhActivation
+from rgm.layers.base.arguments import Layers, ParamAttrs, activation, bias_of, size_of, usable, weight_attrs, whole
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import refuse
-from rgm.layers.base.parts import (
-    Layers,
-    ParamAttrs,
-    activation,
-    add_layer,
-    bias_of,
-    product,
-    size_of,
-    summed,
-    usable,
-    weight_attrs,
-    weights,
-    whole,
-)
+from rgm.layers.base.parts import add_layer, product, summed, weights
 from rgm.layers.projections import table_projection
 from rgm.quantization.formulas import bits_of, chosen_form, described
 

@@ -9,11 +9,11 @@ from rgm import ops
 from rgm.graph.nodes import Node
 from rgm.kernels.blocks import MAX_HEAD_SIZE
 from rgm.layers.base.activations import BaseActivation, LinearActivation
-from rgm.layers.base.attributes import ExtraAttr, ParamAttr
-from rgm.layers.base.directions import ONES, Direction, add_recurrent, head_count
+from rgm.layers.base.arguments import activation, size_of, whole
+from rgm.layers.base.attributes import ONES, ZEROS, ExtraAttr, ParamAttr
+from rgm.layers.base.directions import Direction, add_recurrent, head_count
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import ZEROS, activation, size_of, whole
 from rgm.layers.base.scans import carried
 
 __all__ = ["causal_conv", "gated_delta", "mamba2"]

@@ -7,20 +7,11 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.arguments import activation, bias_of, listed, usable, whole
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current, here, refuse, require
-from rgm.layers.base.parts import (
-    activation,
-    activation_meanings,
-    add_layer,
-    bias_of,
-    completed,
-    listed,
-    summed,
-    usable,
-    whole,
-)
+from rgm.layers.base.parts import activation_meanings, add_layer, completed, summed
 from rgm.layers.projections import Projection, identity
 
 __all__ = ["concat_layer", "mixed_layer"]

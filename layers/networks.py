@@ -1,10 +1,10 @@
 """Networks of several layers. Each names its parts after itself, so it advances no counter but its own."""
 
 from rgm.layers.base.activations import BaseActivation, SequenceSoftmaxActivation, TanhActivation
+from rgm.layers.base.arguments import size_of, whole
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import current
-from rgm.layers.base.parts import size_of, whole
 from rgm.layers.elementwise import scaling_layer
 from rgm.layers.groups import memory, token_group
 from rgm.layers.linear import fc_layer

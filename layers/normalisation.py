@@ -6,9 +6,10 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.arguments import activation, bias_of, size_of, weight_attrs
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr, check_number
 from rgm.layers.base.layer import Layer
-from rgm.layers.base.parts import activation, add_layer, bias_of, size_of, summed, weight_attrs, weights
+from rgm.layers.base.parts import add_layer, summed, weights
 
 __all__ = ["layer_norm", "rms_norm"]
 

@@ -6,9 +6,11 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.errors import suggest
 from rgm.graph.nodes import Node
+from rgm.layers.base.arguments import ParamAttrs, weight_attrs, whole
+from rgm.layers.base.attributes import ZEROS
 from rgm.layers.base.layer import part_name
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import ZEROS, ParamAttrs, activate, weight_attrs, weights, whole
+from rgm.layers.base.parts import activate, weights
 
 __all__ = ["AttentionPooling", "AvgPooling", "BasePoolingType", "MaxPooling", "SquareRootNPooling", "SumPooling"]
 

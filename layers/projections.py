@@ -7,22 +7,11 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.errors import ConfigError
 from rgm.graph.nodes import Node
+from rgm.layers.base.arguments import bias_of, size_of, usable, weight_attrs, whole
 from rgm.layers.base.attributes import BiasAttr, ParamAttr, check_number
 from rgm.layers.base.layer import Build, Layer
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import (
-    applying,
-    bias_of,
-    flattened,
-    nested_as,
-    product,
-    size_of,
-    to_dense,
-    usable,
-    weight_attrs,
-    weights,
-    whole,
-)
+from rgm.layers.base.parts import applying, flattened, nested_as, product, to_dense, weights
 
 __all__ = [
     "context_projection",

@@ -9,24 +9,12 @@ from rgm.errors import ConfigError
 from rgm.frames.groups import Group
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, SigmoidActivation, TanhActivation
+from rgm.layers.base.arguments import activation, bias_of, expect_size, extra_attr, size_of, weight_attrs, whole
 from rgm.layers.base.attributes import SMALL_DEVIATION, BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.cells import GruCell, LstmCell
 from rgm.layers.base.layer import Layer, part_name
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import (
-    activation,
-    add_layer,
-    bias_of,
-    expect_size,
-    extra_attr,
-    flattened,
-    nested_as,
-    size_of,
-    summed,
-    weight_attrs,
-    weights,
-    whole,
-)
+from rgm.layers.base.parts import add_layer, flattened, nested_as, summed, weights
 
 __all__ = ["get_output_layer", "gru_step_layer", "grumemory", "lstm_step_layer", "lstmemory", "recurrent_layer"]
 

@@ -7,10 +7,11 @@ from rgm.builder import Builder
 from rgm.errors import ConfigError
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, LinearActivation
+from rgm.layers.base.arguments import activation, bias_of, size_of, whole
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import activation, add_layer, bias_of, size_of, summed, to_dense, whole
+from rgm.layers.base.parts import add_layer, summed, to_dense
 from rgm.layers.poolings import BasePoolingType, MaxPooling
 from rgm.ops.base import expect_value
 

@@ -5,22 +5,11 @@ from collections.abc import Sequence
 from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
+from rgm.layers.base.arguments import Layers, ParamAttrs, bias_of, input_size, size_of, usable, weight_attrs, whole
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr, check_number, salt
 from rgm.layers.base.layer import Implied, Layer, Meaning, part_name
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import (
-    Layers,
-    ParamAttrs,
-    add_layer,
-    applying,
-    bias_of,
-    input_size,
-    size_of,
-    usable,
-    weight_attrs,
-    weights,
-    whole,
-)
+from rgm.layers.base.parts import add_layer, applying, weights
 from rgm.layers.costs import add_cost
 
 __all__ = [

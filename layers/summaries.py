@@ -8,10 +8,11 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.errors import suggest
 from rgm.graph.nodes import Node
+from rgm.layers.base.arguments import listed, usable, whole
 from rgm.layers.base.attributes import ExtraAttr, check_number
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import activate, add_layer, difference, listed, usable, whole
+from rgm.layers.base.parts import activate, add_layer, difference
 from rgm.layers.base.scans import scan
 from rgm.ops.base import expect, expect_value
 

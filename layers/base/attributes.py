@@ -142,6 +142,9 @@ ParamAttr = ParameterAttribute
 ExtraAttr = ExtraLayerAttribute
 BiasAttr = ParameterAttribute | bool | None
 
+ZEROS = ParamAttr(initial_std=0.0)
+ONES = ParamAttr(initial_mean=1.0, initial_std=0.0)
+
 
 def salt(builder: Builder) -> int:
     """A hash of the name of the layer being built, which gives it random numbers of its own."""

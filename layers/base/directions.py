@@ -9,16 +9,16 @@ from rgm import ops
 from rgm.builder import Builder
 from rgm.graph.nodes import Node
 from rgm.kernels.blocks import MAX_HEAD_SIZE
-from rgm.layers.base.attributes import ExtraAttr, ParamAttr
+from rgm.layers.base.arguments import whole
+from rgm.layers.base.attributes import ZEROS, ExtraAttr, ParamAttr
 from rgm.layers.base.layer import Layer
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import ZEROS, activate, add_layer, difference, product, summed, weights, whole
+from rgm.layers.base.parts import activate, add_layer, difference, product, summed, weights
 from rgm.layers.base.scans import Body, carried, scan, scan_chunks
 
 CellName = Literal["lstm", "gru", "decay_gru", "min_gru", "lru", "slstm", "mamba2", "gated_delta"]
 CELL_NAMES: tuple[CellName, ...] = get_args(CellName)
 
-ONES = ParamAttr(initial_mean=1.0, initial_std=0.0)
 _USUAL_HEAD_SIZE = 64
 
 
