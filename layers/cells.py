@@ -7,12 +7,13 @@ import math
 
 from rgm import ops
 from rgm.builder import Builder
+from rgm.errors import ConfigError
 from rgm.graph.nodes import Node
 from rgm.layers.base.arguments import whole
 from rgm.layers.base.attributes import ZEROS, ExtraAttr, ParamAttr
 from rgm.layers.base.directions import Cell, Direction, add_recurrent
 from rgm.layers.base.layer import Layer
-from rgm.layers.base.network import current, require
+from rgm.layers.base.network import current
 
 __all__ = ["decay_gru", "gru", "lru", "lstm", "min_gru", "slstm"]
 
@@ -276,7 +277,8 @@ def _gru_step(way: Direction, x: Node, state: Node) -> Node:
 def _checked_gaps(builder: Builder, gaps: Node, sequence: Node) -> Node:
     """The gaps, which must not be negative, and must be nested as `sequence` is."""
     depth = sequence.type.depth
-    require(gaps.type.depth == depth, f"the gaps must have depth {depth}, like its input, but are {gaps.type}")
+    if gaps.type.depth != depth:
+        raise ConfigError(f"the gaps must have depth {depth}, like its input, but are {gaps.type}")
     gaps = builder.add(ops.Gaps(), gaps)
     if depth == 1:
         return gaps

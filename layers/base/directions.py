@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 from rgm import ops
 from rgm.builder import Builder
+from rgm.errors import ConfigError
 from rgm.graph.nodes import Node
 from rgm.kernels.blocks import MAX_HEAD_SIZE
 from rgm.layers.base.arguments import whole
@@ -106,7 +107,8 @@ def add_recurrent(
     levels = None if levels is None else whole(f"{kind}: levels", levels)
 
     def build(builder: Builder, *nodes: Node) -> Node:
-        require(nodes[0].type.kind != "ids", f"'{nodes[0].layer}' holds ids. Put an embedding_layer in between.")
+        if nodes[0].type.kind == "ids":
+            raise ConfigError(f"'{nodes[0].layer}' holds ids. Put an embedding_layer in between.")
         first = cell(Direction(builder, levels, bool(reverse)), *nodes)
         if not bidirectional:
             return first

@@ -273,7 +273,11 @@ def here() -> str:
 
 
 def refuse(problem: str) -> NoReturn:
-    """Raise an error at the user's call. While a graph is built, raise a plain `ConfigError` instead."""
+    """Raise an error at the user's call.
+
+    A layer's `build` runs after that call has returned. So it uses neither this nor `require`, but raises a plain
+    `ConfigError`, which is given the layer's place and name.
+    """
     raise PlacedError(here(), problem)
 
 

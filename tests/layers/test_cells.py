@@ -419,6 +419,19 @@ def test_ids_are_refused_by_their_name(equations):
         graph_of(CELLS[equations], words=ids(5, 1))
 
 
+@pytest.mark.parametrize(
+    ("define", "message"),
+    [
+        (lambda x, words, one: L.lstm(words, 4, name="h"), "lstm 'h': 'words' holds ids"),
+        (lambda x, words, one: L.decay_gru(x, 4, one, name="h"), "decay_gru 'h': the gaps must have depth 1"),
+    ],
+)
+def test_an_input_of_the_wrong_type_is_refused_at_the_layers_line(define, message):
+    with pytest.raises(ConfigError) as caught:
+        graph_of(define, x=dense(3, 1), words=ids(5, 1), one=dense(1))
+    assert str(caught.value).startswith(f"{__file__}:{define.__code__.co_firstlineno}: {message}")
+
+
 def test_too_large_a_size_is_refused_before_it_takes_memory():
     tracemalloc.start()
     try:
