@@ -19,7 +19,8 @@ from rgm.ops.base import expect, expect_value
 __all__ = ["summary_layer"]
 
 Statistic = Literal["count", "log_count", "sum", "mean", "min", "max", "first", "last"]
-_FAR = 1e30  # below this, a row of another category never is the maximum
+_COUNTS = ("count", "log_count")  # which need no numbers
+_FAR = 1e30  # taken from the rows of other ids, so that none of them is the maximum
 
 
 def summary_layer(
@@ -51,47 +52,54 @@ def summary_layer(
     """
     kind, known = "summary_layer", get_args(Statistic)
     inputs = usable(kind, [each for each in (input, by) if each is not None])
-    wanted: list[str] = listed((known if input else known[:2]) if statistics is None else statistics)
+    possible = known if input else _COUNTS
+    wanted: list[str] = listed(possible if statistics is None else statistics)
     require(wanted, f"{kind} needs at least one statistic")
     for each in wanted:
         require(each in known, f"{kind} has no statistic {each!r}. {suggest(str(each), known)}")
-        require(input or each.endswith("count"), f"{kind}: the statistic {each!r} needs an input of numbers")
-    share = 1 / check_number(f"{kind}: length", length, 1e-6)
+        require(each in possible, f"{kind}: the statistic {each!r} needs an input of numbers")
+    scale = 1 / check_number(f"{kind}: length", length, 1e-6)
     removed = None if levels is None else whole(f"{kind}: levels", levels)
+    id_count = by.size if by else 1  # the data may declare fewer ids than the layer has room for
 
     def build(builder: Builder, *nodes: Node) -> Node:
-        x, ids = nodes[0] if input else builder.add(ops.Constant((1.0,)), nodes[0]), nodes[-1] if by else None
-        summary = _Summary(builder, x, ids, removed or max(x.type.depth, 1), share)
+        x = nodes[0] if input else builder.add(ops.Constant((1.0,)), nodes[0])
+        ids = nodes[-1] if by else None
+        summary = _Summary(builder, x, ids, id_count, removed or max(x.type.depth, 1), scale)
         return builder.add(ops.Concat(), *(getattr(summary, each)() for each in wanted))
 
-    size = sum(input.size if input and not each.endswith("count") else 1 for each in wanted) * (by.size if by else 1)
+    size = sum(input.size if input and each not in _COUNTS else 1 for each in wanted) * id_count
     return add_layer("summary", name, inputs, size, build, layer_attr=layer_attr)
 
 
 class _Summary:
     """Builds the statistics of `x`, each by the method of its name. With `ids`, each id has columns of its own."""
 
-    def __init__(self, builder: Builder, x: Node, ids: Node | None, levels: int, share: float) -> None:
+    def __init__(self, builder: Builder, x: Node, ids: Node | None, id_count: int, levels: int, scale: float) -> None:
         expect_value(x.type, levels)
         expect(x.type, "dense")
-        self.builder, self.add, self.levels, self.share, self.width = builder, builder.add, levels, share, x.width
+        self.builder = builder
+        self.add = builder.add
+        self.levels = levels
+        self.scale = scale  # of counts and sums
+        self.width = x.width
         self.is_split = ids is not None
         if ids is None:
             self.counted = self.ones = builder.add(ops.Constant((1.0,)), x)
             self.x = x
         else:
             expect(ids.type, "ids", role="by")
-            self.counted, self.ones = (builder.add(ops.Densify(ids.width, is_mask), ids) for is_mask in (False, True))
-            self.x = builder.add(ops.Multiply(), builder.add(ops.Repeat(ids.width), x), self._mask)
+            self.counted, self.ones = (builder.add(ops.Densify(id_count, is_mask), ids) for is_mask in (False, True))
+            self.x = builder.add(ops.Multiply(), builder.add(ops.Repeat(id_count), x), self._mask)
 
     def count(self) -> Node:
-        return self.add(ops.Affine(self.share), self._counts)
+        return self.add(ops.Affine(self.scale), self._counts)
 
     def log_count(self) -> Node:
         return activate(self.builder, "log", self.add(ops.Affine(1.0, 1.0), self._counts))
 
     def sum(self) -> Node:
-        return self.add(ops.Affine(self.share), self._sums)
+        return self.add(ops.Affine(self.scale), self._sums)
 
     def mean(self) -> Node:
         counts = self.add(ops.Pool("sum", self.levels), self.ones)
@@ -132,12 +140,16 @@ class _Summary:
 
         def step(x: Node, mask: Node, first: Node, last: Node, seen: Node) -> list[Node]:
             others, unseen = self.add(ops.Affine(-1.0, 1.0), mask), self.add(ops.Affine(-1.0, 1.0), seen)
-            kept = ((x, unseen, first), (last, others, x), (seen, others, mask))
-            return [self.add(ops.Add(), self.add(ops.Multiply(), a, b), c) for a, b, c in kept]
+            return [
+                self.add(ops.Add(), self.add(ops.Multiply(), x, unseen), first),
+                self.add(ops.Add(), self.add(ops.Multiply(), last, others), x),
+                self.add(ops.Add(), self.add(ops.Multiply(), seen, others), mask),
+            ]
 
         return scan(self.builder, [self.x, self._mask], [self.x.width] * 3, step, self.levels)
 
     def _widened(self, by_id: Node) -> Node:
+        """A column for each id, repeated for each column of the input."""
         return self.add(ops.Repeat(self.width, each=True), by_id) if self.width > 1 else by_id
 
     def _greatest(self, x: Node) -> Node:

@@ -7,6 +7,7 @@ from random_graphs import assert_same
 
 from rgm import layers as L
 from rgm.errors import ConfigError
+from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.ragged import InputType
 
 RANDOM = np.random.default_rng(1)
@@ -63,6 +64,15 @@ def test_summaries(levels, is_split):
 def test_a_summary_without_numbers_counts_ids():
     machine = machine_of(lambda kind: L.summary_layer(by=kind, statistics="count"), kind=ids(3, 1))
     assert predict(machine, kind=[[2, 0, 2], []]) == [[1, 0, 2], [0, 0, 0]]
+
+
+def test_a_summary_has_a_column_for_each_id_of_its_layer_where_the_data_has_fewer():
+    with L.Network() as network:
+        summaries = L.summary_layer(L.data_layer("x", 1), L.data_layer("kind", 4), ["count", "max"])
+        L.outputs(L.slice_layer(summaries, 4, 6))
+    graph = network.build_graph({"x": dense(1, 1), "kind": ids(3, 1)})
+    machine = RecurrentGradientMachine(graph, Parameters(graph.parameters), threads=1)
+    assert predict(machine, x=[[[5], [6], [7]]], kind=[[0, 1, 2]]) == [[5, 6]]
 
 
 def test_fields_of_any_kind_and_depth_are_summed():
