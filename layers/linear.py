@@ -10,7 +10,7 @@ from rgm.layers.base.activations import BaseActivation, LinearActivation, TanhAc
 from rgm.layers.base.arguments import Layers, ParamAttrs, activation, bias_of, size_of, usable, weight_attrs, whole
 from rgm.layers.base.attributes import BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.layer import Layer
-from rgm.layers.base.network import refuse
+from rgm.layers.base.network import placed_errors
 from rgm.layers.base.parts import add_layer, product, summed, weights
 from rgm.layers.projections import table_projection
 from rgm.quantization.formulas import bits_of, chosen_form, described
@@ -96,10 +96,8 @@ def weight_only_linear(
             64 for int4.
     """
     kind = "weight_only_linear"
-    try:
+    with placed_errors(prefix=f"{kind}: "):
         form = chosen_form(bits_of(weight_dtype), group_size)
-    except ConfigError as error:
-        refuse(f"{kind}: {error}")
     act = activation(kind, act, LinearActivation)
     return _fully_connected(kind, input, size, act, name, param_attr, bias_attr, layer_attr, form)
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from rgm import ops
 from rgm.builder import Builder
 from rgm.errors import ConfigError
-from rgm.frames.groups import Group
 from rgm.graph.nodes import Node
 from rgm.layers.base.activations import BaseActivation, SigmoidActivation, TanhActivation
 from rgm.layers.base.arguments import activation, bias_of, expect_size, extra_attr, size_of, weight_attrs, whole
 from rgm.layers.base.attributes import SMALL_DEVIATION, BiasAttr, ExtraAttr, ParamAttr
 from rgm.layers.base.cells import GruCell, LstmCell
-from rgm.layers.base.layer import Layer, part_name
+from rgm.layers.base.layer import Build, Layer, part_name
 from rgm.layers.base.network import require
-from rgm.layers.base.parts import add_layer, flattened, nested_as, summed, weights
+from rgm.layers.base.parts import add_layer, summed, weights
+from rgm.layers.base.scans import scan
 
 __all__ = ["get_output_layer", "gru_step_layer", "grumemory", "lstm_step_layer", "lstmemory", "recurrent_layer"]
 
@@ -274,7 +274,8 @@ def _gru_step(
     gate_act: BaseActivation | None,
     param_attr: ParamAttr | None,
     bias_attr: BiasAttr,
-) -> Callable[..., Node]:
+) -> Build:
+    """Check a GRU's arguments, and return the function that builds one step from its input and the previous output."""
     cell = GruCell(activation(kind, act, TanhActivation), activation(kind, gate_act, SigmoidActivation))
     (attr,), bias = weight_attrs(kind, param_attr), bias_of(kind, bias_attr, default=True)
 
@@ -296,19 +297,16 @@ def _recurrence(
     *,
     has_state: bool = False,
 ) -> Layer:
-    """A layer that is a group over all tokens. `step` maps a token and the previous [output, state] to the next."""
+    """Add a layer that scans all tokens. `step` maps a token and the previous [output, state] to the next."""
     extra = extra_attr(kind, layer_attr)
 
     def build(builder: Builder, sequence: Node) -> Node:
-        tokens = flattened(builder, sequence)
-        group = Group(builder.layer.partition("@")[0], tokens.type.scope, bool(reverse))
-        steps = builder.add(ops.Steps(group), tokens)
-        memories = [builder.add(ops.Memory("dense", size), steps) for _ in range(2 if has_state else 1)]
-        values = step(builder, builder.add(ops.Enter(), steps, tokens), *memories)
-        values[0] = extra.clip(builder, values[0])
-        for memory, value in zip(memories, values, strict=True):
-            builder.remember(memory, value)
-        results = [nested_as(builder, builder.add(ops.Exit(), steps, value), sequence) for value in values]
+        def clipped_step(*nodes: Node) -> list[Node]:
+            output, *state = step(builder, *nodes)
+            return [extra.clip(builder, output), *state]
+
+        starts = [size, size] if has_state else [size]
+        results = scan(builder, [sequence], starts, clipped_step, reverse=bool(reverse))
         if has_state:
             builder.name(part_name(builder.layer, "state"), results[1])
         return results[0]
