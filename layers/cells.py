@@ -161,7 +161,8 @@ def min_gru(
 
     def cell(way: Direction, sequence: Node) -> Node:
         def step(x: Node, state: Node) -> list[Node]:
-            raw, update = way.linear("candidate", x, size), way.apply("sigmoid", way.linear("update", x, size))
+            raw = way.linear("candidate", x, size)
+            update = way.apply("sigmoid", way.linear("update", x, size))
             above = way.apply("relu", raw)
             candidate = way.add(above, way.apply("sigmoid", way.add(raw, way.affine(above, -1.0))))
             return [way.blend(state, candidate, update)]
@@ -258,20 +259,22 @@ def slstm(
             log_total = way.add(log_weight, way.apply("softplus", way.affine(log_odds, -1.0)))
             candidate = way.apply("tanh", way.gate("candidate", x, output, size))
             mean = way.blend(mean, candidate, way.apply("sigmoid", log_odds))
-            shown = way.apply("sigmoid", way.gate("output", x, output, size))
-            return [way.times(shown, mean), mean, way.affine(log_total, -1.0)]
+            output_gate = way.apply("sigmoid", way.gate("output", x, output, size))
+            return [way.times(output_gate, mean), mean, way.affine(log_total, -1.0)]
 
-        nothing_yet = way.builder.add(ops.Constant((_ENORMOUS,)), way.builder.add(ops.ConstantId(0, 1)))
-        return way.scan([sequence], [size, size, way.builder.add(ops.Repeat(size), nothing_yet)], step)[0]
+        minus_log_zero = way.builder.add(ops.Constant((_ENORMOUS,)), way.builder.add(ops.ConstantId(0, 1)))
+        return way.scan([sequence], [size, size, way.builder.add(ops.Repeat(size), minus_log_zero)], step)[0]
 
     return add_recurrent("slstm", cell, [input], size, reverse, bidirectional, levels, name, layer_attr)
 
 
 def _gru_step(way: Direction, x: Node, state: Node) -> Node:
+    """The new state of a `gru`."""
     size = state.width
     reset, update = (way.apply("sigmoid", way.gate(role, x, state, size)) for role in ("reset", "update"))
-    recalled = way.times(reset, way.linear("candidate_state", state, size, ZEROS))
-    return way.blend(way.apply("tanh", way.add(way.linear("candidate", x, size, ZEROS), recalled)), state, update)
+    recurrent = way.times(reset, way.linear("candidate_state", state, size, ZEROS))
+    candidate = way.apply("tanh", way.add(way.linear("candidate", x, size, ZEROS), recurrent))
+    return way.blend(candidate, state, update)
 
 
 def _checked_gaps(builder: Builder, gaps: Node, sequence: Node) -> Node:

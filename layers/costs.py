@@ -272,6 +272,6 @@ def _zero_or_one(builder: Builder, label: Node) -> Node:
 
 
 def _clamped(builder: Builder, x: Node, limit: float) -> Node:
-    """Held to [-limit, limit] in value only: a pair that is ranked very wrongly must still get its gradient."""
+    """`x` clamped to [-limit, limit] in value only: a pair that is ranked very wrongly must still get its gradient."""
     above, below = (activate(builder, "relu", builder.add(ops.Affine(sign, -limit), x)) for sign in (1.0, -1.0))
     return builder.add(ops.Add(), x, builder.add(ops.ClipGradient(TINY), difference(builder, below, above)))

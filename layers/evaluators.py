@@ -1,7 +1,7 @@
-"""Evaluators: figures that are gathered over a pass, and printers that show each batch.
+"""Evaluators: metrics that are gathered over a pass, and printers that show each batch.
 
 A `weight` is a layer of size 1 that says how much each row counts. Rows of weight 0, such as steps that have no
-label, are left out. Where two figures would have one name, the later gets its evaluator's name in front, or a number.
+label, are left out. Where two metrics would have one name, the later gets its evaluator's name in front, or a number.
 """
 
 import os
@@ -109,7 +109,7 @@ def mae_evaluator(
         label: The true values, of the same size.
         name: The name under which it is reported. By default 'mae'.
         weight: A layer of size 1 that says how much each row counts. By default each counts 1.
-        scale: Multiplies the figure, to bring it back to the units of the data.
+        scale: Multiplies the result, to bring it back to the units of the data.
     """
     _add("mae", name or "mae", _number("scale", scale), input, label=label, weight=weight)
 
@@ -124,7 +124,7 @@ def rmse_evaluator(
         label: The true values, of the same size.
         name: The name under which it is reported. By default 'rmse'.
         weight: A layer of size 1 that says how much each row counts. By default each counts 1.
-        scale: Multiplies the figure, to bring it back to the units of the data.
+        scale: Multiplies the result, to bring it back to the units of the data.
     """
     _add("rmse", name or "rmse", _number("scale", scale), input, label=label, weight=weight)
 
@@ -202,7 +202,7 @@ def precision_recall_evaluator(
         label: The true class of each row, as an id; or for several labels, a dense or sparse row of 0 and 1.
         positive_label: The class to report. With None or -1, the macro and micro averages are reported.
         weight: A layer of size 1 that says how much each row counts. By default each counts 1.
-        name: The evaluator's name, which goes before that of a figure if another evaluator has taken it.
+        name: The evaluator's name, which goes before that of a metric if another evaluator has taken it.
     """
     options = {} if positive_label in (None, -1) else {"positive_label": whole("positive_label", positive_label, 0)}
     _add("precision_recall", name, options, input, label=label, weight=weight)

@@ -25,8 +25,17 @@ from rgm.ops.base import expect, expect_value
 __all__ = ["cross_layer", "fields_layer", "history_layer", "previous_layer", "residual_rnn", "set_layer"]
 
 _TABLE = ParamAttr(initial_std=0.05)
-_CELLS: dict[str | None, Callable[..., Layer]] = {None: simple_gru2}
-_CELLS |= {cell.__name__: cell for cell in (lstm, gru, min_gru, lru, slstm, mamba2, gated_delta)}
+_NARROW = 16  # the most columns of a dense field whose weights start as a table's do
+_CELLS: dict[CellName | None, Callable[..., Layer]] = {  # all but 'decay_gru', which also takes gaps
+    None: simple_gru2,
+    "lstm": lstm,
+    "gru": gru,
+    "min_gru": min_gru,
+    "lru": lru,
+    "slstm": slstm,
+    "mamba2": mamba2,
+    "gated_delta": gated_delta,
+}
 
 
 def fields_layer(
@@ -53,18 +62,16 @@ def fields_layer(
 
     def term(builder: Builder, slot: int, x: Node) -> Node:
         # A narrow input would by default start with weights near 1, and drown the embeddings.
-        matrix = weights(
-            builder, ParamAttr() if x.type.kind == "dense" and x.width > 16 else _TABLE, slot, x.width, size
-        )
+        attr = ParamAttr() if x.type.kind == "dense" and x.width > _NARROW else _TABLE
+        matrix = weights(builder, attr, slot, x.width, size)
         return builder.add(ops.Lookup(), x, matrix) if x.type.kind == "ids" else product(builder, x, matrix)
 
     def build(builder: Builder, *nodes: Node) -> Node:
         terms = [term(builder, slot, x) for slot, x in enumerate(nodes)]
         deepest = max(terms, key=lambda each: each.type.depth)
-        shallow = {
-            each: builder.add(ops.Expand(), each, deepest) for each in terms if each.type.depth < deepest.type.depth
-        }
-        return summed(builder, [shallow.get(each, each) for each in terms], ZEROS)
+        depth = deepest.type.depth
+        terms = [builder.add(ops.Expand(), each, deepest) if each.type.depth < depth else each for each in terms]
+        return summed(builder, terms, ZEROS)
 
     act = activation(kind, act, LinearActivation)
     return add_layer("fields", name, inputs, size, build, act=act, layer_attr=layer_attr, keeps_sparse=True)
@@ -167,7 +174,7 @@ def residual_rnn(
         dropout_rate: The dropout of the recurrent layer's output.
         name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
         cell: The name of the recurrent layer, such as 'lru'. By default it is `simple_gru2`.
-        gaps: Those of a 'decay_gru'.
+        gaps: The time since the step before, which the cell 'decay_gru' needs and no other takes.
     """
     name = current().name(name, "residual_rnn")
     x = layer_norm(input, name=f"{name}_input")
@@ -195,7 +202,7 @@ def history_layer(
         dropout_rate: The dropout of the recurrent layer's input and output.
         name: The layer's name, by which it can be printed, asked for or remembered. By default one is made up.
         cell: The name of the recurrent layer, such as 'lru'. By default it is `simple_gru2`.
-        gaps: Those of a 'decay_gru'.
+        gaps: The time since the step before, which the cell 'decay_gru' needs and no other takes.
     """
     name, size = current().name(name, "history"), size_of("history_layer", input)
     before = dropout_layer(previous_layer(outcome, f"{name}_before"), dropout_rate, f"{name}_before_dropout")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rgm import ops
@@ -81,8 +82,8 @@ def beam_search(
             their parameters have the same names. By default one is made up.
         num_results_per_sample: How many results to return. By default, and at most, `beam_size`.
         length_penalty: From 0 to 10. With 1, a score is the mean log-probability of an id.
-        temperature: Above 0, `beam_size` sequences are drawn independently, each id with a chance in proportion to `p
-            ** (1 / temperature)`.
+        temperature: Above 0, `beam_size` sequences are drawn independently, each id with a chance in proportion to
+            `p ** (1 / temperature)`.
 
     Returns:
         For each sample, a list of sequences, best first. With `beam_size=1`, or inside a group, the best one alone.
@@ -105,19 +106,21 @@ def beam_search(
     wanted = beam if num_results_per_sample is None else num_results_per_sample
     results = min(whole(f"{kind}: num_results_per_sample", wanted), beam)
     end_id = whole(f"{kind}: eos_id", eos_id, 0)
-    options = (
-        whole(f"{kind}: bos_id", bos_id, 0),
-        end_id,
-        beam,
-        whole(f"{kind}: max_length", max_length),
-        results if beam > 1 and outer is ROOT else 0,
-        check_number(f"{kind}: length_penalty", length_penalty, 0),
-        check_number(f"{kind}: temperature", temperature, 0),
+    make_search = partial(
+        ops.Search,
+        size=generated.size,
+        bos_id=whole(f"{kind}: bos_id", bos_id, 0),
+        eos_id=end_id,
+        beam_size=beam,
+        max_length=whole(f"{kind}: max_length", max_length),
+        results=results if beam > 1 and outer is ROOT else 0,
+        length_penalty=check_number(f"{kind}: length_penalty", length_penalty, 0),
+        temperature=check_number(f"{kind}: temperature", temperature, 0),
     )
 
     def opening(builder: Builder, *statics: Node) -> Node:
         samples = builder.bring(builder.add(ops.ConstantId(0, 1)), outer)
-        return builder.add(ops.Search(group, generated.size, *options, salt(builder)), samples)
+        return builder.add(make_search(group, salt=salt(builder)), samples)
 
     def build(builder: Builder, probabilities: Node) -> Node:
         search = builder.steps(group), builder.bring(probabilities, group)

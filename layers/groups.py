@@ -267,6 +267,7 @@ def _outside(kind: str, boot: Layer, outer: Group) -> Layer:
 
 
 def _unwrapped(given: Any) -> Any:
+    """The layer within a `SubsequenceInput`. Anything else is returned as it is."""
     return given.input if isinstance(given, SubsequenceInput) else given
 
 

@@ -20,6 +20,7 @@ from rgm.ops.items import FACTS
 __all__ = ["item_cost", "item_softmax", "recency_weights"]
 
 _MOST_LABELS = 64  # of a larger basket, a sampled cost takes this many at random
+_TINY = 1e-20  # keeps the reciprocal and the logarithm of 0 finite
 
 
 @dataclass(eq=False, repr=False)
@@ -93,7 +94,7 @@ def _repeats(builder: Builder, x: Node, items: Node, capacity: int) -> list[Node
 
     (record,) = scan(builder, [items], [4 * capacity + 1], step)
     if inner := max(record.type.depth - x.type.depth, 0):
-        record = builder.add(ops.FirstOrLast(True, inner), record)
+        record = builder.add(ops.FirstOrLast(last=True, levels=inner), record)
     weighed = product(builder, x, weights(builder, ZEROS, "repeats", x.width, FACTS))
     factors = summed(builder, [weighed, weights(builder, ZEROS, "repeatbias", 1, FACTS)])
     terms = builder.add(ops.RepeatScores(), record, factors, weights(builder, ZEROS, "habits", items.width, 1))
@@ -131,13 +132,13 @@ def item_cost(
     require(sampled is not None or frequencies is None, f"{kind}: frequencies are only for drawing: give sampled")
     op = None if sampled is None else _sampling(input, whole(f"{kind}: sampled", sampled), frequencies)
 
-    def build(builder: Builder, probabilities: Node, labels: Node, *weights: Node) -> Node:
+    def build(builder: Builder, probabilities: Node, labels: Node, factor: Node | None = None) -> Node:
         is_set = labels.type.kind == "sparse"
         input.meanings.append(Meaning("ranked" if is_set else "class", label))
         cost = builder.add(ops.SetCrossEntropy() if is_set else ops.CrossEntropy(), probabilities, labels)
         if op and isinstance(input, ItemSoftmax):
             cost = builder.add(ops.IfTraining(), _sampled_cost(builder, op, labels, *input.parts), cost)
-        return builder.add(ops.Scale(), cost, *weights) if weights else cost
+        return builder.add(ops.Scale(), cost, factor) if factor else cost
 
     cost = add_layer(kind, name, inputs, 1, build, keeps_sparse=True)
     cost.is_cost, cost.predicts = True, (input,)
@@ -145,6 +146,7 @@ def item_cost(
 
 
 def _sampling(input: Layer, draws: int, frequencies: Sequence[float] | None) -> ops.SampledSoftmaxCost:
+    """The op of a sampled cost. An item's tickets, its weight in a draw, are 1 plus its frequency over the mean one."""
     if not isinstance(input, ItemSoftmax):
         refuse(f"item_cost: only an item_softmax can be sampled, and '{input.name}' is none")
     given = [0.0] * input.size if frequencies is None else frequencies
@@ -154,6 +156,7 @@ def _sampling(input: Layer, draws: int, frequencies: Sequence[float] | None) -> 
 
 
 def _sampled_cost(builder: Builder, op: ops.Op, labels: Node, x: Node, table: Node, bias: Node, *repeats: Node) -> Node:
+    """Add the sampled cost `op`, on the labels and the `parts` of an `ItemSoftmax`."""
     chances = builder.add(ops.Uniform(2, salt(builder)), x)
     for_labels, for_draws = (builder.add(ops.Columns(column, 1), chances) for column in range(2))
     wanted = builder.add(ops.ItemList(_MOST_LABELS if labels.type.kind == "sparse" else 1), labels, for_labels)
@@ -180,13 +183,12 @@ def recency_weights(input: Layer, power: float = 1.0, name: str | None = None) -
             return builder.add(ops.Expand(), builder.add(ops.Pool("sum", x.type.depth), x), x)
 
         def divided(x: Node, by: Node) -> Node:  # 0 / 0 is 0
-            return builder.add(
-                ops.Multiply(), x, activate(builder, "reciprocal", builder.add(ops.Affine(1.0, 1e-20), by))
-            )
+            inverse = activate(builder, "reciprocal", builder.add(ops.Affine(1.0, _TINY), by))
+            return builder.add(ops.Multiply(), x, inverse)
 
         (rank,) = scan(builder, [known], [1], lambda x, before: [builder.add(ops.Add(), x, before)])
         count = total(known)
-        logs = activate(builder, "log", builder.add(ops.Affine(1.0, 1e-20), divided(rank, count)))
+        logs = activate(builder, "log", builder.add(ops.Affine(1.0, _TINY), divided(rank, count)))
         raw = builder.add(ops.Multiply(), known, activate(builder, "exp", builder.add(ops.Affine(float(power)), logs)))
         return builder.add(ops.Multiply(), divided(raw, total(raw)), count)
 

@@ -64,7 +64,8 @@ def mamba2(
     def cell(way: Direction, sequence: Node) -> Node:
         def step(x: Node) -> Node:
             queries, keys = (_features(way, role, x, state_size, window, ZEROS) for role in ("queries", "keys"))
-            values, (steps, log_decays) = _features(way, "values", x, width, window, ZEROS), _decays(way, x, count)
+            values = _features(way, "values", x, width, window, ZEROS)
+            steps, log_decays = _decays(way, x, count)
             scan = ops.MatrixScan(way.reverse, state_size, delta=False)
             read = carried(way.builder, scan, state_size * width, queries, keys, values, log_decays, steps)
             skip = way.builder.add(ops.Repeat(width // count, each=True), way.row("skip", count, ONES))
@@ -121,7 +122,8 @@ def gated_delta(
             # A root mean square of 1 is a length of sqrt(width).
             queries = way.affine(by_head(queries, 1e-6 / width), 1 / width)
             keys = way.affine(by_head(keys, 1e-6 / width), width**-0.5)
-            rates, (_, log_decays) = way.apply("sigmoid", way.linear("rate", x, count)), _decays(way, x, count)
+            rates = way.apply("sigmoid", way.linear("rate", x, count))
+            _, log_decays = _decays(way, x, count)
             scan = ops.MatrixScan(way.reverse, width, delta=True)
             read = carried(way.builder, scan, width * size, queries, keys, values, log_decays, rates)
             normal = way.times(by_head(read, 1e-6), way.builder.add(ops.Repeat(count), way.row("gain", width, ONES)))

@@ -1,4 +1,7 @@
-"""Networks of several layers. Each names its parts after itself, so it advances no counter but its own."""
+"""The original trainer's ready-made networks, each a composition of other layers.
+
+Each names its parts after itself, so it does not shift the numbers in other layers' default names.
+"""
 
 from rgm.layers.base.activations import BaseActivation, SequenceSoftmaxActivation, TanhActivation
 from rgm.layers.base.arguments import size_of, whole

@@ -12,6 +12,8 @@ from rgm.layers.base.parts import difference
 
 @dataclass(frozen=True)
 class LstmCell:
+    """An LSTM cell, given by the activations of its candidate, its gates and its state."""
+
     act: BaseActivation
     gate_act: BaseActivation
     state_act: BaseActivation
@@ -38,11 +40,16 @@ class LstmCell:
 
 @dataclass(frozen=True)
 class GruCell:
+    """A GRU cell, given by the activations of its candidate and its gates."""
+
     act: BaseActivation
     gate_act: BaseActivation
 
     def step(self, builder: Builder, x: Node, previous: Node, weights: Node) -> Node:
-        """The weights are declared [n, 3n], but hold a matrix of [n, 2n] for the gates and then one of [n, n]."""
+        """The new output, from the projected input [u, r, c] and the previous output.
+
+        The weights are declared [n, 3n], but hold a matrix of [n, 2n] for the gates and then one of [n, n].
+        """
         size, names = previous.width, (self.act.name, self.gate_act.name)
         for_gates = builder.part(weights, 0, size, 2 * size)
         for_candidate = builder.part(weights, 2 * size * size, size, size)

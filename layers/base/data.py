@@ -43,7 +43,7 @@ DataStatement = tuple[ProviderSpec, ProviderSpec] | Callable[[], OpenedData]
 class DataSources:
     """The caller's request for data, and the config's statement of it. Files named here replace the config's own."""
 
-    folder: Path = Path()  # the config's
+    folder: Path = Path()  # the config's, from which its relative paths start
     train: Sequence[Named] = ()
     dev: Sequence[Named] = ()
     test: Sequence[Named] = ()

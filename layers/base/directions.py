@@ -35,6 +35,7 @@ class Direction:
     # Parameters
 
     def weights(self, role: str, height: int, width: int, attr: ParamAttr | None = None) -> Node:
+        """This direction's parameter for a role."""
         return weights(self.builder, attr or ParamAttr(), f"_{role}{self.suffix}", height, width)
 
     def row(self, role: str, width: int, attr: ParamAttr) -> Node:

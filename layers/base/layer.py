@@ -8,20 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from rgm.frames.groups import Group
 from rgm.graph.nodes import Node
+from rgm.layers.base.activations import BaseActivation
 from rgm.spec.heads import Role
-
-if TYPE_CHECKING:
-    from rgm.layers.base.activations import BaseActivation
 
 Build = Callable[..., Node]  # (builder, one node for each input) -> the layer's node
 
 
 def name_within(name: str, scope: Group) -> str:
-    """'h' in group 'words' in group 'sentences' is 'h@words@sentences'."""
+    """A layer's full name: that of 'h' in group 'words' in group 'sentences' is 'h@words@sentences'."""
     return "@".join([name, *(group.name for group in reversed(scope.chain))])
 
 

@@ -1,4 +1,4 @@
-"""From what layer functions declared to a model's heads, and to the evaluators that its costs imply."""
+"""A model's heads and implied evaluators, derived from what its layer functions declared."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ class Meanings:
         self.heads, self.vocabularies = resolve(graph, encoding, declarations, predictions)
 
     def with_scores(self, evaluator: Evaluator) -> Evaluator:
-        """A printer of generated sequences also reads their scores."""
+        """The evaluator, which if it prints generated sequences now reads their scores too."""
         head = self.heads.get(evaluator.layers["input"])
         if evaluator.kind == "seqtext_printer" and head and head.scores:
             return replace(evaluator, layers={**evaluator.layers, "scores": head.scores})
@@ -35,9 +35,10 @@ class Meanings:
     def add_implied_evaluators(
         self, builder: Builder, stated: Sequence[Evaluator], costs: Sequence[Layer]
     ) -> list[Evaluator]:
-        """One accuracy for a classifier that reports none, and a check of the labels of each CTC cost."""
+        """Add and return one accuracy for a classifier that reports none, and a check of each CTC cost's labels."""
         decoders = [layer for layer in self._layers if layer.implies and layer.implies.layers["input"] is layer]
-        implied, has_accuracy = [], any(map(self._reports_accuracy, stated))
+        has_accuracy = any(map(self._reports_accuracy, stated))
+        implied = []
         for layer in (*costs, *decoders):
             if layer.implies is None:
                 continue

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import replace
 from itertools import count
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from rgm.builder import Builder
 from rgm.errors import ConfigError, suggest
@@ -34,6 +34,16 @@ class PlacedError(ConfigError):
         super().__init__(f"{place}: {problem}" if place else problem)
         self.place = place
         self.problem = problem
+
+
+class _StatedEvaluator(NamedTuple):
+    """An evaluator as a config states it. It holds layers and not their names, since a link may yet be renamed."""
+
+    kind: str
+    name: str
+    layers: Mapping[str, Layer]  # by role
+    options: Mapping[str, Any]
+    place: str
 
 
 class Network:
@@ -64,7 +74,7 @@ class Network:
         self.outputs: list[tuple[Layer | str, str]] = []
         self.prints: list[Layer] = []
         self._order: list[Layer] = []  # of building, with the parts that have no name of their own
-        self._evaluators: list[tuple[str, str, Mapping[str, Layer], Mapping[str, Any], str]] = []
+        self._evaluators: list[_StatedEvaluator] = []
         self._counters: Counter[str] = Counter()
         self._place: str | None = None
         self._tokens: list[Token[Network]] = []
@@ -102,7 +112,7 @@ class Network:
 
     def add_evaluator(self, kind: str, name: str, layers: Mapping[str, Layer], options: Mapping[str, Any]) -> None:
         """Record an evaluator, with the layers that it reads by role."""
-        self._evaluators.append((kind, name, layers, options, here()))
+        self._evaluators.append(_StatedEvaluator(kind, name, layers, options, here()))
 
     def state_data(self, statement: DataStatement) -> None:
         """Record the config's statement of its data. A second one is refused."""
@@ -157,8 +167,8 @@ class Network:
         """The graph with its heads, evaluators and settings. The caller adds the data sources."""
         builder = Builder({name: self._widened(name, given) for name, given in input_types.items()})
         nodes, evaluators = self._build_layers(builder), self.evaluators
-        for evaluator, (*_, place) in zip(evaluators, self._evaluators, strict=True):
-            with placed_errors(place, f"evaluator '{evaluator.name}': "):
+        for evaluator, stated in zip(evaluators, self._evaluators, strict=True):
+            with placed_errors(stated.place, f"evaluator '{evaluator.name}': "):
                 add_derived_layers(builder, evaluator)
         costs, outputs = self._costs_and_outputs(nodes)
         names = _names(costs), _names(outputs), [layer.full_name for layer in self.prints]
@@ -188,12 +198,14 @@ class Network:
         return nodes
 
     def _widened(self, name: str, given: InputType) -> InputType:
-        """Sparse data, like ids, need not reach the last column that its layer has room for."""
+        """A field's type, widened to its data layer's size if it is sparse: its data need not use the last column."""
         layer = self.layers.get(name)
-        has_room = layer and layer.layer_type == "data" and given.kind in ("binary", "sparse")
-        return replace(given, size=max(given.size, layer.size)) if layer and has_room else given
+        if layer and layer.layer_type == "data" and given.kind in ("binary", "sparse"):
+            return replace(given, size=max(given.size, layer.size))
+        return given
 
     def _costs_and_outputs(self, nodes: Mapping[Layer, Node]) -> tuple[list[Layer], list[Layer]]:
+        """The layers to minimise and the layers to predict, by the rules that `outputs` describes."""
         named = self.output_layers()
         dense = [layer for layer in named if nodes[layer].type.kind == "dense"]
         costs = [layer for layer in dense if _costs_in(layer)]
@@ -226,7 +238,7 @@ class Network:
 
     def _required(self) -> list[Layer]:
         """The layers that the outputs, the evaluators and the printed layers depend on."""
-        evaluated = [layer for _, _, layers, *_ in self._evaluators for layer in layers.values()]
+        evaluated = [layer for stated in self._evaluators for layer in stated.layers.values()]
         return reachable([*self.output_layers(), *evaluated, *self.prints], self._dependencies)
 
     def _without_data(self, fields: Mapping[str, InputType]) -> set[Layer]:

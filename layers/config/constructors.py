@@ -90,11 +90,20 @@ def from_config(
         grow: Whether to add the training data's new words, items and labels to the checkpoint's vocabularies.
     """
     start = Start(None if init_model_path is None else Path(init_model_path), load_missing_parameter_strategy)
-    data = train_data, dev_data, test_data
-    conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget, "grow": grow}
-    related = Related(events, join)
     return open_model(
-        Path(path), config_args, overrides, start, *data, training=True, related=related, **conditions
+        Path(path),
+        config_args,
+        overrides,
+        start,
+        train_data,
+        dev_data,
+        test_data,
+        training=True,
+        related=Related(events, join),
+        grow=grow,
+        seed=seed,
+        threads=threads,
+        memory_budget=memory_budget,
     ).ready()
 
 
@@ -127,11 +136,20 @@ def load(
         join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
         grow: Whether to add the training data's new words, items and labels to the checkpoint's vocabularies.
     """
-    data = train_data, dev_data, test_data
-    conditions: dict[str, Any] = {"seed": seed, "threads": threads, "memory_budget": memory_budget, "grow": grow}
-    related = Related(events, join)
     return open_model(
-        None, "", overrides, Start(Path(path)), *data, training=train_data is not None, related=related, **conditions
+        config=None,
+        config_args="",
+        overrides=overrides,
+        start=Start(Path(path)),
+        train_data=train_data,
+        dev_data=dev_data,
+        test_data=test_data,
+        training=train_data is not None,
+        related=Related(events, join),
+        grow=grow,
+        seed=seed,
+        threads=threads,
+        memory_budget=memory_budget,
     ).ready()
 
 
@@ -170,17 +188,26 @@ def open_model(
         raise UsageError("--config_args changes a config: add --config.")
     overrides = written_overrides(overrides)
     saved = checkpoint.load_job(start.path) if start.path and (config is None or has_model(start.path)) else None
-    data: dict[str, Any] = {"train_data": train_data, "dev_data": dev_data, "test_data": test_data}
-    data |= {"training": training, "grow": grow}
     if config is not None:
         encoding, priors = (saved.encoding, saved.priors) if saved else (None, {})
-        job = load_config(config, config_args, overrides=overrides, encoding=encoding, related=related, **data)
+        job = load_config(
+            config,
+            config_args,
+            overrides=overrides,
+            train_data=train_data,
+            dev_data=dev_data,
+            test_data=test_data,
+            encoding=encoding,
+            training=training,
+            related=related,
+            grow=grow,
+        )
         job = with_stored_forms(replace(job, priors=priors), start.path)
     elif saved is None:
         raise UsageError("name a model with --config or --init_model_path.")
     else:
         job = _with_layout(saved, overrides) if overrides else saved
-        job = _with_data(replace(job, related=related or Related()), **data)
+        job = _with_data(replace(job, related=related or Related()), train_data, dev_data, test_data, training, grow)
     if not grow:
         return Model(job, start=start, **conditions)
     if not (start.path and saved and saved.encoding and job.encoding):

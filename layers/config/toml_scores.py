@@ -13,7 +13,7 @@ from rgm.layers.config.toml_file import Table
 from rgm.layers.statements.read_data import Data
 from rgm.ragged import Ragged
 
-USUAL_CUTOFFS = (5, 10)
+_USUAL_CUTOFFS = (5, 10)
 
 
 def add_scores(table: Table, data: Data, prediction: Layer, prefix: str, *, in_training: bool = True) -> None:
@@ -47,7 +47,9 @@ def add_scores(table: Table, data: Data, prediction: Layer, prefix: str, *, in_t
 
 
 def _add_errors(name: str, data: Data, prediction: Layer, prefix: str) -> None:
-    field, label, known, unit = data.encoding.field(name), data.layer(name), data.known(name), 1.0
+    """Add the MAE and RMSE of a target of numbers."""
+    field, label, known = data.encoding.field(name), data.layer(name), data.known(name)
+    unit = 1.0
     if label.size == 1 and (field.kind, field.scale) == ("numbers", "standard"):
         # Only then can the graph's errors be in the file's own unit.
         unit = float(np.ptp(data.encoding.decode(name, Ragged(np.array([[0.0], [1.0]])))))
@@ -61,7 +63,7 @@ def _cutoffs(table: Table, data: Data) -> list[int]:
     """Each k for which recall@k is reported: by default 5 and 10, when predicting the next class."""
     field = data.encoding.field(table.name)
     is_ranked = field.has_words and not table.get("crf", bool, default=False)
-    usual = [k for k in USUAL_CUTOFFS if k < data.size(table.name) and field.next_step and is_ranked]
+    usual = [k for k in _USUAL_CUTOFFS if k < data.size(table.name) and field.next_step and is_ranked]
     given = table.get("recall_at", int | list[int], default=usual)
     cutoffs = given if isinstance(given, list) else [given]
     if not all(k > 0 for k in cutoffs) or (cutoffs and not is_ranked):

@@ -8,8 +8,18 @@ from rgm.layers.config.toml_scores import add_scores
 from rgm.layers.items import ItemSoftmax
 
 # The other keys of a target describe its field.
-TARGET_KEYS: tuple[str, ...] = ("input", "prediction", "crf", "recall_at", "cost_weight", "weight")
-TARGET_KEYS += ("prior", "offset", "sampled", "recency")
+TARGET_KEYS = (
+    "input",
+    "prediction",
+    "crf",
+    "recall_at",
+    "cost_weight",
+    "weight",
+    "prior",
+    "offset",
+    "sampled",
+    "recency",
+)
 
 
 class Target:
@@ -41,11 +51,18 @@ class Target:
         given = self._own_prediction() if "prediction" in table else None
         if "sampled" in table and not isinstance(given, ItemSoftmax):
             table.refuse("sampled", "sampled needs a prediction that is an item_softmax")
-        kinds = {"category": self._one_class, "categories": self._several_classes}
         uses_crf = table.get("crf", bool, default=False)
         is_item = isinstance(given, ItemSoftmax) and not uses_crf
-        make = self._crf if uses_crf else self._items if is_item else kinds.get(self.field.kind, self._numbers)
-        cost, prediction = make()
+        if uses_crf:
+            cost, prediction = self._crf()
+        elif is_item:
+            cost, prediction = self._items()
+        elif self.field.kind == "category":
+            cost, prediction = self._one_class()
+        elif self.field.kind == "categories":
+            cost, prediction = self._several_classes()
+        else:
+            cost, prediction = self._numbers()
         add_scores(table, self.scope.data, prediction, self.prefix, in_training=not is_item)
         if (weight := table.get("cost_weight", float, default=1)) <= 0:
             table.refuse("cost_weight", f"cost_weight must be above 0, not {weight}")

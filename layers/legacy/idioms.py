@@ -161,9 +161,10 @@ def _str_translate(text: str, table: Any, deleted: str = "") -> str:
 
 def _sort(items: list[Any], cmp: Any = None, key: Any = None, reverse: bool = False) -> None:
     if cmp is None:
-        return items.sort(key=key, reverse=reverse)
-    ordered = functools.cmp_to_key(cmp)
-    items.sort(key=lambda item: ordered(key(item) if key else item), reverse=reverse)
+        items.sort(key=key, reverse=reverse)
+    else:
+        ordered = functools.cmp_to_key(cmp)
+        items.sort(key=lambda item: ordered(key(item) if key else item), reverse=reverse)
 
 
 def _sorted(items: Any, *arguments: Any, **options: Any) -> list[Any]:

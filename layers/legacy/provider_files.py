@@ -14,6 +14,7 @@ from rgm.layers.legacy.provider_source import ProviderSource
 from rgm.layers.legacy.user_code import UserCode
 from rgm.layers.statements.provider import Provider
 from rgm.ragged import InputType
+from rgm.readers.opening import Named
 
 
 def open_providers(
@@ -32,13 +33,10 @@ def open_providers(
     def source(spec: ProviderSpec, files: Sequence[str], is_train: bool = False) -> ProviderSource | None:
         return _open_provider(spec, files, code, order, is_train) if files else None
 
-    if asked.related or not all(
-        isinstance(data, str | os.PathLike) for _, data in (*asked.train, *asked.dev, *asked.test)
-    ):
+    tables = (*asked.train, *asked.dev, *asked.test)
+    if asked.related or not all(isinstance(table.data, str | os.PathLike) for table in tables):
         raise ConfigError(f"{train.place}: a provider reads its own files, so it takes no data frames, events or join")
-    asked_train, asked_dev, asked_test = (
-        [os.fspath(path) for _, path in each] for each in (asked.train, asked.dev, asked.test)
-    )
+    asked_train, asked_dev, asked_test = _paths(asked.train), _paths(asked.dev), _paths(asked.test)
     train_files = (asked_train or _data_files(train, asked.folder)) if asked.training else ()
     test_files = asked_test or _data_files(test, asked.folder)
     sources = (
@@ -51,6 +49,10 @@ def open_providers(
     with suppress(ConfigError):  # only the model is wanted, but only a provider knows its input types
         train_files = asked_train or _data_files(train, asked.folder)
     return OpenedData(_open_provider(train, train_files, code, order, is_train=False).input_types)
+
+
+def _paths(tables: Sequence[Named]) -> list[str]:
+    return [os.fspath(table.data) for table in tables]
 
 
 def _merged_types(sources: Sequence[ProviderSource], place: str) -> dict[str, InputType]:

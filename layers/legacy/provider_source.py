@@ -90,11 +90,12 @@ class ProviderSource:
         self._cached_batches = {key: finished}
 
     def _cut(self, blocks: Iterator[SampleBlock], batching: Batching) -> Iterator[Batch]:
-        for block in cut_stream(blocks, batching, lambda block: block.notes[:, 2], self.settings.can_over_batch_size):
+        for block in cut_stream(blocks, batching, _weights, self.settings.can_over_batch_size):
             yield Batch(block.fields, partial(self._origin, block.notes))
 
     def _origin(self, notes: Array | Sequence[Sequence[float]], sample: int) -> str:
-        return f"{self.files[int(notes[sample][0])]}, sample {int(notes[sample][1])}"
+        file, number, _ = notes[sample]
+        return f"{self.files[int(file)]}, sample {int(number)}"
 
     def _in_order(self, batching: Batching) -> Iterator[SampleBlock]:
         if self._cached_blocks is not None:
@@ -205,6 +206,11 @@ class ProviderSource:
         if int(most) > 0:
             return int(most)
         return max(2 * int(least), _SMALLEST_OWN_POOL) if int(least) >= 0 else None
+
+
+def _weights(block: SampleBlock) -> Array:
+    """Each sample's weight towards a batch, from its note."""
+    return block.notes[:, 2]
 
 
 def _accepted(hook: Any, offered: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,9 +29,9 @@ def define_py_data_sources2(train_list: Any, test_list: Any, module: Any, obj: A
     Example:
         define_py_data_sources2("train.list", "test.list", module="provider", obj="process", args={"size": 100})
     """
-    train, test = map(
-        _provider_spec, (train_list, test_list), _pair(module, "module"), _pair(obj, "obj"), _pair(args, "args")
-    )
+    modules, objects, arguments = _pair(module, "module"), _pair(obj, "obj"), _pair(args, "args")
+    train = _provider_spec(train_list, modules[0], objects[0], arguments[0])
+    test = _provider_spec(test_list, modules[1], objects[1], arguments[1])
     current().state_data((train, test))
 
 
@@ -47,6 +47,7 @@ def _provider_spec(listing: Any, module: Any, obj: Any, args: Any) -> ProviderSp
 
 
 def _pair(value: Any, name: str) -> Sequence[Any]:
+    """An argument as a (train, test) pair. A single value serves for both."""
     if not isinstance(value, list | tuple):
         return value, value
     require(len(value) == 2, f"{name} is one value, or a (train, test) pair, but it has {len(value)} items")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -240,10 +241,12 @@ def _beside_config(tables: Tables, role: str) -> list[Named]:
     except DataError as error:
         refuse(f"read_data: {error}")
     folder = current().data_sources.folder
-    is_path = [isinstance(each.data, str | os.PathLike) and each.data != "-" for each in found]
-    return listed(
-        [folder / os.path.expanduser(each.data) if moves else each for each, moves in zip(found, is_path, strict=True)]
-    )
+
+    def located(table: Named) -> Path | Named:
+        is_path = isinstance(table.data, str | os.PathLike) and table.data != "-"
+        return folder / os.path.expanduser(table.data) if is_path else table
+
+    return listed([located(table) for table in found])
 
 
 def _format(format: Any) -> Format:
