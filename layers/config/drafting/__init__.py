@@ -1,7 +1,7 @@
 """Drafting a config for some data, as `rgm init` does.
 
 `survey` reads the columns, `outline` decides their kinds and roles and checks that by reading the data, `recipe`
-chooses a model for the resulting `task`, and `writing` and `explaining` put it all into TOML and into words.
+chooses a model for the resulting `task`, and `writing` and `describing` put it all into TOML and into words.
 """
 
 import logging
@@ -14,14 +14,15 @@ from rgm.errors import ConfigError, DataError, UsageError
 from rgm.files import replacing
 from rgm.layers.base.directions import CellName
 from rgm.layers.config.drafting.choices import Choices, StatedKind, format_settings
+from rgm.layers.config.drafting.describing import describe
 from rgm.layers.config.drafting.draft import Draft
-from rgm.layers.config.drafting.explaining import explain
 from rgm.layers.config.drafting.outline import find_outline
 from rgm.layers.config.drafting.writing import file_keys, write_config
 from rgm.layers.config.toml_file import Overrides, written_overrides
 from rgm.readers.opening import Tables, listed
 from rgm.readers.reading import Related
 from rgm.readers.splits import HeldOut
+from rgm.spec.options import as_names
 
 __all__ = ["Draft", "draft_in_memory", "init"]
 
@@ -95,12 +96,12 @@ def init(
         raise UsageError("give --dev_data or --held_out, but not both.")
     files = file_keys(config, {"train": tables, "dev": dev_data, "test": test_data, "events": events}, join)
     choices = Choices(
-        labels=_listed(label or ()),
-        group_by=_listed(group_by),
-        order_by=_listed(order_by),
+        labels=as_names(label or ()),
+        group_by=as_names(group_by),
+        order_by=as_names(order_by),
         cutoff=cutoff,
-        feed=_listed(feed),
-        drop=_listed(drop),
+        feed=as_names(feed),
+        drop=as_names(drop),
         kinds=kind or {},
         next_step=next_step,
         history=history,
@@ -117,7 +118,7 @@ def init(
             fresh.write_text(text, "utf-8")
     except OSError as error:
         raise ConfigError(f"{error.filename or config}: {error.strerror}") from None
-    return explain(outline, tables, config, text)
+    return describe(outline, tables, config, text)
 
 
 def draft_in_memory(table: Tables, related: Related, choices: Choices) -> str:
@@ -126,10 +127,6 @@ def draft_in_memory(table: Tables, related: Related, choices: Choices) -> str:
     for warning in outline.remarks.warnings:
         logging.getLogger("rgm").warning(warning)
     return write_config(outline, {})
-
-
-def _listed(names: str | Sequence[str]) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names
 
 
 def _config_path(data: object, output: str | os.PathLike[str] | None, overwrite: bool) -> Path:

@@ -12,7 +12,7 @@ from rgm.layers.config.drafting.choices import Choices, Remarks, flag
 from rgm.layers.config.drafting.columns import Column, names_of
 from rgm.layers.config.drafting.dependence import (
     combined,
-    count_of,
+    count_distinct,
     is_constant_within,
     is_in_runs,
     nested_keys,
@@ -73,8 +73,10 @@ class _Arranger:
             self._settle_inner_group()
         elif len(self.order) == 1 and not self.choices.group_by and self.window is None:
             self._settle_ties(self.order[0])
-        self.unordered |= {each.name for each in self.groups[-1:] if self.choices.kinds.get(each.name) == "set"}
-        self.unordered |= {WINDOW} if self.window else set()
+        if self.groups and self.choices.kinds.get(self.groups[-1].name) == "set":
+            self.unordered.add(self.groups[-1].name)
+        if self.window:
+            self.unordered.add(WINDOW)
         samples: dict[str, Any] = {"group_by": names_of(self.groups)} if self.groups else {"sample": "table"}
         format = replace(
             self.format, **samples, order_by=names_of(self.order), cutoff=cutoff, window=self.window or None
@@ -83,6 +85,7 @@ class _Arranger:
 
     @property
     def _keys(self) -> list[Array]:
+        """The key of each group so far. With no groups, all rows are one sample."""
         return nested_keys(self.groups) or [np.zeros(len(self.rows[0].cells), int)]
 
     def _named(self, wanted: Sequence[str]) -> list[Column]:
@@ -112,6 +115,7 @@ class _Arranger:
             raise DataError(f"the first --group_by is the id that both tables have, and '{self.groups[0].name}' is not")
 
     def _guess_groups(self) -> None:
+        """Group the rows by the likeliest ids, unless each row seems to be a sample."""
         if not (ranked := grouping.rank_samples(self._may_group, self.labels, self.choices.feeds_labels)):
             return
         groups = grouping.with_inner_groups(grouping.with_outer_groups(ranked[0], ranked), self._may_group)
@@ -195,9 +199,9 @@ class _Arranger:
         """Decide what rows that share a time are: measurements, separate series, a set, or still a sequence."""
         sample, inputs = self._keys[0], [each for each in self._may_group if each not in self.groups]
         instants = combined(sample, clock.codes)
-        at_once, varying = len(instants) / count_of(instants), self._varying(sample)
+        at_once, varying = len(instants) / count_distinct(instants), self._varying(sample)
         are_measured = at_once >= _ROWS_AT_ONCE or any(parameter_of(each, self.free) for each in self.free)
-        is_long = len(sample) > _LONG_SAMPLE * count_of(sample) and ordering.is_clock(clock)
+        is_long = len(sample) > _LONG_SAMPLE * count_distinct(sample) and ordering.is_clock(clock)
         if are_measured and is_long and not (varying or self.choices.one_way):
             self.window = ordering.choose_window(clock, sample)
             remedy = "for another length, --set data.window=SIZE, or 0 for none"
@@ -220,7 +224,8 @@ class _Arranger:
         stated = self.choices.kinds.get(group.name)
         is_set = stated == "set" if stated else self._has_no_order(group, key)
         if not (self.choices.feeds_labels and self._varying(key)) or (is_set and self._can_be_sets(key)):
-            self.unordered |= {group.name} if is_set else set()
+            if is_set:
+                self.unordered.add(group.name)
         elif not self.choices.group_by:
             if is_set:
                 remedy = f"to predict only within each, {flag('group_by', *names_of(self.groups))}"
@@ -232,6 +237,7 @@ class _Arranger:
                 self._settle_inner_group()
 
     def _has_no_order(self, group: Column, key: Array) -> bool:
+        """Guess whether the rows of a group are a set. A guess from their values alone is noted as a doubt."""
         within = [each for each in self.order if not is_constant_within(key, each)]
         if within:  # the lines of a receipt may be numbered, but were bought at once
             return group.called.stands_for(names.PURCHASES) and not any(map(ordering.is_clock, within))

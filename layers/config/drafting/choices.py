@@ -101,7 +101,7 @@ def format_settings(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def with_flag(message: str) -> str:
-    """A reader's message. Where it advises a key of the config, which is not written yet, it gains the flag."""
+    """A reader's message, with the flag of `init` for any key that it advises, since there is no config to edit yet."""
     found = re.search(rf"(?i)\bset ({'|'.join(_SETTINGS)})\b", message)
     return f"{message} For init, that is --set data.{found[1]}=VALUE." if found else message
 

@@ -23,7 +23,7 @@ Kind = Literal["category", "numbers", "text", "time"]
 _MOST_EXAMPLES = 2000  # distinct values from which a column's contents are judged
 _STRAY_SHARE = 0.02  # of the cells of a column of numbers, that may be something else
 _MOST_STRAYS = 30  # distinct ones
-_NO_NUMBER = ("?", "-", ".")  # spellings of blank that the reader must be told of
+_BLANK_SIGNS = ("?", "-", ".")  # spellings of blank that the reader must be told of
 
 
 @dataclass(eq=False)
@@ -87,6 +87,7 @@ class Column:
 
     @cached_property
     def called(self) -> Name:
+        """Its name, as words that hint at what it holds."""
         return Name(self.name)
 
     @property
@@ -99,6 +100,7 @@ class Column:
         """For each row, a number that is equal where cells are, and 0 where they are blank or empty lists."""
         if not self.depth:
             return self.codes
+        # Lists are compared by a hash: the sum of their codes, each times a random weight for its place.
         starts = self.cells.row_offsets()
         places = np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
         weights = np.random.default_rng(0).integers(2**62, size=places.max(initial=0) + 1, dtype=np.uint64)
@@ -139,11 +141,12 @@ class Column:
 
     @cached_property
     def examples(self) -> Sequence[str]:
-        """Some of its distinct values, from all over."""
+        """Some of its distinct values, evenly spaced among them."""
         return self.values[1 :: 1 + self.distinct // _MOST_EXAMPLES]
 
     @cached_property
     def mean_words(self) -> float:
+        """The mean number of words in a value."""
         return sum(len(value.split()) for value in self.examples) / max(len(self.examples), 1)
 
     @cached_property
@@ -152,7 +155,7 @@ class Column:
         if np.isnan(_as_numbers(self.examples)).sum() > _MOST_STRAYS + 10:
             return None
         numbers = _as_numbers(self.values)
-        others = [code for code in np.flatnonzero(np.isnan(numbers)).tolist() if not _is_no_number(self.values[code])]
+        others = [code for code in np.flatnonzero(np.isnan(numbers)).tolist() if not _spells_blank(self.values[code])]
         are_few = self.counts[others].sum() <= max(_STRAY_SHARE * self.total, 1) and len(others) <= _MOST_STRAYS
         return numbers if are_few and np.isfinite(numbers).sum() > 2 * len(others) else None
 
@@ -181,11 +184,12 @@ class Column:
 
     @property
     def strays(self) -> list[str]:
-        """The `non_numbers` that are no usual sign for a blank."""
-        return [value for value in self.non_numbers if not _is_no_number(value)]
+        """The `non_numbers` that are not a usual spelling of a blank."""
+        return [value for value in self.non_numbers if not _spells_blank(value)]
 
     @cached_property
     def is_whole(self) -> bool:
+        """Whether it holds whole numbers."""
         return self.numbers is not None and not (self.finite % 1).any()
 
     def describe(self) -> str:
@@ -231,8 +235,8 @@ def _as_numbers(texts: Sequence[str]) -> Array:
     return np.where(np.abs(numbers) <= LARGEST, numbers, np.nan)
 
 
-def _is_no_number(value: str) -> bool:
-    return value in _NO_NUMBER or is_blank(value)
+def _spells_blank(value: str) -> bool:
+    return value in _BLANK_SIGNS or is_blank(value)
 
 
 def _short(value: str) -> str:

@@ -26,7 +26,7 @@ def nested_keys(groups: Sequence[Column]) -> list[Array]:
     return list(accumulate((column.codes for column in groups), combined))
 
 
-def count_of(key: Array) -> int:
+def count_distinct(key: Array) -> int:
     """The number of different values in a key."""
     return int(np.count_nonzero(np.bincount(key)))
 
@@ -39,14 +39,14 @@ def determines(key: Array, values: Array) -> bool:
 
 
 def is_constant_within(key: Array, column: Column, blanks_aside: bool = False) -> bool:
-    """Whether each group of rows has one cell between them, or with `blanks_aside` one that is filled."""
+    """Whether all the rows of each group have equal cells. With `blanks_aside`, blank cells are ignored."""
     filled = column.cell_codes > 0 if blanks_aside else slice(None)
     return determines(key[filled], column.cell_codes[filled])
 
 
 def is_in_runs(key: Array) -> bool:
     """Whether rows with equal keys are all adjacent."""
-    return int(np.count_nonzero(np.diff(key))) + 1 == count_of(key)
+    return int(np.count_nonzero(np.diff(key))) + 1 == count_distinct(key)
 
 
 def steps_within(key: Array, values: Array, order: Array | None = None) -> Array:
@@ -65,7 +65,7 @@ def counts_up(key: Array, column: Column) -> bool:
 
 def seldom_repeats(key: Array, codes: Array) -> bool:
     """Whether groups hold each value once, as baskets do. Sentences repeat more of their words than this allows."""
-    return count_of(combined(key, codes)) >= 0.98 * len(codes)
+    return count_distinct(combined(key, codes)) >= 0.98 * len(codes)
 
 
 def innermost_lists(column: Column) -> Array:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rgm.debug.text import escaped
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -34,7 +36,7 @@ class Draft:
 
     def __str__(self) -> str:
         unsure = {name for name, _ in self.doubts}
-        rows = [[_escaped(cell) for cell in (name, self.contents[name], role)] for name, role in self.roles.items()]
+        rows = [[escaped(cell) for cell in (name, self.contents[name], role)] for name, role in self.roles.items()]
         widths = [max(len(row[position]) for row in rows) for position in range(2)]
         table = [
             f"{'?' if column in unsure else ' '} {name:{widths[0]}}  {contents:{widths[1]}}  {role}"
@@ -43,9 +45,4 @@ class Draft:
         doubts = [f"? {name}: {remark}" if name else f"? {remark}" for name, remark in self.doubts]
         warnings = [f"Warning: {remark}" for remark in self.warnings]
         paragraphs = [[self.heading, self.task], table, doubts, warnings]
-        return "\n\n".join("\n".join(map(_escaped, lines)) for lines in paragraphs if lines)
-
-
-def _escaped(text: str) -> str:
-    """Text from the data, with escapes for line breaks and for what a terminal would act on."""
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+        return "\n\n".join("\n".join(map(escaped, lines)) for lines in paragraphs if lines)

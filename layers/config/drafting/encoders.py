@@ -9,7 +9,7 @@ from rgm.layers.config.drafting.sizing import Sizing, is_item, is_rare, rows_in_
 from rgm.layers.config.drafting.task import Nesting, Task, Variable
 
 DROPOUT = 0.25
-_MOST_SUMMED = 150  # columns, or categories times columns, that are summarised
+_MOST_SUMMARISED = 150  # columns, or categories times columns, that are summarised
 _REMARKS = {
     "within": "starts afresh for each item of this many outer levels",
     "levels": "only the innermost level",
@@ -46,7 +46,7 @@ class Encoders:
         self._names = {each.name for each in (*task.inputs, *task.targets)}
 
     def layer(self, name: str, comment: str, like: Part, **keys: Any) -> Part:
-        """Write a layer whose output is as `like` says, and as wide as any `size` among its keys."""
+        """Write a layer with some keys. Its output has the nesting of `like`, and its width unless `size` is a key."""
         if self.task.dropout is not None:
             keys |= {key: self.task.dropout for key in keys if key in ("dropout", "dropout_rate")}
         size = keys["size"] if isinstance(keys.get("size"), int) else like.size
@@ -71,7 +71,7 @@ class Encoders:
         like, names = Part(name, deepest, 0, any(each.is_text for each in parts)), [each.name for each in parts]
         if not keys and all(each.size and each.nesting == deepest for each in parts):
             total = replace(like, size=sum(each.size for each in parts))
-            return self.layer(name, "", total, type="concat", input=names) if parts[1:] else parts[0]
+            return self.layer(name, "", total, type="concat", input=names) if len(parts) > 1 else parts[0]
         keys = {"size": max(self.sizing.hidden, *(each.size for each in parts if each.is_text), 0), **keys}
         return self.layer(name, "", like, type="fields", input=names, **keys)
 
@@ -87,9 +87,9 @@ class Encoders:
 
     def cell(self, steps: Part) -> dict[str, Any]:
         """The keys `cell` and `gaps` for a recurrent layer over these steps, if the user has asked for a cell."""
-        times = [each for each in self.task.inputs if each.field.kind == "time" and each.nesting == steps.nesting]
         if self.task.cell != "decay_gru":
             return {"cell": self.task.cell} if self.task.cell else {}
+        times = [each for each in self.task.inputs if each.field.kind == "time" and each.nesting == steps.nesting]
         known = [each.name for each in times if each.role != "history"]
         return {"cell": "decay_gru", "gaps": known[0]} if known else {"cell": "gru"}
 
@@ -99,7 +99,7 @@ class Encoders:
         for each in inputs:
             source = self.inputs.get(each.source or "")
             columns = each.size * (source.size if source else 1)
-            if not each.nesting or each.name in crossed or columns > _MOST_SUMMED:
+            if not each.nesting or each.name in crossed or columns > _MOST_SUMMARISED:
                 continue
             keys: dict[str, Any]
             if source:

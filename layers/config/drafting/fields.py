@@ -48,7 +48,7 @@ class Fields:
         self.targets = [self._target(label, name) for label, name in zip(labels, own_names, strict=True)]
 
     def _name(self, column: Column | str) -> str:
-        """A new field's name."""
+        """An unused name for a field. It also avoids NAME_weight and NAME_known, which the readers add."""
         text = column if isinstance(column, str) else column.name
         name = re.sub(r"\W+", "_", text).strip("_").lower() or "column"
         while self._names & {name, name.removesuffix("_weight"), name.removesuffix("_known")}:
@@ -75,7 +75,7 @@ class Fields:
         numeric = [each for each in self.fed if each.kind in ("numbers", "time") and not self._is_time(each)]
         together: dict[tuple[Any, ...], list[Column]] = {}
         for column in numeric:
-            if parameter := parameter_of(column, self.fed) if self.structure.keys or column.depth else None:
+            if (self.structure.keys or column.depth) and (parameter := parameter_of(column, self.fed)):
                 self.inputs.append(self._measurements(column, parameter))
             else:
                 alone = column if self._is_vector(column) else None
@@ -95,21 +95,28 @@ class Fields:
         keys: dict[str, Any] = {"per": per, "optional": column.has_blanks, "missing": column.non_numbers}
         return Variable(Field(self._name(column), "time", (column.name,), **keys), nesting)
 
-    def _numbers(self, columns: Sequence[Column], name: str | None = None, **keys: Any) -> Variable:
-        """One field for some columns of numbers that have the same nesting."""
-        first, has_blanks = columns[0], any(column.has_blanks for column in columns)
-        per, nesting = self._place(first, blanks_aside=keys.get("target", False))
-        usual: dict[str, Any] = {
+    def _numbers(self, columns: Sequence[Column], **keys: Any) -> Variable:
+        """One input for some columns of numbers that have the same nesting. `keys` replace those of its field."""
+        first = columns[0]
+        name = self._name(first if len(columns) == 1 else "numbers")
+        keys = {"scale": _scale(first), "flag_blanks": any(column.has_blanks for column in columns), **keys}
+        return self._number_field(name, columns, is_vector=self._is_vector(first), **keys)
+
+    def _number_field(
+        self, name: str, columns: Sequence[Column], *, is_vector: bool, target: bool = False, **keys: Any
+    ) -> Variable:
+        """An input or a target of numbers. With `is_vector`, each innermost list is one row, and not a sequence."""
+        first = columns[0]
+        per, nesting = self._place(first, blanks_aside=target)
+        keys |= {
             "per": per,
             "separator": first.separator,
-            "optional": has_blanks,
+            "optional": any(column.has_blanks for column in columns),
             "missing": tuple(dict.fromkeys(value for column in columns for value in column.non_numbers)),
-            **({} if keys.get("target") else {"scale": _scale(first), "flag_blanks": has_blanks}),
         }
-        if keys.pop("is_vector", None) or (not keys.get("target") and self._is_vector(first)):
-            usual["size"], nesting = int(np.diff(first.cells.offsets[-1]).max()), nesting[:-1]
-        name = name or self._name(first if len(columns) == 1 else "numbers")
-        return Variable(Field(name, "numbers", names_of(columns), **usual | keys), nesting)
+        if is_vector:
+            keys["size"], nesting = int(np.diff(first.cells.offsets[-1]).max()), nesting[:-1]
+        return Variable(Field(name, "numbers", names_of(columns), target=target, **keys), nesting)
 
     def _measurements(self, column: Column, parameter: Column) -> Variable:
         """Numbers that are ranked among those of their own parameter."""
@@ -131,8 +138,8 @@ class Fields:
     def _words(self, column: Column) -> list[Variable]:
         """The fields for a column of categories or text. Words that are tagged also get one of their characters."""
         per, nesting = self._place(column)
-        plain = Field(self._name(column), column=(column.name,), per=per, separator=column.separator)
-        plain = replace(plain, optional=column.has_blanks)
+        keys: dict[str, Any] = {"per": per, "separator": column.separator, "optional": column.has_blanks}
+        plain = Field(self._name(column), column=(column.name,), **keys)
         role: Role = "id" if is_id(column) or column.called.lists(names.ITEMS - names.CODES) else "value"
         if column.is_set:
             return [Variable(replace(plain, kind="categories"), nesting[:-1], role)]
@@ -184,7 +191,7 @@ class Fields:
         per, nesting = self._place(label, blanks_aside=True)
         has_steps = not label.is_set and (self.choices.history or self._lines_up(nesting))
         if label.kind == "numbers" and (has_steps or not label.depth or _has_one_length(label)):
-            target = self._numbers([label], name, target=True, is_vector=label.depth and not has_steps)
+            target = self._number_field(name, [label], is_vector=label.depth > 0 and not has_steps, target=True)
         else:
             missing = self._missing(label)
             field = Field(name, column=(label.name,), target=True, per=per, separator=label.separator, missing=missing)
@@ -223,6 +230,7 @@ class Fields:
         return tuple(found)
 
     def _lines_up(self, nesting: Nesting) -> bool:
+        """Whether some input has these levels as its outermost."""
         return any(each.nesting[: len(nesting)] == nesting for each in self.inputs)
 
     def _with_history(self, label: Column, target: Variable) -> Variable:

@@ -9,7 +9,7 @@ from rgm.layers.config.drafting import names
 from rgm.layers.config.drafting.columns import Column
 from rgm.layers.config.drafting.dependence import (
     combined,
-    count_of,
+    count_distinct,
     determines,
     is_constant_within,
     is_in_runs,
@@ -69,9 +69,10 @@ def with_inner_groups(groups: Sequence[Column], columns: Sequence[Column]) -> li
     candidates = [each for each in columns if each not in groups and could_group(each) and is_named_as_group(each)]
     candidates = [each for each in candidates if each.total == len(each.codes)]
     candidates = [each for each in candidates if not each.called.stands_for(names.ITEMS | names.CODES)]
-    for column in sorted(candidates, key=lambda each: (count_of(key_of([groups[0], each])), not each.called.is_id)):
+    candidates.sort(key=lambda each: (count_distinct(key_of([groups[0], each])), not each.called.is_id))
+    for column in candidates:
         finer = key_of([*groups, column])
-        if not count_of(key_of(groups)) < count_of(finer) <= 0.8 * len(finer):
+        if not count_distinct(key_of(groups)) < count_distinct(finer) <= 0.8 * len(finer):
             continue
         is_in_runs_within = is_in_runs(finer[np.argsort(key_of(groups), kind="stable")])
         if _divides(column, groups) or is_in_runs_within or column.called.stands_for(_OCCASIONS):
@@ -82,7 +83,7 @@ def with_inner_groups(groups: Sequence[Column], columns: Sequence[Column]) -> li
 def _divides(inner: Column, outer: Sequence[Column]) -> bool:
     """Whether `inner` splits the groups of `outer` into smaller ones, with ids that no two groups share."""
     key = key_of(outer)
-    return inner.distinct > count_of(key) and determines(inner.codes, key)
+    return inner.distinct > count_distinct(key) and determines(inner.codes, key)
 
 
 def find_series(columns: Sequence[Column], sample: Array, instants: Array) -> Column | None:
@@ -93,7 +94,7 @@ def find_series(columns: Sequence[Column], sample: Array, instants: Array) -> Co
             for key in (combined(sample, column.codes), instants)
         )
         is_dense = len(sample) >= max((series * times).sum() / 2, 5 * series.sum(), 1.5 * times.sum())
-        if is_dense and count_of(combined(instants, column.codes)) == len(sample):
+        if is_dense and count_distinct(combined(instants, column.codes)) == len(sample):
             return column
     return None
 

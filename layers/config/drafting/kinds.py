@@ -11,7 +11,7 @@ from rgm.layers.config.drafting.choices import Choices, StatedKind, flag
 from rgm.layers.config.drafting.columns import Column, Kind
 from rgm.layers.config.drafting.dependence import (
     combined,
-    count_of,
+    count_distinct,
     innermost_lists,
     ranks_of,
     seldom_repeats,
@@ -59,7 +59,7 @@ def _cut(column: Column, stated: StatedKind | None) -> Column:
 
 
 def _joins(separator: str, column: Column) -> bool:
-    """Whether a character joins short values that recur in other company, or numbers. In 'Lyon, France' it does not."""
+    """Whether a character joins numbers, or short values that recur in other cells. In 'Lyon, France' it does not."""
     parts = [part.strip() for value in column.examples for part in value.split(separator)]
     if len(parts) <= 1.3 * len(column.examples) or sum(len(part.split()) for part in parts) >= 2 * len(parts):
         return False
@@ -157,7 +157,8 @@ def parameter_of(values: Column, columns: Sequence[Column]) -> Column | None:
         for each in others
         if each.kind == "category"
         and 1 < each.distinct <= min(_MOST_PARAMETERS, each.total / 20)
-        and count_of(combined(each.codes[known], codes)) > 3 * each.distinct  # a price is no measurement of its product
+        # A parameter's values vary. A product has one price, which is no measurement of it.
+        and count_distinct(combined(each.codes[known], codes)) > 3 * each.distinct
     }
     best = max(shares, key=shares.__getitem__, default=None)
     return best if best and shares[best] > 0.6 else None

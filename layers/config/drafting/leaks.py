@@ -7,11 +7,11 @@ import numpy as np
 from rgm.layers.config.drafting import names
 from rgm.layers.config.drafting.choices import Choices, Remarks, flag
 from rgm.layers.config.drafting.columns import Column
-from rgm.layers.config.drafting.dependence import count_of, determines, ranks_of, variance_explained
+from rgm.layers.config.drafting.dependence import count_distinct, determines, ranks_of, variance_explained
 from rgm.layers.config.drafting.structure import Structure
 from rgm.ragged.value import Array
 
-_NEARLY = 0.8  # of the label's variance, that one column explains
+_LEAKING_SHARE = 0.8  # of the label's variance, from which a column that explains it is warned of
 _BINS = 32
 _FEWEST_LABELS = 30
 _MOST_CLASSES = 10  # the commonest, which stand for all
@@ -19,20 +19,21 @@ _MOST_CLASSES = 10  # the commonest, which stand for all
 
 def gives_away(column: Column, label: Column, inputs: Sequence[Column], structure: Structure) -> bool:
     """Whether a column is the label in another spelling, or in a finer or a coarser one."""
-    if not _is_beside(column, label) or column.kind == "text" or len(inputs) == 1:
+    if not _lines_up(column, label) or column.kind == "text" or len(inputs) == 1:
         return False
     if min(len(column.finite), len(label.finite)) > 2 and "numbers" in (column.kind, label.kind):
         pairs = np.array([column.magnitudes, label.magnitudes])
         pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
         if pairs.size and pairs.std(axis=1).all() and abs(np.corrcoef(pairs)[0, 1]) > 0.9999:
             return True
-    is_beside_more = any(each.kind == "text" or each.depth - each.is_set > column.depth for each in inputs)
+    has_richer_inputs = any(each.kind == "text" or each.depth - each.is_set > column.depth for each in inputs)
     finer = _follows(label, column, structure)
     coarser = _follows(column, label, structure) and (finer or label.kind == "category")
-    return (finer and coarser) or ((finer or coarser) and (is_beside_more or _is_per_sample(column, structure)))
+    return (finer and coarser) or ((finer or coarser) and (has_richer_inputs or _is_per_sample(column, structure)))
 
 
-def _is_beside(column: Column, label: Column) -> bool:
+def _lines_up(column: Column, label: Column) -> bool:
+    """Whether a column has one value for each of the label's."""
     return column.is_attribute == label.is_attribute and column.shape == label.shape
 
 
@@ -43,7 +44,8 @@ def _is_per_sample(column: Column, structure: Structure) -> bool:
 def _follows(effect: Column, cause: Column, structure: Structure) -> bool:
     """Whether `cause` determines `effect`, and has too few values to do so by chance."""
     depth = structure.depth_of(cause, blanks_aside=True)
-    occasions = cause.total if cause.is_attribute or depth >= len(structure.keys) else count_of(structure.keys[depth])
+    is_per_row = cause.is_attribute or depth >= len(structure.keys)
+    occasions = cause.total if is_per_row else count_distinct(structure.keys[depth])
     known = effect.codes > 0
     is_telling = effect.distinct > 1 and cause.distinct <= occasions / 3
     return is_telling and determines(cause.codes[known], effect.codes[known])
@@ -58,20 +60,20 @@ def warn_of_leaks(
     remarks: Remarks,
 ) -> None:
     """Warn of each input that nearly gives the label by itself, or whose name says that it comes from the future."""
-    aligned = _Aligned(label, columns, structure)
+    aligned = _AlignedLabel(label, columns, structure)
     for column in inputs:
         remedy = f"If it is not known when '{label.name}' is predicted, leave it out with {flag('drop', column.name)}."
         shares = {} if choices.next_step else aligned.shares(column)  # then this step's label is no secret
         how, share = max(shares.items(), key=lambda item: item[1], default=("", 0.0))
-        if share >= _NEARLY:
+        if share >= _LEAKING_SHARE:
             found = f"{how}'{column.name}' nearly gives the label by itself: it explains {share:.0%} of its variance."
             remarks.warn(f"{found[0].upper()}{found[1:]} {remedy}")
         elif column.called.is_of_future:
             remarks.warn(f"By its name, '{column.name}' tells of the future. {remedy}")
 
 
-class _Aligned:
-    """A label, taken once for each sample if it has one value there, and the means of lining columns up with it."""
+class _AlignedLabel:
+    """A label's known values, to compare columns with. One that is constant within samples is taken once for each."""
 
     def __init__(self, label: Column, columns: Sequence[Column], structure: Structure) -> None:
         self.label, self.structure = label, structure
@@ -89,11 +91,11 @@ class _Aligned:
             self.owners = owners[structure.keys[0]]
 
     def shares(self, column: Column) -> dict[str, float]:
-        """The share of the label's variance that a column explains, by the words that say in what way."""
+        """The share of the label's variance that a column explains, keyed by a phrase for how it is read."""
         if len(self.rows) < _FEWEST_LABELS or column.kind == "text" or column.called.ends_in(names.WORDS):
             return {}
         if self.owners is None or column.is_attribute or _is_per_sample(column, self.structure):
-            return {"": self._explained(_binned(column, self.rows))} if _is_beside(column, self.label) else {}
+            return {"": self._explained(_binned(column, self.rows))} if _lines_up(column, self.label) else {}
         if column.depth:
             return {}
         order = np.lexsort([each.magnitudes for each in reversed(self.structure.order)] or [self.owners])
@@ -112,7 +114,7 @@ class _Aligned:
         label, rows = self.label, self.rows[chosen]
         if label.kind != "category" and label.has_magnitudes:
             return variance_explained(key, ranks_of(label.magnitudes[rows]))
-        members = [(label.codes[rows] == code) * 1.0 for code in np.argsort(-label.counts)[:_MOST_CLASSES]]
+        members = [(label.codes[rows] == code).astype(float) for code in np.argsort(-label.counts)[:_MOST_CLASSES]]
         weights = [each.var() for each in members] if len(rows) else [0.0]
         if not any(weights):
             return 0.0

@@ -10,7 +10,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 IDS = _words("id ids uid uuid guid key")
-# Who or what has a history, the occasions within one, and the things that many of them have in common.
+# OWNERS have a history. BASKETS and PASSAGES are groups of rows within one, and ITEMS recur across histories.
 OWNERS = _words(
     "account admission card case client conversation customer device dialog dialogue doc document engine episode "
     "household learner machine member patient person player recording sample sequence series shopper stay student "
@@ -34,7 +34,7 @@ QUANTITIES = DURATIONS | _words(
 )
 MEASUREMENTS = _words("measurement reading result value valuenum")
 CALENDAR = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
-CLOCKS = _words("at date datetime epoch t time timestamp ts") | frozenset(CALENDAR)
+CLOCKS = _words("at date datetime epoch t time timestamp ts") | frozenset(CALENDAR)  # when something happened
 POSITIONS = _words("frame idx index line no nr order pos position row seq step timestep turn")
 TEXTS = _words("body comment content message query question review sentence text title utterance")
 WORDS = _words("form token tokens word words")

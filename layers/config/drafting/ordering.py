@@ -8,7 +8,7 @@ from rgm.layers.config.drafting import names
 from rgm.layers.config.drafting.columns import Column
 from rgm.layers.config.drafting.dependence import (
     combined,
-    count_of,
+    count_distinct,
     counts_up,
     is_constant_within,
     is_in_runs,
@@ -66,7 +66,7 @@ def find_order(columns: Sequence[Column], sample: Array, inner: Sequence[Column]
     usable = [each for each in usable if not is_constant_within(sample, each)]
     clocks = _best_clocks([each for each in usable if is_clock(each)], sample)
     positions = [each for each in usable if each not in clocks and is_position(each, [sample, group])]
-    positions.sort(key=lambda each: (each.called.is_row_number, -count_of(combined(sample, each.codes))))
+    positions.sort(key=lambda each: (each.called.is_row_number, -count_distinct(combined(sample, each.codes))))
     if clocks and clocks[0].kind != "time" and positions and _is_unrelated(clocks[0], positions[0], sample):
         clocks = []  # a number called 'time' that rises and falls along the rows is a duration
     order = clocks
@@ -76,7 +76,7 @@ def find_order(columns: Sequence[Column], sample: Array, inner: Sequence[Column]
         order = [each for each in shared if each in positions or _counts_groups(each, sample)][:1]
         order = order or [each for each in inner if _follows_groups(each, sample)]
     if counter and counter not in order and not (order and counter.called.is_row_number):
-        has_ties = not order or count_of(combined(sample, key_of(order))) < len(sample)
+        has_ties = not order or count_distinct(combined(sample, key_of(order))) < len(sample)
         order = [*order, counter] if has_ties else order
     return order
 
@@ -90,7 +90,8 @@ def _best_clocks(clocks: Sequence[Column], sample: Array) -> list[Column]:
         return calendar + times_of_day
 
     def merit(column: Column) -> tuple[bool, int]:
-        return bool((steps_within(sample, column.magnitudes) >= 0).all()), count_of(combined(sample, column.codes))
+        is_sorted = bool((steps_within(sample, column.magnitudes) >= 0).all())
+        return is_sorted, count_distinct(combined(sample, column.codes))
 
     if dates:
         best = max(dates, key=merit)
@@ -103,6 +104,7 @@ def _is_time_of_day(column: Column) -> bool:
 
 
 def _is_unrelated(clock: Column, position: Column, sample: Array) -> bool:
+    """Whether a supposed time often falls while a column that counts the rows rises."""
     is_counter = counts_up(sample, position) and not position.called.is_row_number
     return is_counter and (steps_within(sample, clock.magnitudes, position.magnitudes) < 0).mean() > 0.2
 
@@ -114,7 +116,7 @@ def _counts_groups(column: Column, sample: Array) -> bool:
 
 
 def _follows_groups(column: Column, sample: Array) -> bool:
-    """Whether an inner group's ids give its order: they are dates, or numbers that the file's order does not belie."""
+    """Whether an inner group's ids give its order: they are dates, or numbers that the file's order allows."""
     if not column.has_magnitudes or np.isnan(column.magnitudes).any():
         return False
     if column.kind == "time" or (steps_within(sample, column.magnitudes) >= 0).all():

@@ -75,14 +75,14 @@ def find_outline(tables: Sequence[Named], related: Related, choices: Choices) ->
         surveyed = survey(tables, related, format, whole=True)  # the first rows misled
 
 
-def _decide(format: Format, survey: Survey, choices: Choices) -> Outline:
+def _decide(format: Format, surveyed: Survey, choices: Choices) -> Outline:
     """Decide the columns' kinds and roles, and the config's fields. Raises `DataError` if they give no model."""
-    choices = replace(choices, labels=choices.labels or [roles.guess_label(format, survey.columns)])
-    choices = choices.renamed(survey.exact_name)
-    remarks, columns = Remarks(), with_kinds(survey.columns, format, choices)
+    choices = replace(choices, labels=choices.labels or [roles.guess_label(format, surveyed.columns)])
+    choices = choices.renamed(surveyed.exact_name)
+    remarks, columns = Remarks(), with_kinds(surveyed.columns, format, choices)
     labels = [next(column for column in columns if column.name == name) for name in choices.labels]
     for label in labels:
-        if label.distinct < 2 and survey.is_complete:
+        if label.distinct < 2 and surveyed.is_complete:
             raise DataError(f"the label '{label.name}' cannot be learnt, as it never changes: it is {label.describe()}")
     structure = arrange(format, columns, choices, remarks)
     keys = {*structure.format.group_columns, structure.format.cutoff}
@@ -93,26 +93,24 @@ def _decide(format: Format, survey: Survey, choices: Choices) -> Outline:
         found = "".join(f"\n  {column.name}: left out: {reason}" for column, reason in left_out.items())
         advice = "Add --next_step to predict it from its own past, or name an input with --feed."
         raise DataError(f"no column is left to predict '{labels[0].name}' from. {advice}{found}")
-    if not structure.keys and (naming := next(filter(roles.names_samples, left_out), None)) and format.is_tabular:
-        structure = replace(structure, format=replace(structure.format, id=format.id or naming.name))
+    if format.is_tabular and not structure.keys and (ids := next(filter(roles.names_samples, left_out), None)):
+        structure = replace(structure, format=replace(structure.format, id=format.id or ids.name))
     _check_stated_kinds(columns, structure, choices)
     fields = Fields(fed, labels, structure, choices, remarks)
-    _remark_on(fed, labels, remarks)
+    _remark_on_kinds(fed, labels, remarks)
+    may_leak = [each for each in fed if each not in structure.order]
     for label, target in zip(labels, fields.targets, strict=True):
         _remark_on_steps(label, target, structure, choices, remarks)
         if format.is_tabular:
-            warn_of_leaks(
-                [each for each in fed if each not in structure.order], label, columns, structure, choices, remarks
-            )
+            warn_of_leaks(may_leak, label, columns, structure, choices, remarks)
     has_events = any(column.is_attribute for column in columns)
     held_out = _held_out(structure, fields.targets, has_events) if choices.held_out is None else choices.held_out
-    inputs = fields.inputs if survey.is_complete else map(_optional, fields.inputs)
+    inputs = fields.inputs if surveyed.is_complete else map(_optional, fields.inputs)
     cuts_steps = not isinstance(held_out, int | float) and not structure.format.cutoff
     targets = []
     for label, target in zip(labels, fields.targets, strict=True):
-        may_lack = (
-            cuts_steps if target.nesting else has_events and not label.is_attribute
-        )  # a sample may have no events
+        is_among_events = has_events and not label.is_attribute  # and a sample may have no events
+        may_lack = cuts_steps if target.nesting else is_among_events
         targets.append(_optional(target) if may_lack else target)
     task = Task(tuple(inputs), tuple(targets), 0, choices.one_way, choices.cell, choices.size, choices.dropout)
     return Outline(columns, structure, labels, left_out, task, held_out, remarks)
@@ -126,7 +124,7 @@ def _check_stated_kinds(columns: Sequence[Column], structure: Structure, choices
             raise DataError(f"{problem}, so it cannot be a {choices.kinds[column.name]}")
 
 
-def _remark_on(fed: Sequence[Column], labels: Sequence[Column], remarks: Remarks) -> None:
+def _remark_on_kinds(fed: Sequence[Column], labels: Sequence[Column], remarks: Remarks) -> None:
     for column in (*labels, *fed):
         if column.doubt:
             remarks.doubt(column.name, column.doubt)

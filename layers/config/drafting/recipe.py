@@ -29,9 +29,8 @@ def model_sections(task: Task) -> list[Section]:
     """The [layers], [targets] and [training] of a config, in the order of the file, after any further [inputs]."""
     recipe = _Recipe(task)
     targets = [recipe.target(each) for each in task.targets]
-    if task.cell and not any(
-        task.cell in (each.keys.get("type"), each.keys.get("cell")) for each in recipe.layers.sections
-    ):
+    kinds = [each.keys.get(key) for each in recipe.layers.sections for key in ("type", "cell")]
+    if task.cell and task.cell not in kinds:
         lacking = "steps that have times" if task.cell == "decay_gru" else "steps in order"
         raise DataError(f"the data has no {lacking}, so there is no use for --cell {task.cell}")
     written = sorted(recipe.layers.sections, key=lambda section: section.title.startswith("layers"))
@@ -121,7 +120,8 @@ class _Recipe:
 
     def _after_history(self, target: Variable, parts: list[Part], labels: list[Variable]) -> Part:
         """Each step beside the earlier steps and their labels, which are crossed with the most telling category."""
-        layers, hidden = self.layers, self.sizing.hidden
+        layers, hidden, levels = self.layers, self.sizing.hidden, _series_levels(target)
+        within = {"within": levels} if levels else {}
         known = layers.read(labels)
         own = [layers.inputs[each.name] for each in parts if not each.size and each.nesting == target.nesting]
         categories = [each for each in own if each.field.kind == "category"]
@@ -129,18 +129,14 @@ class _Recipe:
             keys = {"a": max(categories, key=lambda each: each.size).name, "b": labels[0].name, "size": hidden}
             known.append(layers.layer("crossed", "", known[0], type="cross", **keys))
         if not any(each.nesting == target.nesting for each in parts):  # the labels are all that the steps have
-            before = layers.join(known, "outcome", size=hidden)
-            within = {"within": levels} if (levels := _series_levels(target)) else {}
-            before = layers.layer(
-                "before", "No step sees its own label.", before, type="previous", input=before.name, **within
-            )
+            outcome, comment = layers.join(known, "outcome", size=hidden), "No step sees its own label."
+            before = layers.layer("before", comment, outcome, type="previous", input=outcome.name, **within)
             return layers.recurrent("context", "", layers.join([before, *parts]), True, levels, dropout=DROPOUT)
         step = layers.join(parts, size=hidden)
         outcome = layers.join([step, *known], "outcome", size=hidden)
         keys = {"input": step.name, "outcome": outcome.name, "dropout_rate": 0.2, "dropout": 0.2} | layers.cell(step)
-        keys |= {"within": levels} if (levels := _series_levels(target)) else {}
         comment = "Each step beside the earlier steps and their outcomes. No step sees its own."
-        return layers.layer("context", comment, step, type="history", **keys)
+        return layers.layer("context", comment, step, type="history", **keys, **within)
 
     def _next_item(self, target: Variable, parts: list[Part]) -> dict[str, Any]:
         """A softmax that shares the table of the items so far, and has a term for those that came before."""
@@ -152,7 +148,8 @@ class _Recipe:
                 rest = layers.layer("repeated", "", steps, type="expand", input=rest.name, expand_as=steps.name)
             steps = layers.layer("step", "", steps, type="addto", input=[steps.name, rest.name])
         keys: dict[str, Any] = {"input": steps.name, "dropout_rate": 0.3, "dropout": 0.3} | layers.cell(steps)
-        keys |= {"within": levels} if (levels := _series_levels(target)) else {}
+        if levels := _series_levels(target):
+            keys["within"] = levels
         state = layers.layer("state", "Each step after those before it.", steps, type="residual_rnn", **keys)
         keys = {"input": state.name, "size": target.name} | ({} if levels else {"history": source.name})
         keys |= {"param_attr": {"name": f"{source.name}_table"}, "prior": target.name}

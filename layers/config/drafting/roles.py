@@ -55,17 +55,17 @@ def left_out(
     """Of the columns that are neither labels nor groups, those that should not be inputs, each with the reason."""
     reasons = {column: "by --drop" for column in columns if column.name in choices.drop}
     asked = {*choices.feed, *choices.kinds}
-    open_ = [column for column in columns if column not in reasons and column.name not in asked]
+    undecided = [column for column in columns if column not in reasons and column.name not in asked]
     if not structure.format.is_tabular:
-        return reasons | _annotations(open_)
-    reasons |= {column: reason for column in open_ if (reason := _reason(column, structure))}
-    for column in open_:
+        return reasons | _annotations(undecided)
+    reasons |= {column: reason for column in undecided if (reason := _reason(column, structure))}
+    for column in undecided:
         if column.problem and column.kind != "time":
             remarks.warn(f"'{column.name}' is left out, since {column.problem}.")
     inputs = [column for column in columns if column not in reasons]
     if not choices.next_step:
         leaking = [each for each in inputs if any(gives_away(each, label, inputs, structure) for label in labels)]
-        reasons |= {column: "it gives the label away" for column in leaking if column in open_}
+        reasons |= {column: "it gives the label away" for column in leaking if column in undecided}
     if len(reasons) == len(columns) and not choices.feeds_labels:
         reasons = {each: reason for each, reason in reasons.items() if reason != "an id" or not _is_word(each)}
     return reasons
@@ -80,6 +80,7 @@ def _annotations(columns: Sequence[Column]) -> dict[Column, str]:
 
 
 def _reason(column: Column, structure: Structure) -> str | None:
+    """Why a column of a table should be left out, or None if it should be fed."""
     called = column.called
     if column.problem:
         return "times that cannot be read" if column.kind == "time" else column.problem

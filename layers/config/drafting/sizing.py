@@ -51,15 +51,12 @@ class Sizing:
         self.is_scarce_text = self.labels < _FEW_LABELS and words > _LONG_TEXT * self.labels
         self.has_many_samples = task.samples >= _MANY_SAMPLES
         self._has_items = any(map(is_item, task.targets))
-        self.hidden = 32 if self.is_scarce_text else 96 if self.labels > _MANY_LABELS and not self._has_items else 64
-        self.hidden = self.hidden if task.size is None else task.size
-        usual = 128 if self._has_items and self.labels > _MANY_LABELS else 64 if self._has_items else 32
-        fitting = round(_LABELS_IN_BATCH * usual / 32 / self._labels_in_sample)
-        self.batch_size = max(min(usual, task.samples // _BATCHES, fitting), min(task.samples, 2), 1)
+        self.hidden = self._hidden() if task.size is None else task.size
+        self.batch_size = self._batch_size()
         self.batches = math.ceil(max(task.samples, 1) / self.batch_size)
 
     def l2_rate(self, precision: float) -> float:
-        """The L2 rate that amounts to a normal prior of this precision. It is met once in each pass, as a label is."""
+        """The L2 rate that amounts to a normal prior of this precision, which counts once in each pass."""
         return float(f"{precision / self.batches:.2g}")
 
     def training(self) -> dict[str, Any]:
@@ -77,6 +74,18 @@ class Sizing:
             "early_stopping": max(passes // 2, 3),
             "monitor": "auto",
         }
+
+    def _hidden(self) -> int:
+        if self.is_scarce_text:
+            return 32
+        return 96 if self.labels > _MANY_LABELS and not self._has_items else 64
+
+    def _batch_size(self) -> int:
+        usual = 32
+        if self._has_items:
+            usual = 128 if self.labels > _MANY_LABELS else 64
+        fitting = round(_LABELS_IN_BATCH * usual / 32 / self._labels_in_sample)
+        return max(min(usual, self.task.samples // _BATCHES, fitting), min(self.task.samples, 2), 1)
 
     def _passes(self) -> int:
         sets = [each for each in self.task.targets if each.field.kind == "categories"]

@@ -30,6 +30,7 @@ from rgm.readers.written_lists import holds_written_lists, written_list
 _MOST_ROWS = 1_000_000  # of each table
 _MOST_CELLS = 8_000_000
 _MOST_CHARACTERS = 60_000_000
+_TIMES_TRIED = 200  # cells, from which a column is taken for times
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4}")  # starts a time, even one that cannot be read
 
 
@@ -136,7 +137,7 @@ class _Collector:
         self.cells: list[Any] = [None]  # the first is for the rows of chunks that lack the column
         self.parts: list[tuple[int, Array]] = []
         self.characters = 0
-        self.is_written = False
+        self.has_written_lists = False
         self.times: list[Array] | None = None
         self.problem = ""
 
@@ -144,7 +145,7 @@ class _Collector:
         """Take the first `count` of some rows, which follow `start` others."""
         if not self.parts:
             head = rows.head(self.name)
-            self.is_written = holds_written_lists(head)
+            self.has_written_lists = holds_written_lists(head)
             self.times = [] if _look_like_times(head, self.parsers.format.date_format) else None
         chosen = np.arange(count) if count < len(rows.lines) else None
         self.parts.append((start, rows.parse(self.name, self._numbered, chosen).array[:count]))
@@ -153,18 +154,16 @@ class _Collector:
                 read = CellReader(Field("#", "time", (self.name,), optional=True)).read(rows, self.parsers)
                 self.times.append(read.slice(0, count).array)
             except CellError as error:
-                cause = error.problem.partition(f"{self.name!r}: ")[2]
-                self.times, self.problem = (
-                    None,
-                    f"{rows.unit} {rows.lines[error.position]}: {with_flag(cause).rstrip('.')}",
-                )
+                cause = with_flag(error.problem.partition(f"{self.name!r}: ")[2]).rstrip(".")
+                self.times, self.problem = None, f"{rows.unit} {rows.lines[error.position]}: {cause}"
 
     def _numbered(self, cells: Sequence[Any]) -> Ragged:
-        self.cells += map(written_list, cells) if self.is_written else cells
+        self.cells += map(written_list, cells) if self.has_written_lists else cells
         self.characters += len(str(cells[::16])) * 16  # an estimate will do
         return Ragged.trusted(np.arange(len(self.cells) - len(cells), len(self.cells)))
 
     def finish(self, count: int) -> Column:
+        """The column, in a table of `count` rows."""
         rows = np.zeros(count, np.int64)
         for start, part in self.parts:
             rows[start : start + len(part)] = part
@@ -178,8 +177,9 @@ class _Collector:
 
 def _look_like_times(cells: list[Any], date_format: str | None) -> bool:
     """Whether most of some cells, or of the values in their lists, seem to be dates or times."""
-    while list in set(map(type, cells := cells[:200])):
-        cells = [item for cell in cells if type(cell) is list for item in cell]
+    cells = cells[:_TIMES_TRIED]
+    while list in set(map(type, cells)):
+        cells = [item for cell in cells if type(cell) is list for item in cell][:_TIMES_TRIED]
     filled = [str(cell).strip() for cell in cells if not (isinstance(cell, Absent) or is_blank(cell))]
     return 2 * sum(_looks_like_time(text, date_format) for text in filled) > len(filled)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rgm.errors import DataError
-from rgm.layers.config.drafting.explaining import state_task
+from rgm.layers.config.drafting.describing import state_task
 from rgm.layers.config.drafting.outline import Outline
 from rgm.layers.config.drafting.recipe import model_sections
 from rgm.layers.config.drafting.sections import Section, comment, field_keys
@@ -33,18 +33,16 @@ def file_keys(config: Path, tables: Mapping[str, Tables], join: Any) -> dict[str
         files = [Path(each.data) for each in listed(given) if isinstance(each.data, str | os.PathLike)]
         if missing := [file for file in files if not file.exists()]:
             raise DataError(f"there is no data file '{missing[0]}'.")
-        return [_seen_from(config, file) for file in files]
+        return [_path_from(config, file) for file in files]
 
-    keyed = {
-        key: found
-        for key, given in (join.items() if isinstance(join, Mapping) else [("", join)])
-        if (found := paths(given))
-    }
-    keys = {use: paths(given) for use, given in tables.items()} | {"join": keyed[""] if keyed.keys() == {""} else keyed}
+    lookups = join if isinstance(join, Mapping) else {"": join}  # by the column of their ids, or '' if it is not named
+    joined = {column: found for column, given in lookups.items() if (found := paths(given))}
+    keys: dict[str, Any] = {use: paths(given) for use, given in tables.items()}
+    keys["join"] = joined[""] if joined.keys() == {""} else joined
     return {key: value for key, value in keys.items() if value}
 
 
-def _seen_from(config: Path, data: Path) -> str:
+def _path_from(config: Path, data: Path) -> str:
     """A data file's path for the config. A relative one stays so, so that the two can move together."""
     if data.is_absolute():
         return str(data)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rgm.debug.text import count_of
 from rgm.layers.config.drafting.columns import Column
 from rgm.layers.config.drafting.draft import Draft
 from rgm.layers.config.drafting.names import IDS, Name
@@ -13,14 +14,14 @@ from rgm.readers.opening import Named
 from rgm.readers.tables.typed import is_frame
 
 
-def explain(outline: Outline, tables: Sequence[Named], path: Path, text: str) -> Draft:
-    """The draft for a config that was written."""
+def describe(outline: Outline, tables: Sequence[Named], path: Path, text: str) -> Draft:
+    """The `Draft` of a config that was written, with a description of the data and the task."""
     kind = "data frame" if is_frame(tables[0].data) else outline.format.kind
-    samples = f"{outline.samples:,} {'sample' if outline.samples == 1 else 'samples'}"
-    heading = f"{', '.join(table.label for table in tables)}: {kind}, {samples}"
+    heading = f"{', '.join(table.label for table in tables)}: {kind}, {count_of(outline.samples, 'sample')}"
     named: dict[str, Column] = {}
-    for column in (each for each in outline.columns if each.distinct or outline.format.is_tabular):
-        named[f"{column.name} (events)" if column.name in named else column.name] = column
+    for column in outline.columns:
+        if column.distinct or outline.format.is_tabular:
+            named[f"{column.name} (events)" if column.name in named else column.name] = column
     contents = {name: column.describe() for name, column in named.items()}
     roles = {name: _role(column, outline) for name, column in named.items()}
     return Draft(
@@ -78,6 +79,7 @@ def _step(outline: Outline, nesting: Nesting) -> str:
 
 
 def _goal(label: Column, target: Variable, step: str) -> str:
+    """What is predicted, such as 'stars (one of 5 classes)'."""
     field = target.field
     if field.kind == "time":
         return f"the time until the next {step}"
