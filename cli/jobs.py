@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from rgm.cli.flags.model import ModelFlags
-from rgm.cli.flags.parsing import given_flags
+from rgm.cli.flags.parsing import given_among
 from rgm.cli.mpi import require_same_command, share_standard_input
 from rgm.cli.terminal import note, say, warn, write_line
 from rgm.errors import ConfigError
@@ -54,7 +54,8 @@ def run(name: str, flags: dict[str, Any], log: TextIO) -> None:
     print_format = Options(**flags).print_format  # which also checks the flags before any data is read
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a config or a provider may print
         model = _with_vocabularies(named, flags).open(**opening, training=name != "test")
-        with _reporter(name, model, sys.stderr if as_json else log, print_format) as model.reporter:
+        with _reporter(name, model, sys.stderr if as_json else log, print_format) as reporter:
+            model.reporter = reporter
             if name == "test":
                 reports = model.test(**flags)
             elif name == "train":
@@ -97,7 +98,7 @@ def _applicable(job: str, flags: dict[str, Any]) -> dict[str, Any]:
         "time": ("train_data", "memory_budget", "truncate", "precision", "test_period", "profile"),
     }
     kept = {name: value for name, value in flags.items() if name in ("model", "seed", "threads", *read[job])}
-    if unused := [flag for name, flag in given_flags().items() if name in flags and name not in kept]:
+    if unused := given_among(flags.keys() - kept.keys()):
         warn(f"{', '.join(unused)} {'has' if len(unused) == 1 else 'have'} no effect on the {job} job.")
     return kept
 

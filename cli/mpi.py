@@ -45,7 +45,7 @@ def joined_ranks(context: click.Context, words: Sequence[str]) -> Iterator[None]
     Help, and a command that cannot share its work, need no MPI: the first rank runs them, and the others exit.
     """
     found = launch.detect()
-    is_shared = any(word in MPI_COMMANDS for word in words[:1]) and set(words).isdisjoint(context.help_option_names)
+    is_shared = bool(words) and words[0] in MPI_COMMANDS and set(words).isdisjoint(context.help_option_names)
     if found is None or not is_shared:
         if found and found.rank:
             context.exit()
@@ -107,7 +107,7 @@ def share_standard_input(paths: Iterable[str]) -> None:
         warn(INPUT_LIMIT)
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     if ranks.is_first:
-        shutil.copyfileobj(sys.stdin.buffer, copy)  # all of it first, as a launcher may not bear a pause
+        shutil.copyfileobj(sys.stdin.buffer, copy)  # all of it first, as a launcher may fail if reading pauses
         copy.seek(0)
     else:
         threading.Thread(target=_discard, args=(sys.stdin,), name="rgm input", daemon=True).start()

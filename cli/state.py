@@ -1,4 +1,4 @@
-"""`rgm predict --state`: the nightly job that feeds new events to the streams in a state file."""
+"""`rgm predict --state`: its flags, and feeding new events to the streams in a state file."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rgm.cli.flags.parsing import PATH, given_flags, option_group
+from rgm.cli.flags.parsing import PATH, given_among, option_group
 from rgm.cli.mpi import current_ranks
 from rgm.cli.terminal import note
 
@@ -32,12 +32,15 @@ class StateFlags:
 
     def check(self) -> None:
         """Refuse flags that would have no effect, or cannot work."""
-        given = given_flags()
-        if unused := [given[name] for name in (_NOT_WITH_STATE if self.path else _NEED_STATE) if name in given]:
-            raise click.UsageError(f"{unused[0]} {'cannot be combined with' if self.path else 'needs'} --state.")
-        if self.path and (self.path.is_dir() or not self.path.parent.is_dir()):
+        if self.path is None:
+            if unused := given_among(_NEED_STATE):
+                raise click.UsageError(f"{unused[0]} needs --state.")
+            return
+        if unused := given_among(_NOT_WITH_STATE):
+            raise click.UsageError(f"{unused[0]} cannot be combined with --state.")
+        if self.path.is_dir() or not self.path.parent.is_dir():
             raise click.UsageError(f"--state names a file in a folder that exists, and '{self.path}' is none.")
-        if self.path and current_ranks().size > 1:
+        if current_ranks().size > 1:
             raise click.UsageError("--state is for one process: run it without mpiexec.")
 
     def run(
@@ -88,7 +91,7 @@ _state_options = option_group(
 
 
 def state_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Add those flags to a command, which receives them as one `StateFlags` argument, `state`."""
+    """Add the flags of a state file to a command, which receives them as one `StateFlags` argument, `state`."""
 
     @wraps(function)
     def gathered(state: Path | None, late: str, forget: tuple[str, ...], **flags: Any) -> Any:

@@ -43,10 +43,13 @@ class _ClosedStream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def _fail(self, _: object) -> NoReturn:
+    def writable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: object) -> NoReturn:
         raise OSError(errno.EBADF, f"{self.name} is closed")
 
-    writable, readinto, write = readable, _fail, _fail
+    write = readinto
 
 
 @contextmanager

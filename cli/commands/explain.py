@@ -8,7 +8,7 @@ import click
 
 from rgm.cli.flags.common import memory_option, related_options, threads_option
 from rgm.cli.flags.model import ModelFlags, model_options
-from rgm.cli.flags.parsing import PATH, POSITIVE, command, given_flags
+from rgm.cli.flags.parsing import PATH, POSITIVE, command, given_among
 from rgm.cli.terminal import note, say, warn
 
 
@@ -47,11 +47,10 @@ def explain(
     from rgm.debug.text import escaped, tabulate
     from rgm.inference.inputs import TableData
 
-    unwanted = ("by", "top", "output") if id is None else ("max_samples",)
-    if unused := [flag for name, flag in given_flags().items() if name in unwanted]:
-        raise click.UsageError(
-            f"{unused[0]} is for {'one sample: add' if id is None else 'a data set: leave out'} --id."
-        )
+    if id is None and (unused := given_among(("by", "top", "output"))):
+        raise click.UsageError(f"{unused[0]} is for one sample: add --id.")
+    if id is not None and given_among(("max_samples",)):
+        raise click.UsageError("--max_samples is for a data set: leave out --id.")
     with redirect_stdout(sys.stderr):  # a config may print
         opened = model.open(threads=threads, memory_budget=memory_budget)
     if model.init_model_path is None:
@@ -62,11 +61,8 @@ def explain(
         say("\n".join(tabulate(("moves it by, on average", "field"), rows)))
         return
     explanation = opened.explain(TableData(inputs), id, target=target, label=label)
-    say(
-        "\n\n".join(
-            [explanation.heading, *(explanation.table(each, top) for each in ([by] if by else ["field", "event"]))]
-        )
-    )
+    views = [by] if by else ["field", "event"]
+    say("\n\n".join([explanation.heading, *(explanation.table(view, top) for view in views)]))
     if output:
         explanation.write(output, by or "event")
         note(f"Wrote {output}")

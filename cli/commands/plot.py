@@ -8,7 +8,7 @@ import click
 
 from rgm.cli.flags.common import related_options, test_data_option
 from rgm.cli.flags.model import ModelFlags, model_options
-from rgm.cli.flags.parsing import PATH, POSITIVE, command, given_flags
+from rgm.cli.flags.parsing import PATH, POSITIVE, command, given_among, given_flags
 from rgm.cli.terminal import note, warn
 
 if TYPE_CHECKING:
@@ -58,9 +58,8 @@ def plot(
     if layer is not None:
         _refuse("--layer", "test_data", "target")
         output = output or Path("layer.png")
-        _open(model, runs, metrics, "--layer draws one layer").plot(
-            layer, TableData(inputs) if inputs else None, sample=sample, output=output
-        )
+        opened = _open(model, runs, metrics, "--layer draws one layer", threads=1)
+        opened.plot(layer, TableData(inputs) if inputs else None, sample=sample, output=output)
     elif test_data:
         _refuse("--test_data", "inputs", "sample")
         output = output or Path("scores.png")
@@ -80,14 +79,16 @@ def plot(
 
 
 def _refuse(chosen: str, *others: str) -> None:
-    if unused := [flag for name, flag in given_flags().items() if name in others]:
+    """Refuse the flags of the arguments `others`, which do not go with the flag `chosen`."""
+    if unused := given_among(others):
         raise click.UsageError(f"{unused[0]} is for another picture than {chosen}. Give one of them.")
 
 
-def _open(model: ModelFlags, runs: tuple[Path, ...], metrics: tuple[str, ...], purpose: str, **data: Any) -> "Model":
+def _open(model: ModelFlags, runs: tuple[Path, ...], metrics: tuple[str, ...], purpose: str, **opening: Any) -> "Model":
+    """Open the one model that a picture is of. `purpose` starts the message that refuses a second."""
     if metrics or len(runs) > 1:
         raise click.UsageError(f"{purpose} of one model, so it takes no --metric and no second run.")
-    opened = replace(model, init_model_path=runs[0] if runs else None).open(threads=None if data else 1, **data)
+    opened = replace(model, init_model_path=runs[0] if runs else None).open(**opening)
     if not runs:
         warn("there is no --init_model_path, so this draws a model that has learnt nothing.")
     return opened

@@ -28,7 +28,7 @@ from rgm.cli.flags.parsing import command
 @memory_option
 @train_and_test.profile
 @print_options
-@train_and_test.training_data_unlisted
+@train_and_test.hidden_training_data
 @train_and_test.original
 @train_and_test.training(hidden=True)
 def test(**flags: Any) -> None:

@@ -1,6 +1,6 @@
 """Parsing flags as the original trainer's gflags did, and the types of their values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -91,6 +91,11 @@ def given_flags() -> dict[str, str]:
         for each in context.command.params
         if each.name and context.get_parameter_source(each.name) is ParameterSource.COMMANDLINE
     }
+
+
+def given_among(names: Collection[str]) -> list[str]:
+    """The flags that the running command was given for any of these arguments, in the order of its help."""
+    return [flag for name, flag in given_flags().items() if name in names]
 
 
 class OptionalPath(click.Path):

@@ -55,7 +55,7 @@ def training(*, hidden: bool) -> Decorator:
     )
 
 
-training_data_unlisted = option_group(
+hidden_training_data = option_group(
     click.option("--train_data", multiple=True, hidden=True), click.option("--dev_data", multiple=True, hidden=True)
 )
 
