@@ -148,11 +148,11 @@ class Model:
         changes = {name: value for name, value in settings.items() if name in FIT_SETTINGS}
         train, dev = with_related(train, events, join), None if dev is None else with_related(dev, events, join)
         job = self._job_to_fit(train, dev, changes)
-        if not (self.reporter or options.shows_something):  # the test data's scores are only for the log
+        has_log = bool(self.reporter or options.shows_something)
+        if not has_log:  # the test data's scores are only for the log
             job = replace(job, test=None)
-        conditions = replace(
-            self.conditions, **{name: changes[name] for name in changes.keys() & vars(self.conditions)}
-        )
+        stated = {name: value for name, value in changes.items() if name in vars(self.conditions)}
+        conditions = replace(self.conditions, **stated)
         self._require_agreement(job, options)
         job = replace(job, priors=training_priors(job, training_source(job)))
         warn_of_departures(job)
@@ -160,17 +160,16 @@ class Model:
         with open_run(options, self._ranks) as (folder, saved):
             if saved:
                 job, conditions = resumed(job, conditions, saved, self._ranks)
-                self._take_over(job, conditions)
+                self._adopt_resumed(job, conditions)
             elif options.start_pass and self._start.path in (None, options.save_dir):
                 if options.save_dir is None:
                     raise ConfigError("--start_pass needs --save_dir or --init_model_path, to find the pass before it")
                 self._load_weights(options.save_dir / folders.folder_name(options.start_pass - 1))
             self.job = replace(self.job, priors=job.priors)
-            wanted = False if self.reporter or options.shows_something else progress
-            with training_progress(job, conditions.passes(job.settings), options.print_format, wanted) as display:
-                return TrainingLoop(self._runner(job, options, display=display), conditions, folder, callback).train(
-                    saved
-                )
+            passes = conditions.passes(job.settings)
+            with training_progress(job, passes, options.print_format, False if has_log else progress) as display:
+                runner = self._runner(job, options, display=display)
+                return TrainingLoop(runner, conditions, folder, callback).train(saved)
 
     def check_gradients(self) -> list[GradientCheck]:
         """Compare gradients with differences of the float64 cost, on the start of the first training batch.
@@ -234,23 +233,6 @@ class Model:
         """
         return self._test(with_related(data, events, join), Options.of("test", options, TESTING), detailed=True)
 
-    def _test(self, data: Data | None, chosen: Options, detailed: bool) -> list[Report]:
-        job, ranks = self.job, self._ranks
-        self._require_agreement(job, chosen)
-        source = self._test_source(data)
-        if self.reporter is None:  # which would put the warning beside the score
-            warn_of_leaks(job)
-        passes = self.conditions.passes(job.settings)
-        checkpoints = ranks.broadcast(checkpoints_to_test(chosen, passes) if ranks.is_first else [])
-        folder = chosen.predict_output_dir
-        values = job.graph.outputs if folder else ()
-        writer = output_writer(folder, job.graph) if folder and ranks.is_first else nullcontext()
-        with self._each_in_turn(checkpoints) as models, writer as write:
-            runner = self._runner(job, chosen)
-            with runner.profiled():
-                score = partial(evaluate, runner, source, "test", values=values, after_batch=write, detailed=detailed)
-                return [score(number, model=path) for number, path in models]
-
     # Prediction
 
     def predict(
@@ -277,9 +259,9 @@ class Model:
             For each sample, the record that `rgm predict` writes: its `id`, each prediction under the name of its
             field, and `FIELD_probabilities` for a classifier.
         """
-        if not options:
+        if not options:  # the fast path for one sample
             decoder = self._decoder(layers, top, last)
-            with suppress(DataError):  # the general way explains it in the user's terms
+            with suppress(DataError):  # the batched path below reports it in the user's terms
                 if (sample := one_sample(self.job, data, decoder.fields)) is not None:
                     chosen_seed = self.conditions.chosen_seed if seed is None else seed
                     result = self.machine.forward(sample.fields, decoder.layers, seed=chosen_seed)
@@ -500,8 +482,8 @@ class Model:
             exclude: Shell patterns for the names of parameters or layers that stay float32.
             activations: With 'int8', the inputs of products are rounded too, which is faster and a little less exact.
         """
-        choices = bits, group_size, as_names(exclude), activations
-        graph, parameters, outcomes = quantize(self.job.graph, self.parameters, *choices)
+        excluded = as_names(exclude)
+        graph, parameters, outcomes = quantize(self.job.graph, self.parameters, bits, group_size, excluded, activations)
         copy = Model(replace(self.job, graph=graph), parameters, **vars(self.conditions))
         copy.quantization_outcomes = outcomes
         return copy.ready()
@@ -522,13 +504,15 @@ class Model:
             format: 'legacy', the original trainer's one file for each parameter; or 'onnx', one file for ONNX Runtime
                 that holds the readers too, and needs the extra `onnx`. By default a name that ends in .onnx chooses it.
         """
-        if format == "onnx" or (format is None and Path(folder).suffix == ".onnx"):
-            return onnx.export(self.job, self.parameters, Path(folder))
+        path = Path(folder)
+        if format == "onnx" or (format is None and path.suffix == ".onnx"):
+            onnx.export(self.job, self.parameters, path)
+            return
         if format not in (None, "legacy"):
             raise ConfigError(f"there is no format {format!r} to export to. Choose from: legacy, onnx.")
-        if Path(folder).exists() and any(Path(folder).iterdir()):
+        if path.exists() and any(path.iterdir()):
             raise RgmError(f"{folder} is not empty; export into a new folder.")
-        checkpoint.export_legacy(self.parameters, Path(folder))
+        checkpoint.export_legacy(self.parameters, path)
 
     def __copy__(self) -> Model:
         copy = Model(self.job, zero_parameters(self.job.graph), **vars(self.conditions))
@@ -549,6 +533,8 @@ class Model:
     def __repr__(self) -> str:
         return in_brief(self.job)
 
+    # Internals
+
     def ready(self) -> Model:
         """For rgm's own use: make the parameters and the machine now, so that any fault shows at once."""
         _ = self.machine
@@ -562,6 +548,7 @@ class Model:
         return Runner(job, self.machine, self._ranks, seed, options, reporter)
 
     def _require_agreement(self, job: Job, options: Options, **flags: Any) -> None:
+        """Refuse to go on unless all ranks have the same job and flags."""
         if self._ranks.size > 1:
             flags |= {**vars(self.conditions), **vars(options), "load_missing_parameter_strategy": self._start.missing}
             setup.require_same_job(self._ranks, job, flags)
@@ -593,6 +580,24 @@ class Model:
         runner = self._runner(self.job, chosen, seed)
         return Prediction(runner, decoder, with_related(data, events, join), batching, as_table)
 
+    def _test(self, data: Data | None, options: Options, detailed: bool) -> list[Report]:
+        """Score each checkpoint that the options choose, or else the present parameters."""
+        job, ranks = self.job, self._ranks
+        self._require_agreement(job, options)
+        source = self._test_source(data)
+        if self.reporter is None:  # which would put the warning beside the score
+            warn_of_leaks(job)
+        passes = self.conditions.passes(job.settings)
+        checkpoints = ranks.broadcast(checkpoints_to_test(options, passes) if ranks.is_first else [])
+        folder = options.predict_output_dir
+        values = job.graph.outputs if folder else ()
+        writer = output_writer(folder, job.graph) if folder and ranks.is_first else nullcontext()
+        with self._loading_each(checkpoints) as models, writer as write:
+            runner = self._runner(job, options)
+            with runner.profiled():
+                score = partial(evaluate, runner, source, "test", values=values, after_batch=write, detailed=detailed)
+                return [score(number, model=path) for number, path in models]
+
     def _test_source(self, data: Data | None) -> Source:
         source = self.job.test if data is None else self._labelled(data)
         if source is None:
@@ -602,6 +607,7 @@ class Model:
         return source
 
     def _labelled(self, data: Data, shuffle: bool = False) -> Source:
+        """Open some data with every field that the costs, the scores and the print layers read."""
         graph = self.job.graph
         scores = Scores(self.job.evaluators, graph)
         wanted = graph.inputs_needed_by(
@@ -610,6 +616,7 @@ class Model:
         return open_source(self.job, data, sorted(wanted), shuffle=shuffle)
 
     def _job_to_fit(self, train: Data | None, dev: Data | None, changes: dict[str, Any]) -> Job:
+        """The model's job, with the data and the settings of one call of `fit`."""
         job = self.job
         if train is not None:
             job = replace(job, train=self._labelled(train, shuffle=True), dev=None)
@@ -619,8 +626,8 @@ class Model:
             job = replace(job, dev=self._labelled(dev))
         return replace(job, settings=replace(job.settings, **changes))
 
-    def _take_over(self, job: Job, conditions: Conditions) -> None:
-        """Become the model of a resumed run, whose weights the training loop then restores."""
+    def _adopt_resumed(self, job: Job, conditions: Conditions) -> None:
+        """Take the graph and conditions of a resumed run. The training loop then restores its weights."""
         if self._parameters is None or self._parameters.specifications != job.graph.parameters:
             self._parameters = zero_parameters(job.graph)
         self.job = replace(self.job, graph=job.graph, evaluators=job.evaluators)
@@ -641,14 +648,18 @@ class Model:
             tensors.restore(self._parameters, tensors.of(loaded), path)
 
     @contextmanager
-    def _each_in_turn(self, checkpoints: list[Path]) -> Iterator[Iterable[tuple[int, Path | None]]]:
-        """Gives the pass and path of each checkpoint while it is loaded, or else of the present parameters."""
+    def _loading_each(self, checkpoints: list[Path]) -> Iterator[Iterable[tuple[int, Path | None]]]:
+        """Load some checkpoints in turn, giving the pass and path of each, and then restore the model's own weights.
+
+        With no checkpoints, it gives one pair, for the present parameters.
+        """
 
         def load_each() -> Iterator[tuple[int, Path]]:
             for place, path in enumerate(checkpoints):
                 self._load_weights(path)
                 agreement.require_same_weights(self._ranks, self.parameters)
-                yield (folders.position(path) or (place,))[0], path
+                position = folders.position(path)
+                yield position[0] if position else place, path
 
         if not checkpoints:
             yield [(0, self._start.path)]

@@ -153,22 +153,21 @@ class _SequenceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         check_consistent_length(table, labels, sample_weight)
         if len(table) < 2:
             raise ValueError(f"fitting needs two samples or more, but X has {len(table)} sample(s)")
-        text, target, column = self._configured() if self.config else ("", "", _unused(LABEL, table))
-        table, related = table.assign(**{column: labels}), Related(self.events, self.join)
-        if not self.config:
+        related = Related(self.events, self.join)
+        if self.config:
+            text, target, column = self._read_config()
+            table = table.assign(**{column: labels})
+        else:
+            column = _unused(LABEL, table)
+            table = table.assign(**{column: labels})
             text = draft_in_memory(table, related, self._choices(X, table, column))
             target = next(iter(tomllib.loads(text)["targets"]))
-        knobs = {"training.learning_rate": self.learning_rate, "training.num_passes": self.passes}
-        overrides: dict[str, Any] = {key: value for key, value in knobs.items() if value is not None}
-        overrides |= {} if self.held_out is None else {"data.held_out": self.held_out}
-        if self.config:
-            overrides |= {"data.dev": [], "data.test": []}
+        weight = None
         if sample_weight is not None:
-            table = table.assign(**{(weight := _unused(WEIGHT, table)): _checked_weights(sample_weight)})
-            own = {"kind": "numbers", "scale": "none"} | ({"per": "sample"} if self.events is not None else {})
-            overrides |= {f"targets.{weight}": own, f'targets."{target}".weight': weight}
-        path = self.config or "the drafted config.toml"
-        job = load_config(path, overrides=written_overrides(overrides), train_data=table, related=related, text=text)
+            weight = _unused(WEIGHT, table)
+            table = table.assign(**{weight: _checked_weights(sample_weight)})
+        path, overrides = self.config or "the drafted config.toml", written_overrides(self._overrides(target, weight))
+        job = load_config(path, overrides=overrides, train_data=table, related=related, text=text)
         cores = min(usable_cores(), numba.config.NUMBA_NUM_THREADS)  # joblib lowers the second in its workers
         model = Model(job, seed=_as_plain(self.seed), threads=_as_plain(self.threads) or cores)
         without_dev: dict[str, Any] = {} if job.dev else {"early_stopping": None, "monitor": "cost"}
@@ -178,16 +177,32 @@ class _SequenceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self._embedding = as_names(tomllib.loads(text)["targets"][target].get("input", ()))
         return self
 
-    def _configured(self) -> tuple[str, str, str]:
+    def _overrides(self, target: str, weight: str | None) -> dict[str, Any]:
+        """The keys of the config that the estimator's parameters replace. `weight` is the column of any weights."""
+        stated = {
+            "training.learning_rate": self.learning_rate,
+            "training.num_passes": self.passes,
+            "data.held_out": self.held_out,
+        }
+        overrides: dict[str, Any] = {key: value for key, value in stated.items() if value is not None}
+        if self.config:
+            overrides |= {"data.dev": [], "data.test": []}
+        if weight:
+            field = {"kind": "numbers", "scale": "none"} | ({"per": "sample"} if self.events is not None else {})
+            overrides |= {f"targets.{weight}": field, f'targets."{target}".weight': weight}
+        return overrides
+
+    def _read_config(self) -> tuple[str, str, str]:
         """The text of the user's config, the name of its first target, and that target's column."""
         if stated := [name for name in _DRAFTING if getattr(self, name) not in (None, ())]:
             raise ConfigError(f"{stated[0]} is for a drafted model, so set it in the config instead")
         if (path := Path(self.config or "")).suffix.lower() != ".toml":
             raise ConfigError(f"the config of an estimator must be a .toml file, not '{path}'")
         text = path.read_text("utf-8-sig")
-        for name, keys in tomllib.loads(text).get("targets", {}).items():
-            return text, name, as_names(keys.get("column", name))[0]
-        raise ConfigError(f"{path} has no [targets.NAME] to say what y is")
+        if not (targets := tomllib.loads(text).get("targets")):
+            raise ConfigError(f"{path} has no [targets.NAME] to say what y is")
+        name, keys = next(iter(targets.items()))
+        return text, name, as_names(keys.get("column", name))[0]
 
     def _choices(self, X: Any, table: pd.DataFrame, label: str) -> Choices:
         kinds: dict[str, StatedKind] = {} if library_of(X) else {SEQUENCE: _kind_of_items(table[SEQUENCE])}
@@ -224,6 +239,7 @@ class _SequenceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return np.vstack(rows)
 
     def _outputs(self, X: Any) -> Array:
+        """The values of the layer that predicts `y`."""
         check_is_fitted(self)
         job = self.model_.job
         return self._values(X, [next(name for name in job.graph.outputs if job.heads[name].field == self._target)])
@@ -331,6 +347,7 @@ def _as_plain(item: Any) -> Any:
 
 
 def _kind_of_items(sequences: pd.Series) -> StatedKind:
+    """What the innermost items of some sequences are. Whole numbers are categories."""
     items = list(sequences)
     if all(isinstance(each, str) for each in items):
         return "text"
@@ -356,4 +373,7 @@ def _checked_weights(sample_weight: ArrayLike) -> Array:
 
 
 def _unused(name: str, table: pd.DataFrame) -> str:
-    return _unused(f"{name}_", table) if name in table else name
+    """A name for a new column, with as many underscores after it as it takes."""
+    while name in table:
+        name += "_"
+    return name

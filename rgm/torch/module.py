@@ -58,7 +58,7 @@ class Module(torch.nn.Module):
         self.weights = torch.nn.ParameterDict()
         for name in self._names:
             shared = torch.from_numpy(parameters.region(parameters.flat, name))
-            self.weights[_key(name)] = torch.nn.Parameter(shared, not graph.parameters[name].is_static)
+            self.weights[_key(name)] = torch.nn.Parameter(shared, requires_grad=not graph.parameters[name].is_static)
 
     def forward(self, **fields: Any) -> Any:
         """Compute the outputs for a batch.
@@ -88,10 +88,13 @@ class Module(torch.nn.Module):
         return results[self.outputs[0]] if self._gives_one else results
 
     def _synchronised(self) -> list[torch.Tensor]:
-        """The weights, once the machine knows of any change. PyTorch's count of changes misses those to `.data`."""
+        """The weights, after telling the machine of any change to them.
+
+        Their bits are compared, since PyTorch's version counters miss changes to `.data`.
+        """
         parameters, weights = self.model.parameters, [self.weights[_key(name)] for name in self._names]
         for name, tensor in zip(self._names, weights, strict=True):
-            _require_plain(f"parameter '{name}'", tensor)
+            _require_cpu_float32(f"parameter '{name}'", tensor)
             region = parameters.region(parameters.flat, name)
             if tensor.data_ptr() != region.ctypes.data:  # it was replaced, or the module was copied
                 region[:] = tensor.detach().numpy()
@@ -123,15 +126,18 @@ class _Run(torch.autograd.Function):
             found: Mapping[str, Ragged | None] = context.tape.backward(given).gradients
             of_inputs = [None if (each := found[name]) is None else each.array for name in context.inputs]
             gradients = [*of_inputs, *map(module.model.machine.gradients.dense, module._names)]
-        wanted = zip(gradients, tensors, strict=True)
-        return None, None, None, *(None if each is None else torch.from_numpy(each).view_as(of) for each, of in wanted)
+        d_tensors = [
+            None if gradient is None else torch.from_numpy(gradient).view_as(tensor)
+            for gradient, tensor in zip(gradients, tensors, strict=True)
+        ]
+        return None, None, None, *d_tensors  # the module, the tape and the names have none
 
 
 def _key(name: str) -> str:
     return name.replace(".", "/")
 
 
-def _require_plain(role: str, tensor: torch.Tensor) -> None:
+def _require_cpu_float32(role: str, tensor: torch.Tensor) -> None:
     if tensor.device.type != "cpu":
         raise ConfigError(f"{role} is on {tensor.device}, but rgm runs on the CPU")
     if tensor.is_floating_point() and tensor.dtype != torch.float32:
@@ -150,7 +156,7 @@ def _as_nested(name: str, value: Any) -> Any:
     elif type(value) in (list, tuple) and value and all(isinstance(each, torch.Tensor) for each in value):
         value = Nested(torch.cat(list(value)), [offsets_of([len(each) for each in value])])
     if isinstance(value, Nested):
-        _require_plain(f"field '{name}'", value.rows)
+        _require_cpu_float32(f"field '{name}'", value.rows)
     return value
 
 

@@ -1,6 +1,7 @@
 """Copying weights between PyTorch's `LSTM`, `GRU`, `Embedding` and `Linear` and the layers that equal them."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
@@ -49,24 +50,23 @@ def store_weights(model: Model, layer: str, target: nn.Module) -> None:
 def _checked_links(model: Model, layer: str, module: nn.Module) -> list[_Link]:
     """The links between two layers, once it is known that they cover all the parameters of both."""
     graph, kind = model.job.graph, type(module).__name__
-    graph.layer(layer)
+    graph.layer(layer)  # which refuses an unknown name
     if not isinstance(module, nn.LSTM | nn.GRU | nn.Embedding | nn.Linear):
         raise ConfigError(f"the weights of an LSTM, a GRU, an Embedding or a Linear can be copied, but not of a {kind}")
-    own = {each.op.parameter_name: None for node in graph.nodes if node.layer == layer for each in node.inputs}
-    names = [name for name in own if name]
+    read = (each.op.parameter_name for node in graph.nodes if node.layer == layer for each in node.inputs)
+    names = [name for name in dict.fromkeys(read) if name]
     if isinstance(module, nn.RNNBase):
         if module.proj_size or not module.bias:
             raise ConfigError(f"rgm's {kind.lower()} always has a bias, and never a projection")
         links = list(_recurrent_links(layer, module))
-        if (
-            f"_{_stacked(layer, module.num_layers)}.w_{'gates' if isinstance(module, nn.LSTM) else 'reset'}"
-            in graph.parameters
-        ):
+        role = "gates" if isinstance(module, nn.LSTM) else "reset"
+        if f"_{_stacked(layer, module.num_layers)}.w_{role}" in graph.parameters:
             raise ConfigError(f"layer '{layer}' stacks more than the {module.num_layers} of {module}")
     else:
         tensors = [module.weight] if isinstance(module, nn.Embedding) else [module.weight.T, module.bias]
         views = [torch.atleast_2d(each.detach()) for each in tensors if each is not None]
-        links = [_Link(name, (view,)) for name, view in zip([*names, "", ""], views, strict=False)]
+        # A view that the layer has no parameter for gets no name, and is refused below.
+        links = [_Link(name, (view,)) for name, view in zip_longest(names[: len(views)], views, fillvalue="")]
     for name, (view, *_), columns in links:
         if name not in model.parameters or model.parameters[name][:, columns].shape != view.shape:
             raise ConfigError(f"layer '{layer}' is not of the kind and the sizes of {module}")
@@ -85,7 +85,7 @@ def _recurrent_links(layer: str, module: nn.RNNBase) -> Iterator[_Link]:
     size = module.hidden_size
     for number in range(module.num_layers):
         prefix = f"_{layer if number + 1 == module.num_layers else _stacked(layer, number + 1)}.w_"
-        for way in ("", "_reverse")[: 1 + module.bidirectional]:
+        for way in ("", "_reverse") if module.bidirectional else ("",):
             kinds = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
             tensors = (getattr(module, f"{kind}_l{number}{way}").detach() for kind in kinds)
             by_gate = zip(*(each.view(len(each), -1).T.split(size, dim=1) for each in tensors), strict=True)
