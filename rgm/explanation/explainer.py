@@ -1,4 +1,4 @@
-"""`Explainer`: from a model and some data to explanations."""
+"""`Explainer`, which computes the attributions of a model's output for the samples of some data."""
 
 import logging
 from collections import Counter
@@ -46,6 +46,7 @@ class Explainer:
         if self._name not in outputs:
             raise ConfigError(f"the model has no output '{target}'. {suggest(self._name, outputs)}")
         self._output = outputs[self._name]
+        self._has_classes = self._output.decoding not in ("numbers", "rows")
         kind = job.graph.layers[self._output.layer].type
         if kind.kind != "dense" or kind.scope.chain or self._output.decoding == "ctc":
             raise ConfigError(f"'{self._name}' is a path or a generated sequence, and only numbers can be explained")
@@ -70,7 +71,7 @@ class Explainer:
                 for position, said, attribution in zip(positions, texts, attributions.tolist(), strict=True):
                     part = found.get((own, position), Part(own, position, said[at], 0.0))
                     found[own, position] = part._replace(attribution=part.attribution + attribution)
-        label = None if self._output.decoding in ("numbers", "rows") else self._output.labels[column]
+        label = self._output.labels[column] if self._has_classes else None
         name, places = batch.names(number)[0], places_of(self._job, source, number)
         return Explanation(name, self._name, label, integral.end, integral.start, list(found.values()), places)
 
@@ -104,8 +105,10 @@ class Explainer:
         """The column to explain, or None for each sample's likeliest."""
         labels = self._output.labels
         if label is None:
+            if not self._has_classes:
+                return 0
             positives = (each.positive for each in targets_of(self._job) if each.head.layer == self._output.layer)
-            return next(positives, None) if self._output.decoding not in ("numbers", "rows") else 0
+            return next(positives, None)
         spelt = [canonical(str(each)) for each in labels]
         if canonical(str(label)) not in spelt:
             raise ConfigError(f"'{self._name}' has no label '{label}'. {suggest(str(label), list(map(str, labels)))}")
@@ -145,7 +148,7 @@ class Explainer:
         return result.values[OUTPUT].array[:, 0].astype(float), np.hstack(slopes).astype(float)
 
     def _fading(self, name: str, n_rows: int) -> Array:
-        """Which of a field's gates close, [n_rows, n_gates]. Every sample's first gap in time is 0, so that stays."""
+        """Which of a field's gates fade, [n_rows, n_gates]. Every sample's first gap in time is 0, so that stays."""
         gate = self._gated.graph.inputs[self._gated.gates[name]]
         fading = np.ones((n_rows, gate.size), bool)
         field = self._job.encoding.fields.get(name) if self._job.encoding else None

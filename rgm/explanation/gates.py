@@ -34,33 +34,34 @@ class Gated:
 def with_gates(graph: Graph, layer: str) -> Gated:
     """Put gates on the inputs that the dense layer `layer` depends on."""
     fields = graph.inputs_needed_by([layer])
-    types = {f"#gate of {name}": _gate_type(graph.inputs[name]) for name in fields}
+    gates, ungated = {name: f"#gate of {name}" for name in fields}, dict[str, str]()
+    types = {gate: _gate_type(graph.inputs[name]) for name, gate in gates.items()}
     types[CHOICE] = InputType("dense", graph.layers[layer].width)
     inputs = {
         name: derived_node(graph.layers[layer], ops.Input(name, "dense", each.size, each.depth))
         for name, each in types.items()
     }
-    gates, ungated = dict(zip(fields, types, strict=False)), dict[str, str]()
-    shadows: dict[Node, tuple[str, Node]] = {}  # for ids and sets: their field, and the gates that move with them
+    # Ids and sets cannot be scaled, so their gates follow their rows until a layer makes numbers of them.
+    pending: dict[Node, tuple[str, Node]] = {}  # for each node of ids or sets, its field and its gates
 
     def rule(node: Node, _: HasOneUse) -> Node:
         add = partial(derived_node, node)
         if (name := node.op.input_name) in gates:
             if node.type.kind == "dense":
                 return add(ops.Multiply(), node, inputs[gates[name]])
-            shadows[node] = name, inputs[gates[name]]
+            pending[node] = name, inputs[gates[name]]
             return node
-        read = [each for at, each in enumerate(node.inputs) if each in shadows and at not in node.op.shape_inputs]
+        read = [each for at, each in enumerate(node.inputs) if each in pending and at not in node.op.shape_inputs]
         if not read or isinstance(node.op, ops.Steps) or (isinstance(node.op, ops.Densify) and node.op.is_mask):
             return node
-        field, gate = shadows[read[0]]
+        field, gate = pending[read[0]]
         if isinstance(node.op, ops.Lookup | ops.Densify | ops.SparseProduct):
             return add(ops.Scale(), node, gate)
         if _only_moves(node, read[0]):
             at = node.inputs.index(read[0])
-            shadows[node] = field, add(node.op, *node.inputs[:at], gate, *node.inputs[at + 1 :])
+            pending[node] = field, add(node.op, *node.inputs[:at], gate, *node.inputs[at + 1 :])
         else:
-            ungated.update({shadows[each][0]: node.layer for each in read})
+            ungated.update({pending[each][0]: node.layer for each in read})
         return node
 
     gated = rewrite(replace(graph, layers={layer: graph.layers[layer]}), rule)

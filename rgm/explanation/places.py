@@ -1,4 +1,4 @@
-"""Where each row of a sample's fields stands in the user's data, and what it says there."""
+"""Mapping the rows of a sample's fields back to the user's data: their positions, ids, times and texts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -46,24 +46,21 @@ def positions_of(value: Ragged, depth: int | None = None) -> list[Position]:
 
 def places_of(job: Job, source: Source, number: int) -> Places:
     """The places in the sample that is a source's `number`-th, from 0."""
-    steps = source.corpus.steps if isinstance(source, Dataset) else None
-    if not (isinstance(source, Dataset) and steps and job.encoding and job.encoding.format.is_tabular):
+    if not (isinstance(source, Dataset) and source.corpus.steps and job.encoding and job.encoding.format.is_tabular):
         return Places(None, {}, {})
+    steps = source.corpus.steps
     format, events = job.encoding.format, steps.rows.take(source.samples[number : number + 1])
     keys, row_name = dict[Position, dict[str, Any]](), "row_" if "row" in steps.keys else "row"
     for level in range(1, events.depth + 1):
         firsts = events.array[events.row_offsets(level)[:-1]]
         names = [name for name in (*format.groups[1 : level + 1], *format.order_by) if name in steps.keys]
         columns = {name: steps.keys[name].take(firsts).tolist() for name in names}
-        columns |= {row_name: firsts.tolist()} if level == events.depth else {}
+        if level == events.depth:
+            columns[row_name] = firsts.tolist()
         for at, position in enumerate(positions_of(events, level)):
             keys[position] = {name: cells[at] for name, cells in columns.items()}
-    return Places(
-        events.depth,
-        keys,
-        {name: each.type for name, each in steps.keys.items()} | {row_name: "BIGINT"},
-        format.order_by,
-    )
+    types = {name: each.type for name, each in steps.keys.items()} | {row_name: "BIGINT"}
+    return Places(events.depth, keys, types, format.order_by)
 
 
 def columns_of(job: Job, name: str) -> list[str]:
@@ -73,7 +70,7 @@ def columns_of(job: Job, name: str) -> list[str]:
 
 
 def texts_of(job: Job, source: Source, number: int, batch: Batch, name: str) -> list[list[str]]:
-    """What each row of a field says in each column, for a source's `number`-th sample, which is alone in `batch`."""
+    """The text of each row of a field in each column, for a source's `number`-th sample, which is alone in `batch`."""
     value, field = batch.fields[name], job.encoding.fields.get(name) if job.encoding else None
     if job.encoding is None or field is None:
         return [[_text(row)] for row in value.rows.tolist()]

@@ -128,12 +128,15 @@ class Explanation:
         return escaped(f"Sample {self.id}: {what} is {self.prediction:.4g}, from a baseline of {self.baseline:.4g}.")
 
     def _row(self, by: str, position: Position, field: str, parts: Sequence[Part]) -> dict[str, Any]:
+        """The row that sums some parts. A column of the data that has the name of one of its keys gains a '_'."""
         attribution = {"attribution": sum(part.attribution for part in parts)}
         if by == "field":
             return {"field": field} | attribution
-        texts: defaultdict[str, list[str]] = defaultdict(list)
+        texts: dict[str, list[str]] = {}
         for part in parts if by == "group" else sorted(parts, key=lambda part: -abs(part.attribution)):
-            texts[part.field] += [part.text] if part.text else []
+            of_field = texts.setdefault(part.field, [])
+            if part.text:
+                of_field.append(part.text)
         if len(texts) == 1:
             field, said = parts[0].field, " ".join(*texts.values())
         else:
@@ -153,9 +156,11 @@ class Explanation:
         return {Column(name, types[name]): each for name, each in cells.items()}
 
     def _panels(self) -> dict[str, list[tuple[str, float]]]:
-        views = {by: [row for row in self.rows(by) if by != "group" or row["position"]] for by in VIEWS[:3]}
+        """The labelled attributions of each panel of the picture."""
+        groups = [row for row in self.rows("group") if row["position"]]
+        views = {"field": self.rows("field"), "group": groups, "event": self.rows("event")}
         return {
-            by: [(self._label(row, by == "group"), row["attribution"]) for row in rows]
+            by: [(self._label(row, is_brief=by == "group"), row["attribution"]) for row in rows]
             for by, rows in views.items()
             if rows
         }

@@ -13,7 +13,7 @@ from rgm.inference.decoding import HeadDecoder
 from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.onnx.ports import offsets_name
 from rgm.onnx.predictions import decoded_name
-from rgm.onnx.samples import Samples, flattened
+from rgm.onnx.samples import RandomBatch, flattened
 from rgm.onnx.translation import needed_fields
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
@@ -26,9 +26,11 @@ def check(content: bytes, job: Job, parameters: Parameters) -> None:
     """Raise an `RgmError` that names any output in which the file with some content differs from the machine."""
     fields, machine = needed_fields(job.graph), _float_machine(job.graph, parameters)
     try:
-        wanted = machine.forward((samples := Samples(job, fields, is_ragged=True)).batch).values
+        samples = RandomBatch(job, fields, is_ragged=True)
+        wanted = machine.forward(samples.batch).values
     except SampleError:  # the model pairs the rows of fields that are nested in different ways
-        wanted = machine.forward((samples := Samples(job, fields, is_ragged=False)).batch).values
+        samples = RandomBatch(job, fields, is_ragged=False)
+        wanted = machine.forward(samples.batch).values
     found = run(open_session(content), samples.feed)
     for name, value in wanted.items():
         for part, array in flattened(name, value.rows, value.offsets).items():
@@ -73,6 +75,7 @@ def _float_machine(graph: Graph, parameters: Parameters) -> RecurrentGradientMac
 
 
 def _value(found: Mapping[str, Array], name: str) -> Ragged:
+    """An output of the file, with the offsets of all its levels."""
     levels: list[Array] = []
     while offsets_name(name, len(levels)) in found:
         levels.append(found[offsets_name(name, len(levels))])

@@ -35,5 +35,6 @@ def convert(job: Job, parameters: Mapping[str, Array]) -> bytes:
             ports.output(decoded_name(name), *prediction, predicts=head.field)
     ports.require([*inputs.checks(), *translator.checks])
     described = {"layout": metadata.LAYOUT, **ports.described}
-    described |= metadata.description(job.encoding) if job.encoding else {}
+    if job.encoding:
+        described |= metadata.description(job.encoding)
     return write(ports.inputs, ports.outputs, {"rgm": json.dumps(described)})

@@ -62,6 +62,7 @@ class Inputs:
         return [failure_if(~counts[name].equals(counts[first]), problem.format(first, name)) for name in others]
 
     def _plain(self, name: str, kind: InputType) -> Nested:
+        """A field of a model that has no readers, whose inputs are its ids and numbers."""
         if kind.kind == "dense":
             value = self._ports.input(name, np.float32, (kind.size,), kind.depth, holds="numbers")
             return Nested(_finite(name, value.rows), value.offsets)
@@ -76,6 +77,7 @@ class Inputs:
         return self._sparse(name, Entries(ids, values, value.offsets[-1]), value)
 
     def _read(self, format: Format, encoder: FieldEncoder) -> Nested:
+        """A field whose inputs are raw strings, numbers or times, encoded as its reader does it."""
         field, facts = encoder.field, facts_of_field(format, encoder)
         if field.has_words:
             value = self._ports.input(field.name, object, (), encoder.depth + (field.kind == "categories"), **facts)

@@ -28,7 +28,7 @@ def flattened(name: str, rows: Array | Sparse, offsets: Sequence[Array]) -> dict
     return {name: rows.astype(np.int64) if rows.dtype.kind == "i" else rows, **levels}
 
 
-class Samples:
+class RandomBatch:
     """Seeded random samples, in which all fields have the same lengths at each level.
 
     Args:

@@ -46,6 +46,7 @@ def needed_fields(graph: Graph) -> list[str]:
 
 
 def _sources(graph: Graph, node: Node) -> tuple[Node, ...]:
+    """The nodes that a node's translation reads, and last, for a memory, the node that it remembers."""
     return (*node.op.onnx_inputs(node), *graph.sources(node)[len(node.inputs) :])
 
 
@@ -95,13 +96,13 @@ class Translator:
         for part in _components(sources):
             if any(node in self.graph.memories for node in part):
                 read = {each for node in members.difference(part) for each in sources[node]}
-                values |= self._recur(part, values, [node for node in part if node in read or node in wanted])
+                values |= self._recurrence(part, values, [node for node in part if node in read or node in wanted])
             else:
                 (node,) = part
                 values[node] = node.op.to_onnx(self, node, *(values[each] for each in node.op.onnx_inputs(node)))
         return values
 
-    def _recur(self, part: Sequence[Node], values: Values, wanted: Sequence[Node]) -> Values:
+    def _recurrence(self, part: Sequence[Node], values: Values, wanted: Sequence[Node]) -> Values:
         """The values of the `wanted` nodes of a recurrence, from a loop over the steps of its outermost group."""
         remembered = {node: self.graph.memories[node] for node in part if node in self.graph.memories}
         group = min((node.type.scope for node in remembered), key=lambda scope: len(scope.chain))
@@ -111,15 +112,17 @@ class Translator:
         nodes = [node for node in part if node not in remembered]
         read = [*remembered.values(), *(each for node in nodes for each in _sources(self.graph, node))]
 
-        def from_around(node: Node) -> Nested:
+        def from_outside(node: Node) -> Nested:
+            """A value from outside the group, with its items in the order of the loop's sequences."""
             return values[node].items(node.type.depth).take(frames.order)
 
         def enter(node: Node, position: Tensor) -> Nested:
+            """What one step sees of a value that is computed before the loop."""
             if node.is_weights:
                 return values[node]
             if isinstance(node.op, Static) and node.type.scope is group and node.inputs[1] in values:
-                # Taken from around the group, it is never repeated for all steps at once.
-                return from_around(node.inputs[1]).head(frames.live[position])
+                # Taken from outside the group, it is never repeated for all steps at once.
+                return from_outside(node.inputs[1]).head(frames.live[position])
             return values[node].items(node.type.levels - len(group.chain)).take(frames.rows_at(position))
 
         def step(position: Tensor, *states: Tensor) -> Step:
@@ -134,7 +137,7 @@ class Translator:
             return Step(carried, [*stacked, *inner.checks], joined)
 
         boots = [
-            from_around(memory.inputs[1]) if memory.inputs[1:] else _blank_state(memory, frames.count)
+            from_outside(memory.inputs[1]) if len(memory.inputs) > 1 else _blank_state(memory, frames.count)
             for memory in remembered
         ]
         repeat = joining_loop if any(node.type.levels > len(group.chain) for node in wanted) else loop

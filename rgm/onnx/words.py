@@ -12,7 +12,7 @@ from rgm.readers.spelling import BOOLEANS, MISSING, canonical, is_typed
 from rgm.tracing.nested import Entries, Nested, distinct, kept, owners
 from rgm.tracing.tensors import Tensor, arange, call, concatenate, full, scatter, where
 
-_UNHEARD_OF = "\0"  # no file holds it
+_UNKNOWN_WORD = "\0"  # no vocabulary holds it
 _FLAGS = [spelt for word in BOOLEANS for spelt in (word, word.title(), word.upper())]
 
 
@@ -21,11 +21,12 @@ def looked_up(encoder: FieldEncoder, words: Tensor) -> Tensor:
     field = encoder.field.companion or encoder.field
 
     def ids_of(spellings: Iterable[str]) -> dict[str, int]:
-        ids = encoder.look_up({field.name: (listed := list(spellings))})
+        listed = list(spellings)
+        ids = encoder.look_up({field.name: listed})
         assert ids is not None
         return dict(zip(listed, ids.tolist(), strict=True))
 
-    unknown = ids_of([_UNHEARD_OF])[_UNHEARD_OF]
+    unknown = ids_of([_UNKNOWN_WORD])[_UNKNOWN_WORD]
     table = ids_of(_spellings(field, encoder.fit.names or encoder.fit.categories))
     if not field.lower:
         return _encoded(words, table | ids_of(field.missing), unknown)
@@ -46,7 +47,8 @@ def marked(encoder: FieldEncoder, ids: Nested) -> Nested:
     places = arange(ids.rows.count) + owners(offsets) * (before + after) + before
     rows = scatter(full([longer[-1]], 0, np.int64), places, ids.rows)
     for is_wanted, mark, at in ((before, START, longer[:-1]), (after, END, longer[1:] - 1)):
-        rows = scatter(rows, at, full([at.count], encoder.ids[mark], np.int64)) if is_wanted else rows
+        if is_wanted:
+            rows = scatter(rows, at, full([at.count], encoder.ids[mark], np.int64))
     return Nested(rows, (*ids.above(1), longer))
 
 
@@ -67,6 +69,7 @@ def _spellings(field: Field, names: Sequence[str]) -> Iterator[str]:
 
 
 def _encoded(words: Tensor, table: Mapping[str, int], default: int) -> Tensor:
+    """Each word's id in a table, or else the default."""
     known = {word: id for word, id in table.items() if id != default} or {"": default}
     lists = {"keys_strings": list(known), "values_int64s": list(known.values())}
     return call("LabelEncoder", words, dtype=np.int64, domain="ai.onnx.ml", default_int64=default, **lists)

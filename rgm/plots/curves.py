@@ -15,7 +15,7 @@ from rgm.errors import DataError, suggest
 
 Curves = dict[str, dict[str, dict[int, float]]]  # by metric, by data set and by pass
 _STYLES = {"train": ":", "dev": "-", "test": "--", "dev baseline": "-."}
-_ACROSS = 3
+_MOST_ACROSS = 3  # panels
 
 
 def draw_curves(figure: Figure, runs: Sequence[Path], chosen: Sequence[str]) -> None:
@@ -26,7 +26,7 @@ def draw_curves(figure: Figure, runs: Sequence[Path], chosen: Sequence[str]) -> 
         if metric not in known:
             raise DataError(f"there is no metric '{metric}'. {suggest(metric, known)}")
     metrics = chosen or known
-    down = math.ceil(len(metrics) / _ACROSS)
+    down = math.ceil(len(metrics) / _MOST_ACROSS)
     across = math.ceil(len(metrics) / down)
     figure.set_size_inches(4.2 * across, 3.2 * down)
     for place, metric in enumerate(metrics, 1):
@@ -49,8 +49,8 @@ def _read_curves(file: Path, in_brief: bool) -> Curves:
     for number, line in enumerate(file.read_bytes().splitlines(), 1):
         try:
             record = json.loads(line) if line.strip() else {}
-            for data, figures in _figures(record, in_brief).items():
-                for metric, value in figures.items():
+            for data, scores in _scores(record, in_brief).items():
+                for metric, value in scores.items():
                     points = curves.setdefault(metric, {}).setdefault(data, {})
                     points[int(record["pass"])] = math.nan if value is None else float(value)
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -60,14 +60,15 @@ def _read_curves(file: Path, in_brief: bool) -> Curves:
     return curves
 
 
-def _figures(record: dict[str, Any], in_brief: bool) -> dict[str, dict[str, float | None]]:
-    """A pass's figures by data set. `in_brief` leaves out a target's scores other than its main one and training's."""
+def _scores(record: dict[str, Any], in_brief: bool) -> dict[str, dict[str, float | None]]:
+    """A pass's scores by data set. `in_brief` leaves out a target's scores other than its main one and training's."""
     found = {data: {"cost": record[data]["cost"], **record[data]["evaluators"]} for data in _STYLES if data in record}
     baselines, minor = dict[str, float | None](), set[str]()
     for place, (name, target) in enumerate(record.get("dev", record.get("test", {})).get("targets", {}).items()):
         prefix = f"{name}_" if place else ""
         baselines |= {prefix + score: value for score, value in target["baselines"][target["baseline"]].items()}
         minor |= {prefix + score for score in target["scores"] if score != target["main"]}
-    found |= {"dev baseline": baselines} if "dev" in found else {}
+    if "dev" in found:
+        found["dev baseline"] = baselines
     hidden = minor - found.get("train", {}).keys() if in_brief else set()
     return {data: {name: value for name, value in each.items() if name not in hidden} for data, each in found.items()}

@@ -23,7 +23,8 @@ def draw_explanation(figure: Figure, heading: str, panels: Mapping[str, Bars]) -
         shown = ["field"]  # the sample has no sequences
     heights = [_TIMELINE if name == "group" else _BAR * (min(len(panels[name]), MOST_BARS) + 1) for name in shown]
     for name, axes in zip(shown, figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0], strict=True):
-        (_timeline if name == "group" else _strongest)(axes, panels[name])
+        draw = _draw_timeline if name == "group" else _draw_strongest
+        draw(axes, panels[name])
         axes.set_title(titles[name], loc="left")
         axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(heading)
@@ -34,7 +35,7 @@ def _colours(values: Sequence[float]) -> list[str]:
     return [_UP if value > 0 else _DOWN for value in values]
 
 
-def _strongest(axes: Axes, bars: Bars) -> None:
+def _draw_strongest(axes: Axes, bars: Bars) -> None:
     labels, values = zip(*sorted(bars, key=lambda bar: -abs(bar[1]))[:MOST_BARS], strict=True)
     axes.bar_label(axes.barh(range(len(values)), values, color=_colours(values)), fmt="%+.3g", padding=3)
     axes.set_yticks(range(len(labels)), labels)
@@ -44,7 +45,7 @@ def _strongest(axes: Axes, bars: Bars) -> None:
     axes.invert_yaxis()
 
 
-def _timeline(axes: Axes, bars: Bars) -> None:
+def _draw_timeline(axes: Axes, bars: Bars) -> None:
     labels, values = zip(*bars, strict=True)
     axes.bar(range(len(values)), values, color=_colours(values))
     axes.axhline(0, color="black", linewidth=0.8)

@@ -112,7 +112,8 @@ def _draw(
     text = next((each for each in texts.values() if value.depth and each.fits(value)), None)
     lengths = np.diff(value.offsets[-1]) if value.depth > 1 else np.zeros(0)
     if rows.shape[1] == 1 and text:
-        are_sentences = text.shape.depth - text.is_spelt > value.depth
+        word_depth = text.shape.depth - 1 if text.is_spelt else text.shape.depth
+        are_sentences = word_depth > value.depth
         starts = np.arange(len(rows)) if are_sentences else value.offsets[-1]
         _shade_words(figure, axes, rows[:, 0], text.labels(value.depth), starts)
     elif rows.shape[1] == 1 and len(set(lengths)) == 1:  # each step of one sequence attends over another
@@ -153,7 +154,8 @@ def _heat_map(
     height, width = matrix.shape
     across = across if across and len(across) == width <= MOST_NAMED_COLUMNS else None
     figure.colorbar(axes.imshow(matrix, aspect="auto", interpolation="nearest", **_colours(matrix)), aspect=30)
-    margins, cell = [], max(_CELL, 4 / width) if across else 6 / width
+    cell = max(_CELL, 4 / width) if across else 6 / width
+    margins = []
     for axis, given in ((axes.yaxis, down), (axes.xaxis, across)):
         labels = [truncated(escaped(label), _LABEL_LENGTH) for label in given or ()]
         margins.append(_CHARACTER * max(map(len, labels), default=4))

@@ -29,7 +29,7 @@ def draw_scores(figure: Figure, card: Scorecard) -> None:
     if not len(truth):
         raise DataError(f"the test data has no label of '{target.field.name}' to draw")
     labels, rankings = truth.answers.array, _rankings(target, truth.answers.array, guess)
-    count = 1 + (guess.confidence is not None) + (2 if rankings else 0)
+    count = 1 + (0 if guess.confidence is None else 1) + (2 if rankings else 0)
     down, side = (2 if count == 4 else 1), (4.2 if len(target.classes) <= BINS else 6.5)
     figure.set_size_inches(side * count / down, side * down + (0.1 * len(rankings) + 0.3 if rankings else 0))
     panels = (figure.add_subplot(down, count // down, place + 1) for place in range(count))
@@ -121,7 +121,7 @@ def _draw_confusion(axes: Axes, target: Target, labels: Array, chosen: Array) ->
     counts = np.zeros((len(names), len(names)), int)
     np.add.at(counts, (places[labels], places[chosen]), 1)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    shares[len(shown) :, len(shown) :] = 0  # one of the others for another is no hit
+    shares[len(shown) :, len(shown) :] = 0  # two different classes may meet in this cell, so it counts no hits
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     size = min(10, 320 / len(names) / max(len(str(counts.max())), 2.5) * (0.9 if len(names) <= BINS else 1.5))
     for row, column in product(range(len(names)), repeat=2):

@@ -1,4 +1,4 @@
-"""ONNX's `Loop`, as a function of the Python function that is its body."""
+"""Building ONNX's `Loop` from a Python function, which is traced once as its body."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`Nested`, the symbolic twin of `Ragged`, and the arithmetic of offsets. Any sequence, or all, may be empty."""
+"""`Nested`, a `Ragged` of symbolic tensors, and the arithmetic of offsets. Any sequence, or all, may be empty."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Entries(NamedTuple):
 
 
 class Padding:
-    """The way between the rows of some sequences and a block of [steps, sequences, ...], with at least one step.
+    """Converts the rows of some sequences to a padded block, [steps, sequences, ...], and back. It has a step or more.
 
     Args:
         offsets: Where each sequence starts.

@@ -114,7 +114,8 @@ class Tensor:
             elif item != slice(None):
                 stop = _END if item.stop is None else item.stop
                 result = call("Slice", result, vector(item.start or 0), vector(stop), [axis])
-            axis += not isinstance(item, int)
+            if not isinstance(item, int):  # a number removes its axis
+                axis += 1
         return result
 
     __iter__ = None  # or Python would index it without end
@@ -278,5 +279,5 @@ def failure_if(is_wrong: Tensor, problem: str) -> Tensor:
 
 
 def guarded(x: Tensor, check: Tensor) -> Tensor:
-    """`x`, which is not known until `check` is: a result of `failure_if`, or a sum of them."""
+    """`x`, made to depend on a check so that a runtime must run it: a result of `failure_if`, or a sum of them."""
     return call("Reshape", x, check + x.shape, allowzero=1)
