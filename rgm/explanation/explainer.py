@@ -78,8 +78,7 @@ class Explainer:
     def fields(self, data: Data, max_samples: int) -> dict[str, float]:
         """By field, from the largest: the mean size of its attribution, over samples from all parts of the data."""
         source, totals, count = self._open(data), Counter[str](), 0
-        step = max((source.sample_count or 0) // max_samples, 1)
-        for batch in islice(source.batches(Batching(1)), 0, step * max_samples, step):
+        for batch in _evenly_spaced(source, max_samples):
             moves = Counter[str]()
             for _, by_column in self._by_column(batch, self._integrate(batch)[0]):
                 moves.update({name: float(each.sum()) for name, each in by_column.items()})
@@ -162,6 +161,15 @@ class Explainer:
             return outputs
         rows = self._output.columns("", {self._output.layer: Ragged.trusted(outputs[:, None] * choice)})[""]
         return np.reshape(rows, (len(outputs), -1))[:, choice.argmax()]
+
+
+def _evenly_spaced(source: Source, most: int) -> Iterator[Batch]:
+    """At most `most` samples, each as a batch, from the whole source. Of one of unknown length, they are the first."""
+    total = source.sample_count or most
+    count = min(total, most)
+    chosen = {at * total // count for at in range(count)}
+    batches = islice(source.batches(Batching(1)), max(chosen) + 1)
+    return (batch for number, batch in enumerate(batches) if number in chosen)
 
 
 def _find(source: Source, id: Any) -> tuple[int, Batch]:

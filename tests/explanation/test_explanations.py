@@ -73,6 +73,14 @@ def test_the_fields_that_matter_over_a_data_set(model):
     assert set(sizes) == {"age", "date", "product", "price"} and sizes["price"] > 3 * sizes["age"]
 
 
+@pytest.mark.parametrize(("max_samples", "chosen"), [(1, [1]), (3, [1, 3, 5]), (4, [1, 2, 4, 6]), (9, range(1, 8))])
+def test_the_fields_are_judged_on_samples_from_all_parts_of_the_data(max_samples, chosen):
+    model = rgm.build(lambda: L.fc_layer(L.data_layer("x", 1), 1, L.LinearActivation(), "map"), {"x": dense(1, 0)})
+    model.parameters["_map.w0"] = np.ones((1, 1))
+    sizes = model.explain_fields({"x": [[value] for value in range(1, 8)]}, max_samples=max_samples)
+    assert sizes == pytest.approx({"x": np.mean(chosen)})
+
+
 def test_the_first_gap_in_time_stays_in_the_baseline(folder):
     Path("gaps.toml").write_text(
         """
