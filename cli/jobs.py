@@ -121,7 +121,7 @@ def _model_to_test(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
 def _with_vocabularies(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
     """The flags, with a checkpoint to take vocabularies from where other flags choose the parameters."""
     if model.init_model_path is None and flags.get("model_list"):
-        listed = flags["model_list"].read_text(errors="replace").strip().splitlines()
+        listed = flags["model_list"].read_text("utf-8-sig", "surrogateescape").strip().splitlines()
         return replace(model, init_model_path=Path(listed[0].strip())) if listed else model
     if model.init_model_path is None and (flags.get("test_pass", -1) >= 0 or flags.get("start_pass")):
         return replace(model, init_model_path=flags["save_dir"])

@@ -154,12 +154,14 @@ def test_every_way_to_name_a_checkpoint_gives_the_cost_that_training_saw(cli, ne
     log = cli(*TRAIN, "--num_passes=3", "--save_dir=model").output
     seen = [float(cost) for cost in re.findall(r"Test samples=3 cost=(\S+)", log)]
     (nested_rnn / "models").write_text("model/pass-00002\nmodel/pass-00000\n")
+    (nested_rnn / "marked").write_text("model/pass-00001\n", "utf-8-sig")
     for flags, expected in [
         (["--init_model_path=model"], seen[2:]),
         (["--save_dir=model"], seen[2:]),
         (["--init_model_path=model/pass-00001"], seen[1:2]),
         (["--save_dir=model", "--test_pass=1", "--num_passes=3"], seen[1:]),
         (["--model_list=models"], seen[::-2]),
+        (["--model_list=marked"], seen[1:2]),
     ]:
         assert costs(cli("test", *QUIET, *flags).stdout) == expected
         scores = map(json.loads, cli("test", *QUIET, *flags, "--json").stdout.splitlines())
