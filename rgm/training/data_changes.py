@@ -14,7 +14,7 @@ from rgm.errors import DataError
 from rgm.readers.fingerprint import checksums, data_fingerprint
 from rgm.readers.source import Batch
 from rgm.spec.job import Job
-from rgm.training.early_stopping import RunState
+from rgm.training.run_state import RunState
 
 log = logging.getLogger("rgm")
 
@@ -62,7 +62,7 @@ def check_last_batch(earlier: RunState, batch: Batch, number: int) -> None:
         )
 
 
-def lost_place(checkpoint: Path, pass_number: int, evidence: str) -> DataError:
+def changed_within_pass(checkpoint: Path, pass_number: int, evidence: str) -> DataError:
     """The error for training data that has changed under a checkpoint from the middle of a pass."""
     can_repeat = checkpoint.with_name(folders.folder_name(pass_number - 1)).is_dir()
     repeat = f", run that pass again with --start_pass={pass_number} in place of --resume" if can_repeat else ""

@@ -17,7 +17,6 @@ from rgm.distributed.communicator import Communicator
 from rgm.errors import ConfigError
 from rgm.spec.job import Job
 from rgm.spec.options import Conditions, Options
-from rgm.training.early_stopping import RunState
 
 FIXED_PARTS = {"encoding": "vocabulary or file format", "graph": "model", "evaluators": "set of evaluators"}
 NOTES_OF_DATA = ("ids", "decimal", "day_first")  # what an encoding notes for later files, and older ones lack
@@ -88,13 +87,3 @@ def _agree(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, float) and isinstance(theirs, float):
         return math.isclose(ours, theirs, rel_tol=1e-12, abs_tol=1e-14)
     return bool(ours == theirs)
-
-
-def state_before(folder: RunFolder, start_pass: int) -> RunState:
-    """Where an earlier run of ours stood at the start of a pass, as far as that is known."""
-    file = folder.path / folders.folder_name(start_pass - 1) / folders.STATE
-    if not (start_pass and file.exists()):
-        return RunState()
-    with files.damage_in(file):
-        state: RunState = schema.read(RunState, files.from_json(file, files.verified(file))["progress"], "progress")
-    return state if state.pass_number == start_pass else RunState()  # a renamed checkpoint is of another run

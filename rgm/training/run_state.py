@@ -1,0 +1,41 @@
+"""`RunState`: where a run stands, and which of its passes was best on the dev data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rgm.spec.settings import check_counters
+
+
+@dataclass
+class RunState:
+    """The counters of a run, which a checkpoint stores."""
+
+    pass_number: int = 0  # the pass that is under way, or is next
+    first_pass: int = 0  # the `start_pass` that the run began at
+    samples: int = 0  # over all passes
+    best_pass: int | None = None
+    best_loss: float = math.inf
+    patient_since: int = 0  # the last pass before the dev data changed
+    fingerprints: Mapping[str, Any] = field(default_factory=dict)  # of the 'train' and 'dev' data
+    last_batch: Mapping[str, int] = field(default_factory=dict)  # its checksums, by field
+    pass_samples: int = 0  # in the last whole pass
+
+    def __post_init__(self) -> None:
+        check_counters(self, "pass_number", "samples", "pass_samples")
+        check_counters(self, "first_pass", "patient_since", at_most=self.pass_number)
+        if self.best_pass is not None:
+            check_counters(self, "best_pass", at_most=self.pass_number - 1)
+
+    def record(self, loss: float) -> bool:
+        """Take note of this pass's monitored loss, and say whether it is the best so far."""
+        if is_best := loss < self.best_loss:
+            self.best_pass, self.best_loss = self.pass_number, loss
+        return is_best
+
+    def is_stalled(self, patience: int | None) -> bool:
+        """Whether `patience` passes have gone by since the best, on the present dev data."""
+        if patience is None or self.best_pass is None:
+            return False
+        return self.pass_number > max(self.best_pass, self.patient_since) + patience
