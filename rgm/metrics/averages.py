@@ -137,13 +137,19 @@ class MeanAbsoluteError(_GraphMean):
         difference = builder.add(ops.Add(), output, builder.add(ops.Affine(-1.0), label))
         return builder.add(ops.Activate(self.function), difference)
 
+    @property
+    def error(self) -> float:
+        return self.mean / self.nodes["input"].width
+
     def logged(self) -> dict[str, float]:
-        mean = self.mean / self.nodes["input"].width
-        error = math.sqrt(mean) if self.function == "square" else mean
-        return {self.name: error * self.options.get("scale", 1.0)}
+        return {self.name: self.error * self.options.get("scale", 1.0)}
 
 
 class RootMeanSquareError(MeanAbsoluteError):
     """The root of the mean squared error of an element, times the option `scale`."""
 
     function = "square"
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(super().error)

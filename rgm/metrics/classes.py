@@ -10,6 +10,7 @@ from rgm.metrics.metric import (
     THRESHOLD,
     Metric,
     Nodes,
+    applying_classes,
     class_count,
     expect_label_sets,
     f1_score,
@@ -54,6 +55,7 @@ class _ClassCounts(Metric):
         return self.logged() | usual
 
     def original_figures(self) -> dict[str, float]:
+        """The figures as the original trainer defines and names them."""
         if (positive := self.options.get("positive_label")) is not None:
             precision, recall, f1 = self.micro(positive)
             return {"positive_label": positive, "precision": precision, "recall": recall, "F1-score": f1}
@@ -99,9 +101,7 @@ class LabelSetMetric(Metric):
         scores, labels = self.aligned(result, "input", "label")
         true = np.zeros(scores.array.shape, bool)
         true[label_pairs(labels)] = True
-        predicted = scores.array >= self.options.get("threshold", THRESHOLD)
-        if self.unknown is not None:
-            predicted[:, self.unknown] = False
+        predicted = applying_classes(scores.array, self.unknown, self.options.get("threshold", THRESHOLD))
         return predicted, true, self.weights(result, "input")
 
 

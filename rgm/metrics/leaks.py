@@ -14,11 +14,11 @@ from rgm.readers import Encoding, Field
 Reach = tuple[float, ...]
 
 
-class _Sight(NamedTuple):
-    """What a node sees of the label's column.
+class _Dependence(NamedTuple):
+    """How a node depends on the label's column.
 
     Attributes:
-        reach: How far ahead.
+        reach: How far ahead it may read the column.
         layer: The layer that first let it see the label. That is empty until a layer does.
         flattened: If its rows are the tokens of several levels, the outermost and the innermost of those.
     """
@@ -43,9 +43,9 @@ def find_leak(graph: Graph, encoding: Encoding, target: Field, output: str) -> s
         ahead = _rows_ahead(target) - _rows_ahead(field)
         label = (*[0] * (depth - 1), ahead)[:depth]  # the reach at which the field has the step's label
         start = tuple(0 if level < source.type.depth else math.inf for level in range(depth))
-        sight = _follow(graph, nodes, {source: _Sight(start)}, label).get(graph.layers[output])
-        if sight and sight.reach >= label:
-            return sight.layer or output
+        dependence = _follow(graph, nodes, {source: _Dependence(start)}, label).get(graph.layers[output])
+        if dependence and dependence.reach >= label:
+            return dependence.layer or output
     return None
 
 
@@ -54,28 +54,31 @@ def _rows_ahead(field: Field) -> int:
     return field.next_step - (field.marks in ("start", "both"))
 
 
-def _follow(graph: Graph, nodes: list[Node], sights: dict[Node, _Sight], label: Reach) -> dict[Node, _Sight]:
-    """Spread sights from an input to all that depends on it, round the memories until nothing reaches further."""
+def _follow(graph: Graph, nodes: list[Node], found: dict[Node, _Dependence], label: Reach) -> dict[Node, _Dependence]:
+    """Spread an input's dependence to the nodes after it, round the memories until nothing reaches further."""
     has_grown = True
     while has_grown:
         has_grown = False
         for node in nodes:
             read = (each for place, each in enumerate(graph.sources(node)) if place not in node.op.shape_inputs)
-            seen = [sights[each] for each in read if each in sights and each.type.kind != "steps"]
+            seen = [found[each] for each in read if each in found and each.type.kind != "steps"]
             if not seen:
                 continue
             furthest = max(seen, key=lambda each: each.reach)
-            (level, distance), flattened = node.op.lookahead(node), _flattened(node, furthest)
+            level, distance = node.op.lookahead(node)
+            flattened = _flattened(node, furthest)
             if flattened and level == flattened[0] and distance < 0:  # the token before may be in the same outer item
                 level = flattened[1]
             reach = _moved(furthest.reach, level, distance)
-            if node not in sights or reach > sights[node].reach:
-                sights[node] = _Sight(reach, (furthest.layer or _name_of(node)) if reach >= label else "", flattened)
+            if node not in found or reach > found[node].reach:
+                layer = (furthest.layer or _name_of(node)) if reach >= label else ""
+                found[node] = _Dependence(reach, layer, flattened)
                 has_grown = True
-    return sights
+    return found
 
 
-def _flattened(node: Node, source: _Sight) -> tuple[int, int] | None:
+def _flattened(node: Node, source: _Dependence) -> tuple[int, int] | None:
+    """A node's `flattened`, from that of the source whose reach it takes."""
     if isinstance(node.op, ops.Flatten) and not source.flattened:
         return node.type.levels - 1, node.inputs[0].type.levels - 1
     is_over = isinstance(node.op, ops.Regroup) or (source.flattened and node.type.levels <= source.flattened[0])

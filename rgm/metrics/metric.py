@@ -41,7 +41,7 @@ def layers_read(evaluator: Evaluator, layers: Nodes) -> dict[str, str]:
     name, at, groups = evaluator.layers["input"].partition("@")
     errors = f"{name}.error{at}{groups}"
     is_summed = evaluator.kind in ("sum", "column_sum") and errors in layers
-    return {**evaluator.layers, **({"input": errors} if is_summed else {})}
+    return {**evaluator.layers, "input": errors} if is_summed else dict(evaluator.layers)
 
 
 class Metric:
@@ -123,9 +123,9 @@ class Metric:
 
     def aligned(self, result: Result, *roles: str) -> list[Ragged]:
         """The values in some roles. Raises `SampleError` unless each sample has equally many rows in all."""
-        first, *others = values = [result.values[self.layers[role]] for role in roles]
-        for role, other in zip(roles[1:], others, strict=True):
-            ours, theirs = first.row_offsets(), other.row_offsets()
+        values = [result.values[self.layers[role]] for role in roles]
+        for role, other in zip(roles[1:], values[1:], strict=True):
+            ours, theirs = values[0].row_offsets(), other.row_offsets()
             if len(unequal := np.flatnonzero(ours != theirs)):
                 sample = int(unequal[0]) - 1
                 found = f"{np.diff(ours)[sample]} rows of input, but {np.diff(theirs)[sample]} of {role}"
@@ -184,6 +184,14 @@ def best_class(output: Array, unknown: int | None) -> Array:
         others = np.delete(output[rows], unknown, axis=1).argmax(axis=1)
         best[rows] = others + (others >= unknown)
     return np.asarray(best)
+
+
+def applying_classes(scores: Array, unknown: int | None, threshold: float = THRESHOLD) -> Array:
+    """The predicted set of each row of scores, as a mask of the columns that reach the threshold, but not `unknown`."""
+    applies = scores >= threshold
+    if unknown is not None:
+        applies[:, unknown] = False
+    return applies
 
 
 def predicted_class(builder: Builder, scores: Node, threshold: float = THRESHOLD) -> Node:

@@ -32,6 +32,8 @@ def _top_scores(scores: Array, count: int) -> str:
 
 
 class _BatchPrinter(Metric):
+    """An evaluator that shows each batch, and reports no figure."""
+
     is_printer = True
 
 
@@ -131,7 +133,8 @@ class TextPrinter(_BatchPrinter):
     def whole_pass(self) -> Iterator[None]:
         with ExitStack() as self._pass:
             yield
-        self._file = self._file and Path(self.options["result_file"])
+        if self._file:  # the temporary file has become the result file
+            self._file = Path(self.options["result_file"])
 
     def prepare(self, builder: Builder) -> Nodes:
         expect(self.nodes["input"].type, "ids")
@@ -155,7 +158,8 @@ class TextPrinter(_BatchPrinter):
             raise DataError(f"{path} has {count} lines, so it has no word for the id {ids.array.max()}")
         numbers = None if labels is None else _first_of_each(labels)
         text = format_results(ids, scores, numbers, self._words, self.options["delimited"])
-        self._file = self._file or self._pass.enter_context(replacing(Path(self.options["result_file"])))
+        if self._file is None:
+            self._file = self._pass.enter_context(replacing(Path(self.options["result_file"])))
         with self._file.open("ab") as stream:
             stream.write(text.encode(errors="surrogateescape"))
 

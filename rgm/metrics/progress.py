@@ -115,7 +115,9 @@ class ProgressDisplay(Printer):
         for name, value in scores.items():
             plain = baselines.get(name)
             table.add_row(escape_controls(name), format_score(value), "" if plain is None else format_score(plain))
-        self.console.print(table, *([""] if baselines else []))
+        self.console.print(table)
+        if baselines:
+            self.console.print()
         self.write_verdicts(report)
 
     def _title(self, data: str, pass_number: int) -> str:
@@ -176,8 +178,10 @@ def training_progress(job: Job, passes: int, print_format: str, wanted: bool | N
         display = ProgressDisplay(job, sys.stderr, print_format, passes=passes)
         with display.live:
             yield display
+    elif wanted:
+        yield Log(job, lambda line: print(escape_controls(line)), print_format, test_job=False)
     else:
-        yield Log(job, lambda line: print(escape_controls(line)), print_format, test_job=False) if wanted else None
+        yield None
 
 
 def _without_redundant(scores: dict[str, float]) -> dict[str, float]:

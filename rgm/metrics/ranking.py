@@ -115,7 +115,8 @@ class ConcordantPairs(_TableMetric):
             for side, (starts, stops) in enumerate((below, above)):
                 start, stop = starts[rows], stops[rows]
                 pairs[side] += (weights[rows] * (counts[stop] - counts[start]) + masses[stop] - masses[start]).sum() / 2
-        return {self.name: ratio(pairs[0], pairs[1], float(pairs[0]) or math.nan)}
+        concordant, discordant = pairs.tolist()
+        return {self.name: ratio(concordant, discordant, otherwise=concordant or math.nan)}
 
 
 class RecallAtK(Mean):
@@ -157,6 +158,7 @@ def class_ranks(scores: Array, rows: Array, classes: Array, unknown: int | None)
 
 @kernel
 def rank_classes(ranks: Ints, scores: Matrix, width: int, rows: Ints, classes: Ints, count: int, skipped: int) -> None:
+    """The loop of `class_ranks`. `skipped` is -1 where no column is."""
     for pair in range(count):
         row, own, rank = scores[rows[pair]], classes[pair], 0
         if own == skipped or own >= width or math.isnan(row[own]):

@@ -33,7 +33,9 @@ def class_table(name: str, target: TargetReport) -> list[str]:
     ]
     headings = (escaped(name), "count", *(f"{each:>9}" for each in ("precision", "recall", "f1")))
     lines = tabulate(headings, rows) if rows else []
-    return lines + ([f"... and {more:,} more"] if (more := len(target.classes) - len(rows)) else [])
+    if more := len(target.classes) - len(rows):
+        lines.append(f"... and {more:,} more")
+    return lines
 
 
 def leak_warning(name: str, layer: str) -> str:

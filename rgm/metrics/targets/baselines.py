@@ -45,12 +45,15 @@ def baselines(truth: Truth) -> dict[str, Guess]:
     prior = _mean(_label_sums(target, truth.labels)) if stored is None else np.array(stored)
     if target.field.has_words:
         name = "popularity" if target.recommends or target.field.kind == "categories" else "commonest class"
-        overall, own = _popular(truth, prior), _from_own_classes
+        overall = _popular(truth, prior)
     else:
-        name, overall, own = "mean", Guess(numbers=np.tile(prior, (len(truth), 1))), _from_own_numbers
-    name = f"{name} in this data" if stored is None else name
-    chance = {"random guess": _at_random(truth)} if target.main == "macro_f1" else {}
-    return {name: overall} | chance | (own(truth, prior) if target.sees_history else {})
+        name, overall = "mean", Guess(numbers=np.tile(prior, (len(truth), 1)))
+    guesses = {f"{name} in this data" if stored is None else name: overall}
+    if target.main == "macro_f1":
+        guesses["random guess"] = _at_random(truth)
+    if target.sees_history:
+        guesses |= _from_own_classes(truth, prior) if target.field.has_words else _from_own_numbers(truth, prior)
+    return guesses
 
 
 def _label_sums(target: Target, labels: Ragged) -> Array:
@@ -65,6 +68,7 @@ def _mean(sums: Array) -> Array:
 
 
 def _from_own_numbers(truth: Truth, prior: Array) -> dict[str, Guess]:
+    """Guesses from a sample's own past: the numbers of its last step, or their mean so far."""
     rows, latest = truth.labels.array, _latest_row(truth)
     return {
         "last value": Guess(numbers=np.where(latest[:, None] >= 0, rows[latest], prior)),
@@ -109,6 +113,7 @@ def _from_own_classes(truth: Truth, prior: Array) -> dict[str, Guess]:
 
 
 def _usual_size(prior: Array) -> int:
+    """The mean number of members of a set, rounded, and at least 1."""
     return max(round(prior.sum()), 1)
 
 
@@ -137,13 +142,13 @@ def _running_mean(truth: Truth, values: Array, otherwise: Array | Sequence[float
 
 def _ranked_by_counts(truth: Truth, prior: Array, firsts: Array, stops: Array) -> Guess:
     """Rank the classes by their counts in a range of rows for each step, and then by popularity."""
-    target, (ids, starts), wanted = truth.target, members(truth.labels), truth.pairs[1]
+    target, steps, known = truth.target, len(truth), len(truth.target.classes)
+    ids, starts = members(truth.labels)
     order, places = _by_popularity(target, prior, ids)
-    ranks, best, scratch = np.empty(len(wanted), np.int64), np.empty(len(truth), np.int64), np.zeros((2, len(order)))
-    rank_by_counts(
-        *(ranks, best, len(truth), places[wanted], offsets_of(truth.sizes), places[ids], starts[firsts], starts[stops]),
-        *(len(target.classes), *scratch.astype(np.int64)),
-    )
+    wanted, wanted_at, past = places[truth.pairs[1]], offsets_of(truth.sizes), places[ids]
+    ranks, best = np.empty(len(wanted), np.int64), np.empty(steps, np.int64)
+    counts, held = np.zeros((2, len(order)), np.int64)
+    rank_by_counts(ranks, best, steps, wanted, wanted_at, past, starts[firsts], starts[stops], known, counts, held)
     return Guess(ranks=ranks, chosen=order[best] if target.field.kind == "category" else None)
 
 

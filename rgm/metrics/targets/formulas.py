@@ -14,7 +14,7 @@ from rgm.metrics.classes import class_f1, mean_of_existing
 from rgm.metrics.metric import ratio
 from rgm.metrics.ranking import NEVER, roc_area
 from rgm.metrics.tags import Tags
-from rgm.metrics.targets.guess import MANY_ITEMS, Guess
+from rgm.metrics.targets.guess import Guess
 from rgm.metrics.targets.truth import Truth
 from rgm.ragged.value import Array
 
@@ -128,7 +128,7 @@ def _of_classes(truth: Truth, chosen: Array) -> Formulas:
         yield "span_precision", partial(_ratio, both, found)
         yield "span_recall", partial(_ratio, both, true)
     yield "accuracy", partial(_ratio, chosen == labels, np.ones(len(labels)))
-    if not (target.recommends and len(target.classes) > MANY_ITEMS):
+    if not target.has_many_items:
         yield "macro_f1", _macro_f1(partial(class_counts, labels, chosen), len(labels))
 
 
@@ -181,4 +181,5 @@ def _per_step(truth: Truth, amounts: Array) -> Array:
 
 
 def _ratio(parts: Array, wholes: Array, weights: Array) -> float:
+    """The weighted sum of each step's part, over that of each step's whole."""
     return ratio((weights * parts).sum(), (weights * wholes).sum())

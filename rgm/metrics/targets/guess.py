@@ -7,14 +7,14 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from rgm.metrics.metric import THRESHOLD, best_class
+from rgm.metrics.metric import applying_classes, best_class
 from rgm.metrics.ranking import class_ranks
+from rgm.metrics.targets.target import MANY_ITEMS
 from rgm.metrics.targets.truth import Truth
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 
 FEW_CLASSES = 10  # up to so many, all probabilities are kept, for a curve of each class
-MANY_ITEMS = 100  # beyond so many items or members of sets, none is scored apart
 
 
 @dataclass
@@ -81,9 +81,7 @@ class Guess:
             self.probabilities = probabilities
 
     def _choose_members(self, probabilities: Array, unknown: int | None) -> None:
-        applies = probabilities >= THRESHOLD
-        if unknown is not None:
-            applies[:, unknown] = False
+        applies = applying_classes(probabilities, unknown)
         self.count = np.count_nonzero(applies, axis=1)
         if applies.shape[1] <= MANY_ITEMS:
             self.members = applies

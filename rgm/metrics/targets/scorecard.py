@@ -12,7 +12,7 @@ from rgm.metrics.reports import ClassReport, Report, TargetReport
 from rgm.metrics.scores import log_line
 from rgm.metrics.targets.baselines import baselines
 from rgm.metrics.targets.formulas import Formula, class_counts, formulas, span_starts
-from rgm.metrics.targets.guess import MANY_ITEMS, Guess
+from rgm.metrics.targets.guess import Guess
 from rgm.metrics.targets.target import Target
 from rgm.metrics.targets.truth import Truth
 from rgm.ragged import Ragged, from_nested
@@ -66,20 +66,22 @@ class Scorecard:
     @np.errstate(over="ignore", invalid="ignore")  # of a model that has diverged
     def report(self, detailed: bool) -> TargetReport:
         """The scores of the model and of the baselines. Intervals and the table by class need `detailed`."""
-        (truth, guess, samples), target = self.whole(), self.target
+        target = self.target
+        truth, guess, samples = self.whole()
         ones, own = np.ones(len(truth)), dict(formulas(truth, guess))
-        plain, mains = dict[str, dict[str, float]](), dict[str, Formula]()
+        baseline_scores: dict[str, dict[str, float]] = {}
+        mains: dict[str, Formula] = {}
         for name, other in baselines(truth).items():
             theirs = dict(formulas(truth, other))
-            plain[name] = {score: theirs[score](ones) for score in own if score in theirs}
+            baseline_scores[name] = {score: theirs[score](ones) for score in own if score in theirs}
             mains[name] = theirs[target.main]
-        best = max(plain, key=lambda name: plain[name][target.main])
+        best = max(baseline_scores, key=lambda name: baseline_scores[name][target.main])
         empty = {"empty": int((truth.sizes == 0).sum())} if target.field.kind == "categories" else {}
         report = TargetReport(
             main=target.main,
             scores={name: formula(ones) for name, formula in own.items()},
             baseline=best,
-            baselines=plain,
+            baselines=baseline_scores,
             steps=len(truth),
             left_out=truth.left_out | empty,
             unknown=int((truth.pairs[1] >= len(target.names)).sum()) if target.names else 0,
@@ -179,9 +181,12 @@ def _resampled(scores: Sequence[Formula], samples: Array) -> Array:
     distinct, owners = np.unique(samples, return_inverse=True)
     if (count := len(distinct)) < 2:
         return np.full((len(scores), 1), np.nan)
-    random, resamples = np.random.default_rng(0), np.clip(_RESAMPLED_STEPS // len(owners), FEWEST_RESAMPLES, RESAMPLES)
-    draws = (np.bincount(random.integers(count, size=count), minlength=count).astype(float) for _ in range(resamples))
-    return np.array([[score(weights) for score in scores] for weights in (each[owners] for each in draws)]).T
+    random, values = np.random.default_rng(0), []
+    for _ in range(np.clip(_RESAMPLED_STEPS // len(owners), FEWEST_RESAMPLES, RESAMPLES)):
+        times_drawn = np.bincount(random.integers(count, size=count), minlength=count)
+        weights = times_drawn.astype(float)[owners]
+        values.append([score(weights) for score in scores])
+    return np.array(values).T
 
 
 def _interval(values: Array) -> tuple[float, float]:
@@ -198,7 +203,7 @@ def _by_class(truth: Truth, guess: Guess) -> Iterator[ClassReport]:
     if guess.chosen is not None and target.tags:
         names, starts = target.tags.types, span_starts(truth, target.tags, guess.chosen)
         counts = [np.bincount(types[mask]) for mask, types in starts]
-    elif guess.chosen is not None and not (target.recommends and len(target.classes) > MANY_ITEMS):
+    elif guess.chosen is not None and not target.has_many_items:
         counts = list(class_counts(truth.answers.array, guess.chosen, np.ones(len(truth))))
     elif guess.members is not None and guess.ranks is not None and guess.count is not None:
         steps, ids = truth.pairs

@@ -17,6 +17,7 @@ from rgm.spec.heads import Head
 from rgm.spec.job import Evaluator, Job
 
 ITEM_CUTOFFS, LABEL_CUTOFFS = (5, 10), (1, 3, 5)
+MANY_ITEMS = 100  # beyond so many items or members of sets, none is scored apart
 _YES = ("yes", "y", "true", "t", "positive", "pos")
 
 
@@ -80,6 +81,11 @@ class Target:
         return self.head.decoding == "ranked" or (self.field.next_step and has_choice)
 
     @property
+    def has_many_items(self) -> bool:
+        """Whether it ranks too many items for each to be scored as a class."""
+        return self.recommends and len(self.classes) > MANY_ITEMS
+
+    @property
     def recall_evaluators(self) -> list[Evaluator]:
         """The evaluators of recall at k that its scores stand for."""
         is_ranked = self.head.decoding in ("class", "classes", "ranked")
@@ -89,8 +95,9 @@ class Target:
     def cutoffs(self) -> tuple[int, ...]:
         """Each k for the scores at k: those of its evaluators of recall, or else the usual ones."""
         stated = [each.options["k"] for each in self.recall_evaluators]
-        usual = ITEM_CUTOFFS if self.recommends else LABEL_CUTOFFS if self.head.decoding == "classes" else ()
-        return tuple(dict.fromkeys(stated)) or tuple(k for k in usual if k < len(self.classes))
+        if stated or not (self.recommends or self.head.decoding == "classes"):
+            return tuple(dict.fromkeys(stated))
+        return tuple(k for k in (ITEM_CUTOFFS if self.recommends else LABEL_CUTOFFS) if k < len(self.classes))
 
     @cached_property
     def main(self) -> str:
@@ -101,7 +108,9 @@ class Target:
             return "ndcg@10" if 10 in self.cutoffs else "mrr"
         if self.field.kind == "categories":
             return "f1"
-        return "span_f1" if self.tags else "macro_f1" if self.positive is None else "auroc"
+        if self.tags:
+            return "span_f1"
+        return "macro_f1" if self.positive is None else "auroc"
 
     @cached_property
     def sees_history(self) -> bool:
@@ -126,9 +135,9 @@ class Target:
 
 def targets_of(job: Job) -> list[Target]:
     """The targets of a model that has readers, in the order of its outputs. Of two for one field, the first counts."""
-    encoding, targets = job.encoding, dict[str, Target]()
-    if encoding is None:
+    if (encoding := job.encoding) is None:
         return []
+    targets: dict[str, Target] = {}
     scored = [each.layers["label"] for each in job.evaluators if "label" in each.layers]
     labelled = job.graph.inputs_needed_by([*job.graph.costs, *scored])
     for head in (job.heads[layer] for layer in job.graph.outputs):
