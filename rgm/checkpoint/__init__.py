@@ -35,7 +35,7 @@ def from_contents(given: Mapping[str, bytes], place: Path) -> tuple[Job, Paramet
 
 def export_legacy(parameters: Parameters, folder: Path) -> None:
     """Write the original's files: one for each parameter, and its `done` marker. They can hold only floats."""
-    contents = {tensors.legacy_name(name): tensors.encode_legacy(values) for name, values in parameters.items()}
-    contents.setdefault("done", b"ok\n")
-    files.refuse_others(folder, set(contents))
-    files.write_folder(folder, contents, checksums=False)
+    legacy = {tensors.legacy_name(name): tensors.encode_legacy(values) for name, values in parameters.items()}
+    legacy.setdefault("done", b"ok\n")
+    files.refuse_others(folder, set(legacy))
+    files.write_folder(folder, legacy, checksums=False)

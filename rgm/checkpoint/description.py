@@ -70,8 +70,8 @@ def read_description(folder: Path) -> dict[str, Any]:
 def parse_description(file: Path, content: bytes) -> dict[str, Any]:
     """The content of a model.json, unless its format is newer than this release reads."""
     stored = files.from_json(file, content)
-    if type(version := stored.get("format")) is int and version > FORMAT:
-        raise CheckpointError(f"{file} has format version {version}, but this rgm reads up to {FORMAT}. Upgrade rgm.")
+    if type(version := stored.get("format")) is int:
+        files.require_known_format(file, version, FORMAT)
     return stored
 
 

@@ -128,6 +128,7 @@ def verified(file: Path, content: bytes | None = None) -> bytes:
 
 
 def to_json(value: Any) -> bytes:
+    """A value as the content of a JSON file. Arrays become lists."""
     return json.dumps(value, indent=1, default=lambda array: array.tolist()).encode() + b"\n"
 
 
@@ -142,15 +143,10 @@ def from_json(file: Path, content: bytes) -> dict[str, Any]:
     return value
 
 
-def _checksum_line(name: str, content: bytes) -> bytes:
-    return f"{hashlib.sha256(content).hexdigest()}  {name}".encode()
-
-
-def _write(file: Path, content: bytes) -> None:
-    with file.open("xb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
+def require_known_format(file: Path, version: int, newest: int) -> None:
+    """Raise a `CheckpointError` if a file's format version is above the newest that this release reads."""
+    if version > newest:
+        raise CheckpointError(f"{file} has format version {version}, but this rgm reads up to {newest}. Upgrade rgm.")
 
 
 @contextlib.contextmanager
@@ -172,3 +168,14 @@ def refuse_others(folder: Path, ours: set[str]) -> None:
         others = sorted({file.name for file in folder.iterdir()} - ours) if folder.exists() else []
     if others:
         raise CheckpointError(f"{folder} holds other files, such as {others[0]!r}. Choose a new or empty folder.")
+
+
+def _checksum_line(name: str, content: bytes) -> bytes:
+    return f"{hashlib.sha256(content).hexdigest()}  {name}".encode()
+
+
+def _write(file: Path, content: bytes) -> None:
+    with file.open("xb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())

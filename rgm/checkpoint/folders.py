@@ -39,7 +39,10 @@ def resolve(path: Path | str) -> Path:
         )
     if (folder / WEIGHTS).exists():
         return folder
-    return folder / BEST if (folder / BEST).is_dir() else [folder, *series(folder)][-1]
+    if (folder / BEST).is_dir():
+        return folder / BEST
+    checkpoints = series(folder)
+    return checkpoints[-1] if checkpoints else folder
 
 
 def has_model(path: Path | str) -> bool:

@@ -1,6 +1,6 @@
 """A graph as JSON. Reading builds it again, op by op, so it meets every check that a config's graph does.
 
-The ops' stored names and their fields are part of the format. A new field needs a default that means what was meant.
+The ops' stored names and their fields are part of the format. A new field's default must keep the old behaviour.
 """
 
 from collections.abc import Mapping

@@ -148,9 +148,12 @@ class RunFolder:
             )
 
     def mark_best(self, pass_number: int) -> Path | None:
-        """Copy a pass's model to `best`, which is not a link so that it can be passed around. Gives where it is.
+        """Copy a pass's model to `best`, which is not a link so that it can be passed around.
 
         The `best` of a run that is about to be replaced is left alone.
+
+        Returns:
+            A checkpoint that holds that pass's model, or None if none is whole.
         """
         source, best = self.path / folders.folder_name(pass_number), self.path / BEST
         is_ours = self._incoming is None or best not in self.earlier(_start_pass(self._incoming))
@@ -204,6 +207,7 @@ def _start_pass(incoming: Path) -> int:
 
 
 def _pass_of(line: bytes) -> float:
+    """The pass that a line of metrics.jsonl is for, or infinity if the line is damaged."""
     try:
         return float(json.loads(line)["pass"])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):

@@ -21,7 +21,7 @@ LATE_POLICIES = ("refuse", "skip")
 
 @dataclass
 class Admission:
-    """Sifts one feed, a batch of ids at a time, and counts what it leaves out.
+    """Filters one feed's events, a batch of ids at a time, and counts what it leaves out.
 
     Args:
         feed: The feed.
@@ -54,7 +54,7 @@ class Admission:
         is_late = (is_old | is_closed) & ~is_repeat
         if is_late.any() and not self.late:
             event = int(is_late.argmax())
-            self._note(int(self.feed.offsets[start]) + event, start + int(owners[event]), is_old[event])
+            self._note_first_late(int(self.feed.offsets[start]) + event, start + int(owners[event]), is_old[event])
         self.repeated += int(is_repeat.sum())
         self.late += int(is_late.sum())
         events = select(events, ~(is_repeat | is_late))
@@ -67,7 +67,8 @@ class Admission:
         if self.late:
             log.warning("%s. Such events are skipped: %d of %d.", self.first_late, self.late, self.feed.offsets[-1])
 
-    def _note(self, event: int, sample: int, is_old: bool) -> None:
+    def _note_first_late(self, event: int, sample: int, is_old: bool) -> None:
+        """Keep the description of a late event for `report`. Raises it as a `DataError` unless such are skipped."""
         name = shown(self.feed.ids[sample])
         if is_old:
             order = ", ".join(map(repr, self.format.order_by))

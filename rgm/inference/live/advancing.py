@@ -34,7 +34,7 @@ class Advancer:
 
     Args:
         machine: The model's machine.
-        decoder: What says which layers are wanted.
+        decoder: The decoder, which names the layers that are wanted.
         fields: The inputs of those layers.
 
     Attributes:

@@ -139,7 +139,7 @@ def _values(fields: LiveFields, corpus: Corpus, is_table: bool) -> Values:
 
 
 def _of_rows(fields: LiveFields, corpus: Corpus, values: Values) -> Feed:
-    """The feed where a row is an event."""
+    """The feed of data in which each row is an event."""
     format, steps = fields.format, corpus.steps
     assert steps is not None
     ids = corpus.ids.tolist() if corpus.ids else [0]  # a table that is one series
@@ -181,7 +181,7 @@ def _group_keys(format: Format, group: str, corpus: Corpus, place: Callable[[int
 
 
 def _of_records(fields: LiveFields, ids: Sequence[Any], values: Values, place: Callable[[int], str]) -> Feed:
-    """The feed where a record holds steps. Those of one id follow one another, and its last has the attributes."""
+    """The feed of records that hold steps. An id's records follow one another, and its last has the attributes."""
     names = names_of(ids)
     if "" in names:
         raise DataError(f"{place(names.index(''))}: there is no {fields.format.id_column!r}, so it is in no stream")

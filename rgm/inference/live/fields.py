@@ -55,9 +55,10 @@ class LiveFields:
         self._ids = {name: _id_table(each) for name, each in self.encoders.items()}
         for encoder in self.encoders.values():
             self._add(encoder)
-        for node in () if job.encoding else job.graph.nodes:
-            if (name := node.op.input_name) is not None and name in wanted:
-                (self.events if node.type.depth else self.attributes)[name] = blank(node.type, 1)
+        if job.encoding is None:
+            for node in job.graph.nodes:
+                if (name := node.op.input_name) is not None and name in wanted:
+                    (self.events if node.type.depth else self.attributes)[name] = blank(node.type, 1)
         self.timed = [name for name, each in self.encoders.items() if name in self.events and has_durations(each)]
         if not self.events:
             raise ConfigError("this model reads no sequence of events, so it has nothing to stream. Use predict.")
@@ -76,7 +77,7 @@ class LiveFields:
         Returns:
             The fields as a corpus has them, and the numbers of the events, nested in the format's groups.
         """
-        equal_lengths(events)
+        equal_lengths(events)  # which checks them
         offsets = next(iter(events.values())).offsets[0]
         if GROUPS not in events:
             return events, Ragged.trusted(np.arange(offsets[-1]), [offsets])
@@ -93,18 +94,21 @@ class LiveFields:
         return inputs
 
     def _add(self, encoder: FieldEncoder) -> None:
+        """Enter an encoder's field, and any `scale_by` column of it, among the events or the attributes."""
         is_event = bool(encoder.group_levels if self.format.groups else encoder.depth)
         if is_event:
             require_continuable(encoder)
         for field in filter(None, (encoder.field, encoder.field.companion)):
             depth = levels_in_cell(field, self.nesting[field.name]) + bool(encoder.group_levels)
             levels = [np.zeros(1 if level else 2, np.int64) for level in range(depth)]
-            count, width = 0 if depth else 1, 2 if field.kind == "time" else encoder.fit.width(field)
+            count = 0 if depth else 1
+            width = 2 if field.kind == "time" else encoder.fit.width(field)
             rows = np.full(count, BLANK, np.int32) if field.has_words else np.full((count, width), np.nan)
             (self.events if is_event else self.attributes)[field.name] = Ragged.trusted(rows, levels)
             self.parsed[field.name] = field
 
     def _gather(self, name: str, events: Ragged, rows: Ragged) -> Ragged:
+        """One field's events, nested in the groups of `rows` down to the level that its `per` names."""
         field, value = self.parsed[name], steps_of(events).take(rows.array)
         kept = self.format.levels_above(field.per)
         starts = rows.row_offsets(kept)

@@ -88,7 +88,8 @@ def read(path: Path, ours: Header) -> tuple[Header, StateStore]:
     try:
         with files.damage_in(path), zipfile.ZipFile(path) as archive:
             header = _checked_header(path, files.from_json(path, archive.read(HEADER)), ours)
-            keys, sizes, words = (_array(archive, *each) for each in ((KEYS, "<i8"), (SIZES, "<i4"), (STATES, WORD)))
+            keys, sizes = _array(archive, KEYS, "<i8"), _array(archive, SIZES, "<i4")
+            words = _array(archive, STATES, WORD)
     except (zipfile.BadZipFile, EOFError, NotImplementedError, OSError) as error:
         raise Damaged(f"{path} is damaged, or is no state file: {error}") from None
     if len(keys) != len(sizes) or (sizes <= 0).any() or sizes.sum(dtype=np.int64) != len(words):
@@ -97,8 +98,7 @@ def read(path: Path, ours: Header) -> tuple[Header, StateStore]:
 
 
 def _checked_header(path: Path, stored: Mapping[str, Any], ours: Header) -> Header:
-    if (version := stored["format"]) > FORMAT:
-        raise CheckpointError(f"{path} has format version {version}, but this rgm reads up to {FORMAT}. Upgrade rgm.")
+    files.require_known_format(path, stored["format"], FORMAT)
     header: Header = schema.read(Header, {each.name: stored[each.name] for each in fields(Header)}, "header")
     if header.model != ours.model:
         raise CheckpointError(

@@ -76,14 +76,15 @@ class StateStore:
         return (self._keys[slots] for slots in self._held())
 
     def sizes(self) -> Iterator[Array]:
-        """Their sizes, likewise."""
+        """The number of words of each key, in the order of `keys`."""
         return (self._sizes[slots] for slots in self._held())
 
     def blocks(self) -> Iterator[Ragged]:
-        """Their words, likewise."""
+        """The words of each key, in the order of `keys`."""
         return (block for slots in self._held() for block in self._blocks(slots))
 
     def _held(self) -> Iterator[Array]:
+        """The slots of the keys that are held, some at a time."""
         sizes = self._sizes[: self._slots]
         return (start + np.flatnonzero(sizes[start : start + BLOCK]) for start in range(0, len(sizes), BLOCK))
 
@@ -131,6 +132,7 @@ class StateStore:
             self._enter(np.arange(start, min(start + BLOCK, self._slots)))
 
     def _enter(self, slots: Array) -> None:
+        """Put slots into the hash table, by linear probing of all at once."""
         probes = self._keys[slots]
         while len(slots):
             cells = probes % len(self._table)

@@ -171,7 +171,7 @@ class LiveStreams:
 
     @contextmanager
     def _feeding(self, data: Data) -> Iterator[Predictions]:
-        """Gives a feed's predictions. The states change once they have all been used without an error."""
+        """A context with a feed's predictions. The states change once those have all been used without an error."""
         with self._machine.lock:
             feed, changes = read_feed(self._job, self._fields, data), Changes()
             yield Predictions(self._job, self._decoder, data, self._advance(feed, changes))
@@ -186,7 +186,7 @@ class LiveStreams:
 
     @property
     def _table_number(self) -> int:
-        """That of the next table, from 1."""
+        """The number that the next table to be fed will have, from 1."""
         return next(reversed(self._tables.values()), 0) + 1
 
     def _advance(self, feed: Feed, changes: Changes | None) -> Iterator[list[Record]]:
