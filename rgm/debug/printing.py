@@ -62,10 +62,14 @@ def id_name(id: int, names: Names) -> str:
 def shape_of(value: Ragged) -> str:
     """A value's shape in words, as in '2 samples > 5 sequences > 14 rows of 3'."""
     rows = value.rows
-    unit = "sparse row" if isinstance(rows, Sparse) else "id" if rows.ndim == 1 else "row"
+    if isinstance(rows, Sparse):
+        innermost = count_of(len(rows), "sparse row")
+    elif rows.ndim == 1:
+        innermost = count_of(len(rows), "id")
+    else:
+        innermost = f"{count_of(len(rows), 'row')} of {rows.shape[1]}"
     counts = [count_of(len(level) - 1, "sequence") for level in value.offsets[1:]]
-    width = f" of {rows.shape[1]}" if not isinstance(rows, Sparse) and rows.ndim == 2 else ""
-    return " > ".join([count_of(len(value), "sample"), *counts, count_of(len(rows), unit) + width])
+    return " > ".join([count_of(len(value), "sample"), *counts, innermost])
 
 
 def sample_lines(shown: PrintedLayer, names: Names = None, ids: Sequence[Any] | None = None) -> Iterator[str]:

@@ -18,7 +18,6 @@ from rgm.machine import Parameters, RecurrentGradientMachine
 from rgm.machine.search.split import generates, split
 from rgm.passes.vectorise import Request, vectorise
 from rgm.quantization.packed import stored_bytes
-from rgm.ragged import InputType
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching, Source
 from rgm.runtime.resources import format_size
@@ -101,16 +100,15 @@ class Summary:
 
     def _layers(self) -> Iterator[str]:
         graph, owned = self._graph, self._graph.parameters_by_layer()
+        by_role = {"input": graph.inputs, "output": graph.outputs, "cost": graph.costs}
         rows, counted = [], set[str]()
         for name, node in graph.visible_layers.items():
             own = [graph.parameters[each] for each in owned.get(name, ())]
             shapes = [_weights_shape(each) + (" (shared)" if each.name in counted else "") for each in own]
             count = sum(each.size for each in own if each.name not in counted)
             counted.update(each.name for each in own)
-            roles = {"input": name in graph.inputs, "output": name in graph.outputs, "cost": name in graph.costs}
-            rows.append(
-                (name, ", ".join(filter(roles.get, roles)), _sample_shape(node.type), count or "", " + ".join(shapes))
-            )
+            roles = ", ".join(role for role, names in by_role.items() if name in names)
+            rows.append((name, roles, _sample_shape(node.type), count or "", " + ".join(shapes)))
         total = sum(each.size for each in graph.parameters.values())
         static = sum(each.size for each in graph.parameters.values() if each.is_static)
         size = format_size(sum(map(stored_bytes, graph.parameters.values())))
@@ -140,9 +138,9 @@ class Summary:
         yield _section(title, lines or ["No group keeps a loop here, so nothing runs frame by frame."])
 
     def _memory(self) -> Iterator[str]:
-        batch, (part, *later) = self._first_batch, self._parts
+        batch, part = self._first_batch, self._parts[0]
         title = f"Memory for the values{' and gradients' if part.request.backward else ''} of the first batch"
-        if later:
+        if len(self._parts) > 1:
             yield _section(title, ["It depends on what the search finds, so it cannot be planned."])
             return
         machine = RecurrentGradientMachine(
@@ -222,7 +220,8 @@ def _weights_shape(parameter: Parameter) -> str:
 
 def _sample_shape(kind: Type) -> str:
     row = {"ids": f"id < {kind.width}", "sparse": f"{kind.width} sparse"}.get(kind.kind, str(kind.width))
-    return " x ".join([*"*" * (len(kind.scope.chain) + kind.depth), row])
+    levels = len(kind.scope.chain) + kind.depth
+    return "* x " * levels + row
 
 
 def _format_lengths(lengths: RunningStatistics) -> str:
@@ -268,19 +267,12 @@ def _loop_counts(graph: Graph) -> tuple[int, int, int]:
 
 def in_brief(job: Job) -> str:
     """A model in a few lines: its size, what it reads and what it predicts."""
-    graph, fields = job.graph, job.encoding.fields if job.encoding else {}
-
-    def described(name: str, kind: InputType) -> str:
-        nouns = {"ids": "values", "dense": "numbers"}
-        own = f"{kind.size:,} {nouns[kind.kind]}" if kind.kind in nouns else f"sets of {kind.size:,} values"
-        own = "time" if name in fields and fields[name].kind == "time" else "a number" if own == "1 numbers" else own
-        return escaped(f"{name} ({own}{f', nested {kind.depth} deep' if kind.depth else ''})")
-
+    graph = job.graph
     predicted = [job.heads[layer].field for layer in graph.outputs]
     lines = {
-        "reads": [described(name, graph.inputs[name]) for name in graph.inputs_needed_by(graph.outputs)],
+        "reads": [_input_in_brief(job, name) for name in graph.inputs_needed_by(graph.outputs)],
         "predicts": [
-            described(field, graph.inputs[field]) if field else escaped(layer)
+            _input_in_brief(job, field) if field else escaped(layer)
             for field, layer in zip(predicted, graph.outputs, strict=True)
         ],
         "weights in": shortened([escaped(name) for name, own in graph.parameters_by_layer().items() if own], 12),
@@ -289,3 +281,18 @@ def in_brief(job: Job) -> str:
     return "\n".join(
         [f"Model of {size}", *(f"  {title:10}  {', '.join(each)}" for title, each in lines.items() if each)]
     )
+
+
+def _input_in_brief(job: Job, name: str) -> str:
+    """An input's name and type, as in 'words (1,200 values, nested 1 deep)'."""
+    given, field = job.graph.inputs[name], job.encoding.fields.get(name) if job.encoding else None
+    if field and field.kind == "time":
+        holds = "time"
+    elif given.kind == "dense":
+        holds = "a number" if given.size == 1 else f"{given.size:,} numbers"
+    elif given.kind == "ids":
+        holds = f"{given.size:,} values"
+    else:
+        holds = f"sets of {given.size:,} values"
+    nesting = f", nested {given.depth} deep" if given.depth else ""
+    return escaped(f"{name} ({holds}{nesting})")

@@ -76,6 +76,7 @@ def same_batches(ranks: Communicator, batches: Iterable[Batch], data: str) -> It
 
 
 def _compare(ranks: Communicator, batch: Batch | None, where: str) -> None:
+    """Raise a `DataError` unless all ranks have this batch. None stands for the end of the data."""
     sums = checksums([batch] if batch else [])
     odd = _first_to_differ(ranks.all_gather_numbers(sum(sums.values()) + len(batch or ()))[0])
     if odd is None:

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 # The variables of rank and size, innermost launcher first: in a Slurm job, mpiexec starts its own helpers with srun.
 # SLURM_NTASKS would not do, since a batch script has it too.
 OPEN_MPI = "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"
-VARIABLES = (
+VARIABLES: tuple[tuple[str, ...], ...] = (
     OPEN_MPI,
     ("PMI_RANK", "PMI_SIZE"),
-    ("PMI_ID", ""),
+    ("PMI_ID",),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ("PMIX_RANK", ""),
+    ("PMIX_RANK",),
 )
 OPT_OUT = "RGM_NO_MPI"
 
@@ -40,9 +40,9 @@ def detect(environment: Mapping[str, str] = os.environ) -> Launch | None:
         return None
     # Open MPI's ranks keep the terminal of the shell that started them. Those of srun and MPICH have none.
     for names in [OPEN_MPI] if _is_in_slurm_shell(environment) else VARIABLES:
-        found = [environment.get(name, "") for name in names if name]
+        found = [environment.get(name, "") for name in names]
         if all(text.isdecimal() for text in found):
-            launch = Launch(int(found[0]), int(found[1]) if found[1:] else None)
+            launch = Launch(int(found[0]), int(found[1]) if len(found) > 1 else None)
             return None if launch.size == 1 else launch
     return None
 

@@ -52,7 +52,8 @@ class LocalBatch:
         if self.ranks.size == 1:
             return whole
         fields = {name: value.take(places) for name, value in whole.fields.items()}
-        labels = (lambda name: read(name).take(places)) if (read := whole.labels) else None
+        whole_labels = whole.labels
+        labels = (lambda name: whole_labels(name).take(places)) if whole_labels else None
         return Batch(fields, lambda sample: whole.origin(int(places[sample])), labels=labels)
 
     def whole_result(self, result: Result) -> Result | None:

@@ -99,7 +99,7 @@ class MpiCommunicator(Communicator):
     def broadcast(self, value: Value) -> Value:
         sent = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.is_first else b""
         size = int(self.all_gather_numbers(len(sent))[0][0])
-        content = memoryview(bytearray(sent or size))
+        content = memoryview(bytearray(sent) if self.is_first else bytearray(size))
         for start in range(0, size, CHUNK_BYTES):
             self.wait(self.start("Ibcast", content[start : start + CHUNK_BYTES]))
         return value if self.is_first else pickle.loads(content)

@@ -55,6 +55,7 @@ class Reducer:
         self._squares = np.zeros((pool.size, 8))  # of this rank's parts of the sum; a cache line for each thread
 
     def buckets(self, finals: Mapping[str, int]) -> Sequence[tuple[str, ...]]:
+        """The parameters in each bucket. The exchanges are set up again only for another program's `finals`."""
         if finals is not self._finals:
             self._finals, self._buckets = finals, cut_into_buckets(finals, self._gradients)
             agreement.require_same(self._ranks, {"the order of their gradients": self._buckets})
@@ -83,6 +84,7 @@ class Reducer:
         return sum(costs)
 
     def _advance(self) -> None:
+        """Take each exchange to its next `yield`, and drop those that have finished."""
         self._in_flight = [steps for steps in self._in_flight if next(steps, True) is None]
 
 
@@ -137,7 +139,9 @@ def _spans(gradients: Gradients, names: Sequence[str]) -> list[Array]:
     for name in sorted(names, key=parameters.offsets.__getitem__):
         start = parameters.offsets[name]
         stop = start + round_up(parameters.specifications[name].size, 16)
-        edges.append((edges.pop()[0] if edges and edges[-1][1] == start else start, stop))
+        if edges and edges[-1][1] == start:
+            start, _ = edges.pop()
+        edges.append((start, stop))
     return [gradients.flat[start:stop] for start, stop in edges]
 
 

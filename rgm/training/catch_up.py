@@ -64,11 +64,13 @@ class DeferredTable:
 
     def catch_up(self, batch: Mapping[str, Ragged] | None = None) -> None:
         """Bring up to date the rows that a batch uses, or all."""
-        for address, count in self._ids(batch) if batch is not None else [(0, len(self.current))]:
+        every_row = [(0, len(self.current))]  # a null pointer in place of ids
+        for address, count in every_row if batch is None else self._ids(batch):
             self._tasks.set(0, address)
             self._tasks.set(1, count)
             self._pool.run(self._tasks.jobs)
 
     def _ids(self, batch: Mapping[str, Ragged]) -> Iterator[tuple[int, int]]:
+        """The address and the number of the ids in each of the table's fields."""
         for ids in (feed.part_of(batch[name], "rows") for name in self.fields if name in batch):
             yield pointer_to(ids, "StoredIds"), len(ids)

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from rgm import checkpoint
+from rgm.metrics.metric import unknown_id
 from rgm.ragged.value import Array
 from rgm.readers.encoding import Encoding
-from rgm.readers.fit import UNKNOWN
 from rgm.spec.job import Job
 from rgm.training.growing_graphs import MEAN, GraphGrowth, Growth
 
@@ -21,9 +21,8 @@ def grown(saved: Job, path: Path, encoding: Encoding) -> tuple[Job, dict[str, Ar
     for name in encoding.fields:
         old, new = saved.encoding.names(name) or (), encoding.names(name) or ()
         if len(new) > len(old):
-            inputs[name] = Growth.appending(
-                len(old), len(new) - len(old), old.index(UNKNOWN) if UNKNOWN in old else MEAN
-            )
+            unknown = unknown_id(old)
+            inputs[name] = Growth.appending(len(old), len(new) - len(old), MEAN if unknown is None else unknown)
     growth = GraphGrowth(saved.graph, inputs, [name for name, each in encoding.fields.items() if each.target])
     values = growth.grown_values(checkpoint.load_parameters(path, saved.graph))
     priors = {

@@ -24,11 +24,10 @@ ROWS, COLUMNS = 0, 1
 Axis = Hashable  # a node, or a parameter's name with `ROWS` or `COLUMNS`
 
 # Ops by which of their inputs have the columns of the result.
-_LIKE_FIRST = (
-    *(ops.Activate, ops.Affine, ops.Broadcast, ops.ClipGradient, ops.Densify, ops.DrawId, ops.MaxId, ops.Power),
-    *(ops.PreviousId, ops.Scale, ops.Softmax),
-    *(ops.Chunk, ops.Expand, ops.FirstOrLast, ops.Flatten, ops.Pool, ops.Regroup),
-)
+_OF_NUMBERS = (ops.Activate, ops.Affine, ops.Broadcast, ops.ClipGradient, ops.Power, ops.Scale, ops.Softmax)
+_OF_IDS = (ops.Densify, ops.DrawId, ops.MaxId, ops.PreviousId)
+_OF_SEQUENCES = (ops.Chunk, ops.Expand, ops.FirstOrLast, ops.Flatten, ops.Pool, ops.Regroup)
+_LIKE_FIRST = _OF_NUMBERS + _OF_IDS + _OF_SEQUENCES
 _LIKE_LAST = (ops.Enter, ops.Exit, ops.Static)
 _LIKE_ALL = (ops.Add, ops.IfTraining, ops.Join, ops.Multiply, ops.Shift)
 _LIKE_NONE = (ops.Constant, ops.ConstantId, ops.Input, ops.ItemList, ops.RepeatScores, ops.Steps, ops.Uniform)
@@ -115,7 +114,8 @@ class GraphGrowth:
 
     def grown_graph(self) -> Graph:
         """The same graph, built again with the new sizes."""
-        graph, new = self._graph, dict[Node, Node]()
+        graph = self._graph
+        new: dict[Node, Node] = {}
         sizes = {node.op.input_name: self._size(node, node.width) for node in graph.nodes}
         builder = Builder({name: replace(each, size=sizes.get(name, each.size)) for name, each in graph.inputs.items()})
         for name, each in graph.parameters.items():

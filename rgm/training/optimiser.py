@@ -134,9 +134,8 @@ class Optimiser:
         for name in self._lazy:
             rule, weights = self._rules[name], self.parameters.region(self.parameters.flat, name)
             if rule[updates.L1] or rule[updates.DIVISOR]:
-                rates = self._missed_updates(name, counts.decayed_at) * np.float32(
-                    counts.rate * rule[updates.RATE_FACTOR]
-                )
+                rate = np.float32(counts.rate * rule[updates.RATE_FACTOR])
+                rates = self._missed_updates(name, counts.decayed_at) * rate
                 if updates.MOMENTUM < rule[updates.METHOD] < updates.ADAM:
                     rates = rates * self._plane(updates.LAST_FACTOR, name)
                 sizes = np.maximum(np.abs(weights) - rates * rule[updates.L1], 0) / (1 + rates * rule[updates.DIVISOR])
@@ -204,15 +203,15 @@ class Optimiser:
     def _planes_of(self, rule: Array) -> list[int]:
         """The planes that a parameter with this rule uses."""
         method = rule[updates.METHOD]
-        needed = (
-            method >= updates.ADAM or rule[updates.KEEP_1],
-            method != updates.MOMENTUM,
-            method in (updates.RMSPROP, updates.ADADELTA),
-            updates.MOMENTUM < method < updates.ADAM and rule[updates.LAZY],
-            self.averages,
-            self.averages,
-        )
-        return [plane for plane, is_needed in enumerate(needed) if is_needed]
+        is_needed = {
+            updates.VELOCITY: method >= updates.ADAM or rule[updates.KEEP_1],
+            updates.SQUARES: method != updates.MOMENTUM,
+            updates.OTHER: method in (updates.RMSPROP, updates.ADADELTA),
+            updates.LAST_FACTOR: updates.MOMENTUM < method < updates.ADAM and rule[updates.LAZY],
+            updates.MEAN: self.averages,
+            EARLIER_MEAN: self.averages,
+        }
+        return [plane for plane in is_needed if is_needed[plane]]
 
     def _plane(self, plane: int, name: str) -> Array:
         return self.parameters.region(self._planes[plane], name)
@@ -223,6 +222,7 @@ class Optimiser:
         return missed.astype(np.float32)[:, None]
 
     def _mean(self, name: str) -> Array:
+        """A parameter's mean over the current window. A lazy row counts unchanged for the updates that it missed."""
         mean = self._plane(updates.MEAN, name)
         if name in self._lazy and self.counts.window:
             shares = self._missed_updates(name, self.counts.averaged_at) / np.float32(self.counts.window)
@@ -243,6 +243,7 @@ class Optimiser:
         return counts.window >= max(wanted, min(counts.shortest_window, stated or math.inf))
 
     def _instructions(self, thread: int, threads: int) -> Iterator[Instruction]:
+        """One thread's share of an update."""
         for name, rule in self._rules.items():
             arrays = [self.parameters.region(each, name) for each in (self.parameters.flat, self.gradients.flat)]
             arrays.append(self._plane(updates.VELOCITY, name))
@@ -252,10 +253,8 @@ class Optimiser:
                 yield Instruction(updates.update_dense, (*parts, self._stride, len(parts[0]), *shared))
                 continue
             table, last_used = (*arrays, self._stride, width, *shared), self._last_used[name]
-            used, changing = (
-                self.gradients.used(name) if name in self.gradients.tables else None,
-                self._rows_to_visit(rule),
-            )
+            used = self.gradients.used(name) if name in self.gradients.tables else None
+            changing = self._rows_to_visit(rule)
             if deferred := self._deferred.get(name):
                 operands = (*table, used, last_used, height, thread, threads, deferred.current)
                 yield Instruction(updates.update_current_rows, operands)

@@ -13,7 +13,7 @@ class RunState:
     """The counters of a run, which a checkpoint stores."""
 
     pass_number: int = 0  # the pass that is under way, or is next
-    first_pass: int = 0  # the `start_pass` that the run began at
+    first_pass: int = 0  # the run's `start_pass`, which is only recorded
     samples: int = 0  # over all passes
     best_pass: int | None = None
     best_loss: float = math.inf
