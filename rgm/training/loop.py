@@ -132,7 +132,7 @@ class TrainingLoop:
             tensors.require_storable(tensors.of(self.runner.machine.parameters))
         earlier = self._resume(saved) if saved else self.checkpointer.start()
         self._best = self.checkpointer.best_weights(earlier.best_pass)
-        self.state.best_pass, self.state.best_loss = earlier.best_pass, earlier.best_loss
+        self.state.inherit_best(earlier)
         if self.options.save_dir and self._has_passes_left():
             self._data.check_start(earlier)
             self._check_best_score(earlier)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from rgm.spec.settings import check_counters
 
@@ -27,6 +27,10 @@ class RunState:
         check_counters(self, "first_pass", "patient_since", at_most=self.pass_number)
         if self.best_pass is not None:
             check_counters(self, "best_pass", at_most=self.pass_number - 1)
+
+    def inherit_best(self, earlier: Self) -> None:
+        """Take over an earlier run's best pass, and the pass from which its early stopping counts."""
+        self.best_pass, self.best_loss, self.patient_since = earlier.best_pass, earlier.best_loss, earlier.patient_since
 
     def record(self, loss: float) -> bool:
         """Take note of this pass's monitored loss, and say whether it is the best so far."""

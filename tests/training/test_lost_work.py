@@ -191,6 +191,16 @@ def test_early_stopping_counts_afresh_on_other_dev_data(tmp_path):
         assert len(metrics(tmp_path)) == passes
 
 
+def test_start_pass_counts_early_stopping_from_where_the_dev_data_changed(tmp_path):
+    """Pass 0 stays the best. The dev data changes after pass 2, so passes 3 and 4 are both within the patience."""
+    job = classifier(early_stopping=2, num_passes=9)
+    for seed, passes in ((1, 3), (2, 5)):
+        Model(job).fit(records(60), records(30, seed, 1), save_dir=tmp_path, resume=True)
+        assert len(metrics(tmp_path)) == passes
+    history = Model(job).fit(records(60), records(30, 2, 1), save_dir=tmp_path, start_pass=4)
+    assert [report.pass_number for report in history if report.data == "train"] == [4]
+
+
 def test_a_file_that_has_grown_resumes_with_the_runs_own_vocabulary(folder, cli):
     lines = [json.dumps({"text": f"note {n // 9} says w{n % 2}", "kind": "ab"[n % 2]}) + "\n" for n in range(90)]
     (folder / "notes.jsonl").write_text("".join(lines[:60]))
