@@ -58,7 +58,7 @@ def load(kernel: Kernel) -> int:
     module = kernel.function.__module__
     with _lock:
         if kernel.symbol not in _addresses:
-            code = _built.get(module) or _read(module) or _compile_missing(module)[module]
+            code = _built.get(module) or _read(module) or _compile_missing(module)
             engine = _engine()
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
@@ -84,10 +84,12 @@ def _usual_modules() -> list[str]:
     return [module for module in all_kernels() if not getattr(sys.modules[module], "ON_DEMAND", False)]
 
 
-def _compile_missing(wanted: str) -> dict[str, bytes]:
+def _compile_missing(wanted: str) -> bytes:
+    """Compile the usual modules that the cache lacks, and `wanted`, whose object code is returned."""
     log.info("Compiling kernels for this processor. This happens once, and takes under a minute.")
     modules = dict.fromkeys([*_usual_modules(), wanted])
-    missing = [module for module in modules if module not in _built and not _read(module)]
+    # `wanted` stays in even if another process has just cached it, so that its code gets into `_built`.
+    missing = [module for module in modules if module == wanted or not (module in _built or _read(module))]
     is_worth_sharing = len(missing) > 2 and (os.cpu_count() or 1) > 1
     with _second_compiler() if is_worth_sharing else contextlib.nullcontext():
         _compile(missing)
@@ -96,7 +98,7 @@ def _compile_missing(wanted: str) -> dict[str, bytes]:
             f"The kernels cannot be kept in {folders()[0]}, so every run will compile them."
             " Set RGM_CACHE_DIR to a folder of your own, on a disk that has permissions."
         )
-    return _built
+    return _built[wanted]
 
 
 def _compile(modules: Iterable[str]) -> None:

@@ -80,6 +80,12 @@ def test_the_cache_survives_races_damage_and_edits(start, tmp_path):
     assert said(start()) == ["INFO", "42"]
 
 
+def test_a_module_that_another_process_caches_just_after_a_miss_is_loaded(start):
+    assert said(start()) == COMPILED
+    miss_once = "read, misses = cache._read, [None]\ncache._read = lambda name: misses.pop() if misses else read(name)"
+    assert said(start(ONE_KERNEL.replace("print(", f"{miss_once}\nprint("))) == COMPILED
+
+
 def test_kernels_run_with_nowhere_to_keep_them(start, tmp_path):
     assert said(start(RGM_CACHE_DIR=str(tmp_path / "probe.py" / "not a folder"))) == NOT_KEPT
 
