@@ -244,7 +244,7 @@ class Viterbi(Op, stored_as="Viterbi"):
         return replace(scores, kind="ids")
 
     def lookahead(self, node: Node) -> tuple[int, float]:
-        return node.type.levels - 1, math.inf
+        return len(node.type.scope.chain), math.inf  # one path runs through all levels of its input
 
     def reference(self, node: Node, at: Place) -> Any:
         scores, weights = map(at, node.inputs)

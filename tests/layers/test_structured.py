@@ -67,6 +67,15 @@ def test_crf_weight_and_decoding_errors():
     assert weighted[0][0] == plain[0][0] / 2 > 20
 
 
+def test_crf_decoding_says_that_it_reads_later_inner_sequences():
+    machine = machine_of(crf, x=dense(3, 2), tag=ids(3, 2))
+    machine.parameters["w"] = 10 * np.eye(5, 3, -2)  # a tag tends to stay
+    paths = predict(machine, "crf.path", x=[[[[0, 0, 0]], [later]] for later in ([0, 1, 0], [0, 0, 1])])
+    assert paths == [[[1], [1]], [[2], [2]]]
+    path = machine.graph.layer("crf.path")
+    assert path.op.lookahead(path) == (0, np.inf)
+
+
 def ctc(x, label, **options):
     return layers.ctc_layer(x, label, name="ctc", **options)
 
