@@ -201,7 +201,8 @@ def set_cross_entropy(
         if rows[row] >= 0:
             size = _set_size(starts, values, rows[row])
             for entry in range(starts[rows[row]], starts[rows[row] + 1]):
-                cost -= values[entry] * math.log(probabilities[row][ids[entry]]) / size
+                if values[entry] != 0:  # a stored zero is no label, even where the probability is 0
+                    cost -= values[entry] * math.log(probabilities[row][ids[entry]]) / size
         out[row][0] = cost
 
 
@@ -221,4 +222,5 @@ def set_cross_entropy_backward(
         if rows[row] >= 0:
             share = d_out[row][0] / _set_size(starts, values, rows[row])
             for entry in range(starts[rows[row]], starts[rows[row] + 1]):
-                d_x[row][ids[entry]] -= share * values[entry] / probabilities[row][ids[entry]]
+                if values[entry] != 0:
+                    d_x[row][ids[entry]] -= share * values[entry] / probabilities[row][ids[entry]]

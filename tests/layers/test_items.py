@@ -6,7 +6,10 @@ from networks import check_against_reference, dense, graph_of, ids, machine_of, 
 from random_graphs import assert_same
 
 from rgm import layers as L
+from rgm import ops
+from rgm.builder import Builder
 from rgm.errors import ConfigError
+from rgm.machine import RecurrentGradientMachine
 from rgm.ragged import InputType
 
 SIZE = 9
@@ -129,3 +132,13 @@ def test_recency_weights_keep_their_sum(power, weights):
 def test_misuse_is_refused(define, message):
     with pytest.raises(ConfigError, match=message):
         graph_of(define, x=dense(3, 1), item=ids(SIZE, 1), one=ids(SIZE))
+
+
+def test_a_stored_zero_is_no_label_even_where_its_probability_is_zero():
+    builder = Builder({"p": dense(3), "label": InputType("sparse", 3, 0)})
+    probabilities = builder.name("p", builder.input("p"))
+    builder.name("cost", builder.add(ops.SetCrossEntropy(), probabilities, builder.input("label")))
+    machine = RecurrentGradientMachine(builder.finish(["cost"]), threads=1)
+    result = machine.backward({"p": [[0, 0.25, 0.75]], "label": [[(0, 0.0), (1, 1.0)]]}, gradients=["p"])
+    assert result.cost == pytest.approx(np.log(4))
+    assert result.gradients["p"].tolist() == [[0, -4, 0]]
