@@ -77,8 +77,7 @@ class RecurrentGradientMachine:
         without_passes: Iterable[str] = (),
         guarded: bool = False,
     ) -> None:
-        if truncate is not None and not (isinstance(truncate, int) and 0 < truncate < 2**62):
-            raise ConfigError(f"truncate must be a number of steps from 1 up, not {truncate!r}")
+        self.truncate = truncate
         self.threads = usable_cores() if threads is None else threads
         if not 1 <= self.threads <= MAX_THREADS:
             raise ConfigError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
@@ -94,7 +93,7 @@ class RecurrentGradientMachine:
         self._generations: dict[Request, search.Generation | None] = {}
         self._fast_paths: dict[tuple[str, ...], SingleSamplePath | None] = {}
         self.lock = threading.RLock()
-        self.truncate, self.precision = truncate, precision
+        self.precision = precision
         self.window_compiler = WindowCompiler(self.executor, graph)
         default = default_budget(self.parameters.flat.nbytes, self.executor.pool.size)
         self.memory_budget = default if memory_budget is None else parse_size(memory_budget)
@@ -104,6 +103,17 @@ class RecurrentGradientMachine:
     def gradients(self) -> Gradients:
         """The parameters' gradients from the last `backward`."""
         return self.executor.gradients
+
+    @property
+    def truncate(self) -> int | None:
+        """The number of steps at whose multiples the gradients of memories stop, or None if they never do."""
+        return self._truncate
+
+    @truncate.setter
+    def truncate(self, steps: int | None) -> None:
+        if steps is not None and not (isinstance(steps, int | np.integer) and 0 < steps < 2**62):
+            raise ConfigError(f"truncate must be a number of steps from 1 up, not {steps!r}")
+        self._truncate = None if steps is None else int(steps)
 
     @property
     def precision(self) -> str:

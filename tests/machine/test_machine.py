@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from test_memory_budget import Tagger, words
 
-from rgm.errors import DataError, SampleError
+from rgm.errors import ConfigError, DataError, SampleError
 from rgm.kernels import compiler
 from rgm.machine import RecurrentGradientMachine
 from rgm.quantization.graphs import possible_forms, with_forms
@@ -177,3 +177,11 @@ def test_the_single_sample_path_gives_the_same_result():
     for bad, found in ((11, "11"), (-1, "-1"), (1.5, "1.5"), ("a", "'a'"), (2**40, "1099511627776"), ([1], r"\[1\]")):
         with pytest.raises(SampleError, match=rf"sample 1: field 'word'\[1\] is {found}"):
             machine.forward({"word": [[0, bad]]})
+
+
+@pytest.mark.parametrize("steps", [0, -3, 2.5])
+def test_truncate_is_checked_whenever_it_is_set(steps):
+    machine = Tagger().machine(threads=1, truncate=4)
+    with pytest.raises(ConfigError, match="from 1 up"):
+        machine.truncate = steps
+    assert machine.truncate == 4
