@@ -147,18 +147,19 @@ class Builder:
             prints: The layers that are printed in training.
         """
         memories = {memory: source for memory, source in self._memories.items() if source}
-        named = tuple(costs), tuple(outputs), tuple(prints)
-        graph = Graph(dict(self.layers), memories, dict(self.parameters), dict(self.inputs), *named)
+        layers, parameters, inputs = dict(self.layers), dict(self.parameters), dict(self.inputs)
+        graph = Graph(layers, memories, parameters, inputs, tuple(costs), tuple(outputs), tuple(prints))
         for name in (*costs, *outputs, *prints):
             graph.layer(name)
         for name in costs:
-            kind = self.layers[name].type
-            require(kind.kind == "dense", f"'{name}' holds {kind}, so it cannot be a cost")
+            given = self.layers[name].type
+            require(given.kind == "dense", f"'{name}' holds {given}, so it cannot be a cost")
         for memory in self._memories:
             require(memory in memories, f"memory '{memory.layer}' has nothing to remember")
         return graph
 
     def _check_source(self, op: ops.Op) -> None:
+        """Raise a `ConfigError` if an op reads a field or a parameter otherwise than it was declared."""
         if isinstance(op, ops.Input) and self.inputs.get(op.name) != InputType(op.kind, op.size, op.depth):
             raise ConfigError(f"input '{op.name}' is not declared as it is used")
         if isinstance(op, ops.Weights):

@@ -189,9 +189,8 @@ class RecurrentGradientMachine:
         """
         if not self.graph.costs:
             raise ConfigError("the model has no cost, so it has no gradient")
-        wanted = tuple(values), tuple(totals), self.graph.costs, tuple(gradients)
-        request = self._with_backward(Request(*wanted, training=training))
-        return self._run(request, batch, seed, numbers, accumulate, listener)
+        request = Request(tuple(values), tuple(totals), self.graph.costs, tuple(gradients), training=training)
+        return self._run(self._with_backward(request), batch, seed, numbers, accumulate, listener)
 
     def record(
         self,
@@ -217,7 +216,8 @@ class RecurrentGradientMachine:
         """
         wanted = self.graph.outputs if values is None else tuple(values)
         for name in wanted:
-            if (kind := self.graph.layer(name).type).kind != "dense" or kind.scope.chain:
+            given = self.graph.layer(name).type
+            if given.kind != "dense" or given.scope.chain:
                 raise ConfigError(f"only dense layers outside all groups can take a gradient, and '{name}' is not one")
         request = self._with_backward(Request(wanted, gradients=tuple(gradients), training=training, seeds=wanted))
         with self.lock:
@@ -301,11 +301,12 @@ class RecurrentGradientMachine:
             return result
 
     def _forward_one(self, batch: Batch, values: tuple[str, ...]) -> Result | None:
+        """Predict by the fast path for a batch of one sample. Returns None to fall back."""
         with self.lock:
             if values not in self._fast_paths:
                 self._fast_paths[values] = self._fast_path(values)
-            path = self._fast_paths[values]
-            if not path or self.executor.clocks is not None or not (result := path.run(batch)):
+            path, is_profiled = self._fast_paths[values], self.executor.clocks is not None
+            if not path or is_profiled or not (result := path.run(batch)):
                 return None
             self.peak_memory = max(self.peak_memory, path.shard.needed)
             return result
@@ -321,6 +322,7 @@ class RecurrentGradientMachine:
         return SingleSamplePath(self.executor, executable, self.graph.inputs, self.memory_budget)
 
     def _generation(self, request: Request) -> search.Generation | None:
+        """The compiled search that a request needs, or None if it needs none."""
         if request not in self._generations:
             needed = search.generates(self.graph, request)
             self._generations[request] = search.Generation(self.executor, self.graph, request) if needed else None
@@ -328,8 +330,10 @@ class RecurrentGradientMachine:
 
     def _budgeted(self, request: Request, batch: Batch, seed: int, numbers: ArrayLike | None) -> BudgetedRun:
         executable = self.task(request)
-        checked = self._checked(batch, executable.inputs, seed, numbers)
-        return BudgetedRun(self.executor, self.window_compiler, executable, *checked, self.memory_budget)
+        fields, count, randomness = self._checked(batch, executable.inputs, seed, numbers)
+        return BudgetedRun(
+            self.executor, self.window_compiler, executable, fields, count, randomness, self.memory_budget
+        )
 
     def _checked(
         self, batch: Batch, names: list[str], seed: int, numbers: ArrayLike | None

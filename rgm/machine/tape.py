@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 
 from rgm.errors import ConfigError, DataError
 from rgm.kernels.jit import pointer_to
-from rgm.kernels.memory import allocate
+from rgm.machine.windows.borders import padded_rows
 from rgm.machine.windows.budget import BudgetedRun
 from rgm.ragged import Ragged
-from rgm.ragged.value import Array
 from rgm.runtime.results import Result, combine, in_sample_order
 from rgm.runtime.work import WorkItem
 
@@ -35,6 +34,7 @@ class Tape:
 
     def __init__(self, run: BudgetedRun, lock: threading.RLock) -> None:
         self._run, self._lock, self._version = run, lock, run.executor.parameters.version
+        self._parts = run.parts()
         self._work = self._forward()
         outputs, shards = run.executable.program.results.values, run.executor.shards[: len(self._work)]
         self.values = {
@@ -62,10 +62,9 @@ class Tape:
             if executor.parameters.version != self._version:
                 raise ConfigError("the parameters have changed since the forward pass, so it has no gradient now")
             is_held = self._work and executor.shards[0].samples is self._work[0].samples
-            work, self._work = self._work if is_held else self._forward(), []  # backward uses it up
-            parts = [
-                {name: _padded(each.take(item.samples).array) for name, each in gradients.items()} for item in work
-            ]
+            work = self._work if is_held else self._forward()
+            self._work = []  # backward overwrites what forward left
+            parts = [{name: padded_rows(each.take(item.samples)) for name, each in gradients.items()} for item in work]
             for shard, part in zip(executor.shards, parts, strict=False):
                 for name, rows in part.items():
                     shard.set(executable.program.cotangents[name], pointer_to(rows, "Floats"))
@@ -79,7 +78,6 @@ class Tape:
         run = self._run
         for shard in run.executor.shards:
             shard.has_gradients = False
-        self._parts = run.parts()
         if (work := run.begin(self._parts)) is None:
             replace(run, plan_only=True).microbatches()  # which raises any fault in the data
             raise DataError("this batch does not fit into the memory budget whole, as it must to wait for backward")
@@ -95,10 +93,3 @@ class Tape:
         if rows.shape != value.array.shape:
             raise DataError(f"the gradient of '{name}' has shape {rows.shape}, but its rows have {value.array.shape}")
         return Ragged.trusted(rows, value.offsets)
-
-
-def _padded(rows: Array) -> Array:
-    """A copy that kernels may read a whole vector at a time."""
-    copy = allocate(rows.size).reshape(rows.shape)
-    copy[:] = rows
-    return copy

@@ -7,10 +7,9 @@ import numpy as np
 from rgm.errors import SampleError
 from rgm.frames.keys import sample_keys
 from rgm.graph.nodes import Graph
-from rgm.kernels.memory import allocate
 from rgm.machine.search.searcher import Searcher, SearchInputs, keys_below
 from rgm.machine.search.split import LIKE, generates, split
-from rgm.machine.windows.borders import blank
+from rgm.machine.windows.borders import blank, padded_rows
 from rgm.machine.windows.budget import BudgetedRun, BudgetError
 from rgm.machine.windows.programs import WindowCompiler
 from rgm.ops.external import ITEMS
@@ -35,12 +34,13 @@ class Generation:
     def __init__(self, executor: Executor, graph: Graph, request: Request) -> None:
         self._executor = executor
         self._split = parts = split(graph, request)
-        self._before, self._step = (
-            executor.compile(each, Request(tuple(each.layers), training=request.training))
-            for each in (parts.before, parts.step)
-        )
-        more = generates(parts.after, request)
-        self._after = Generation(executor, parts.after, request) if more else executor.compile(parts.after, request)
+        self._before = executor.compile(parts.before, Request(tuple(parts.before.layers), training=request.training))
+        self._step = executor.compile(parts.step, Request(tuple(parts.step.layers), training=request.training))
+        self._after: Generation | Executable
+        if generates(parts.after, request):
+            self._after = Generation(executor, parts.after, request)
+        else:
+            self._after = executor.compile(parts.after, request)
         needed = dict.fromkeys([*self._before.inputs, *self._after.inputs])
         self.inputs: list[str] = [name for name in needed if name in graph.inputs]
         self._searchers: list[Searcher] = []
@@ -81,13 +81,12 @@ class Generation:
         try:
             found = self._search(values, keys, budget)
         except BudgetError as error:
-            raise BudgetError(
-                locate(around, error.sample)[0], budget, error.needed, error.reason, exact=False
-            ) from None
+            sample = locate(around, error.sample)[0]
+            raise BudgetError(sample, budget, error.needed, error.reason, exact=False) from None
         except SampleError as error:
             raise SampleError(locate(around, error.sample)[0], error.problem) from None
-        names, fields = (self._split.ids_field, self._split.scores_field), dict(fields)
-        for name, value in zip(names, found, strict=True):
+        fields = dict(fields)
+        for name, value in zip((self._split.ids_field, self._split.scores_field), found, strict=True):
             fields[name] = Ragged.trusted(value.rows, [*around, *value.offsets])
         if isinstance(self._after, Generation):
             result = self._after._run(fields, count, randomness, budget)
@@ -116,7 +115,9 @@ class Generation:
                     waiting += np.array_split(samples, 2)
                     continue
                 room, neediest = 2 * problem.needed, int(samples[0])
-                waiting = [*waiting, samples] if room <= planning_limit() else []  # go on, to learn the largest need
+                if room > planning_limit():
+                    break
+                waiting.append(samples)  # go on with more room, to learn the largest need
         if room > budget:
             raise BudgetError(neediest, budget, room, reason, exact=False)
         return [in_sample_order(each, parts) for each in zip(*found, strict=True)]
@@ -159,6 +160,5 @@ def _arrays(value: Ragged) -> dict[int | str, Array]:
     elif value.rows.ndim == 1:
         arrays[ITEMS] = value.rows.astype(np.int64)
     else:
-        arrays[ITEMS] = allocate(value.rows.size)  # with the slack that vector loads need
-        arrays[ITEMS][:] = value.rows.ravel()
+        arrays[ITEMS] = padded_rows(value)
     return arrays

@@ -44,7 +44,7 @@ def keys_below(keys: Array, offsets: Array, first: int = 0) -> Array:
 
 
 class Searcher:
-    """Runs a search for one thread's samples. The two arenas in which its steps take turns are kept between batches."""
+    """Runs a search for one thread's samples. Its steps alternate between two arenas, which outlast a batch."""
 
     def __init__(self, search: Search, program: Program, guarded: bool) -> None:
         self._search, self._program = search, program
@@ -65,8 +65,8 @@ class Searcher:
 
     def begin(self, start: SearchInputs, samples: Array, limit: int) -> None:
         """Give each sample one empty path, or one for each draw. Each of the two arenas may take `limit` bytes."""
-        self._limit = limit
-        search, self._start, self._samples = self._search, start, samples
+        search = self._search
+        self._start, self._samples, self._limit = start, samples, limit
         self._most_live = len(samples) * search.beam_size
         self._rows = np.arange(self._most_live)
         draws = search.beam_size if search.temperature else 1
@@ -78,8 +78,9 @@ class Searcher:
         self._lattice[kernels.KEYS, :live] = keys_below(salted, np.arange(0, live + 1, draws))
         self._progress[:] = 0
         self._progress[[LAST, CAPACITY]] = live, self._lattice.shape[1]
-        lists = len(start.keys), self._wanted + 1
-        self._found: list[Array] = [np.zeros(lists[0], np.int64), np.zeros(lists), np.zeros(lists, np.int64)]
+        shape = len(start.keys), self._wanted + 1
+        counts, scores, codes = np.zeros(len(start.keys), np.int64), np.zeros(shape), np.zeros(shape, np.int64)
+        self._found: list[Array] = [counts, scores, codes]  # of each sample's best paths that have ended
         self._wires = self._wiring(first=True), self._wiring(first=False)
         self._load(0)
         self._load(1)

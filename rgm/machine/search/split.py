@@ -84,11 +84,13 @@ def _wanted(graph: Graph, request: Request) -> dict[str, Node]:
 
 
 def _results(graph: Graph, roots: Iterable[Node]) -> list[Node]:
+    """The results of searches that the roots depend on."""
     needed = reachable(roots, graph.sources)
     return [node for node in needed if isinstance(node.op, ops.Generated) and isinstance(node.inputs[0].op, ops.Search)]
 
 
 def _first_result(graph: Graph, wanted: Iterable[Node]) -> Node:
+    """The result of a search that needs no other. Raises a `ConfigError` if searches are nested or in a cycle."""
     results = _results(graph, wanted)
     for result in results:
         name, needs = result.inputs[0].type.scope.name, _results(graph, result.inputs)
@@ -121,6 +123,7 @@ class _Copier:
                 self.builder.remember(self.copies[node], self.copies[self.graph.memories[node]])
 
     def same(self, node: Node, op: ops.Op | None = None) -> Node:
+        """Copy a node whose inputs have been copied, with its own op unless another is given."""
         return self.builder.add(op or node.op, *(self.copies[each] for each in node.inputs))
 
 
@@ -137,6 +140,7 @@ class _StepCutter(_Copier):
         self._invariant: dict[Node, Node] = {}  # each node that no step changes, and its copy outside the search
 
     def cut(self, probabilities: Node) -> Graph:
+        """The step's graph, whose layers are the probabilities and each state's next value."""
         needed = self.graph.needed_by([probabilities])
         for node in needed:
             self._hoist(node)
@@ -173,6 +177,7 @@ class _StepCutter(_Copier):
         return self.same(node)
 
     def _external(self, node: Node) -> ExternalInput:
+        """The input that stands for a node in the step. Static inputs and states are recorded as fields."""
         name = f"#{len(self.copies)}"
         if isinstance(node.op, ops.PreviousId):
             return ExternalInput(WORD, node.type, ROW)
@@ -189,7 +194,7 @@ class _StepCutter(_Copier):
 
 def _after(graph: Graph, wanted: Mapping[str, Node], result: Node, ids_field: str, scores_field: str) -> Graph:
     """The graph after a search. Its results are inputs, with a level for each group around it, that enter those."""
-    (opening, _), around = result.inputs, result.type.scope.chain
+    opening, around = result.inputs[0], result.type.scope.chain
     depth = len(around) + 1 if opening.type.ranked else len(around)
     found = {ids_field: InputType("ids", opening.width, depth + 1), scores_field: InputType("dense", 1, depth)}
     copier = _Copier(graph, {**graph.inputs, **found})

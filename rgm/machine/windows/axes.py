@@ -47,6 +47,7 @@ def find_axes(nodes: Sequence[Node]) -> list[frozenset[str]]:
 
 
 def _changes_axis(node: Node) -> bool:
+    """Whether the outermost level of a node counts other things than that of its input: chunks, or tokens."""
     return isinstance(node.op, ops.Chunk) or (isinstance(node.op, ops.Flatten) and node.inputs[0].type.depth > 1)
 
 
@@ -99,7 +100,7 @@ def _is_local(node: Node) -> bool:
     return node.op.is_stepwise
 
 
-def spell_out_softmax(graph: Graph) -> Graph:
+def decompose_softmax(graph: Graph) -> Graph:
     """Rewrite each softmax over a whole sample in `graph` as two poolings and arithmetic, which can all be cut."""
 
     def rule(node: Node, _: HasOneUse) -> Node:
@@ -107,9 +108,9 @@ def spell_out_softmax(graph: Graph) -> Graph:
             return node
 
         (x,), levels, add = node.inputs, node.op.levels, partial(derived_node, node)
-        minus_top = add(ops.Expand(), add(ops.Affine(-1.0), add(ops.Pool("max", levels), x)), x)
-        grown = add(ops.Activate("exp"), add(ops.Add(), x, minus_top))
-        total = add(ops.Expand(), add(ops.Pool("sum", levels), grown), x)
-        return add(ops.Multiply(), grown, add(ops.Activate("reciprocal"), total))
+        minus_maximum = add(ops.Expand(), add(ops.Affine(-1.0), add(ops.Pool("max", levels), x)), x)
+        exponentials = add(ops.Activate("exp"), add(ops.Add(), x, minus_maximum))
+        total = add(ops.Expand(), add(ops.Pool("sum", levels), exponentials), x)
+        return add(ops.Multiply(), exponentials, add(ops.Activate("reciprocal"), total))
 
     return rewrite(graph, rule)

@@ -86,7 +86,7 @@ class Partials:
     rows: Sequence[Ragged]  # for each window, a row for each sample; sums that were pooled are float64
     counts: Array  # [windows, samples]: how many rows each of those pools
 
-    def shares(self) -> Array:
+    def contributions(self) -> Array:
         """A mask of where each window contributes to the pooled row: [windows, samples, columns or 1]."""
         op, has_rows = self.reduction.op, self.counts[:, :, None] > 0
         if isinstance(op, ops.FirstOrLast):
@@ -99,11 +99,11 @@ class Partials:
 
     def pooled(self) -> Partials:
         """Pool the windows' results, as if there had been one window."""
-        shares, samples = self.shares(), self.counts.shape[1]
+        mask, samples = self.contributions(), self.counts.shape[1]
         if isinstance(self.reduction.op, ops.FirstOrLast):
-            rows = Ragged.concatenate(self.rows).take(shares[:, :, 0].argmax(axis=0) * samples + np.arange(samples))
+            rows = Ragged.concatenate(self.rows).take(mask[:, :, 0].argmax(axis=0) * samples + np.arange(samples))
         else:
-            rows = Ragged.trusted(np.where(shares, [each.array for each in self.rows], 0).sum(axis=0, dtype=np.float64))
+            rows = Ragged.trusted(np.where(mask, [each.array for each in self.rows], 0).sum(axis=0, dtype=np.float64))
         return Partials(self.reduction, [rows], self.counts.sum(axis=0, keepdims=True))
 
     def head_fields(self) -> dict[str, Ragged]:
@@ -126,3 +126,10 @@ def take_partials(reduction: Reduction, windows: Sequence[dict[str, Ragged]]) ->
 def zeros_like(value: Ragged) -> Array:
     """A zero gradient for a value, which kernels may read a vector at a time."""
     return allocate(value.array.size).reshape(value.array.shape)
+
+
+def padded_rows(value: Ragged) -> Array:
+    """A copy of a value's dense rows, which kernels may read a vector at a time."""
+    rows = zeros_like(value)
+    rows[:] = value.array
+    return rows

@@ -91,8 +91,8 @@ class BudgetedRun:
         """
         parts = self.parts()
         threads = len(parts)
-        if self.listener and (staged := self._in_stages(parts, self.listener)):
-            return staged
+        if self.listener and (overlapped := self._by_bucket(parts, self.listener)):
+            return overlapped
         waiting: list[int] = []
         limit = self.budget // threads
         microbatches = self._drive([self._run_part(thread, part, limit, waiting) for thread, part in enumerate(parts)])
@@ -131,8 +131,11 @@ class BudgetedRun:
     def _tokens(self) -> Array:
         return feed.token_counts(self.batch, self.count)
 
-    def _in_stages(self, parts: list[Array], listener: Listener) -> list[Microbatch] | None:
-        """Run with a pause wherever a bucket is final. If any thread's part cannot run whole, run nothing."""
+    def _by_bucket(self, parts: list[Array], listener: Listener) -> list[Microbatch] | None:
+        """Run the batch, and call the listener as soon as each bucket of gradients is final.
+
+        If any thread's part cannot run whole, this runs nothing and returns None.
+        """
         if any(map(self._outlasts_truncation, parts)) or not (work := self.begin(parts)):
             return None
         executor, finals = self.executor, self.executable.program.finals
@@ -159,6 +162,7 @@ class BudgetedRun:
                 shard.grow(0)  # it had a larger share in an earlier batch, and its pages would stay resident
 
     def _drive(self, coroutines: list[WorkCoroutine[list[Microbatch]]]) -> list[Microbatch]:
+        """Run one coroutine on each thread, and list the microbatches of all."""
         self._make_room(len(coroutines))
         microbatches = [each for of_thread in self.executor.drive(coroutines) for each in of_thread]
         self.peak = max(self.peak, sum(shard.peak for shard in self.executor.shards))
@@ -173,9 +177,11 @@ class BudgetedRun:
         while parts:
             part = parts.pop()
             is_long = self._outlasts_truncation(part)
-            ways = (self._in_windows, self._whole) if is_long else (self._whole, self._in_windows)
-            first, second = (way(thread, part, limit) for way in ways)
-            if microbatch := (yield from first) or (len(part) == 1 and (yield from second)):
+            preferred, fallback = (self._in_windows, self._whole) if is_long else (self._whole, self._in_windows)
+            microbatch = yield from preferred(thread, part, limit)
+            if not microbatch and len(part) == 1:
+                microbatch = yield from fallback(thread, part, limit)
+            if microbatch:
                 microbatches.append(microbatch)
             elif len(part) > 1:
                 parts += self._split(part, 1 if is_long else shard.needed / max(limit, 1))

@@ -13,7 +13,7 @@ from functools import partial
 from rgm import ops
 from rgm.frames.groups import ROOT
 from rgm.graph.nodes import Graph, Node, Type
-from rgm.machine.windows.axes import find_streamed, is_reduction, spell_out_softmax
+from rgm.machine.windows.axes import decompose_softmax, find_streamed, is_reduction
 from rgm.ops.borders import Border, FinalState
 from rgm.passes.rewrite import derived_node
 from rgm.passes.vectorise import Request
@@ -39,6 +39,14 @@ class Carry:
     def after(self) -> str:
         """The window's output that holds it after the window's last step."""
         return f"{self.name} after"
+
+    def entry_border(self, window: int) -> int:
+        """The border at which it enters a window. Window n lies between borders n and n + 1."""
+        return window + 1 if self.reverse else window
+
+    def exit_border(self, window: int) -> int:
+        """The border at which it leaves a window."""
+        return window if self.reverse else window + 1
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,7 @@ class Cut:
     """
 
     def __init__(self, graph: Graph, request: Request, fields: frozenset[str]) -> None:
-        graph = spell_out_softmax(graph)
+        graph = decompose_softmax(graph)
         nodes = graph.needed_by(map(graph.layer, request.layers))
         self.fields = fields
         self.frontier: dict[str, Type] = {}
@@ -133,6 +141,7 @@ class Cut:
         self.sweeps = self._order([name for name in request.layers if name in self.streamed])
 
     def _copy(self, node: Node) -> Node:
+        """The node that stands for one of the model's, in the window's graph or in the head's."""
         if is_reduction(node) and node.inputs[0] in self._streamed:
             return self._reduce(node)
         if node not in self._streamed:
@@ -154,6 +163,7 @@ class Cut:
         return self._crossed[node]
 
     def _carry(self, memory: Node) -> Node:
+        """Make a memory a carry, and return its copy, which boots from the window's input."""
         boot = self._cross(memory.inputs[1]) if memory.inputs[1:] else None
         carry = Carry(f"#carry {len(self.carries)}", memory.type, memory.type.scope.reverse, boot)
         self.carries.append(carry)
@@ -162,6 +172,7 @@ class Cut:
         return self._window[carry.after]
 
     def _reduce(self, node: Node) -> Node:
+        """Make a pooling a reduction, and return the head's node that pools the windows' partial rows."""
         assert isinstance(node.op, ops.Pool | ops.FirstOrLast)
         reduction, x = Reduction(f"#partial {len(self.reductions)}", node.type, node.op), self._new[node.inputs[0]]
         self.reductions.append(reduction)

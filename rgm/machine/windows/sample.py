@@ -18,15 +18,15 @@ from rgm.runtime.results import Result, combine
 from rgm.runtime.shard import NeedsMemory, Randomness, Shard
 from rgm.runtime.work import Executable, WorkCoroutine, WorkItem
 
-FIRST_ROWS = 1024  # that the first window tries
+FIRST_ROWS = 1024  # the rows that the first window tries
 MOST_ROWS = 2**24  # a window counts its rows in float32
-FEWEST_ROWS = 128  # that truncation alone puts in a window; with fewer, the time goes to Python
+FEWEST_ROWS = 128  # the fewest that truncation alone puts in a window; with fewer, the time goes to Python
 FULL_ENOUGH = 0.8  # of the limit, for a window to be accepted
 AIM = 0.95  # of the limit, when a window's length is estimated
 
 
 class WindowedSamples:
-    """Runs long samples together, in windows of their outermost steps. A border is numbered as the window after it.
+    """Runs long samples together, in windows of their outermost steps.
 
     Runs keep to `limit` bytes. Plans may take more, to learn what a step that does not fit would need. With truncated
     backpropagation, no window has more rows than the steps up to the first truncation.
@@ -79,26 +79,22 @@ class WindowedSamples:
         if head.needed > self._planning_limit:
             return replace(head, exact=False)
         are_alike = not (self._row_offsets or self._carries_sequences)
-        self.windows = [(step, step + 1) for step in range(1 if are_alike else self._length)] or [(0, 0)]
+        measured = 1 if are_alike else self._length
+        self.windows = [(step, step + 1) for step in range(measured)] or [(0, 0)]
         return _largest([head, *(yield from self._measure_windows())])
 
     def _plan_head(self, limit: int) -> WorkCoroutine[NeedsMemory]:
         """What the head needs. If that is within the limit, also compute a frontier of the right lengths."""
         programs, count = self._programs, len(self._samples)
         for reduction in self._cut.reductions:
-            self._fields |= Partials(
-                reduction, [borders.blank(reduction.type, count)], np.ones((1, count))
-            ).head_fields()
-        heads = [
-            programs.last,
-            programs.whole_frontier,
-            *(stage.head for stage in programs.forward + programs.backward),
-        ]
+            blanks = Partials(reduction, [borders.blank(reduction.type, count)], np.ones((1, count)))
+            self._fields |= blanks.head_fields()
+        stages = programs.forward + programs.backward
+        heads = [programs.last, programs.whole_frontier, *(stage.head for stage in stages)]
         need = yield from self._measure(map(self._head_work, heads))
         if need.needed <= limit:
-            self._fields |= (
-                yield from self._run(replace(self._head_work(programs.whole_frontier), limit=limit))
-            ).values
+            frontier = yield from self._run(replace(self._head_work(programs.whole_frontier), limit=limit))
+            self._fields |= frontier.values
         return need
 
     def _grow_to_fit(self) -> WorkCoroutine[int]:
@@ -138,9 +134,10 @@ class WindowedSamples:
                 for carry in stage.sweep.carries:
                     levels = stage.window.program.results.values[carry.after].space.levels[1:]
                     state = borders.filled(carry.type, count, [self._shard.offsets(level).copy() for level in levels])
-                    self._states[carry.name, number if carry.reverse else number + 1] = state
+                    self._states[carry.name, carry.exit_border(number)] = state
         for stage, number in product(self._programs.backward, self._order()):
-            needs[number] = _largest([needs[number], (yield from self._measure([self._planned_work(stage, number)]))])
+            need = yield from self._measure([self._planned_work(stage, number)])
+            needs[number] = _largest([needs[number], need])
         return needs
 
     def _rows_before(self, step: int) -> int:
@@ -192,7 +189,7 @@ class WindowedSamples:
 
     def _planned_work(self, stage: Stage, number: int) -> WorkItem:
         """The run of one of `windows`, with the states at its border and the cotangents that are known so far."""
-        keys = [(carry.name, number + 1 if carry.reverse else number) for carry in self._cut.carries]
+        keys = [(carry.name, carry.entry_border(number)) for carry in self._cut.carries]
         states = {name: self._states[name, border] for name, border in keys if (name, border) in self._states}
         known = [name for name in stage.window.request.seeds if (name, number) in self._cotangents]
         cotangents = {name: self._cotangents[name, number] for name in known}
@@ -216,9 +213,8 @@ class WindowedSamples:
             self._boot(stage)
             for number in self._order(sweep.reverse):
                 results[number] = yield from self._run(self._planned_work(stage, number))
-                exit_border = number if sweep.reverse else number + 1
                 for carry in sweep.carries:
-                    self._states[carry.name, exit_border] = results[number].values.pop(carry.after)
+                    self._states[carry.name, carry.exit_border(number)] = results[number].values.pop(carry.after)
             for reduction in sweep.reductions:
                 partials = borders.take_partials(reduction, [results[number].values for number in self._order()])
                 self._partials[reduction.name] = partials
@@ -241,10 +237,11 @@ class WindowedSamples:
         """Run one backward sweep. Give its windows' results, and the frontier's gradients so far."""
         yield from self._seed_reductions(stage, frontier)
         carries = [carry for carry in stage.sweep.carries if carry.type.kind == "dense"]
-        totals, results = {name: np.zeros(each.shape, np.float64) for name, each in frontier.items()}, {}
+        totals = {name: np.zeros(each.shape, np.float64) for name, each in frontier.items()}
+        results: dict[int, Result] = {}
         for number in self._order(not stage.sweep.reverse):
             for carry in carries:
-                state = self._states[carry.name, number if carry.reverse else number + 1]
+                state = self._states[carry.name, carry.exit_border(number)]
                 self._cotangents.setdefault((carry.after, number), zeros_like(state))
             results[number] = yield from self._run(self._planned_work(stage, number))
             for name, total in totals.items():
@@ -268,15 +265,15 @@ class WindowedSamples:
             rows = zeros_like(partials.rows[0])
             if gradient is not None:
                 rows[partials.counts.any(axis=0)] = gradient.array  # a sample that pooled nothing has no row
-            for number, share in enumerate(partials.shares()):
+            for number, mask in enumerate(partials.contributions()):
                 self._cotangents[name, number] = zeros_like(partials.rows[number])
-                self._cotangents[name, number] += share * rows
+                self._cotangents[name, number] += mask * rows
 
     def _pass_back(self, carry: Carry, number: int, gradient: Ragged | None) -> None:
         """Give a window's gradient for its first state to the window that made that state."""
         start, stop = self.windows[number]
-        step, border, maker = (stop, number + 1, number + 1) if carry.reverse else (start, number, number - 1)
-        state, truncate = self._states[carry.name, border], self._programs.request.truncate
+        step, maker = (stop, number + 1) if carry.reverse else (start, number - 1)
+        state, truncate = self._states[carry.name, carry.entry_border(number)], self._programs.request.truncate
         cotangent = zeros_like(state)
         _add(cotangent, gradient)
         if truncate and step % truncate == 0 and step > 0:

@@ -79,7 +79,8 @@ class StreamingPredictor:
             count = len(fields[program.inputs[0]])
             if self._program and count != self._count:
                 raise DataError(f"this stream follows {self._count} samples, but was given {count}")
-            state, is_first = self._state or program.blank_state(count), np.full(count, self._program is None)
+            state = self._state or program.blank_state(count)
+            is_first = np.full(count, self._program is None)
             found, self._state = program.advance(fields, state, is_first, self._randomness)
             self._program, self._count = program, count
             # Random draws depend on a step's position, and must not repeat from call to call.
@@ -115,10 +116,10 @@ class StreamProgram:
         """The state before any step. Sums are float64, so that a long past does not swallow new steps."""
         state = {name: blank(carry.type, samples) for name, carry in self._carries.items()}
         for name, reduction in self._reductions.items():
-            is_sum = isinstance(reduction.op, ops.Pool) and reduction.op.method != "max"
-            state[name] = (
-                Ragged.trusted(np.zeros((samples, reduction.type.width))) if is_sum else blank(reduction.type, samples)
-            )
+            if isinstance(reduction.op, ops.Pool) and reduction.op.method != "max":
+                state[name] = Ragged.trusted(np.zeros((samples, reduction.type.width)))
+            else:
+                state[name] = blank(reduction.type, samples)
             state[f"{name} count"] = Ragged.trusted(np.zeros((samples, 1), np.int64))
         return state
 
@@ -154,7 +155,8 @@ class StreamProgram:
     def _run(
         self, programs: WindowPrograms, fields: dict[str, Ragged], state: State, is_first: Array, randomness: Randomness
     ) -> WorkCoroutine[tuple[dict[str, Ragged], State]]:
-        shard, (stage,), samples = self._machine.executor.shards[0], programs.forward, np.arange(len(is_first))
+        (stage,) = programs.forward
+        shard, samples = self._machine.executor.shards[0], np.arange(len(is_first))
 
         def run(executable: Executable) -> WorkCoroutine[dict[str, Ragged]]:
             if not executable.request.values:
@@ -173,12 +175,14 @@ class StreamProgram:
             pooled = Partials(reduction, [state[name], *new.rows], np.vstack([counts, new.counts])).pooled()
             after |= {name: pooled.rows[0], f"{name} count": Ragged.trusted(pooled.counts.T)}
             fields |= pooled.head_fields()
-        return values | (yield from run(programs.last)), after
+        values |= yield from run(programs.last)
+        return values, after
 
 
 def _one_way_programs(
     machine: RecurrentGradientMachine, request: Request, axis: frozenset[str] | None
 ) -> WindowPrograms:
+    """The programs for windows along an axis. Raises a `ConfigError` unless they are one forward sweep."""
     with machine.lock:
         axes = [axis] if axis else machine.window_compiler.axes(request)
         if len(axes) != 1:
