@@ -7,7 +7,7 @@ from rgm.errors import ConfigError, DataError
 from rgm.graph.nodes import Quantization
 from rgm.ragged.value import Array
 
-WIDTHS = {"int8": 8, "int4": 4, "weight_only_int8": 8, "weight_only_int4": 4}
+BITS_BY_NAME = {"int8": 8, "int4": 4, "weight_only_int8": 8, "weight_only_int4": 4}
 GROUP_SIZES = (-1, 32, 64, 128)
 ACTIVATIONS = ("float32", "int8")
 # A scale for each column costs int8 nothing in accuracy. int4 needs groups, and 64 rows keep it 7 times smaller.
@@ -16,9 +16,9 @@ DEFAULT_GROUP_SIZES = {8: -1, 4: 64}
 
 def bits_of(weight_dtype: str) -> int:
     """The bits of `weight_dtype`, which is 'int8' or 'int4', with or without 'weight_only_' before it."""
-    if not isinstance(weight_dtype, str) or weight_dtype not in WIDTHS:
+    if not isinstance(weight_dtype, str) or weight_dtype not in BITS_BY_NAME:
         raise ConfigError(f"weights can be 'int8' or 'int4', not {weight_dtype!r}")
-    return WIDTHS[weight_dtype]
+    return BITS_BY_NAME[weight_dtype]
 
 
 def check_format(bits: int, group_size: int, activations: str = "float32") -> None:
@@ -108,13 +108,13 @@ def to_levels(weight: ArrayLike, bits: int, group_size: int) -> tuple[Array, Arr
     if not (usable := np.abs(given) <= np.finfo(np.float32).max).all():
         row, column = np.argwhere(~usable)[0]
         raise DataError(f"weights must be finite to be quantised, but [{row}, {column}] is {given[row, column]}")
-    values, top = given.astype(np.float32), 2 ** (bits - 1) - 1
+    values, highest = given.astype(np.float32), 2 ** (bits - 1) - 1
     starts = np.arange(0, len(values), len(values) if group_size == -1 else group_size)
-    scale = np.maximum.reduceat(np.abs(values), starts) / np.float32(top)
+    scale = np.maximum.reduceat(np.abs(values), starts) / np.float32(highest)
     exact = values / _for_each_row(np.where(scale > 0, scale, np.float32(1)), len(values), group_size)
     whole = np.trunc(exact)
     rounded = whole + np.trunc(2 * (exact - whole))  # ties go away from zero; adding 0.5 would round up 0.49999997
-    return np.clip(rounded, -top, top).astype(np.int8), scale
+    return np.clip(rounded, -highest, highest).astype(np.int8), scale
 
 
 def to_floats(levels: Array, scale: Array, group_size: int) -> Array:
@@ -164,10 +164,11 @@ def from_bytes(q: ArrayLike, scale: ArrayLike, bits: int, group_size: int) -> tu
     if not ((scales >= 0) & (scales <= np.finfo(np.float32).max)).all():
         raise DataError("a scale must be finite and not negative")
     if bits == 4:
-        on_top = np.stack([stored << 4, stored], axis=2).view(np.int8).reshape(len(stored), -1)
-        stored = np.right_shift(on_top, 4, out=on_top)[:, :width]
+        high_halves = np.stack([stored << 4, stored], axis=2).view(np.int8).reshape(len(stored), -1)
+        stored = np.right_shift(high_halves, 4, out=high_halves)[:, :width]
     return stored, scales.astype(np.float32).reshape(-1, width)
 
 
 def _for_each_row(scale: Array, count: int, group_size: int) -> Array:
+    """The [groups, N] scales, repeated so that they broadcast against `count` rows."""
     return scale if group_size == -1 else scale[np.arange(count) // group_size]

@@ -22,17 +22,17 @@ def possible_forms(graph: Graph, bits: int, group_size: int, activations: str = 
         activations: Those of each form, except for a table that is only looked up.
     """
     views: dict[str, set[ops.Weights]] = defaultdict(set)
-    tables, factors, others = set[str](), set[str](), set[str]()
+    looked_up, multiplied, read_as_floats = set[str](), set[str](), set[str]()
     for node in graph.nodes:
         for position, each in enumerate(node.inputs):
             if isinstance(each.op, ops.Weights):
                 views[each.op.name].add(each.op)
                 if position not in node.op.quantized_inputs:
-                    others.add(each.op.name)
+                    read_as_floats.add(each.op.name)
                 elif node.op.reads_rows_by_id:
-                    tables.add(each.op.name)
+                    looked_up.add(each.op.name)
                 else:
-                    factors.add(each.op.name)
+                    multiplied.add(each.op.name)
     forms = {}
     for name, whole in graph.parameters.items():
         parts = sorted(views[name], key=lambda view: view.offset)
@@ -41,9 +41,9 @@ def possible_forms(graph: Graph, bits: int, group_size: int, activations: str = 
             ops.Weights(name, whole.height, width, whole.height * before)
             for width, before in zip(widths, accumulate(widths, initial=0), strict=False)
         ]
-        if name not in others and parts == tiling and sum(widths) == whole.width:
-            form = Quantization(bits, group_size, name in tables, widths if len(parts) > 1 else ())
-            forms[name] = replace(form, activations=activations) if name in factors else form
+        if name not in read_as_floats and parts == tiling and sum(widths) == whole.width:
+            form = Quantization(bits, group_size, name in looked_up, widths if len(parts) > 1 else ())
+            forms[name] = replace(form, activations=activations) if name in multiplied else form
     return forms
 
 
@@ -68,7 +68,7 @@ def with_forms(graph: Graph, forms: Mapping[str, Quantization]) -> Graph:
 def check_uses(graph: Graph) -> None:
     """Raise a `ConfigError` if an op of `graph` needs the floats of a parameter that is quantised."""
     quantized = forms_of(graph)
-    possible = possible_forms(graph, 8, -1) if quantized else {}
+    possible = possible_forms(graph, 8, -1) if quantized else {}  # only `widths` and `by_row` are read
     used = {node.op.parameter_name for node in graph.nodes}
     for name, form in quantized.items():
         needed = possible.get(name)

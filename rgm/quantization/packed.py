@@ -14,13 +14,13 @@ from rgm.kernels.tiles import PANEL
 from rgm.quantization import formulas
 from rgm.ragged.value import Array
 
-BLOCK_WORDS = 1 << 16
+BLOCK_WORDS = 1 << 16  # about so many words are packed or unpacked at a time
 
 
 def check_form(parameter: Parameter) -> None:
     """Raise a `ConfigError` if `parameter` is quantised in a form that is unsupported, or does not fit it."""
     if form := parameter.quantization:
-        widths = form.widths or (parameter.width,)
+        widths = _widths(parameter, form)
         with _named(parameter):
             formulas.check_format(form.bits, form.group_size, form.activations)
             if min(widths) < 1 or sum(widths) != parameter.width or not parameter.is_static:
@@ -32,7 +32,7 @@ def stored_bytes(parameter: Parameter) -> int:
     if not (form := parameter.quantization):
         return 4 * parameter.size
     total = 0
-    for width in form.widths or (parameter.width,):
+    for width in _widths(parameter, form):
         depth, columns = (width, parameter.height) if form.by_row else (parameter.height, width)
         groups = 1 if form.group_size == -1 else -(-depth // form.group_size)
         total += depth * -(-columns * form.bits // 8) + 4 * groups * columns
@@ -89,8 +89,8 @@ class QuantizedMatrix:
         for block, columns in self._blocks():
             words = (block ^ np.uint32(FLIPS[self.bits])).transpose(1, 0, 2).reshape(rows, -1)
             for place in range(self._per_word):
-                on_top = (words << np.uint32(32 - (place + 1) * self.bits)).view(np.int32)
-                levels[place :: self._per_word, columns] = on_top >> (32 - self.bits)
+                in_high_bits = (words << np.uint32(32 - (place + 1) * self.bits)).view(np.int32)
+                levels[place :: self._per_word, columns] = in_high_bits >> (32 - self.bits)
         return levels[: self.depth, : self.width], self._scales[:, : self.width]
 
     def _blocks(self) -> Iterator[tuple[Array, slice]]:
@@ -115,7 +115,7 @@ class QuantizedParameter:
         assert form is not None
         self._parameter, self._form = parameter, form
         check_form(parameter)
-        widths = form.widths or (parameter.width,)
+        widths = _widths(parameter, form)
         self._names = [(f"{parameter.name}/q{at}", f"{parameter.name}/scale{at}") for at in range(len(widths))]
         offsets = [parameter.height * sum(widths[:number]) for number in range(len(widths))]
         self.matrices = {
@@ -160,6 +160,11 @@ class QuantizedParameter:
                     raise DataError(f"the tensor '{missing[0]}' is missing")
                 q, scale = (tensors[name] for name in names)
                 matrix.assign(*formulas.from_bytes(q, scale, matrix.bits, matrix.group_size))
+
+
+def _widths(parameter: Parameter, form: Quantization) -> tuple[int, ...]:
+    """The width of each matrix in a quantised parameter."""
+    return form.widths or (parameter.width,)
 
 
 @contextmanager
