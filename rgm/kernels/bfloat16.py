@@ -22,7 +22,7 @@ from rgm.kernels.target import LANES
 from rgm.kernels.tiles import PANEL, TILE_ROWS, Strip, transpose_square
 from rgm.kernels.types import LANE, VECTOR, WORD, Floats, Matrix, Vector
 
-ON_DEMAND = True
+ON_DEMAND = True  # see `rgm.kernels.cache.load`
 HALVES = ir.VectorType(ir.IntType(16), 2 * LANES)
 assert ROW_BLOCK * DEPTH_BLOCK <= WORKSPACE
 
@@ -80,6 +80,8 @@ def _across_rows(rows: Matrix, row: int, count: int) -> Vector:
 
 
 class _Strip(Strip):
+    """A strip whose steps are words of two bfloat16."""
+
     def multiply_add(self, x: Any, weights: Any, total: Any) -> Any:
         """Add to each lane of `total` the products of the two numbers in that lane of `x` and of `weights`."""
         builder = self.builder
@@ -159,12 +161,14 @@ def multiply_bfloat16(
     for top in range(0, rows, ROW_BLOCK):
         count, block = min(ROW_BLOCK, rows - top), rows_from(out, top, 0)
         for step in range(0, depth, 2 * DEPTH_BLOCK):
-            base, steps = block if step else rows_from(initial, top, 0), min(2 * DEPTH_BLOCK, depth - step)
+            base = block if step else rows_from(initial, top, 0)
+            steps = min(2 * DEPTH_BLOCK, depth - step)
             words = matrix(workspace, _panel_depth(steps))
             for row in range(count):
                 for at in range(0, steps, PANEL):
                     store(words[row] + at // 2, _along_row(x[top + row] + step + at, steps - at), LANES)
-            weights, finish = packed + step * LANES, code if step + steps == depth else LINEAR
+            weights = packed + step * LANES
+            finish = code if step + steps == depth else LINEAR
             _multiply_block(count, block, base, words, weights, _panel_depth(depth), (steps + 1) // 2, width, finish)
 
 

@@ -32,7 +32,7 @@ from rgm.kernels.target import LANES
 from rgm.kernels.tiles import PANEL
 from rgm.kernels.types import LANE, WORD, Floats, Matrix, StoredIds, Vector
 
-ON_DEMAND = True
+ON_DEMAND = True  # see `rgm.kernels.cache.load`
 BLOCK = 256  # the most inputs that share a scale
 DEPTH_BLOCK = 8 * BLOCK
 STRIP_ROWS = most_rows()
@@ -48,8 +48,8 @@ def _store_levels(builder: Builder, at: Floats, first: Vector, second: Vector, b
         builder.trunc(builder.fptosi(each, LANE_BITS), ir.VectorType(ir.IntType(8), LANES)) for each in (first, second)
     ]
     orders = list(range(PANEL)), [at // 8 * 8 + at % 4 * 2 + at % 8 // 4 for at in range(PANEL)]
-    plain, dealt = (builder.shuffle_vector(*halves, ir.VectorType(LANE, PANEL)(order)) for order in orders)
-    levels = builder.select(builder.icmp_signed("==", bits, WORD(8)), plain, dealt)
+    plain, even_first = (builder.shuffle_vector(*halves, ir.VectorType(LANE, PANEL)(order)) for order in orders)
+    levels = builder.select(builder.icmp_signed("==", bits, WORD(8)), plain, even_first)
     builder.store(levels, builder.bitcast(at, levels.type.as_pointer()), align=1)
 
 

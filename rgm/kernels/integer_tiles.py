@@ -98,10 +98,8 @@ def _plain_dot(builder: Builder, weights: Any, x: Any, is_unsigned: bool) -> Any
         value, half = builder.bitcast(value, kind), kind(kind.element.width // 2)
         return [extend(builder.shl(value, half), half), extend(value, half)]
 
-    left, right = (
-        halves(weights, SHORTS, builder.lshr if is_unsigned else builder.ashr),
-        halves(x, SHORTS, builder.ashr),
-    )
+    left = halves(weights, SHORTS, builder.lshr if is_unsigned else builder.ashr)
+    right = halves(x, SHORTS, builder.ashr)
     products = map(builder.mul, left, right)
     return builder.add(*(builder.add(*halves(each, LANE_BITS, builder.ashr)) for each in products))
 

@@ -22,7 +22,7 @@ from rgm.kernels.target import LANES
 from rgm.kernels.tiles import PANEL
 from rgm.kernels.types import LANE, VECTOR, WORD, Floats, Ints, Matrix, StoredIds, Vector, repeat
 
-FLIPS = {8: 0x00808080, 4: 0x08888888}
+FLIPS = {8: 0x00808080, 4: 0x08888888}  # the sign bits that are flipped in a word, by the bits of a level
 FEW_ROWS = 3  # above this, it pays to widen a block once for all rows
 SUMMED_ROWS = 128  # the constant is taken off at least this often, so that it costs no precision
 DEPTH_BLOCK, WIDTH_BLOCK = 256, 128
@@ -84,7 +84,7 @@ def _column_levels(builder: Builder, first: StoredIds, row: int, bits: int) -> V
 @inline
 def panel_words(depth: int, bits: int) -> int:
     """The number of words in a panel."""
-    return (depth * bits + 31 >> 5) * PANEL
+    return ((depth * bits + 31) >> 5) * PANEL
 
 
 @inline
@@ -111,10 +111,11 @@ def _add_row_product(
     for top in range(0, padded, block):
         total = 0.0
         for row in range(top, min(top + block, padded)):
-            value, place = x[row] if row < depth else 0.0, row & (per_word - 1)
-            spare[row] = value * (1.0 / (1 << place * bits))
+            value = x[row] if row < depth else 0.0
+            place = row & (per_word - 1)
+            spare[row] = value * (1.0 / (1 << (place * bits)))
             total += value if place < per_word - 1 else 0.0
-        spare[padded + top // block] = total * (1 << bits - 1)
+        spare[padded + top // block] = total * (1 << (bits - 1))
     for panel in range(0, last + 1, 4):
         # Past the last panel, that one is read again, and the sums are dropped.
         first, second = words + panel * panel_size, words + min(panel + 1, last) * panel_size
@@ -206,10 +207,12 @@ def quantized_linear(
 
     `out` and `initial` are `count` of the result's columns, from `first` on, which is a multiple of PANEL.
     """
-    panel_size, corner, steps = panel_words(depth, bits), first * transposed, width if transposed else depth
-    if transposed:
+    panel_size = panel_words(depth, bits)
+    if transposed:  # the result's columns are the weights' rows
+        first_row, steps = first, width
         depth = first + count
     else:
+        first_row, steps = 0, depth
         words, scales, width = words + first // PANEL * panel_size, scales + first, count
     if stop - start <= FEW_ROWS and not transposed and depth <= DEPTH_BLOCK * WIDTH_BLOCK:
         for row in range(start, stop):
@@ -223,15 +226,16 @@ def quantized_linear(
         return
     for column in range(0, width, WIDTH_BLOCK):
         columns, source = min(WIDTH_BLOCK, width - column), words + column // PANEL * panel_size
-        for top in range(corner, depth, DEPTH_BLOCK):
+        for top in range(first_row, depth, DEPTH_BLOCK):
             rows = min(DEPTH_BLOCK, depth - top)
             if transposed:
                 _widen_transposed(workspace, source, scales + column, panel_size, group, bits, top, rows, columns)
-                step, taken, at, size = column, columns, top - corner, rows
+                step, taken, at, size = column, columns, top - first_row, rows
             else:
                 _widen(workspace, source, scales + column, panel_size, group, bits, top, rows, columns)
                 step, taken, at, size = top, rows, column, columns
-            block, finish = rows_from(out, start, at), code if step + taken == steps else LINEAR
+            block = rows_from(out, start, at)
+            finish = code if step + taken == steps else LINEAR
             base = block if step else rows_from(initial, start, at)
             multiply(stop - start, block, base, rows_from(x, start, step), workspace, taken, size, finish)
 

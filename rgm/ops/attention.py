@@ -1,6 +1,7 @@
-"""Self-attention in blocks, with a running softmax, so that no score is kept for every pair of rows.
+"""Self-attention in blocks, with an online softmax, so that no score is kept for every pair of rows.
 
 A block of scores has a row for each key and a column for each query. The softmax then runs down the lanes of vectors.
+A name that ends in `_t` is that of a transpose.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ from rgm.tracing.tensors import Tensor, arange, call, concatenate, where
 QUERIES, KEYS = 64, 96  # in a block
 
 # The blocks of the workspace, each with a column for each query.
-STATISTICS, SCORES, D_SCORES, FLIPPED_QUERIES, FLIPPED_D_OUT = range(5)
+STATISTICS, SCORES, D_SCORES, QUERIES_T, D_OUT_T = range(5)
 assert KEYS <= MAX_HEAD_SIZE and 5 * MAX_HEAD_SIZE * QUERIES < WORKSPACE
 
 
@@ -61,7 +62,8 @@ class SelfAttention(Op, stored_as="SelfAttention"):
         return node.type.levels - 1, 0 if self.causal else math.inf
 
     def reference(self, node: Node, at: Place) -> Any:
-        (x,), size = input_matrices(node, at), node.width // self.heads
+        (x,) = input_matrices(node, at)
+        size = node.width // self.heads
         queries, keys, values = x.reshape(len(x), 3, self.heads, size).transpose(1, 2, 0, 3)
         scores = queries @ keys.swapaxes(1, 2) / math.sqrt(size)
         if self.causal:
@@ -88,11 +90,12 @@ class SelfAttention(Op, stored_as="SelfAttention"):
         emitter.call(attend_backward, *self._operands(emitter, node), d_out, emitter.holder.zeroed(node.inputs[0]))
 
     def to_onnx(self, exporter: Exporter, node: Node, x: Nested) -> Nested:
+        size, offsets = node.width // self.heads, x.offsets[-1]
         # Empty sequences are left out, and one of a single row is added, so that no product has an empty side.
-        size, bounds = node.width // self.heads, call("Unique", concatenate([x.offsets[-1], x.offsets[-1][-1:] + 1]))
+        bounds = call("Unique", concatenate([offsets, offsets[-1:] + 1]))
         projected = concatenate([x.rows, np.zeros((1, 3 * node.width))])
 
-        def attend(sequence: Tensor) -> Step:  # one at a time, since padding would square the longest for all
+        def attend_one(sequence: Tensor) -> Step:  # one at a time, since padding would square the longest for all
             rows = projected[bounds[sequence] : bounds[sequence + 1]]
             parts = rows.reshape(-1, 3, self.heads, size).transpose(1, 2, 0, 3)
             scores = (parts[0] / math.sqrt(size)) @ parts[1].transpose(0, 2, 1)
@@ -101,21 +104,22 @@ class SelfAttention(Op, stored_as="SelfAttention"):
             attended = call("Softmax", scores, axis=2) @ parts[2]
             return Step(joined=[attended.transpose(1, 0, 2).reshape(-1, node.width)])
 
-        return Nested(joining_loop(bounds.count - 1, [], attend).joined[0][:-1], x.offsets)
+        return Nested(joining_loop(bounds.count - 1, [], attend_one).joined[0][:-1], x.offsets)
 
 
 @inline
 def _block(workspace: Floats, number: int) -> Matrix:
+    """One of the blocks of the workspace."""
     return matrix(workspace + number * MAX_HEAD_SIZE * QUERIES, QUERIES)
 
 
 @routine
-def _flip_queries(workspace: Floats, queries: Matrix, count: int, size: int) -> Matrix:
+def _transpose_queries(workspace: Floats, queries: Matrix, count: int, size: int) -> Matrix:
     """The transpose of some queries, over the square root of their size."""
-    flipped = transposed(_block(workspace, FLIPPED_QUERIES)[0], queries, count, size)
+    q_t = transposed(_block(workspace, QUERIES_T)[0], queries, count, size)
     for row in range(size):
-        scale_row(flipped[row], flipped[row], 1 / math.sqrt(size), count)
-    return flipped
+        scale_row(q_t[row], q_t[row], 1 / math.sqrt(size), count)
+    return q_t
 
 
 @inline
@@ -127,20 +131,20 @@ def _hide_future(scores: Matrix, keys: int, lead: int) -> None:
 
 
 @routine
-def _grow_softmax(scores: Matrix, keys: int, count: int, tops: Floats, totals: Floats, shrinks: Floats) -> None:
-    """Turn scores into exp(score - top), update each query's top and total, and say how its earlier terms shrink."""
+def _update_softmax(scores: Matrix, keys: int, count: int, maxima: Floats, totals: Floats, rescales: Floats) -> None:
+    """Turn scores into exp(score - maximum). Update each query's maximum, total and factor for its past terms."""
     for lane in range(0, count, LANES):
-        top = load(tops + lane)
+        largest = load(maxima + lane)
         for key in range(keys):
-            top = maximum(top, load(scores[key] + lane))
-        shrink, total = exp(load(tops + lane) - top), splat(0.0)
+            largest = maximum(largest, load(scores[key] + lane))
+        rescale, total = exp(load(maxima + lane) - largest), splat(0.0)
         for key in range(keys):
-            grown = exp(load(scores[key] + lane) - top)
-            store(scores[key] + lane, grown, LANES)
-            total += grown
-        store(tops + lane, top, LANES)
-        store(totals + lane, fma(load(totals + lane), shrink, total), LANES)
-        store(shrinks + lane, shrink, LANES)
+            term = exp(load(scores[key] + lane) - largest)
+            store(scores[key] + lane, term, LANES)
+            total += term
+        store(maxima + lane, largest, LANES)
+        store(totals + lane, fma(load(totals + lane), rescale, total), LANES)
+        store(rescales + lane, rescale, LANES)
 
 
 @kernel
@@ -154,39 +158,41 @@ def attend(
     causal: bool,
     workspace: Floats,
     out: Matrix,
-    saved_tops: Matrix,
-    saved_shares: Matrix,
+    saved_maxima: Matrix,
+    saved_inverses: Matrix,
 ) -> None:
-    """`size` is that of one head. Each softmax saves its top score, and the weight that this score gets.
+    """Self-attention within each sequence. `size` is that of one head.
 
-    One number, `top + log(total)`, would do for both, but a large top would round the other term away.
+    Each softmax saves its maximum, and the inverse of its total. One number, `maximum + log(total)`, would do for both,
+    but a large maximum would round the other term away.
     """
     scores, statistics = _block(workspace, SCORES), _block(workspace, STATISTICS)
-    tops, totals, shrinks = statistics[0], statistics[1], statistics[2]
+    maxima, totals, rescales = statistics[0], statistics[1], statistics[2]
     for sequence in range(start, stop):
         first, end = offsets[sequence], offsets[sequence + 1]
         for head in range(heads):
             q, k, v = x + head * size, x + (heads + head) * size, x + (2 * heads + head) * size
             for row in range(first, end, QUERIES):
                 count, y = min(QUERIES, end - row), rows_from(out, row, head * size)
-                flipped = _flip_queries(workspace, rows_from(q, row, 0), count, size)
+                q_t = _transpose_queries(workspace, rows_from(q, row, 0), count, size)
                 seen = row + count if causal else end
                 for lane in range(0, count, LANES):
-                    store(tops + lane, -INFINITY, LANES)
+                    store(maxima + lane, -INFINITY, LANES)
                     store(totals + lane, 0.0, LANES)
                 for key in range(first, seen, KEYS):
                     keys = min(KEYS, seen - key)
-                    matmul(scores, False, rows_from(k, key, 0), flipped, keys, size, count)
+                    matmul(scores, False, rows_from(k, key, 0), q_t, keys, size, count)
                     if causal:
                         _hide_future(scores, keys, key - row)
-                    _grow_softmax(scores, keys, count, tops, totals, shrinks)
-                    for query in range(count if key > first else 0):
-                        scale_row(y[query], y[query], shrinks[query], size)
+                    _update_softmax(scores, keys, count, maxima, totals, rescales)
+                    if key > first:
+                        for query in range(count):
+                            scale_row(y[query], y[query], rescales[query], size)
                     matmul_transposed(y, key > first, scores, rows_from(v, key, 0), count, keys, size)
                 for query in range(count):
-                    saved_tops[row + query][head] = tops[query]
-                    share = saved_shares[row + query][head] = 1 / totals[query]
-                    scale_row(y[query], y[query], share, size)
+                    saved_maxima[row + query][head] = maxima[query]
+                    inverse = saved_inverses[row + query][head] = 1 / totals[query]
+                    scale_row(y[query], y[query], inverse, size)
 
 
 @inline
@@ -201,12 +207,19 @@ def _column_dots(out: Floats, a: Matrix, b: Matrix, rows: int, count: int) -> No
 
 @routine
 def _softmax_backward(
-    scores: Matrix, d_scores: Matrix, keys: int, count: int, tops: Floats, shares: Floats, means: Floats, scale: float
+    scores: Matrix,
+    d_scores: Matrix,
+    keys: int,
+    count: int,
+    maxima: Floats,
+    inverses: Floats,
+    means: Floats,
+    scale: float,
 ) -> None:
     """Turn scores into weights, and the weights' gradients into those of `q @ k.T`, which is `scores / scale`."""
     for key in range(keys):
         for lane in range(0, count, LANES):
-            weight = exp(load(scores[key] + lane) - load(tops + lane)) * load(shares + lane)
+            weight = exp(load(scores[key] + lane) - load(maxima + lane)) * load(inverses + lane)
             store(scores[key] + lane, weight, LANES)
             store(d_scores[key] + lane, scale * weight * (load(d_scores[key] + lane) - load(means + lane)), LANES)
 
@@ -222,14 +235,14 @@ def attend_backward(
     causal: bool,
     workspace: Floats,
     out: Matrix,
-    saved_tops: Matrix,
-    saved_shares: Matrix,
+    saved_maxima: Matrix,
+    saved_inverses: Matrix,
     d_out: Matrix,
     d_x: Matrix,
 ) -> None:
-    """Adds to `d_x`. It computes each block of scores again."""
+    """The gradient of `attend`, added to `d_x`. It computes each block of scores again."""
     scores, d_scores, statistics = _block(workspace, SCORES), _block(workspace, D_SCORES), _block(workspace, STATISTICS)
-    tops, shares, means = statistics[0], statistics[1], statistics[2]
+    maxima, inverses, means = statistics[0], statistics[1], statistics[2]
     for sequence in range(start, stop):
         first, end = offsets[sequence], offsets[sequence + 1]
         for head in range(heads):
@@ -238,20 +251,21 @@ def attend_backward(
             for row in range(first, end, QUERIES):
                 count, d_y = min(QUERIES, end - row), rows_from(d_out, row, head * size)
                 q, d_q = rows_from(x, row, head * size), rows_from(d_x, row, head * size)
-                flipped, seen = _flip_queries(workspace, q, count, size), row + count if causal else end
-                d_flipped = transposed(_block(workspace, FLIPPED_D_OUT)[0], d_y, count, size)
+                q_t = _transpose_queries(workspace, q, count, size)
+                seen = row + count if causal else end
+                d_y_t = transposed(_block(workspace, D_OUT_T)[0], d_y, count, size)
                 # Where one key has all the weight, its d_score and the mean must cancel to the last bit.
-                flipped_out = transposed(scores[0], rows_from(out, row, head * size), count, size)
-                _column_dots(means, flipped_out, d_flipped, size, count)
+                y_t = transposed(scores[0], rows_from(out, row, head * size), count, size)
+                _column_dots(means, y_t, d_y_t, size, count)
                 for query in range(count):
-                    tops[query], shares[query] = saved_tops[row + query][head], saved_shares[row + query][head]
+                    maxima[query], inverses[query] = saved_maxima[row + query][head], saved_inverses[row + query][head]
                 for key in range(first, seen, KEYS):
                     keys = min(KEYS, seen - key)
-                    matmul(scores, False, rows_from(k, key, 0), flipped, keys, size, count)
+                    matmul(scores, False, rows_from(k, key, 0), q_t, keys, size, count)
                     if causal:
                         _hide_future(scores, keys, key - row)
-                    matmul(d_scores, False, rows_from(v, key, 0), d_flipped, keys, size, count)
-                    _softmax_backward(scores, d_scores, keys, count, tops, shares, means, 1 / math.sqrt(size))
+                    matmul(d_scores, False, rows_from(v, key, 0), d_y_t, keys, size, count)
+                    _softmax_backward(scores, d_scores, keys, count, maxima, inverses, means, 1 / math.sqrt(size))
                     matmul(rows_from(d_v, key, 0), True, scores, d_y, keys, count, size)
                     matmul(rows_from(d_k, key, 0), True, d_scores, q, keys, count, size)
                     matmul_transposed(d_q, True, d_scores, rows_from(k, key, 0), count, keys, size)

@@ -77,6 +77,7 @@ class CandidateCost(RowOp):
         return dense(x, 1)
 
     def _plain_scores(self, x: Array, tables: tuple[Array, ...], candidates: Array) -> Array:
+        """The reference's scores of one input row for some rows of the tables."""
         return np.asarray(np.hstack(tables)[candidates] @ (np.append(x, 1.0) if self.biased else x))
 
     def vectorise(self, flat: Vectoriser, node: Node, x: Node, labels: Node, *others: Node) -> Node:
@@ -123,6 +124,7 @@ def score_rows(
     table: Matrix,
     width: int,
 ) -> None:
+    """scores (+)= the dot product of each row of `x` with the table's row of each of its candidates."""
     for row in range(start, stop):
         if not accumulate:
             clear(scores[row], count)
@@ -143,6 +145,7 @@ def add_table_rows(
     table: Matrix,
     width: int,
 ) -> None:
+    """The gradient of `score_rows` for `x`. `slopes` are those of a row's cost in its candidates' scores."""
     for row in range(start, stop):
         for place in range(count):
             if candidates[row * count + place] >= 0:
@@ -166,6 +169,7 @@ def add_to_table(
     count: int,
     x: Matrix,
 ) -> None:
+    """The gradient of `score_rows` for the table, of which the six operands after `stop` are the `Sums`."""
     for row in range(start, stop):
         for place in range(count):
             if candidates[row * count + place] >= 0:
@@ -203,6 +207,7 @@ class TreeCost(CandidateCost, stored_as="TreeCost"):
 
 @kernel
 def find_paths(start: int, stop: int, candidates: Ints, count: int, labels: Ints, classes: int) -> None:
+    """List the inner nodes above each label's leaf, from its parent up, and then -1."""
     for row in range(start, stop):
         for place in range(count):
             candidates[row * count + place] = ((labels[row] + classes) >> (place + 1)) - 1 if labels[row] >= 0 else -1
@@ -210,6 +215,7 @@ def find_paths(start: int, stop: int, candidates: Ints, count: int, labels: Ints
 
 @kernel
 def tree_cost(start: int, stop: int, out: Matrix, scores: Matrix, labels: Ints, classes: int) -> None:
+    """The sum of the logistic costs on each label's path. Each score is replaced by the cost's slope in it."""
     for row in range(start, stop):
         below, place, cost = labels[row] + classes, 0, 0.0
         while labels[row] >= 0 and below > 1:
@@ -277,8 +283,11 @@ class NoiseContrast(CandidateCost, stored_as="NoiseContrast"):
 
 @inline
 def _class_of(chance: float, bounds: Floats, classes: int) -> int:
+    """The class that a number in [0, 1) draws: by binary search in `bounds`, or uniformly if that is null."""
     if not present(bounds):
-        return int(chance * classes) if 0 <= chance < 1 else classes - 1 if chance >= 1 else 0
+        if 0 <= chance < 1:
+            return int(chance * classes)
+        return classes - 1 if chance >= 1 else 0
     low, high = 0, classes - 1
     while low < high:
         middle = (low + high) // 2
@@ -290,6 +299,7 @@ def _class_of(chance: float, bounds: Floats, classes: int) -> int:
 def draw_noise(
     start: int, stop: int, candidates: Ints, count: int, labels: Ints, chances: Matrix, bounds: Floats, classes: int
 ) -> None:
+    """List each row's label, and then the classes that its random numbers draw."""
     for row in range(start, stop):
         candidates[row * count] = labels[row]
         for place in range(1, count):
@@ -301,9 +311,13 @@ def draw_noise(
 def noise_contrast_cost(
     start: int, stop: int, out: Matrix, scores: Matrix, candidates: Ints, count: int, distribution: Floats, classes: int
 ) -> None:
+    """The cost of `NoiseContrast`. Each score is replaced by the cost's slope in it."""
     for row in range(start, stop):
+        if candidates[row * count] < 0:
+            out[row][0] = 0.0
+            continue
         cost = 0.0
-        for place in range(count if candidates[row * count] >= 0 else 0):
+        for place in range(count):
             q = (count - 1) * (distribution[candidates[row * count + place]] if present(distribution) else 1 / classes)
             score = 1.0 * scores[row][place]  # in float64
             log_o = (score if score < 0 else 0.0) - math.log(1 + math.exp(-abs(score)))

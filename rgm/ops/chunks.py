@@ -20,7 +20,7 @@ from rgm.graph.nodes import Node, Type
 from rgm.graph.op import untranslated
 from rgm.graph.reference import Place
 from rgm.graph.vectoriser import Vectoriser
-from rgm.kernels.jit import FAILED, inline, kernel
+from rgm.kernels.jit import FAILED, Kernel, inline, kernel
 from rgm.kernels.simd import matrix, stride
 from rgm.kernels.types import Ints, Matrix
 from rgm.ops.base import Op, expect, expect_value, input_matrices, require, shared_offsets
@@ -92,7 +92,7 @@ class ChunkOp(Op):
     """A recurrence over one chunk, which gives a row for each step. `StateAfter` gives the state that it leaves.
 
     Its first input is the state before the chunk, as one row. Its other values are sequences of depth 1, of equal
-    lengths up to `CHUNK`. A subclass defines `run` in place of `reference`, and its `forward` saves the new state.
+    lengths up to `CHUNK`. A subclass defines `run` in place of `reference`, and its `forward` calls `compute`.
 
     Args:
         reverse: Whether it goes from the last row to the first.
@@ -120,10 +120,8 @@ class ChunkOp(Op):
         return rows[::way], after
 
     def lookahead(self, node: Node) -> tuple[int, float]:
-        return (
-            node.type.levels - 1,
-            math.inf if self.reverse else 0,
-        )  # a finite reach would grow without end in the loop
+        # Not `CHUNK`: a finite reach would grow without end in the loop over the chunks.
+        return node.type.levels - 1, math.inf if self.reverse else 0
 
     def reference(self, node: Node, at: Place) -> Any:
         return list(self.results(node, at)[0])
@@ -144,11 +142,26 @@ class ChunkOp(Op):
         """The operands that its kernels take first, for the flat node `node`: `start`, `stop`, `offsets`, `reverse`."""
         return [node.space.levels[0], node.space.offsets, self.reverse]
 
+    def compute(self, emitter: Emitter, forward: Kernel, *operands: Any) -> Rows:
+        """Emit a call that fills the current node's value and the state for `StateAfter`, and return the former.
+
+        Args:
+            emitter: What takes the instruction.
+            forward: A kernel that takes those two buffers last.
+            operands: Its other arguments.
+        """
+        node = emitter.node
+        out, after = emitter.rows(node), emitter.rows(node.inputs[0])
+        emitter.saved[node] = (after,)
+        emitter.call(forward, *operands, out, after)
+        return out
+
     def state_gradients(self, emitter: Emitter, node: Node) -> list[Any]:
         """The operands `d_state`, `accumulate` and `d_after` of the backward kernel of the flat node `node`."""
         state = node.inputs[0]
         d_after = emitter.holder.take(emitter.node, slot=1) or emitter.constant([0.0] * state.width)
-        return [*(emitter.gradient(state) if emitter.wants(state) else (emitter.rows(state), False)), d_after]
+        d_state, accumulate = emitter.gradient(state) if emitter.wants(state) else (emitter.rows(state), False)
+        return [d_state, accumulate, d_after]
 
     def onnx_run(self, node: Node, lengths: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
         """`run` in ONNX's operators, for many chunks at once.
@@ -167,7 +180,8 @@ class ChunkOp(Op):
     def onnx_results(self, exporter: Exporter, node: Node, state: Nested, *others: Nested) -> tuple[Nested, Nested]:
         """What `onnx_run` gives for the model's node `node`, in the op's direction. The arguments are `to_onnx`'s."""
         offsets = shared_offsets(exporter, node, node.inputs[1:], others)
-        chunks, pairs = Padding(offsets[-1], self.reverse), zip(node.inputs[1:], others, strict=True)
+        chunks = Padding(offsets[-1], self.reverse)
+        pairs = zip(node.inputs[1:], others, strict=True)
         blocks = (value.rows if each.is_weights else chunks.pad(value.rows, each.width) for each, value in pairs)
         block, after = self.onnx_run(node, chunks.lengths, state.rows, *blocks)
         return Nested(chunks.unpad(block, node.width), offsets), Nested(after, state.offsets)
@@ -191,7 +205,7 @@ def expect_chunk(state: Type, size: int, *sequences: Type) -> None:
         require(each.depth == 1, f"a chunk must be a sequence of depth 1, but is {each}")
 
 
-def added_to(emitter: Emitter, node: Node) -> Rows:
+def zeroed_gradient(emitter: Emitter, node: Node) -> Rows:
     """Rows that a kernel can add a gradient of the value `node` to. If that wants none, they are thrown away."""
     return emitter.holder.zeroed(node) if emitter.wants(node) else emitter.rows(node)
 

@@ -156,7 +156,7 @@ def top_k(start: int, stop: int, out: Matrix, count: int, x: Matrix, width: int)
             values[place], columns[place] = -INFINITY, 0.0
         for first in range(0, width, LANES):
             some = load(x[row] + first)
-            faults += keep(some, width - first, 0.0) * 0.0
+            faults += keep(some, width - first, 0.0) * 0.0  # NaN once any value is not finite
             if lane_maximum(keep(some, width - first, -INFINITY)) > values[count - 1]:
                 for column in range(first, min(first + LANES, width)):
                     _insert(values, columns, count, x[row][column], column)

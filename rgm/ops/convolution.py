@@ -12,7 +12,7 @@ from rgm.kernels.simd import deposit, fma, load, present, splat, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import expect, require
-from rgm.ops.chunks import ChunkOp, added_to, expect_chunk, in_order
+from rgm.ops.chunks import ChunkOp, expect_chunk, in_order, zeroed_gradient
 from rgm.ragged.value import Array
 from rgm.tracing.tensors import Tensor, arange, concatenate
 
@@ -39,15 +39,12 @@ class CausalConv(ChunkOp, stored_as="CausalConv"):
         return [*self.chunks(node), *map(emitter.value, node.inputs), node.inputs[2].type.height, node.width]
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, after = emitter.rows(node), emitter.rows(node.inputs[0])
-        emitter.saved[node] = (after,)
-        emitter.call(convolve, *self._operands(emitter, node), out, after)
-        return out
+        return self.compute(emitter, convolve, *self._operands(emitter, node))
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         _, x, filters = node.inputs
         d_filters = emitter.gradient(filters)[0] if emitter.wants(filters) else None
-        d_x, d_states = added_to(emitter, x), self.state_gradients(emitter, node)
+        d_x, d_states = zeroed_gradient(emitter, x), self.state_gradients(emitter, node)
         emitter.call(convolve_backward, *self._operands(emitter, node), d_out, d_x, d_filters, *d_states)
 
     def onnx_run(self, node: Node, lengths: Tensor, state: Tensor, x: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,6 +75,7 @@ def convolve(
     out: Matrix,
     after: Matrix,
 ) -> None:
+    """Convolve each chunk, and leave in `after` the last `window - 1` rows of its state and its own."""
     for chunk in range(start, stop):
         length, rows = offsets[chunk + 1] - offsets[chunk], in_order(x, offsets, chunk, reverse)
         results = in_order(out, offsets, chunk, reverse)
@@ -108,7 +106,7 @@ def convolve_backward(
     accumulate: bool,
     d_after: Matrix,
 ) -> None:
-    """Adds to `d_x`, and to `d_filters` unless that is null."""
+    """The gradient of `convolve`. It adds to `d_x`, and to `d_filters` unless that is null."""
     for chunk in range(start, stop):
         length, rows = offsets[chunk + 1] - offsets[chunk], in_order(x, offsets, chunk, reverse)
         d_rows, d_results = in_order(d_x, offsets, chunk, reverse), in_order(d_out, offsets, chunk, reverse)

@@ -83,6 +83,7 @@ class CtcCost(Op, stored_as="CtcCost"):
         return flat.node(self, (probabilities, labels), units, *offsets, spaces.identity(cells))
 
     def _without_blanks(self, labels: Node, user: str) -> Index:
+        """The index of the labels' ids, with a check that none is the blank of the layer `user`."""
         (ids,) = labels.indexes
 
         def describe(plan: FinishedPlan, row: int) -> SampleError:
@@ -108,6 +109,7 @@ class CtcCost(Op, stored_as="CtcCost"):
 
 @kernel
 def find_id(found: Ints, ids: Ints, count: int, unwanted: int) -> int:
+    """Fail at the first row whose id is `unwanted`."""
     for row in range(count):
         if ids[row] == unwanted:
             found[0] = row
@@ -155,6 +157,7 @@ def _log_sum(out: Doubles, terms: Doubles, first: int, last: int) -> None:
 
 @routine
 def _step_forward(line: Doubles, states: int, probabilities: Floats, labels: Ints, blank: int) -> None:
+    """Fill a token's line of the lattice from the line before it."""
     of_blank = math.log(FLOOR if probabilities[blank] < FLOOR else probabilities[blank])
     for state in range(states):
         _log_sum(line + state, line - states, _earliest_source(state, labels), state)
@@ -178,6 +181,7 @@ def ctc_cost(
     all_labels: Ints,
     blank: int,
 ) -> None:
+    """The forward algorithm. `cells`, `rows` and `label_offsets` are offsets to lattices, tokens and labels."""
     for sample in range(start, stop):
         labels, count = all_labels + label_offsets[sample], label_offsets[sample + 1] - label_offsets[sample]
         out[sample][0] = 0.0

@@ -52,6 +52,7 @@ def plain_draw(weights: Array, chance: float) -> int:
 
 @inline
 def _positive_sum(weights: Floats, remaining: int) -> float:
+    """The sum of the weights above 0 in one vector."""
     values = load(weights)
     return lane_sum(keep(if_less(0.0, values, values, 0.0), remaining, 0.0))
 

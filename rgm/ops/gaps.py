@@ -47,7 +47,8 @@ class Gaps(RowOp, stored_as="Gaps"):
                 break
             source = source.inputs[0]
         if isinstance(source.op, Input):
-            name, operands = source.op.name, (*source.plans, source.space.count, source.width, column, node.width, zero)
+            name = source.op.name
+            operands = (*source.plans, source.space.count, source.width, column, node.width, zero)
 
             def describe(plan: FinishedPlan, row: int) -> SampleError:
                 sample, path = checks.locate(plan, source.space, row)

@@ -28,7 +28,7 @@ from rgm.tracing.tensors import Tensor, call, concatenate, constant, largest, sc
 
 MAX_ITEMS = 2**24 - 1  # float32 holds these exactly
 DECAY = 0.7  # of an item's trend, at each step
-FACTS = 5  # that `RepeatScores` weighs
+FACTS = 5  # the number of features of an item that `RepeatScores` weighs
 
 
 def plain_items(row: Array, size: int) -> Array:
@@ -112,6 +112,7 @@ class ItemList(RowOp, stored_as="ItemList"):
 
 @inline
 def _rank(item: float, salt: int) -> int:
+    """The hash by which an item list is ordered."""
     return mix(int(item), salt) & (2**62 - 1)
 
 
@@ -127,6 +128,7 @@ def list_items(
     ids: StoredIds,
     values: Floats,
 ) -> None:
+    """The kernel of `ItemList`. `chances` may be null, and the last four operands are those of `stored_rows`."""
     for row in range(start, stop):
         items, count = out[row], 0
         clear(items, capacity)
@@ -173,8 +175,8 @@ class RecentItems(RowOp, stored_as="RecentItems"):
             for item, count, age, trend in before.T[: len(plain_items(before[0], self.size))]:
                 again = item - 1 in fresh
                 known[item] = (count + again, 0.0 if again else age + 1, DECAY * trend + again)
-            for place, (item, facts) in enumerate([*known.items()][:capacity]):
-                out[place:-1:capacity] = item, *facts
+            for place, (item, columns) in enumerate([*known.items()][:capacity]):
+                out[place:-1:capacity] = item, *columns
             out[-1] = record[-1] + 1
         return after
 
@@ -189,15 +191,16 @@ class RecentItems(RowOp, stored_as="RecentItems"):
         lists, fresh, is_item = lists[:, :longest], fresh[:, :longest], is_item[:, :longest]
         same = where(is_item, fresh, -1)[:, :, None].equals(where(was_item, before, -2)[:, None]).astype(np.float32)
         counted, decayed = ((same @ each[:, :, None])[:, :, 0] + 1 for each in (counts, trends * DECAY))
-        facts = zip((lists, counted, lists * 0, decayed), (items, counts, ages + 1, trends * DECAY), strict=True)
+        columns = zip((lists, counted, lists * 0, decayed), (items, counts, ages + 1, trends * DECAY), strict=True)
         stays = concatenate([is_item, was_item & same.sum(1).equals(0)], axis=1).astype(np.float32)
         chosen = largest(stays, capacity)  # this step's items, and then the earlier ones that did not come again
-        parts = [take_along_axis(concatenate(each, axis=1) * stays, chosen, 1) for each in facts]
+        parts = [take_along_axis(concatenate(each, axis=1) * stays, chosen, 1) for each in columns]
         return concatenate([*parts, records[:, -1:] + 1], axis=1)
 
 
 @kernel
 def update_record(start: int, stop: int, out: Matrix, records: Matrix, lists: Matrix, capacity: int, size: int) -> None:
+    """The kernel of `RecentItems`: this step's items first, and then as many earlier ones as fit."""
     counts, ages, trends, steps = capacity, 2 * capacity, 3 * capacity, 4 * capacity
     for row in range(start, stop):
         before, after = records[row], out[row]
@@ -220,88 +223,92 @@ def update_record(start: int, stop: int, out: Matrix, records: Matrix, lists: Ma
 class RepeatScores(RowOp, stored_as="RepeatScores"):
     """A score for each item of a record of `RecentItems`, in the order of its list, and then zeros.
 
-    The second input weighs an item's facts: 1, log(count), count / steps, log(1 + age) and its trend. The third is a
-    table of one column, whose row for the item is added.
+    The second input weighs an item's features: 1, log(count), count / steps, log(1 + age) and its trend. The third
+    is a column with a bias for each item.
     """
 
     reads_rows_by_id = True
     constant_inputs = (0,)
 
-    def infer(self, record: Type, factors: Type, habits: Type) -> Type:
+    def infer(self, record: Type, factors: Type, biases: Type) -> Type:
         expect(record, "dense", role="the record")
         require(record.width % 4 == 1, f"a record cannot have size {record.width}")
         expect(factors, "dense", FACTS, "the weights of the facts")
-        expect_weights(habits, habits.height, 1)
+        expect_weights(biases, biases.height, 1)
         return dense(record, record.width // 4)
 
-    def rows(self, records: Array, factors: Array, habits: Array) -> Array:
+    def rows(self, records: Array, factors: Array, biases: Array) -> Array:
         scores = np.zeros((len(records), records.shape[1] // 4))
         for record, weights, out in zip(records, factors, scores, strict=True):
-            ids = plain_items(record[: len(out)], len(habits))
+            ids = plain_items(record[: len(out)], len(biases))
             _, counts, ages, trends = record[:-1].reshape(4, -1)[:, : len(ids)]
-            facts = [np.ones(len(ids)), np.log(counts), counts / record[-1], np.log1p(ages), trends]
-            out[: len(ids)] = weights @ facts + habits[ids, 0]
+            features = [np.ones(len(ids)), np.log(counts), counts / record[-1], np.log1p(ages), trends]
+            out[: len(ids)] = weights @ features + biases[ids, 0]
         return scores
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         return compute(emitter, score_repeats, *map(emitter.value, node.inputs), node.width, node.inputs[2].type.height)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        record, factors, habits = node.inputs
+        record, factors, biases = node.inputs
         seen = (d_out, emitter.value(record), node.width)
         if emitter.wants(factors):
-            emitter.call(weigh_facts_backward, node.space, emitter.holder.zeroed(factors), *seen, habits.type.height)
-        if emitter.wants(habits):
-            emitter.call(add_to_habits, node.space, *emitter.holder.sums(habits), *seen)
+            emitter.call(weigh_features_backward, node.space, emitter.holder.zeroed(factors), *seen, biases.type.height)
+        if emitter.wants(biases):
+            emitter.call(add_to_biases, node.space, *emitter.holder.sums(biases), *seen)
 
-    def onnx_rows(self, node: Node, records: Tensor, factors: Tensor, habits: Tensor) -> Tensor:
+    def onnx_rows(self, node: Node, records: Tensor, factors: Tensor, biases: Tensor) -> Tensor:
         items, counts, ages, trends = split(records[:, :-1], 4, axis=1)
         ids, is_item = onnx_items(items, node.inputs[2].type.height)
-        facts = [call("Log", counts), counts / records[:, -1:], call("Log", ages + 1), trends]
+        features = [call("Log", counts), counts / records[:, -1:], call("Log", ages + 1), trends]
         base, *weights = split(factors, FACTS, axis=1)
-        terms = (fact * weight for fact, weight in zip(facts, weights, strict=True))
-        return where(is_item, sum(terms, habits[:, 0][ids] + base), 0)
+        terms = (feature * weight for feature, weight in zip(features, weights, strict=True))
+        return where(is_item, sum(terms, biases[:, 0][ids] + base), 0)
 
 
 @inline
-def _fact(record: Floats, capacity: int, place: int, number: int) -> float:
+def _feature(record: Floats, capacity: int, place: int, number: int) -> float:
+    """One of the `FACTS` features of the item at a place in a record."""
+    if number == 0:
+        return 1.0
     if number == 1:
         return math.log(record[capacity + place])
     if number == 2:
         return record[capacity + place] / record[4 * capacity]
     if number == 3:
         return math.log(1 + record[2 * capacity + place])
-    return record[3 * capacity + place] if number else 1.0
+    return record[3 * capacity + place]
 
 
 @kernel
 def score_repeats(
-    start: int, stop: int, out: Matrix, records: Matrix, factors: Matrix, habits: Matrix, capacity: int, size: int
+    start: int, stop: int, out: Matrix, records: Matrix, factors: Matrix, biases: Matrix, capacity: int, size: int
 ) -> None:
     for row in range(start, stop):
         clear(out[row], capacity)
         for place in range(count_items(records[row], capacity, size)):
-            score = 1.0 * habits[int(records[row][place]) - 1][0]
+            score = 1.0 * biases[int(records[row][place]) - 1][0]  # in float64
             for number in range(FACTS):
-                score += factors[row][number] * _fact(records[row], capacity, place, number)
+                score += factors[row][number] * _feature(records[row], capacity, place, number)
             out[row][place] = score
 
 
 @kernel
-def weigh_facts_backward(
+def weigh_features_backward(
     start: int, stop: int, d_factors: Matrix, d_out: Matrix, records: Matrix, capacity: int, size: int
 ) -> None:
+    """The gradient of `score_repeats` for the features' weights."""
     for row in range(start, stop):
         for place in range(count_items(records[row], capacity, size)):
             for number in range(FACTS):
-                d_factors[row][number] += d_out[row][place] * _fact(records[row], capacity, place, number)
+                d_factors[row][number] += d_out[row][place] * _feature(records[row], capacity, place, number)
 
 
 @kernel
-def add_to_habits(
+def add_to_biases(
     start: int,
     stop: int,
-    d_habits: Matrix,
+    d_biases: Matrix,
     counts: Ints,
     spilled: Matrix,
     used: Ints,
@@ -311,10 +318,11 @@ def add_to_habits(
     records: Matrix,
     capacity: int,
 ) -> None:
+    """The gradient of `score_repeats` for the items' biases."""
     for row in range(start, stop):
         for place in range(count_items(records[row], capacity, height)):
-            slot = slot_of(d_habits, used, height, width, int(records[row][place]) - 1)
-            add_to_row(d_habits, counts, spilled, slot, d_out[row] + place, 1.0, width)
+            slot = slot_of(d_biases, used, height, width, int(records[row][place]) - 1)
+            add_to_row(d_biases, counts, spilled, slot, d_out[row] + place, 1.0, width)
 
 
 class AddAtItems(RowOp, stored_as="AddAtItems"):
@@ -345,10 +353,8 @@ class AddAtItems(RowOp, stored_as="AddAtItems"):
         scores, items, terms = node.inputs
         emitter.share(scores, d_out)
         if emitter.wants(terms):
-            d_terms = emitter.holder.zeroed(terms)
-            emitter.call(
-                add_at_items_backward, node.space, d_terms, emitter.value(items), d_out, items.width, node.width
-            )
+            d_terms, lists = emitter.holder.zeroed(terms), emitter.value(items)
+            emitter.call(add_at_items_backward, node.space, d_terms, lists, d_out, items.width, node.width)
 
     def onnx_rows(self, node: Node, scores: Tensor, lists: Tensor, terms: Tensor) -> Tensor:
         ids, is_item = onnx_items(lists, node.width)

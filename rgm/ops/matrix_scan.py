@@ -6,6 +6,7 @@ The kernels never form the states within a chunk. With `kept[t]` the decay from 
     kept[t] * x @ state + sum over s of decays[t, s] * (x @ key[s]) * update[s]
 
 which for all steps together is a few matrix products. Backward computes the updates again, and so saves nothing.
+A name that ends in `_t` is that of a transpose.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from rgm.kernels.simd import deposit, dot, load, matrix, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
 from rgm.ops.base import expect, require
-from rgm.ops.chunks import CHUNK, ChunkOp, added_to, expect_chunk, in_order
+from rgm.ops.chunks import CHUNK, ChunkOp, expect_chunk, in_order, zeroed_gradient
 from rgm.ragged.value import Array
 from rgm.tracing.loops import Step, loop
 from rgm.tracing.tensors import Tensor, call
@@ -34,7 +35,7 @@ from rgm.tracing.tensors import Tensor, call
 KEPT, D_LOG_KEPT = 0, 1  # [steps]
 DECAYS, READS, OVERLAPS, D_SCORES = 2, 3, 4, 5  # [steps, steps]
 ERRORS, UPDATES, D_UPDATES, D_FOUND, SPARE = 6, 7, 8, 9, 10  # [steps, a key or a value]
-FLIPPED = 11  # [a key or a value, steps]
+TRANSPOSE = 11  # [a key or a value, steps]
 STATE = 12  # [a value, a key], which is larger than the others and so comes last
 assert (STATE * CHUNK + MAX_HEAD_SIZE) * MAX_HEAD_SIZE < WORKSPACE
 
@@ -87,13 +88,10 @@ class MatrixScan(ChunkOp, stored_as="MatrixScan"):
         return [*self.chunks(node), *map(emitter.value, node.inputs), *form, emitter.workspace]
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, after = emitter.rows(node), emitter.rows(node.inputs[0])
-        emitter.saved[node] = (after,)
-        emitter.call(scan, *self._operands(emitter, node), out, after)
-        return out
+        return self.compute(emitter, scan, *self._operands(emitter, node))
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        d_inputs = [added_to(emitter, each) for each in node.inputs[1:]]
+        d_inputs = [zeroed_gradient(emitter, each) for each in node.inputs[1:]]
         d_states = self.state_gradients(emitter, node)
         emitter.call(scan_backward, *self._operands(emitter, node), d_out, *d_inputs, *d_states)
 
@@ -117,6 +115,7 @@ class MatrixScan(ChunkOp, stored_as="MatrixScan"):
 
 @inline
 def _block(workspace: Floats, number: int, width: int) -> Matrix:
+    """One of the blocks of the workspace, as a matrix of this width."""
     return matrix(workspace + number * CHUNK * MAX_HEAD_SIZE, width)
 
 
@@ -128,10 +127,10 @@ def _times(out: Floats, x: Floats, width: int) -> None:
 
 
 @routine
-def _find_scores(workspace: Floats, number: int, x: Matrix, flipped_keys: Matrix, length: int, key_size: int) -> None:
+def _find_scores(workspace: Floats, number: int, x: Matrix, keys_t: Matrix, length: int, key_size: int) -> None:
     """Fill a block with decays[t, s] * (x[t] @ key[s]), which is 0 where s comes after t."""
     scores, decays = _block(workspace, number, CHUNK), _block(workspace, DECAYS, CHUNK)
-    matmul(scores, False, x, flipped_keys, length, key_size, length)
+    matmul(scores, False, x, keys_t, length, key_size, length)
     for step in range(length):
         _times(scores[step], decays[step], length)
 
@@ -162,11 +161,11 @@ def _find_updates(
         kept[step] = decay * kept[step - 1] if step else decay
         scale_row(decays[step], decays[max(step - 1, 0)], decay, CHUNK)  # products stay exact where sums of logs cancel
         decays[step][step] = 1
-    flipped_keys = transposed(_block(workspace, FLIPPED, CHUNK)[0], keys, length, key_size)
-    _find_scores(workspace, READS, queries, flipped_keys, length, key_size)
+    keys_t = transposed(_block(workspace, TRANSPOSE, CHUNK)[0], keys, length, key_size)
+    _find_scores(workspace, READS, queries, keys_t, length, key_size)
     errors, updates = _block(workspace, ERRORS, width), _block(workspace, UPDATES, width)
     if delta:
-        _find_scores(workspace, OVERLAPS, keys, flipped_keys, length, key_size)
+        _find_scores(workspace, OVERLAPS, keys, keys_t, length, key_size)
         matmul(errors, False, keys, state, length, key_size, width)
     for step in range(length):
         error, overlaps = rows_from(errors, step, 0), rows_from(_block(workspace, OVERLAPS, CHUNK), step, 0)
@@ -200,7 +199,7 @@ def scan(
     log_decays: Matrix,
     rates: Matrix,
     heads: int,
-    sharers: int,
+    heads_per_key: int,
     key_size: int,
     width: int,
     delta: bool,
@@ -208,14 +207,15 @@ def scan(
     out: Matrix,
     states_after: Matrix,
 ) -> None:
-    """`width` is the size of one head's value, and `sharers` is the number of heads that have the same key."""
+    """Run each chunk's recurrence, a head at a time. `width` is the size of one head's value."""
     kept, area = _block(workspace, KEPT, CHUNK)[0], key_size * width
     for chunk in range(start, stop):
         length = offsets[chunk + 1] - offsets[chunk]
         for head in range(heads):
             state, after = matrix(states[chunk] + head * area, width), matrix(states_after[chunk] + head * area, width)
-            q = in_order(queries + head // sharers * key_size, offsets, chunk, reverse)
-            k = in_order(keys + head // sharers * key_size, offsets, chunk, reverse)
+            first_key = head // heads_per_key * key_size
+            q = in_order(queries + first_key, offsets, chunk, reverse)
+            k = in_order(keys + first_key, offsets, chunk, reverse)
             v = in_order(values + head * width, offsets, chunk, reverse)
             log_decay = in_order(log_decays + head, offsets, chunk, reverse)
             rate = in_order(rates + head, offsets, chunk, reverse)
@@ -244,8 +244,8 @@ def _carry_backward(
     """Start D_UPDATES and D_LOG_KEPT, and add to `d_keys`, from the gradient of the state after the chunk."""
     kept, d_log_kept = _block(workspace, KEPT, CHUNK)[0], _block(workspace, D_LOG_KEPT, CHUNK)[0]
     last, d_updates = _last_updates(workspace, length, width), _block(workspace, D_UPDATES, width)
-    flipped = transposed(_block(workspace, STATE, width)[0], d_after, key_size, width)
-    matmul(d_keys, True, last, flipped, length, width, key_size)
+    d_after_t = transposed(_block(workspace, STATE, width)[0], d_after, key_size, width)
+    matmul(d_keys, True, last, d_after_t, length, width, key_size)
     matmul(d_updates, False, keys, d_after, length, key_size, width)
     d_log_kept[length - 1] = kept[length - 1] * dot(d_after[0], state[0], key_size * width)
     for step in range(length - 1):
@@ -264,9 +264,9 @@ def _read_backward(
     d_read: Matrix,
     keys: Matrix,
     d_keys: Matrix,
-    flipped_state: Matrix,
+    state_t: Matrix,
     d_state: Matrix,
-    flipped_updates: Matrix,
+    updates_t: Matrix,
     length: int,
     key_size: int,
     width: int,
@@ -275,8 +275,8 @@ def _read_backward(
     kept, d_log_kept = _block(workspace, KEPT, CHUNK)[0], _block(workspace, D_LOG_KEPT, CHUNK)[0]
     scores, d_scores = _block(workspace, number, CHUNK), _block(workspace, D_SCORES, CHUNK)
     spare = _block(workspace, SPARE, key_size)
-    matmul(spare, False, d_read, flipped_state, length, width, key_size)
-    matmul(d_scores, False, d_read, flipped_updates, length, width, length)
+    matmul(spare, False, d_read, state_t, length, width, key_size)
+    matmul(d_scores, False, d_read, updates_t, length, width, length)
     for step in range(length):
         d_log_kept[step] += kept[step] * dot(spare[step], x[step], key_size) + dot(d_scores[step], scores[step], step)
         for at in range(0, step, LANES):
@@ -320,7 +320,7 @@ def scan_backward(
     log_decays: Matrix,
     rates: Matrix,
     heads: int,
-    sharers: int,
+    heads_per_key: int,
     key_size: int,
     width: int,
     delta: bool,
@@ -335,7 +335,10 @@ def scan_backward(
     accumulate: bool,
     d_states_after: Matrix,
 ) -> None:
-    """Adds to the gradients of all inputs but the state, which follows `accumulate`. Those may share their rows."""
+    """The gradient of `scan`.
+
+    It adds to the gradients of all inputs but the state, which follows `accumulate`. Those may share their rows.
+    """
     kept, area = _block(workspace, KEPT, CHUNK)[0], key_size * width
     for chunk in range(start, stop):
         length = offsets[chunk + 1] - offsets[chunk]
@@ -345,7 +348,7 @@ def scan_backward(
         if not accumulate:
             clear(d_states[chunk], heads * area)
         for head in range(heads):
-            state, first_key = matrix(states[chunk] + head * area, width), head // sharers * key_size
+            state, first_key = matrix(states[chunk] + head * area, width), head // heads_per_key * key_size
             q = in_order(queries + first_key, offsets, chunk, reverse)
             k = in_order(keys + first_key, offsets, chunk, reverse)
             v = in_order(values + head * width, offsets, chunk, reverse)
@@ -358,21 +361,23 @@ def scan_backward(
             d_q = in_order(d_queries + first_key, offsets, chunk, reverse)
             d_k = in_order(d_keys + first_key, offsets, chunk, reverse)
             d_v = in_order(d_values + head * width, offsets, chunk, reverse)
+            d_rate = in_order(d_rates + head, offsets, chunk, reverse)
             d_y = in_order(d_out + head * width, offsets, chunk, reverse)
             add_multiple(d_state[0], d_after[0], kept[length - 1], area)
             _carry_backward(workspace, state, k, d_k, d_after, length, key_size, width)
             reads, d_updates = _block(workspace, READS, CHUNK), _block(workspace, D_UPDATES, width)
             matmul_transposed(d_updates, True, reads, d_y, length, length, width)
-            _updates_backward(
-                workspace, rate, in_order(d_rates + head, offsets, chunk, reverse), d_v, length, width, delta
-            )
+            _updates_backward(workspace, rate, d_rate, d_v, length, width, delta)
 
-            s_t = transposed(_block(workspace, STATE, width)[0], state, key_size, width)
-            u_t = transposed(_block(workspace, FLIPPED, CHUNK)[0], _block(workspace, UPDATES, width), length, width)
-            _read_backward(workspace, READS, q, d_q, d_y, k, d_k, s_t, d_state, u_t, length, key_size, width)
+            state_t = transposed(_block(workspace, STATE, width)[0], state, key_size, width)
+            updates = _block(workspace, UPDATES, width)
+            updates_t = transposed(_block(workspace, TRANSPOSE, CHUNK)[0], updates, length, width)
+            _read_backward(workspace, READS, q, d_q, d_y, k, d_k, state_t, d_state, updates_t, length, key_size, width)
             if delta:
                 d_found = _block(workspace, D_FOUND, width)
-                _read_backward(workspace, OVERLAPS, k, d_k, d_found, k, d_k, s_t, d_state, u_t, length, key_size, width)
+                _read_backward(
+                    workspace, OVERLAPS, k, d_k, d_found, k, d_k, state_t, d_state, updates_t, length, key_size, width
+                )
 
             d_log_decay, total = in_order(d_log_decays + head, offsets, chunk, reverse), 0.0
             for step in range(length - 1, -1, -1):

@@ -134,6 +134,7 @@ class DropoutMask(Uniform, stored_as="Mask"):
 def random_rows(
     start: int, stop: int, out: Matrix, keys: Ints, salt: int, width: int, as_mask: bool, rate: float
 ) -> None:
+    """Fill each row with the uniform numbers of its key, or `as_mask` with 0 where they are below `rate`, else 1."""
     for row in range(start, stop):
         key = mix(keys[row], salt)
         for column in range(0, width, LANES):

@@ -44,16 +44,20 @@ class Standardise(RowOp, stored_as="Standardise"):
             parts = parts - parts.mean(axis=2, keepdims=True)
         return np.asarray(parts / np.sqrt(np.mean(parts**2, axis=2, keepdims=True) + self.epsilon)).reshape(x.shape)
 
+    def _form(self, node: Node) -> tuple[int, int, bool]:
+        """The kernels' operands `groups`, `width` and `centred`."""
+        return self.groups, node.width // self.groups, self.centred
+
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        (x,), form = node.inputs, (self.groups, node.width // self.groups, self.centred)
+        (x,) = node.inputs
         out, scales = emitter.overwriting(x), scratch(emitter, node.space, self.groups)
-        emitter.call(standardise, node.space, out, scales, emitter.value(x), *form, self.epsilon)
+        emitter.call(standardise, node.space, out, scales, emitter.value(x), *self._form(node), self.epsilon)
         emitter.saved[node] = (scales,)
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        seen, form = (emitter.value(node), *emitter.saved[node]), (self.groups, node.width // self.groups, self.centred)
-        emitter.call(standardise_backward, node.space, *emitter.gradient(node.inputs[0]), d_out, *seen, *form)
+        operands = (d_out, emitter.value(node), *emitter.saved[node], *self._form(node))
+        emitter.call(standardise_backward, node.space, *emitter.gradient(node.inputs[0]), *operands)
 
     def onnx_rows(self, node: Node, x: Tensor) -> Tensor:
         size = node.width // self.groups
@@ -91,7 +95,7 @@ def standardise(
     centred: bool,
     epsilon: float,
 ) -> None:
-    """`width` is that of one group."""
+    """Normalise each group of `width` columns, and save the factor that it was multiplied by in `scales`."""
     for row in range(start, stop):
         for group in range(groups):
             result, given = out[row] + group * width, x[row] + group * width
@@ -120,7 +124,8 @@ def standardise_backward(
     for row in range(start, stop):
         for group in range(groups):
             result, d_result, d_given = out[row] + group * width, d_out[row] + group * width, d_x[row] + group * width
-            mean, along = _mean(d_result, width) if centred else 0.0, dot(d_result, result, width) / width
+            mean = _mean(d_result, width) if centred else 0.0
+            along = dot(d_result, result, width) / width
             for column in range(0, width, LANES):
                 change = load(d_result + column) - mean - load(result + column) * along
                 deposit(d_given + column, change * scales[row][group], width - column, accumulate)

@@ -32,9 +32,11 @@ class SampledSoftmaxCost(CandidateCost, stored_as="SampledSoftmaxCost"):
     """The mean of `-log p` over a row's labels, under a softmax whose denominator is estimated from a sample.
 
     Inputs: dense rows, the labels as an item list, a number in [0, 1), an item list of earlier items, a term to add to
-    the score of each of those, and the tables. The labels and the earlier items count exactly. Each class holds some
-    tickets, of which the number draws `draws` at even distances. A drawn class's score is lowered by the logarithm of
-    how often it is expected to be drawn, so the estimate is unbiased.
+    the score of each of those, and the tables. The labels and the earlier items count exactly.
+
+    The others are drawn by systematic sampling: each class has some tickets, and the random number picks `draws` of all
+    tickets at even distances. A drawn class's score is lowered by the logarithm of how often it is expected to be
+    drawn, so the estimate is unbiased.
 
     Args:
         classes: The number of classes, which is that of the tables' rows.
@@ -54,35 +56,35 @@ class SampledSoftmaxCost(CandidateCost, stored_as="SampledSoftmaxCost"):
         expect(terms, "dense", earlier.width, "their terms")
         require(self.classes <= MAX_ITEMS, f"there can be at most {MAX_ITEMS} items")
         require(0 < self.draws <= MAX_ITEMS, f"it can draw from 1 to {MAX_ITEMS} items, not {self.draws}")
-        require(
-            len(self.tickets) == self.classes, f"there are {len(self.tickets)} frequencies for {self.classes} items"
-        )
+        given = len(self.tickets)
+        require(given == self.classes, f"there are {given} frequencies for {self.classes} items")
         require(all(each > 0 for each in self.tickets), "each item needs a ticket")
         require(sum(self.tickets) <= 16 * self.classes, "there can be at most 16 tickets for each item, on average")
         return self._infer(x, Type("ids", self.classes), tables, self.classes)
 
     def __str__(self) -> str:
+        """The attributes without `tickets`, which has an entry for each class."""
         return f"SampledSoftmaxCost(classes={self.classes}, biased={self.biased}, draws={self.draws})"
 
     @cached_property
-    def _holders(self) -> Array:
+    def _ticket_classes(self) -> Array:
         """The class of each ticket."""
         return np.repeat(np.arange(self.classes), self.tickets)
 
     @cached_property
     def _corrections(self) -> Array:
         """For each class, minus the logarithm of its expected number of draws."""
-        return np.asarray(np.log(len(self._holders) / (self.draws * np.array(self.tickets))))
+        return np.asarray(np.log(len(self._ticket_classes) / (self.draws * np.array(self.tickets))))
 
     def rows(self, x: Array, labels: Array, chances: Array, earlier: Array, terms: Array, *tables: Array) -> Array:
-        costs, total = np.zeros((len(x), 1)), len(self._holders)
+        costs, total = np.zeros((len(x), 1)), len(self._ticket_classes)
         for row, (chance,) in enumerate(chances):
             wanted, own = plain_items(labels[row], self.classes), plain_items(earlier[row], self.classes)
             if not len(wanted):
                 continue
             exact = np.append(own, np.setdiff1d(wanted, own))
             first = int(chance * total) if 0 <= chance < 1 else 0
-            drawn = self._holders[(np.arange(self.draws) * total + first) // self.draws]
+            drawn = self._ticket_classes[(np.arange(self.draws) * total + first) // self.draws]
             drawn = drawn[~np.isin(drawn, exact)]
             scores = self._plain_scores(x[row], tables, np.append(exact, drawn))
             scores[: len(own)] += terms[row, : len(own)]
@@ -91,6 +93,7 @@ class SampledSoftmaxCost(CandidateCost, stored_as="SampledSoftmaxCost"):
         return costs
 
     def vectorise(self, flat: Vectoriser, node: Node, *inputs: Node) -> Node:
+        # `CandidateCost` would check the labels as ids, but these are an item list.
         return super(CandidateCost, self).vectorise(flat, node, *inputs)
 
     def count(self, node: Node) -> int:
@@ -99,8 +102,9 @@ class SampledSoftmaxCost(CandidateCost, stored_as="SampledSoftmaxCost"):
     def choose(self, emitter: Emitter, node: Node, candidates: Rows) -> None:
         _, labels, chance, earlier = node.inputs[:4]
         lists = (emitter.value(labels), labels.width, emitter.value(earlier), earlier.width, self.classes)
-        lottery = (emitter.value(chance), emitter.constant(self._holders.tolist()), len(self._holders), self.draws)
-        emitter.call(choose_items, node.space, candidates, *lists, *lottery)
+        ticket_classes = self._ticket_classes.tolist()
+        sampling = (emitter.value(chance), emitter.constant(ticket_classes), len(ticket_classes), self.draws)
+        emitter.call(choose_items, node.space, candidates, *lists, *sampling)
 
     def cost(self, emitter: Emitter, node: Node, out: Rows, scores: Rows, candidates: Rows) -> None:
         labels, terms = node.inputs[1], node.inputs[4]
@@ -125,7 +129,7 @@ def choose_items(
     most_earlier: int,
     classes: int,
     chances: Matrix,
-    holders: Floats,
+    ticket_classes: Floats,
     total: int,
     draws: int,
 ) -> None:
@@ -144,18 +148,20 @@ def choose_items(
             found = find_item(earlier[row], own, labels[row][place])
             chosen[place] = REPEATED - found if found < own else int(labels[row][place]) - 1
         drawn = chosen + exact
-        first = int(1.0 * chances[row][0] * total) if 0 <= chances[row][0] < 1 else 0
+        first = int(1.0 * chances[row][0] * total) if 0 <= chances[row][0] < 1 else 0  # in float64
         for draw in range(draws):
-            drawn[draw] = int(holders[(draw * total + first) // draws])
+            drawn[draw] = int(ticket_classes[(draw * total + first) // draws])
         for place in range(exact):
             item = chosen[place]
-            for draw in range(draws if item >= 0 else 0):
-                if drawn[draw] == item:
-                    drawn[draw] = UNUSED
+            if item >= 0:
+                for draw in range(draws):
+                    if drawn[draw] == item:
+                        drawn[draw] = UNUSED
 
 
 @inline
 def _place_of_label(chosen: Ints, place: int, most_labels: int) -> int:
+    """The candidate as which a label is scored: itself, or the earlier item that it repeats."""
     return place if chosen[place] >= 0 else most_labels + REPEATED - chosen[place]
 
 
@@ -172,9 +178,11 @@ def sampled_cost(
     terms: Matrix,
     corrections: Floats,
 ) -> None:
+    """The cost of `SampledSoftmaxCost`. Each score is replaced by the cost's slope in it."""
     exact = most_labels + most_earlier
     for row in range(start, stop):
-        chosen, own, wanted, cost = candidates + row * (exact + draws), scores[row], 0, 0.0
+        chosen, own = candidates + row * (exact + draws), scores[row]
+        wanted, cost = 0, 0.0
         while wanted < most_labels and chosen[wanted] != UNUSED:
             wanted += 1
         for place in range(exact + draws):

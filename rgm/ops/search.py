@@ -165,6 +165,7 @@ def _finished_paths(search: Search, node: Node, at: Place) -> list[_Path]:
 
 
 def _proposals(search: Search, row: Array, key: int) -> list[int]:
+    """The ids that may extend a path: a drawn one, or the `beam_size` most probable."""
     if search.temperature:
         return [plain_draw((row / row.max()) ** (1 / search.temperature), key % 2**CHANCE_BITS / 2**CHANCE_BITS)]
     return [int(word) for word in np.argsort(-row, kind="stable")[: search.beam_size] if row[word] > 0]

@@ -85,7 +85,8 @@ class FirstOrLast(Op, stored_as="Edge"):
 
     def to_onnx(self, exporter: Exporter, node: Node, sequence: Nested, *fallback: Nested) -> Nested:
         offsets, outer = sequence.sequences(self.levels), sequence.above(self.levels)
-        places, has_rows = offsets[1:] - 1 if self.last else offsets[:-1], lengths_of(offsets) > 0
+        places = offsets[1:] - 1 if self.last else offsets[:-1]
+        has_rows = lengths_of(offsets) > 0
         if not fallback:
             return Nested(rows_or_blank(sequence.rows, node.type, where(has_rows, places, -1)), outer)
         exporter.align(node, outer, fallback[0].offsets)

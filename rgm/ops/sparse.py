@@ -43,17 +43,16 @@ class SparseProduct(RowOp, stored_as="SparseProduct"):
         return x @ weights
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, spilled, (x, weights) = emitter.rows(node), scratch(emitter, node.space, node.width), node.inputs
-        emitter.call(
-            sparse_product, node.space, out, spilled, emitter.value(weights), node.width, *stored_rows(emitter, x)
-        )
+        x, weights = node.inputs
+        out, spilled = emitter.rows(node), scratch(emitter, node.space, node.width)
+        operands = (emitter.value(weights), node.width, *stored_rows(emitter, x))
+        emitter.call(sparse_product, node.space, out, spilled, *operands)
         return out
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
         x, weights = node.inputs
-        emitter.call(
-            sparse_product_backward, node.space, *emitter.holder.sums(weights), d_out, *stored_rows(emitter, x)
-        )
+        d_weights = emitter.holder.sums(weights)
+        emitter.call(sparse_product_backward, node.space, *d_weights, d_out, *stored_rows(emitter, x))
 
     def to_onnx(self, exporter: Exporter, node: Node, x: Nested, weights: Nested) -> Nested:
         ids, values, offsets = exporter.entries[node.inputs[0].type.field].take(x.rows)
@@ -128,9 +127,7 @@ class Densify(RowOp, stored_as="Densify"):
         return super().vectorise(flat, node, flat.below(x, self.size))
 
     def forward(self, emitter: Emitter, node: Node) -> Rows:
-        out, (x,) = emitter.rows(node), node.inputs
-        emitter.call(densify, node.space, out, self.size, *stored_rows(emitter, x))
-        return out
+        return compute(emitter, densify, self.size, *stored_rows(emitter, node.inputs[0]))
 
     def to_onnx(self, exporter: Exporter, node: Node, x: Nested) -> Nested:
         if node.inputs[0].type.kind == "ids":
@@ -186,6 +183,7 @@ class SetCrossEntropy(RowOp, stored_as="SetCrossEntropy"):
 
 @inline
 def _set_size(starts: Ints, values: Floats, row: int) -> float:
+    """The sum of a sparse row's values, or 1 if that is less."""
     total = 0.0
     for entry in range(starts[row], starts[row + 1]):
         total += values[entry]

@@ -51,7 +51,8 @@ class BandedCrossEntropy(Op):
         return compute(emitter, summary_cost, summary, labels)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        (x, labels, *_), (summary, _) = node.inputs, emitter.saved[node]
+        x, labels = node.inputs[:2]
+        summary, _ = emitter.saved[node]
         for scores, first, count, weights, bias in self._scored_bands(emitter, node):
             emitter.call(band_gradient, node.space, scores, first, count, summary, emitter.value(labels), d_out)
             product_backward(emitter, x, weights, self.transposed, scores)
@@ -79,7 +80,8 @@ class BestClass(Op):
 
 
 @inline
-def _grown(scores: Floats, largest: float) -> Vector:
+def _shifted_exp(scores: Floats, largest: float) -> Vector:
+    """exp(scores - largest), with the floor that the plain softmax has."""
     return bounded_exp(maximum(load(scores) - largest, SOFTMAX_FLOOR))
 
 
@@ -98,7 +100,7 @@ def summarise_band(
             own[LARGEST], best[row] = largest, first + first_at_least(band, count, largest)
         total = splat(0.0)
         for column in range(0, count, LANES):
-            total += keep(_grown(band + column, own[LARGEST]), count - column, 0.0)
+            total += keep(_shifted_exp(band + column, own[LARGEST]), count - column, 0.0)
         own[TOTAL] += lane_sum(total)
         if first <= labels[row] < first + count:
             own[LABELLED] = band[labels[row] - first]
@@ -106,6 +108,7 @@ def summarise_band(
 
 @kernel
 def summary_cost(start: int, stop: int, out: Matrix, summary: Matrix, labels: Ints) -> None:
+    """Each row's cross-entropy, from its summary of all bands."""
     for row in range(start, stop):
         own = summary[row]
         lead = min(own[LARGEST] - own[LABELLED], -SOFTMAX_FLOOR)
@@ -118,9 +121,10 @@ def band_gradient(
 ) -> None:
     """Replace the scores of `count` classes from `first` by their gradients."""
     for row in range(start, stop):
-        band, weight = scores[row], d_out[row][0] if labels[row] >= 0 else 0.0
+        band = scores[row]
+        weight = d_out[row][0] if labels[row] >= 0 else 0.0
         largest, share = summary[row][LARGEST], weight / summary[row][TOTAL]
         for column in range(0, count, LANES):
-            store(band + column, _grown(band + column, largest) * share, count - column)
+            store(band + column, _shifted_exp(band + column, largest) * share, count - column)
         if first <= labels[row] < first + count:
             band[labels[row] - first] -= weight
