@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice, repeat
 from typing import Any
 
@@ -80,11 +80,11 @@ class Decoder:
             _require_finite(layer, values[layer])
         columns: Columns = {"id": list(ids)}
         for key, output in self.outputs.items():
-            columns |= self._decoded(partial(output.columns, key), values, output.layer, output.scores)
+            columns |= self._decoded(output.columns, key, values, output.layer, output.scores)
         if self.extra:
             extra: Columns = {}
             for name in self.extra:
-                extra |= self._decoded(partial(self._plain, name), values, name)
+                extra |= self._decoded(self._plain, name, values, name)
             columns["layers"] = _by_sample(extra)
         return _by_sample(columns)
 
@@ -92,19 +92,19 @@ class Decoder:
         return {layer: _to_lists(values[layer], self.extra[layer])}
 
     def _decoded(
-        self, decode: Callable[[Values], Columns], values: Values, layer: str, scores: str | None = None
+        self, decode: Callable[[str, Values], Columns], key: str, values: Values, layer: str, scores: str | None = None
     ) -> Columns:
         """Decode a layer: all of it, or with `last` the last step of each sample."""
         if not (self.last and (levels := self._steps[layer])):
-            return decode(values)
+            return decode(key, values)
         starts = Ragged.trusted(values[layer].rows, values[layer].offsets[:levels]).row_offsets()
         has_steps = np.diff(starts) > 0
         steps = {
             name: Ragged.trusted(values[name].rows, values[name].offsets[levels:]) for name in (layer, scores) if name
         }
-        columns = decode({name: value.take(starts[1:][has_steps] - 1) for name, value in steps.items()})
+        columns = decode(key, {name: value.take(starts[1:][has_steps] - 1) for name, value in steps.items()})
         places = np.where(has_steps, np.cumsum(has_steps), 0).tolist()
-        return {key: list(map([None, *items].__getitem__, places)) for key, items in columns.items()}
+        return {name: list(map([None, *items].__getitem__, places)) for name, items in columns.items()}
 
 
 class HeadDecoder:
