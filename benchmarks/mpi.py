@@ -24,7 +24,7 @@ def train(name: str, data: Path | None, quick: bool, threads: int) -> None:
     from rgm import Model
     from rgm.distributed import launch
     from rgm.distributed.communicator import SINGLE_PROCESS
-    from rgm.readers.samples import Samples
+    from rgm.readers.memory_source import Samples
     from rgm.runtime import feed
 
     mpi = launch.join(found) if (found := launch.detect()) else None

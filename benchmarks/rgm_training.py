@@ -14,7 +14,7 @@ from benchmarks import harness, rgm_models
 from benchmarks.workloads import WIDTH, Workload
 from rgm import layers
 from rgm.layers.base.layer import Layer
-from rgm.readers.samples import Samples
+from rgm.readers.memory_source import Samples
 from rgm.readers.source import Batch, Batching
 from rgm.runtime import feed
 

@@ -35,8 +35,8 @@ from rgm.metrics.reporters import Log, Reporter
 from rgm.metrics.reports import Report
 from rgm.metrics.targets import training_priors, warn_of_leaks
 from rgm.ragged import Ragged
-from rgm.readers.opening import Tables
 from rgm.readers.source import Batching, Source
+from rgm.readers.table_inputs import Tables
 from rgm.readers.tables.writing import choose_library
 from rgm.runtime.resources import parse_size
 from rgm.spec.initialisation import new_parameters, zero_parameters

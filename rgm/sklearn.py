@@ -37,11 +37,11 @@ from rgm.layers.config.toml_file import written_overrides
 from rgm.model import Model
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
+from rgm.readers.corpus_reader import Related
 from rgm.readers.numbers import is_blank
-from rgm.readers.opening import Tables
-from rgm.readers.reading import Related
 from rgm.readers.source import Batching
 from rgm.readers.spelling import canonical
+from rgm.readers.table_inputs import Tables
 from rgm.readers.tables.frames import library_of
 from rgm.runtime.resources import usable_cores
 from rgm.spec.options import as_names

@@ -34,7 +34,7 @@ class ModelFlags:
     def open(self, **arguments: Any) -> Model:
         """Open the model on this command's ranks. The `arguments` go to `open_model`."""
         from rgm.layers.config.constructors import open_model
-        from rgm.readers.reading import Related
+        from rgm.readers.corpus_reader import Related
         from rgm.spec.options import Start
 
         start = Start(self.init_model_path, self.load_missing_parameter_strategy)

@@ -7,9 +7,9 @@ from typing import Any
 
 from rgm.ragged import InputType
 from rgm.readers import Encoding
-from rgm.readers.opening import Named
-from rgm.readers.reading import Related
+from rgm.readers.corpus_reader import Related
 from rgm.readers.source import Source
+from rgm.readers.table_inputs import Named
 
 
 @dataclass(frozen=True)

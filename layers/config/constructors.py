@@ -18,8 +18,8 @@ from rgm.layers.config.toml_file import Overrides, parse_override, written_overr
 from rgm.model import Model, Size
 from rgm.ragged import InputType
 from rgm.readers import Field, Format
-from rgm.readers.opening import Tables, listed
-from rgm.readers.reading import Related
+from rgm.readers.corpus_reader import Related
+from rgm.readers.table_inputs import Tables, listed
 from rgm.spec.job import Job
 from rgm.spec.options import Conditions, Start
 from rgm.spec.settings import Settings

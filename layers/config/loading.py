@@ -15,8 +15,8 @@ from rgm.layers.legacy.provider_files import open_providers
 from rgm.layers.legacy.user_code import UserCode
 from rgm.ragged import InputType
 from rgm.readers import Encoding
-from rgm.readers.opening import Tables, listed
-from rgm.readers.reading import Related
+from rgm.readers.corpus_reader import Related
+from rgm.readers.table_inputs import Tables, listed
 from rgm.spec.job import Job
 from rgm.spec.settings import Settings
 

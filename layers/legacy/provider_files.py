@@ -14,7 +14,7 @@ from rgm.layers.legacy.provider_source import ProviderSource
 from rgm.layers.legacy.user_code import UserCode
 from rgm.layers.statements.provider import Provider
 from rgm.ragged import InputType
-from rgm.readers.opening import Named
+from rgm.readers.table_inputs import Named
 
 
 def open_providers(

@@ -17,11 +17,11 @@ from rgm.layers.elementwise import slice_layer, slope_intercept_layer
 from rgm.layers.interface import data_layer
 from rgm.ragged.value import Array
 from rgm.readers import Encoding, Field, Format, load_vectors
+from rgm.readers.corpus_reader import Related
 from rgm.readers.dataset import Dataset
 from rgm.readers.frequencies import label_counts
-from rgm.readers.opening import Named, Tables, listed
-from rgm.readers.reading import Related
 from rgm.readers.splits import HeldOut
+from rgm.readers.table_inputs import Named, Tables, listed
 
 __all__ = ["Field", "Format", "read_data"]
 

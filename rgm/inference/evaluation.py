@@ -16,7 +16,7 @@ from rgm.machine import Result
 from rgm.metrics.reports import Report
 from rgm.metrics.targets import Scorecards, targets_of
 from rgm.readers.dataset import Dataset
-from rgm.readers.samples import Samples
+from rgm.readers.memory_source import Samples
 from rgm.readers.source import Source
 from rgm.spec.job import Job
 from rgm.spec.options import Options

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from rgm.errors import DataError, SampleError
+from rgm.readers.corpus_reader import Related
 from rgm.readers.id_lines import IdLines
-from rgm.readers.opening import Tables, is_table, listed
-from rgm.readers.reading import Related
-from rgm.readers.records import Encoded
+from rgm.readers.memory_source import Samples
+from rgm.readers.record_encoder import Encoded
 from rgm.readers.rows import Chunk
-from rgm.readers.samples import Samples
 from rgm.readers.source import Source
+from rgm.readers.table_inputs import Tables, is_table, listed
 from rgm.runtime import feed
 from rgm.spec.job import Job
 

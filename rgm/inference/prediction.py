@@ -21,7 +21,7 @@ from rgm.machine import RecurrentGradientMachine
 from rgm.readers.continuation import Continuation
 from rgm.readers.dataset import Dataset
 from rgm.readers.id_lines import IdLines
-from rgm.readers.samples import Samples, origin
+from rgm.readers.memory_source import Samples, origin
 from rgm.readers.source import Batch, Batching, Source
 from rgm.readers.tables.engine import Engine, open_engine
 from rgm.readers.tables.frames import with_types_of

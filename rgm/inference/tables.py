@@ -15,7 +15,7 @@ from rgm.ragged.value import Array, offsets_of
 from rgm.readers import store
 from rgm.readers.corpus import Steps
 from rgm.readers.dataset import Dataset
-from rgm.readers.fit import UNKNOWN
+from rgm.readers.fitted_state import UNKNOWN
 from rgm.readers.format import WINDOW, Format
 from rgm.readers.keys import Keys
 from rgm.readers.source import Source

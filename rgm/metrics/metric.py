@@ -16,7 +16,7 @@ from rgm.graph.nodes import Node
 from rgm.ops.base import expect
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
-from rgm.readers.fit import UNKNOWN
+from rgm.readers.fitted_state import UNKNOWN
 from rgm.runtime.results import Result
 from rgm.spec.job import Evaluator
 

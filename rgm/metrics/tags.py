@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rgm.ragged.value import Array
-from rgm.readers.fit import END, START, UNKNOWN
+from rgm.readers.fitted_state import END, START, UNKNOWN
 
 OUTSIDE = -1  # in place of a type
 SCHEMES = {"plain": "I", "IOB": "BI", "IOE": "IE", "IOBES": "BIES"}  # each one's letters, in the order of their ids

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from rgm.readers.cells import SENTENCE_END, WORD
+from rgm.readers.cell_reader import SENTENCE_END, WORD
 from rgm.readers.encoding import Encoding
 from rgm.readers.events import window_start
 from rgm.readers.field_encoder import FieldEncoder

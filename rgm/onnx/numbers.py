@@ -6,7 +6,7 @@ import numpy as np
 
 from rgm.ragged.nested import LARGEST
 from rgm.ragged.value import Array
-from rgm.readers.fit import TimeFeature
+from rgm.readers.fitted_state import TimeFeature
 from rgm.readers.scaling import Scaler, logged_columns
 from rgm.readers.times import DAY
 from rgm.tracing.nested import Nested, kept, lengths_of, owners, positions

@@ -7,7 +7,7 @@ import numpy as np
 
 from rgm.readers.field import TYPED, Field
 from rgm.readers.field_encoder import FieldEncoder
-from rgm.readers.fit import END, START
+from rgm.readers.fitted_state import END, START
 from rgm.readers.spelling import BOOLEANS, MISSING, canonical, is_typed
 from rgm.tracing.nested import Entries, Nested, distinct, kept, owners
 from rgm.tracing.tensors import Tensor, arange, call, concatenate, full, scatter, where

@@ -5,8 +5,8 @@ from rgm.readers.detect import detect_format
 from rgm.readers.encoding import Encoding
 from rgm.readers.field import Field
 from rgm.readers.format import Format
-from rgm.readers.opening import read_records
 from rgm.readers.source import Batch, Batching
+from rgm.readers.table_inputs import read_records
 from rgm.readers.vectors import load_vectors
 
 __all__ = [

@@ -12,7 +12,7 @@ from rgm.ragged.value import Array
 from rgm.readers import store
 from rgm.readers.corpus import Corpus
 from rgm.readers.field_encoder import BLANK, UNSEEN, FieldEncoder
-from rgm.readers.fit import UNKNOWN
+from rgm.readers.fitted_state import UNKNOWN
 from rgm.readers.rows import shown
 
 log = logging.getLogger("rgm")

@@ -10,9 +10,9 @@ from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers.encoding import Encoding
 from rgm.readers.field_encoder import FieldEncoder
-from rgm.readers.fit import START
+from rgm.readers.fitted_state import START
 from rgm.readers.format import Format
-from rgm.readers.records import Encoded
+from rgm.readers.record_encoder import Encoded
 from rgm.readers.rows import shown
 from rgm.readers.time_features import first_times, time_since
 

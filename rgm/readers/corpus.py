@@ -10,7 +10,7 @@ from rgm.ragged import Ragged
 from rgm.ragged.value import Array, locate
 from rgm.readers import store
 from rgm.readers.batching import runs, token_counts
-from rgm.readers.columns import Origins
+from rgm.readers.column_reader import Origins
 from rgm.readers.field import CUTOFF, HELD_OUT
 from rgm.readers.format import Layout
 from rgm.readers.keys import Keys

@@ -8,8 +8,8 @@ from itertools import islice
 from rgm.errors import DataError
 from rgm.readers.format import Format
 from rgm.readers.numbers import as_number
-from rgm.readers.opening import Tables
 from rgm.readers.parsers import LABEL_PREFIX, SPACES, split_cells
+from rgm.readers.table_inputs import Tables
 from rgm.readers.tables.dialect import HEAD_LINES, find_dialect
 from rgm.readers.tables.typed import is_frame, is_parquet
 from rgm.readers.text import label_of, read_lines, suffix_of

@@ -14,21 +14,21 @@ from rgm.errors import ConfigError, DataError, suggest
 from rgm.ragged import InputType, Ragged
 from rgm.readers.checks import require_same_times, usable_samples, warn_of_input
 from rgm.readers.corpus import Corpus
+from rgm.readers.corpus_reader import CorpusReader, Related
 from rgm.readers.dataset import Dataset, WordDropout
 from rgm.readers.field import Field
 from rgm.readers.field_encoder import FieldEncoder
-from rgm.readers.fit import END, START, UNKNOWN, Fit, check_fit
+from rgm.readers.fitted_state import END, START, UNKNOWN, Fit, check_fit
 from rgm.readers.fitting import fit_fields
 from rgm.readers.format import Format, Layout
 from rgm.readers.growth import grown_fits, report_unknown
 from rgm.readers.labels import LabelReader
-from rgm.readers.opening import Tables
 from rgm.readers.overlap import sketch_ids, warn_of_overlap
-from rgm.readers.reading import CorpusReader, Related
-from rgm.readers.records import Encoded, encode_records
+from rgm.readers.record_encoder import Encoded, encode_records
 from rgm.readers.scaling import scaled_zero_gap
 from rgm.readers.splits import HeldOut, Holdout, Split
 from rgm.readers.store import ColumnStore
+from rgm.readers.table_inputs import Tables
 from rgm.readers.vocabulary import training_counts
 
 VERSION = 1

@@ -10,7 +10,7 @@ from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of, ranges_of
 from rgm.readers import store
 from rgm.readers.batching import runs
-from rgm.readers.columns import Columns
+from rgm.readers.column_reader import Columns
 from rgm.readers.field import Field
 from rgm.readers.format import WINDOW, Format
 from rgm.readers.grouping import first_filled, nest

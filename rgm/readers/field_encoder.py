@@ -10,9 +10,9 @@ from rgm.errors import DataError
 from rgm.ragged import InputType, Ragged, Sparse
 from rgm.ragged.nested import LARGEST
 from rgm.ragged.value import Array, offsets_of, same_offsets
-from rgm.readers.cells import depth_of
+from rgm.readers.cell_reader import depth_of
 from rgm.readers.field import CUTOFF, Field
-from rgm.readers.fit import END, START, UNKNOWN, Fit
+from rgm.readers.fitted_state import END, START, UNKNOWN, Fit
 from rgm.readers.scaling import Scaler
 from rgm.readers.spelling import canonical, flag_value, is_flag, mostly_typed, typed_value
 from rgm.readers.time_features import time_features

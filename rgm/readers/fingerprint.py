@@ -10,7 +10,7 @@ import numpy as np
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
 from rgm.readers.dataset import Dataset
-from rgm.readers.samples import Samples
+from rgm.readers.memory_source import Samples
 from rgm.readers.source import Batch, Batching, Source
 
 _BLOCKS = Batching(2**16, tokens=2**16)

@@ -10,7 +10,7 @@ from rgm.ragged.value import Array
 from rgm.readers.corpus import Corpus
 from rgm.readers.field import CUTOFF, Field
 from rgm.readers.field_encoder import FieldEncoder
-from rgm.readers.fit import Fit
+from rgm.readers.fitted_state import Fit
 from rgm.readers.scaling import fit_scaling
 from rgm.readers.spelling import canonical
 from rgm.readers.splits import Split

@@ -9,7 +9,7 @@ import numpy as np
 
 from rgm.readers.corpus import Corpus
 from rgm.readers.field_encoder import UNSEEN, FieldEncoder
-from rgm.readers.fit import UNKNOWN, Fit
+from rgm.readers.fitted_state import UNKNOWN, Fit
 from rgm.readers.rows import shown
 from rgm.readers.splits import Split
 from rgm.readers.vocabulary import build_vocabulary, class_weights, word_counts

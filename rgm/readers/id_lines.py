@@ -11,8 +11,8 @@ from rgm.errors import DataError, SampleError, suggest
 from rgm.ragged import InputType, from_nested
 from rgm.readers.batching import SampleBlock, cut_stream
 from rgm.readers.format import Format
-from rgm.readers.opening import read_records
 from rgm.readers.source import Batch, Batching
+from rgm.readers.table_inputs import read_records
 from rgm.readers.text import label_of
 
 _DEFAULT_SIZE = 32  # lines that are converted at once, where the batching has no size

@@ -10,10 +10,10 @@ import numpy as np
 from rgm.errors import DataError
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
-from rgm.readers.cells import as_texts, key_texts
+from rgm.readers.cell_reader import as_texts, key_texts
 from rgm.readers.format import Format
-from rgm.readers.opening import Named, Tables, listed, read_rows, records_of
 from rgm.readers.rows import CellError, Parse, Rows, find_column, matches, shown
+from rgm.readers.table_inputs import Named, Tables, listed, read_rows, records_of
 
 log = logging.getLogger("rgm")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
-from rgm.readers.cells import key_texts, numbered, numbering
+from rgm.readers.cell_reader import key_texts, numbered, numbering
 from rgm.readers.rows import CellError, Rows
 
 

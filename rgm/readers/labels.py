@@ -12,7 +12,7 @@ import numpy as np
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers.field_encoder import UNSEEN, FieldEncoder, as_sets
-from rgm.readers.fit import UNKNOWN
+from rgm.readers.fitted_state import UNKNOWN
 from rgm.readers.time_features import time_features
 
 

@@ -7,7 +7,7 @@ from hashlib import blake2b
 import numpy as np
 
 from rgm.ragged.value import Array
-from rgm.readers.cells import key_texts
+from rgm.readers.cell_reader import key_texts
 from rgm.readers.corpus import Corpus
 from rgm.readers.format import Format
 from rgm.readers.rows import shown

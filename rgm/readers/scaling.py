@@ -10,7 +10,7 @@ import numpy as np
 
 from rgm.ragged.value import Array, offsets_of
 from rgm.readers.field import Field
-from rgm.readers.fit import Fit
+from rgm.readers.fitted_state import Fit
 from rgm.readers.time_features import DURATIONS
 
 QUANTILES = 101  # that are kept of each column

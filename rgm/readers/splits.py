@@ -12,7 +12,7 @@ from rgm.errors import ConfigError, DataError
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of, ranges_of
 from rgm.readers import store
-from rgm.readers.cells import depth_of, key_texts, numbered, numbering
+from rgm.readers.cell_reader import depth_of, key_texts, numbered, numbering
 from rgm.readers.corpus import Corpus
 from rgm.readers.dataset import Dataset
 from rgm.readers.field import HELD_OUT, Field, with_companions

@@ -7,7 +7,7 @@ import numpy as np
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers.field import Field
-from rgm.readers.fit import TimeFeature
+from rgm.readers.fitted_state import TimeFeature
 from rgm.readers.times import DAY
 
 DURATIONS = ("gap", "until")  # which are scaled as logarithms; sines and cosines are left as they are

@@ -12,7 +12,7 @@ from rgm.ragged.value import Array
 from rgm.readers import store
 from rgm.readers.corpus import Corpus
 from rgm.readers.field import Field
-from rgm.readers.fit import END, START, UNKNOWN
+from rgm.readers.fitted_state import END, START, UNKNOWN
 from rgm.readers.rows import shown
 from rgm.readers.spelling import canonical, mostly_typed, natural_order, typed_value
 from rgm.readers.splits import Split

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rgm.graph.nodes import Graph
+from rgm.readers.corpus_reader import Related
 from rgm.readers.encoding import Encoding
-from rgm.readers.reading import Related
 from rgm.readers.source import Batching, Source
 from rgm.spec.heads import Head
 from rgm.spec.settings import Settings

@@ -9,7 +9,7 @@ from rgm.errors import DataError, SampleError
 from rgm.ragged import InputType, from_nested
 from rgm.readers.batching import SampleBlock, batch_bounds, cut_stream
 from rgm.readers.id_lines import IdLines
-from rgm.readers.samples import Samples
+from rgm.readers.memory_source import Samples
 from rgm.readers.source import Batching
 
 TYPES = {"x": InputType("ids", 9, 1)}

@@ -2,7 +2,7 @@
 
 from rgm.ragged import InputType, from_nested
 from rgm.readers.fingerprint import checksums, data_fingerprint
-from rgm.readers.samples import Samples
+from rgm.readers.memory_source import Samples
 from rgm.readers.source import Batching
 
 TYPES = {"x": InputType("ids", 9, 2)}

@@ -13,7 +13,7 @@ from reading import jsonl, read, whole
 from rgm.errors import ConfigError, DataError, SampleError
 from rgm.ragged import Ragged
 from rgm.readers import Encoding, Field, Format, detect_format, load_vectors, read_records, rows, store
-from rgm.readers.reading import Related
+from rgm.readers.corpus_reader import Related
 from rgm.readers.source import Batching
 
 LABEL = Field("label", target=True)

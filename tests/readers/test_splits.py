@@ -9,7 +9,7 @@ from reading import by_id, whole
 
 from rgm.errors import ConfigError, DataError
 from rgm.readers import Encoding, Field, Format, overlap
-from rgm.readers.reading import Related
+from rgm.readers.corpus_reader import Related
 
 BASKETS = Format("csv", group_by=["user", "day"], order_by="day")
 STEPS = Format("csv", group_by="user", order_by="day")

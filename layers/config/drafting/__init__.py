@@ -19,9 +19,9 @@ from rgm.layers.config.drafting.draft import Draft
 from rgm.layers.config.drafting.outline import find_outline
 from rgm.layers.config.drafting.writing import file_keys, write_config
 from rgm.layers.config.toml_file import Overrides, written_overrides
-from rgm.readers.opening import Tables, listed
-from rgm.readers.reading import Related
+from rgm.readers.corpus_reader import Related
 from rgm.readers.splits import HeldOut
+from rgm.readers.table_inputs import Tables, listed
 from rgm.spec.options import as_names
 
 __all__ = ["Draft", "draft_in_memory", "init"]

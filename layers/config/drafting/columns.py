@@ -13,7 +13,7 @@ from rgm.layers.config.drafting.names import Name
 from rgm.ragged import Ragged
 from rgm.ragged.nested import LARGEST
 from rgm.ragged.value import Array, offsets_of
-from rgm.readers.cells import numbered, numbering, text_of_parts
+from rgm.readers.cell_reader import numbered, numbering, text_of_parts
 from rgm.readers.numbers import as_number, is_blank
 from rgm.readers.rows import Absent
 from rgm.readers.spelling import canonical

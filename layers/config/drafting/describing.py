@@ -10,7 +10,7 @@ from rgm.layers.config.drafting.names import IDS, Name
 from rgm.layers.config.drafting.outline import Outline
 from rgm.layers.config.drafting.task import Nesting, Variable
 from rgm.readers.format import WINDOW
-from rgm.readers.opening import Named
+from rgm.readers.table_inputs import Named
 from rgm.readers.tables.typed import is_frame
 
 

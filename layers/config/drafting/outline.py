@@ -20,9 +20,9 @@ from rgm.layers.config.drafting.structure import Structure
 from rgm.layers.config.drafting.survey import Survey, survey
 from rgm.layers.config.drafting.task import Task, Variable
 from rgm.readers import Dataset, Encoding, Format, detect_format
-from rgm.readers.opening import Named
-from rgm.readers.reading import Related
+from rgm.readers.corpus_reader import Related
 from rgm.readers.splits import HeldOut
+from rgm.readers.table_inputs import Named
 
 _DEV_SHARE = 0.1
 

@@ -16,14 +16,14 @@ from rgm.layers.config.drafting.columns import Column
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers import Field, Format
-from rgm.readers.cells import CellParsers, CellReader
-from rgm.readers.columns import OpenTable
+from rgm.readers.cell_reader import CellParsers, CellReader
+from rgm.readers.column_reader import OpenTable
+from rgm.readers.corpus_reader import Related
 from rgm.readers.format import Layout
 from rgm.readers.joins import read_lookups
 from rgm.readers.numbers import as_number, is_blank
-from rgm.readers.opening import Tables, listed
-from rgm.readers.reading import Related
 from rgm.readers.rows import CHUNK_ROWS, Absent, CellError, Rows
+from rgm.readers.table_inputs import Tables, listed
 from rgm.readers.times import is_time, settled
 from rgm.readers.written_lists import holds_written_lists, written_list
 

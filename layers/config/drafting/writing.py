@@ -10,7 +10,7 @@ from rgm.layers.config.drafting.describing import state_task
 from rgm.layers.config.drafting.outline import Outline
 from rgm.layers.config.drafting.recipe import model_sections
 from rgm.layers.config.drafting.sections import Section, comment, field_keys
-from rgm.readers.opening import Tables, listed
+from rgm.readers.table_inputs import Tables, listed
 
 _HEADING = "Written by `rgm init`. Try another value without editing, as in --set training.batch_size=16"
 _REMARKS = {

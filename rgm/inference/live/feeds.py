@@ -19,18 +19,18 @@ from rgm.inference.live.store import keys_of
 from rgm.machine.windows.borders import steps_of
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array, offsets_of
-from rgm.readers.cells import key_texts
+from rgm.readers.cell_reader import key_texts
 from rgm.readers.checks import require_same_times, warn_of_input
 from rgm.readers.corpus import Corpus
+from rgm.readers.corpus_reader import CorpusReader
 from rgm.readers.events import window_numbers
 from rgm.readers.field import Field, with_companions
 from rgm.readers.field_encoder import BLANK
 from rgm.readers.format import Format, Layout
 from rgm.readers.keys import as_id
-from rgm.readers.opening import Named, is_table, listed
-from rgm.readers.reading import CorpusReader
+from rgm.readers.memory_source import origin
 from rgm.readers.rows import shown
-from rgm.readers.samples import origin
+from rgm.readers.table_inputs import Named, is_table, listed
 from rgm.spec.job import Job
 
 ORDER = "#order"  # beside the fields of an event: the two numbers of an instant for each `order_by`

@@ -11,7 +11,7 @@ from rgm.errors import ConfigError, SampleError
 from rgm.machine.windows.borders import blank, equal_lengths, steps_of
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
-from rgm.readers.cells import levels_in_cell
+from rgm.readers.cell_reader import levels_in_cell
 from rgm.readers.continuation import ContinuingEncoder, KeptTimes, has_durations, require_continuable
 from rgm.readers.field import Field
 from rgm.readers.field_encoder import BLANK, FieldEncoder

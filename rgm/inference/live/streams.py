@@ -27,9 +27,9 @@ from rgm.machine.windows.stream import choose
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers.batching import batch_bounds
-from rgm.readers.opening import Tables
 from rgm.readers.rows import shown
 from rgm.readers.source import Batching
+from rgm.readers.table_inputs import Tables
 from rgm.readers.tables.writing import choose_library
 from rgm.spec.job import Job
 

@@ -17,7 +17,7 @@ from rgm.metrics.targets.target import Target
 from rgm.metrics.targets.truth import Truth
 from rgm.ragged import Ragged, from_nested
 from rgm.ragged.value import Array
-from rgm.readers.fit import UNKNOWN
+from rgm.readers.fitted_state import UNKNOWN
 from rgm.readers.source import Batch
 from rgm.runtime.results import Result
 from rgm.spec.job import Evaluator, Job

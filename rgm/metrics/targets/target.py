@@ -11,7 +11,7 @@ from rgm.metrics.metric import THRESHOLD, unknown_id
 from rgm.metrics.tags import Tags
 from rgm.metrics.verdicts import leak_warning
 from rgm.readers import Encoding, Field
-from rgm.readers.fit import UNKNOWN
+from rgm.readers.fitted_state import UNKNOWN
 from rgm.readers.spelling import natural_order
 from rgm.spec.heads import Head
 from rgm.spec.job import Evaluator, Job

@@ -9,14 +9,14 @@ import numpy as np
 from rgm.errors import DataError, SampleError
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
-from rgm.readers.cells import CellParsers, CellReader, nesting_of
+from rgm.readers.cell_reader import CellParsers, CellReader, nesting_of
 from rgm.readers.checks import label_problem, refuses_blank, require_same_times
+from rgm.readers.corpus_reader import CorpusReader, Related
 from rgm.readers.field import Field
 from rgm.readers.field_encoder import BLANK, UNSEEN, FieldEncoder
 from rgm.readers.format import Format, Layout
 from rgm.readers.keys import as_id
 from rgm.readers.labels import LabelReader
-from rgm.readers.reading import CorpusReader, Related
 from rgm.readers.rows import CellError, Chunk, shown
 from rgm.readers.tables.frames import library_of
 from rgm.readers.times import settled

@@ -13,13 +13,13 @@ from rgm.errors import DataError
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers import store
-from rgm.readers.cells import CellParsers, CellReader
+from rgm.readers.cell_reader import CellParsers, CellReader
 from rgm.readers.field import Field
 from rgm.readers.format import Format, Layout
 from rgm.readers.joins import Lookup
 from rgm.readers.keys import KeyReader, Keys
-from rgm.readers.opening import Named, read_rows
 from rgm.readers.rows import CellError, Rows, bad_line, shown
+from rgm.readers.table_inputs import Named, read_rows
 from rgm.readers.times import TimeParser
 
 log = logging.getLogger("rgm")

@@ -11,15 +11,15 @@ from rgm.errors import ConfigError, DataError, suggest
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers import store
-from rgm.readers.columns import ColumnReader, Columns, OpenTable
+from rgm.readers.column_reader import ColumnReader, Columns, OpenTable
 from rgm.readers.corpus import Corpus, Steps
 from rgm.readers.events import Events
 from rgm.readers.field import CUTOFF, HELD_OUT, Field, with_companions
 from rgm.readers.format import Format, Layout
 from rgm.readers.joins import Lookup, read_lookups
 from rgm.readers.keys import GroupReader, KeyReader, SeriesReader
-from rgm.readers.opening import Tables, listed
 from rgm.readers.rows import shown
+from rgm.readers.table_inputs import Tables, listed
 
 log = logging.getLogger("rgm")
 
