@@ -15,7 +15,7 @@ from rgm.layers.base.layer import Layer, Meaning
 from rgm.layers.base.network import current, here, refuse, require
 from rgm.layers.base.parts import activate, add_layer, completed, product, summed, weights
 from rgm.layers.base.scans import scan
-from rgm.ops.items import FACTS
+from rgm.ops.items import FEATURES
 
 __all__ = ["item_cost", "item_softmax", "recency_weights"]
 
@@ -95,8 +95,8 @@ def _repeats(builder: Builder, x: Node, items: Node, capacity: int) -> list[Node
     (record,) = scan(builder, [items], [4 * capacity + 1], step)
     if inner := max(record.type.depth - x.type.depth, 0):
         record = builder.add(ops.FirstOrLast(last=True, levels=inner), record)
-    weighed = product(builder, x, weights(builder, ZEROS, "repeats", x.width, FACTS))
-    factors = summed(builder, [weighed, weights(builder, ZEROS, "repeatbias", 1, FACTS)])
+    weighed = product(builder, x, weights(builder, ZEROS, "repeats", x.width, FEATURES))
+    factors = summed(builder, [weighed, weights(builder, ZEROS, "repeatbias", 1, FEATURES)])
     terms = builder.add(ops.RepeatScores(), record, factors, weights(builder, ZEROS, "habits", items.width, 1))
     return [builder.add(ops.Columns(0, capacity), record), terms]
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+PathLike = str | os.PathLike[str]
 UNFINISHED = ".unfinished-"
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
@@ -19,6 +18,7 @@ from rgm.distributed import agreement, setup
 from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
 from rgm.errors import ConfigError, DataError, RgmError
 from rgm.explanation import Explainer, Explanation
+from rgm.files import PathLike
 from rgm.inference.decoding import Decoder, Record
 from rgm.inference.evaluation import checkpoints_to_test, evaluate
 from rgm.inference.inputs import Data, Records, one_sample, open_source, with_related
@@ -47,7 +47,6 @@ from rgm.training.departures import warn_of_departures
 from rgm.training.loop import Callback, TrainingLoop, endless_batches, training_source
 from rgm.training.resuming import open_run, resumed
 
-PathLike = str | os.PathLike[str]
 Size = int | str | None  # bytes, or as in '2G'
 
 FIT_SETTINGS = tuple(each.name for each in fields(Settings) if each.name not in ("learning_method", "memory_budget"))

@@ -213,7 +213,7 @@ class Op:
             raise ConfigError(f"{self} cannot take {len(inputs)} inputs") from None
         result = self.infer(*inputs)
         require(0 < result.width <= MAX_WIDTH, f"a size must be from 1 to {MAX_WIDTH}, not {result.width}")
-        require(0 <= len(result.scope.chain) + result.depth <= MAX_DEPTH, f"nesting is limited to {MAX_DEPTH} levels")
+        require(0 <= result.levels <= MAX_DEPTH, f"nesting is limited to {MAX_DEPTH} levels")
         return result
 
     def __str__(self) -> str:

@@ -121,8 +121,7 @@ def cost(graph: Graph, parameters: Mapping[str, Array], batch: Mapping[str, Ragg
     """
     total = 0.0
     for name, values in evaluate(graph, parameters, batch, graph.costs, training=True, seed=seed).items():
-        kind = graph.layers[name].type
-        total += float(np.sum(leaves(values, 1 + len(kind.scope.chain) + kind.depth)))
+        total += float(np.sum(leaves(values, 1 + graph.layers[name].type.levels)))
     return total
 
 

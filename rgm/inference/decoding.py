@@ -12,7 +12,7 @@ import numpy as np
 
 from rgm.errors import SampleError
 from rgm.inference.digits import likeliest, shortest
-from rgm.metrics.metric import THRESHOLD, unknown_id
+from rgm.metrics.metric import applying_classes, unknown_id
 from rgm.metrics.sequences import collapse_ctc, keep_rows
 from rgm.ragged import Ragged, Sparse
 from rgm.ragged.value import Array
@@ -168,10 +168,7 @@ class HeadDecoder:
 
     def _classes(self, key: str, values: Values) -> Columns:
         value = values[self.layer]
-        applies = value.array >= THRESHOLD
-        if self._unknown is not None:
-            applies[:, self._unknown] = False
-        chosen = [_named(np.flatnonzero(row), self.names) for row in applies]
+        chosen = [_named(np.flatnonzero(row), self.names) for row in applying_classes(value.array, self._unknown)]
         return {key: value.nest(chosen), f"{key}_probabilities": self._likeliest(value)[1]}
 
     def _ranked(self, key: str, values: Values) -> Columns:

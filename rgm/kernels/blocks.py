@@ -6,10 +6,10 @@
 from __future__ import annotations
 
 from rgm.kernels.jit import inline, routine
-from rgm.kernels.product import rows_from
+from rgm.kernels.product import rows_from, strip_height
 from rgm.kernels.simd import load, matrix, null_matrix, store, stride
 from rgm.kernels.target import LANES
-from rgm.kernels.tiles import TILE_ROWS, transpose_square, unpacked_strip
+from rgm.kernels.tiles import transpose_square, unpacked_strip
 from rgm.kernels.types import Floats, Matrix
 
 MAX_HEAD_SIZE = 256  # so that a head's matrices fit into a thread's workspace
@@ -21,11 +21,9 @@ def _multiply(
 ) -> None:
     row = 0
     while row < rows:
-        height = 4 if TILE_ROWS < rows - row <= TILE_ROWS + 3 else min(TILE_ROWS, rows - row)  # as in `product`
-        block = rows_from(out, row, 0)
-        unpacked_strip(
-            height, rows_from(x, row, 0), x_step, depth, y, block if accumulate else null_matrix(), block, width
-        )
+        height, block = strip_height(rows - row), rows_from(out, row, 0)
+        base = block if accumulate else null_matrix()
+        unpacked_strip(height, rows_from(x, row, 0), x_step, depth, y, base, block, width)
         row += height
 
 

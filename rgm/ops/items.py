@@ -28,7 +28,7 @@ from rgm.tracing.tensors import Tensor, call, concatenate, constant, largest, sc
 
 MAX_ITEMS = 2**24 - 1  # float32 holds these exactly
 DECAY = 0.7  # of an item's trend, at each step
-FACTS = 5  # the number of features of an item that `RepeatScores` weighs
+FEATURES = 5  # the number of features of an item that `RepeatScores` weighs
 
 
 def plain_items(row: Array, size: int) -> Array:
@@ -233,7 +233,7 @@ class RepeatScores(RowOp, stored_as="RepeatScores"):
     def infer(self, record: Type, factors: Type, biases: Type) -> Type:
         expect(record, "dense", role="the record")
         require(record.width % 4 == 1, f"a record cannot have size {record.width}")
-        expect(factors, "dense", FACTS, "the weights of the facts")
+        expect(factors, "dense", FEATURES, "the weights of the features")
         expect_weights(biases, biases.height, 1)
         return dense(record, record.width // 4)
 
@@ -261,14 +261,14 @@ class RepeatScores(RowOp, stored_as="RepeatScores"):
         items, counts, ages, trends = split(records[:, :-1], 4, axis=1)
         ids, is_item = onnx_items(items, node.inputs[2].type.height)
         features = [call("Log", counts), counts / records[:, -1:], call("Log", ages + 1), trends]
-        base, *weights = split(factors, FACTS, axis=1)
+        base, *weights = split(factors, FEATURES, axis=1)
         terms = (feature * weight for feature, weight in zip(features, weights, strict=True))
         return where(is_item, sum(terms, biases[:, 0][ids] + base), 0)
 
 
 @inline
 def _feature(record: Floats, capacity: int, place: int, number: int) -> float:
-    """One of the `FACTS` features of the item at a place in a record."""
+    """One of the `FEATURES` features of the item at a place in a record."""
     if number == 0:
         return 1.0
     if number == 1:
@@ -288,7 +288,7 @@ def score_repeats(
         clear(out[row], capacity)
         for place in range(count_items(records[row], capacity, size)):
             score = 1.0 * biases[int(records[row][place]) - 1][0]  # in float64
-            for number in range(FACTS):
+            for number in range(FEATURES):
                 score += factors[row][number] * _feature(records[row], capacity, place, number)
             out[row][place] = score
 
@@ -300,7 +300,7 @@ def weigh_features_backward(
     """The gradient of `score_repeats` for the features' weights."""
     for row in range(start, stop):
         for place in range(count_items(records[row], capacity, size)):
-            for number in range(FACTS):
+            for number in range(FEATURES):
                 d_factors[row][number] += d_out[row][place] * _feature(records[row], capacity, place, number)
 
 

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from rgm.errors import ConfigError, DataError, RgmError, suggest
+from rgm.files import PathLike
 from rgm.inference.evaluation import evaluate, scorecards
 from rgm.inference.runner import Runner
 from rgm.machine import RecurrentGradientMachine
 from rgm.readers.source import Source
 from rgm.spec.job import Job
 from rgm.spec.options import as_names
-
-PathLike = str | os.PathLike[str]
 
 
 def plot_curves(

@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from rgm.errors import DataError
-
-PathLike = str | os.PathLike[str]
+from rgm.files import PathLike
 
 MAX_LINE = 2**26  # characters
 MAX_EXPANSION = 500  # text gzips about fivefold

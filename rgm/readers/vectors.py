@@ -8,10 +8,11 @@ from itertools import takewhile
 import numpy as np
 
 from rgm.errors import DataError
+from rgm.files import PathLike
 from rgm.ragged.value import Array
 from rgm.readers.numbers import NumberParser, as_number
 from rgm.readers.rows import CellError, bad_line
-from rgm.readers.text import PathLike, label_of, read_lines
+from rgm.readers.text import label_of, read_lines
 
 log = logging.getLogger("rgm")
 

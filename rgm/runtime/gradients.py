@@ -55,7 +55,7 @@ class Listener(Protocol):
     def buckets(self, finals: Mapping[str, int]) -> Sequence[tuple[str, ...]]:
         """Divide the parameters of `Program.finals`, in that order, into consecutive buckets."""
 
-    def hear(self, bucket: int) -> None:
+    def on_bucket(self, bucket: int) -> None:
         """Called once for each bucket, in order, however the batch is run. Its gradients may now be changed."""
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rgm.ragged import Ragged, Sparse
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array, offsets_of, ranges_of
 
 WORD = np.dtype("<i4")
 
@@ -85,7 +85,7 @@ def unpacked_names(packed: Ragged) -> list[str]:
 
 def places(starts: Array, offsets: Array) -> Array:
     """The positions of the items of some runs, which begin at `starts` and have the lengths that `offsets` give."""
-    return np.asarray(np.repeat(starts - offsets[:-1], np.diff(offsets)) + np.arange(offsets[-1]))
+    return ranges_of(starts, np.diff(offsets))[1]
 
 
 def _pieces(value: Ragged, like: Ragged) -> Iterator[tuple[Array, Array]]:

@@ -1,7 +1,6 @@
 """`LiveStreams`: the states of many ids, and the calls that feed, read, forget and save them."""
 
 import logging
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rgm.errors import ConfigError, DataError, SampleError, suggest
+from rgm.files import PathLike
 from rgm.inference.decoding import Decoder, Record
 from rgm.inference.inputs import Data, with_related
 from rgm.inference.live import state_file
@@ -35,7 +35,6 @@ from rgm.spec.job import Job
 
 log = logging.getLogger("rgm")
 
-PathLike = str | os.PathLike[str]
 Changes = list[tuple[Array, Ragged]]  # the keys and packed states of each batch
 MOST_TABLES = 10_000  # that are recognised when they come again
 COLLISION = "two ids have the same 64-bit hash, so they cannot both be live"

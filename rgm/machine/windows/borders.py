@@ -13,7 +13,7 @@ from rgm.graph.nodes import Type
 from rgm.kernels.memory import allocate
 from rgm.machine.windows.cut import Carry, Reduction
 from rgm.ragged import Ragged, Sparse
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array, offsets_of, ranges_of
 
 
 def steps_of(value: Ragged) -> Ragged:
@@ -30,11 +30,11 @@ def window_of(value: Ragged, start: int, stop: int) -> Ragged:
     """The outermost steps of each sample from `start` to `stop`. Those of a single sample are not copied."""
     firsts = step_offsets(value, start)
     lengths = step_offsets(value, stop) - firsts
-    offsets = offsets_of(lengths)
     if len(value) == 1:
-        steps = steps_of(value).slice(firsts[0], firsts[0] + lengths[0])
+        offsets, steps = offsets_of(lengths), steps_of(value).slice(firsts[0], firsts[0] + lengths[0])
     else:
-        steps = steps_of(value).take(np.repeat(firsts - offsets[:-1], lengths) + np.arange(offsets[-1]))
+        offsets, chosen = ranges_of(firsts, lengths)
+        steps = steps_of(value).take(chosen)
     return Ragged.trusted(steps.rows, [offsets, *steps.offsets])
 
 
