@@ -231,7 +231,7 @@ class ColumnReader:
             {reader.field.name: reader.nesting or 0 for reader in self.readers},
             dated,
             doubts,
-            {key.column: Keys(key.cells, codes.get(key.column, no_codes).array, key.type) for key in self.keys},
+            {key.column: key.keys(codes.get(key.column, no_codes).array) for key in self.keys},
             origins,
             Layout(orders.pop() if len(orders) == 1 else None, "," if has_commas else None),
         )

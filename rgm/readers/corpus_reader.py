@@ -115,7 +115,7 @@ class CorpusReader:
 
     def _ungrouped(self, table: OpenTable) -> Corpus:
         column = self.format.id_column
-        rows = self._columns(table, with_companions(self.fields), [KeyReader(column)], required=True)
+        rows = self._columns(table, with_companions(self.fields), [KeyReader(column, recurs=False)], required=True)
         self._require_plain_dates(rows)
         keys = {column: rows.keys[column]} if any(cell is not None for cell in rows.keys[column].cells) else {}
         values = {name: value.slice(0, len(rows)) for name, value in rows.values.items()}

@@ -37,10 +37,15 @@ class Keys:
 
 
 class KeyReader:
-    """Reads a column of ids. A row that lacks one gets None."""
+    """Reads a column of ids. A row that lacks one gets None.
 
-    def __init__(self, column: str) -> None:
-        self.column = column
+    Args:
+        column: The column.
+        recurs: Whether many rows may have one id, so that it pays to find the equal ones.
+    """
+
+    def __init__(self, column: str, recurs: bool = True) -> None:
+        self.column, self.recurs = column, recurs
         self.cells: list[Any] = []
         self.type: str | None = None
 
@@ -49,10 +54,14 @@ class KeyReader:
         if not rows.has(self.column):
             return self._codes([None]).take(np.zeros(len(rows.lines), int))
         self.type = rows.type_of(self.column)
-        return rows.parse(self.column, self._codes)
+        return rows.parse(self.column, self._codes) if self.recurs else self._codes(rows.column(self.column))
+
+    def keys(self, codes: Array) -> Keys:
+        """The whole column, from all that `read` gave."""
+        return Keys(tuple(self.cells), codes, self.type)  # the garbage collector would go over a list again and again
 
     def _codes(self, cells: Sequence[Any]) -> Ragged:
-        self.cells += map(as_id, cells)
+        self.cells += map(str.strip if set(map(type, cells)) <= {str} else as_id, cells)
         return Ragged.trusted(np.arange(len(self.cells) - len(cells), len(self.cells), dtype=np.int32))
 
 
