@@ -6,6 +6,7 @@ from typing import Any
 from rgm.layers.config.drafting.task import Nesting, Task, Variable
 
 _CATALOGUE = 50  # classes, above which the next one is predicted as an item
+_MANY_TAGS = 100  # classes of a set, above which each is seldom true
 _FEW_LABELS, _MANY_LABELS = 10_000, 100_000
 _MANY_SAMPLES = 1000
 _LONG_TEXT = 100  # words for each label
@@ -51,6 +52,8 @@ class Sizing:
         self.is_scarce_text = self.labels < _FEW_LABELS and words > _LONG_TEXT * self.labels
         self.has_many_samples = task.samples >= _MANY_SAMPLES
         self._has_items = any(map(is_item, task.targets))
+        self._sets = [each for each in task.targets if each.field.kind == "categories"]
+        self._has_many_tags = any(each.size > _MANY_TAGS for each in self._sets) and not self._has_items
         self.hidden = self._hidden() if task.size is None else task.size
         self.batch_size = self._batch_size()
         self.batches = math.ceil(max(task.samples, 1) / self.batch_size)
@@ -61,7 +64,11 @@ class Sizing:
 
     def training(self) -> dict[str, Any]:
         """The keys of [training]."""
-        passes, rate, decay = self._passes(), 0.001 if self.is_scarce_text else 0.004, 0.05
+        passes, rate, decay = self._passes(), 0.004, 0.05
+        if self.is_scarce_text:
+            rate = 0.001
+        elif self._has_many_tags:  # a tag is seldom true, so its weights must move far when it is
+            rate = 0.016
         if self._has_items:  # an item's row is seldom used, so it must move far, and forget over the whole run
             rate, decay = 0.016, min(float(f"{_DECAY_IN_RUN / (passes * self.batches):.1g}"), 0.3)
         return {
@@ -78,6 +85,8 @@ class Sizing:
     def _hidden(self) -> int:
         if self.is_scarce_text:
             return 32
+        if self._has_many_tags:
+            return 128
         return 96 if self.labels > _MANY_LABELS and not self._has_items else 64
 
     def _batch_size(self) -> int:
@@ -88,8 +97,7 @@ class Sizing:
         return max(min(usual, self.task.samples // _BATCHES, fitting), min(self.task.samples, 2), 1)
 
     def _passes(self) -> int:
-        sets = [each for each in self.task.targets if each.field.kind == "categories"]
         is_brief = self.is_scarce_text or self._has_items or self.task.samples <= _BATCHES  # more would overfit
-        updates = 300 if is_brief else 3000 if sets else 1000
-        fewest = 6 if self.is_scarce_text or any(map(is_item, sets)) else 10
+        updates = 300 if is_brief else 3000 if self._sets else 1000
+        fewest = 6 if self.is_scarce_text or any(map(is_item, self._sets)) else 10
         return min(max(math.ceil(updates / self.batches), fewest), max(50_000 // self.batches, 3))

@@ -123,6 +123,20 @@ def test_a_cell_takes_the_place_of_the_gru(folder, make, cell, score):
     assert trained(draft).evaluate(table(make, seed=1))[score] >= 0.95
 
 
+@pytest.mark.slow
+def test_many_rare_tags_are_learnt_from_the_words_that_name_them(folder):
+    rng, tags = random.Random(0), [f"topic{number}" for number in range(200)]
+
+    def line():
+        chosen = rng.sample(tags, 2)
+        words = rng.sample([*chosen, *rng.choices(["so", "it", "goes", "on", "and", "off"], k=4)], 6)
+        return " ".join([*(f"__label__{tag}" for tag in chosen), *words]) + "\n"
+
+    for name, count in (("train.txt", 1000), ("test.txt", 200)):
+        Path(name).write_text("".join(line() for _ in range(count)))
+    assert trained(rgm.init("train.txt")).evaluate("test.txt")["f1"] >= 0.85
+
+
 def test_a_forecast_starts_from_the_latest_value(folder):
     def sales(store, start):
         return [{"store_id": store, "date": f"2024-01-1{day}", "sales": start + 10 * day} for day in range(8)]
