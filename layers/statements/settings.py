@@ -222,6 +222,7 @@ def settings(
     memory_budget: int | str | None = None,
     truncate: int | None = None,
     precision: str = "float32",
+    min_passes: int = 0,
 ) -> None:
     """State how the model is trained. docs/reference/training.md gives the formulas.
 
@@ -253,6 +254,7 @@ def settings(
         memory_budget: The most memory for a batch, in bytes or as in '2G'. By default a share of what is available.
         truncate: Truncated backpropagation through time: the steps through which a gradient flows back.
         precision: 'bfloat16' multiplies in that format while training, where the processor is faster so.
+        min_passes: The fewest passes that the best model has had, whatever the dev data says of earlier ones.
 
     Example:
         settings(batch_size=32, learning_method=AdamOptimizer(), learning_rate=3e-3, num_passes=20)
@@ -285,6 +287,7 @@ def settings(
             memory_budget=parse_size(memory_budget) if isinstance(memory_budget, str) else memory_budget,
             truncate=truncate,
             precision=precision,
+            min_passes=min_passes,
         )
 
 

@@ -57,6 +57,7 @@ class Settings:
     memory_budget: int | None = None  # bytes
     truncate: int | None = None  # steps
     precision: str = "float32"
+    min_passes: int = 0  # each of so many first passes replaces the best, whatever its score
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "batch_tokens", "max_average_window", "early_stopping", "memory_budget", "truncate"):
@@ -65,7 +66,7 @@ class Settings:
             check_number(self, name)
         for name in ("gradient_clipping_threshold", "gradient_clipping_norm"):
             check_number(self, name, positive=True, optional=True)
-        for name in ("warmup_batches", "num_passes"):
+        for name in ("warmup_batches", "num_passes", "min_passes"):
             check_number(self, name, whole=True)
         if not isinstance(self.monitor, str):
             raise ConfigError(f"monitor must be 'cost', 'auto' or a score's name, not {self.monitor!r}")

@@ -247,7 +247,7 @@ class TrainingLoop:
         self._data.check_pass(trained.samples)
         state.pass_samples = trained.samples
         self.reports += reports
-        is_best = self.job.dev is not None and state.record(self.monitor.loss(reports[1]))
+        is_best = self.job.dev is not None and state.record(self.monitor.loss(reports[1]), self.job.settings.min_passes)
         if is_best:
             self._best = self.optimiser.averaged()
         if self.folder:

@@ -32,9 +32,9 @@ class RunState:
         """Take over an earlier run's best pass, and the pass from which its early stopping counts."""
         self.best_pass, self.best_loss, self.patient_since = earlier.best_pass, earlier.best_loss, earlier.patient_since
 
-    def record(self, loss: float) -> bool:
-        """Take note of this pass's monitored loss, and say whether it is the best so far."""
-        if is_best := loss < self.best_loss:
+    def record(self, loss: float, min_passes: int) -> bool:
+        """Note this pass's monitored loss, and say whether it is now the best, as each of the first `min_passes` is."""
+        if is_best := loss < (math.inf if self.pass_number < min_passes else self.best_loss):
             self.best_pass, self.best_loss = self.pass_number, loss
         return is_best
 

@@ -60,6 +60,15 @@ def test_early_stopping_keeps_the_best(tmp_path, monitor, sign):
     assert model.evaluate(job.dev)["cost"] == lines[best]["dev"]["cost"]
 
 
+def test_no_pass_before_min_passes_stays_the_best(tmp_path):
+    dev = sentences(30, 1, shift=1)  # whose labels are wrong, so that training makes it worse
+    model = train(classifier(dev=dev, num_passes=50, early_stopping=2, min_passes=8), save_dir=tmp_path)
+    costs = [json.loads(line)["dev"]["cost"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    best = 7 + int(np.argmin(costs[7:]))
+    assert min(costs[:7]) < costs[best] and len(costs) == best + 3
+    assert model.evaluate(dev)["cost"] == costs[best]
+
+
 def test_a_cosine_spans_the_run(tmp_path):
     train(classifier(learning_rate_schedule="cosine", num_passes=2), save_dir=tmp_path)
     rates = [json.loads(line)["learning_rate"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]

@@ -20,6 +20,7 @@ _REMARKS = {
     "sampled": "items drawn for each step in training",
     "num_passes": "at most",
     "early_stopping": "passes without a better score on the dev set",
+    "min_passes": "before the dev set chooses the best",
     "average_window": "the model is a mean of recent weights",
     "monitor": "the score that suits the first target",
 }
@@ -76,6 +77,8 @@ class _Recipe:
             return []
         if any(each.field.scale == "log" for each in amounts):  # as money is: its total then tends to say nearly all
             self.changes["regularization"] = self.sizing.l2_rate(_PRECISION_BESIDE_TOTALS)
+            if len(self.task.targets) == 1:  # held so, it does not overfit, and a few large labels make dev noisy
+                self.changes["min_passes"] = self.sizing.passes // 2
         self.changes |= {"average_window": 0.5, "max_average_window": 5 * self.sizing.batches}
         totals, free = [self.layers.totals(each).name for each in amounts], {"initial_std": 0, "l2_rate": 0}
         keys = {"input": totals, "size": target.name, "param_attr": free | {"learning_rate": 4}, "bias_attr": free}

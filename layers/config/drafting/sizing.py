@@ -42,6 +42,7 @@ class Sizing:
         hidden: The width of hidden layers.
         batch_size: The samples in a batch.
         batches: The batches in a pass.
+        passes: The most passes in a run.
     """
 
     def __init__(self, task: Task) -> None:
@@ -57,6 +58,7 @@ class Sizing:
         self.hidden = self._hidden() if task.size is None else task.size
         self.batch_size = self._batch_size()
         self.batches = math.ceil(max(task.samples, 1) / self.batch_size)
+        self.passes = self._passes()
 
     def l2_rate(self, precision: float) -> float:
         """The L2 rate that amounts to a normal prior of this precision, which counts once in each pass."""
@@ -64,7 +66,7 @@ class Sizing:
 
     def training(self) -> dict[str, Any]:
         """The keys of [training]."""
-        passes, rate, decay = self._passes(), 0.004, 0.05
+        passes, rate, decay = self.passes, 0.004, 0.05
         if self.is_scarce_text:
             rate = 0.001
         elif self._has_many_tags:  # a tag is seldom true, so its weights must move far when it is
