@@ -51,6 +51,7 @@ class Sizing:
         self.labels = task.samples * self._labels_in_sample
         words = sum(each.count for each in task.inputs if each.role == "text")
         self.is_scarce_text = self.labels < _FEW_LABELS and words > _LONG_TEXT * self.labels
+        self._is_ample_text = self.labels > _MANY_LABELS and words >= self.labels / 2
         self.has_many_samples = task.samples >= _MANY_SAMPLES
         self._has_items = any(map(is_item, task.targets))
         self._sets = [each for each in task.targets if each.field.kind == "categories"]
@@ -73,7 +74,7 @@ class Sizing:
             rate = 0.016
         if self._has_items:  # an item's row is seldom used, so it must move far, and forget over the whole run
             rate, decay = 0.016, min(float(f"{_DECAY_IN_RUN / (passes * self.batches):.1g}"), 0.3)
-        return {
+        keys = {
             "batch_size": self.batch_size,
             "learning_method": {"type": "adamw", "weight_decay": decay},
             "learning_rate": rate,
@@ -83,6 +84,9 @@ class Sizing:
             "early_stopping": max(passes // 2, 3),
             "monitor": "auto",
         }
+        if self._is_ample_text and not self._has_items:  # it overfits before the rate has fallen enough to be steady
+            keys |= {"average_window": 0.5, "max_average_window": self.batches}
+        return keys
 
     def _hidden(self) -> int:
         if self.is_scarce_text:
