@@ -67,7 +67,7 @@ class Reducer:
             ]
         return self._buckets
 
-    def on_bucket(self, bucket: int) -> None:
+    def hear(self, bucket: int) -> None:
         """Send this bucket, and take each earlier one a step further: its data has had a stage's time to arrive."""
         self._in_flight.insert(0, self._exchanges[bucket].steps())
         self._advance()

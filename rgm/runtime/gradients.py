@@ -50,12 +50,15 @@ class RowSparse(NamedTuple):
 
 
 class Listener(Protocol):
-    """A hook that is called as parameters' gradients become final, so that it can overlap the rest of backward."""
+    """A hook that is called as parameters' gradients become final, so that it can overlap the rest of backward.
+
+    Users pass their own to `RecurrentGradientMachine.backward`, so its methods' names are public.
+    """
 
     def buckets(self, finals: Mapping[str, int]) -> Sequence[tuple[str, ...]]:
         """Divide the parameters of `Program.finals`, in that order, into consecutive buckets."""
 
-    def on_bucket(self, bucket: int) -> None:
+    def hear(self, bucket: int) -> None:
         """Called once for each bucket, in order, however the batch is run. Its gradients may now be changed."""
 
 

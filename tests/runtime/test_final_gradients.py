@@ -19,7 +19,7 @@ class Listener:
         self.names = list(finals)
         return [(name,) for name in finals]
 
-    def on_bucket(self, bucket):
+    def hear(self, bucket):
         self.gradients.reached.update(self.names)
         self.order.append(self.names[bucket])
         self.heard[self.names[bucket]] = self.gradients.dense(self.names[bucket])

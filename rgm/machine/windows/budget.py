@@ -102,7 +102,7 @@ class BudgetedRun:
             self.executor.gradients.merge(self.executor.pool, threads)
         if self.listener:
             for number, _ in enumerate(self.listener.buckets(self.executable.program.finals)):
-                self.listener.on_bucket(number)
+                self.listener.hear(number)
         return microbatches
 
     def result(self) -> Result:
@@ -145,7 +145,7 @@ class BudgetedRun:
                 executor.gradients.merge(executor.pool, len(parts), names)
             else:
                 executor.gradients.settle(executor.pool, 1, names)
-            listener.on_bucket(number)
+            listener.hear(number)
         executor.end(work)
         self.peak = sum(shard.peak for shard in executor.shards)
         return [
