@@ -35,7 +35,7 @@ METHODS = {
     "rgm.machine.StreamingPredictor": "feed reset",
     "rgm.machine.Tape": "backward",
     "rgm.readers.Dataset": "batches",
-    "rgm.readers.Encoding": "decode encode fit open",
+    "rgm.readers.Encoding": "decode encode fit open open_training",
     "rgm.sklearn.SequenceClassifier": "explain fit predict predict_proba transform",
     "rgm.sklearn.SequenceRegressor": "explain fit predict transform",
 }

@@ -108,14 +108,28 @@ class Encoding:
         encoding = cls(format, fields, fit_fields(fields, corpus, split), **vars(layout))
         return encoding, *encoding._divided(corpus, split)
 
+    def open_training(
+        self, paths: Tables, *, held_out: HeldOut = 0.0, seed: int = 1, events: Tables = None, join: Tables = None
+    ) -> tuple[Dataset, Dataset | None]:
+        """Read training data without fitting again, to resume or to train on more data.
+
+        Args:
+            paths: A file or a data frame, or several. Any file may be gzipped, and `-` is standard input.
+            held_out: What to keep apart for validation: a fraction of the samples, 'last' for each one's last step,
+                or all from a time on, as in '2024-06-01' or 'day from 400'.
+            seed: Decides which samples a fraction takes. Those with one id stay together.
+            events: The event table, where `paths` has a row for each sample.
+            join: A lookup table, a list of them, or a dict of them by the column that holds their ids.
+
+        Returns:
+            The training samples, and the held-out samples or None, as `fit` gives them.
+        """
+        return self.continued(paths, Related(events, join), held_out, seed)[1:]
+
     def continued(
         self, data: Tables, related: Related, held_out: HeldOut = 0.0, seed: int = 1, *, grow: bool = False
     ) -> tuple[Encoding, Dataset, Dataset | None]:
-        """For rgm's own use: read training data without fitting again, to resume or to train on more data.
-
-        `held_out`, `seed` and the result are those of `fit`. The encoding is this one, or with `grow` one that also has
-        the data's new words.
-        """
+        """For rgm's own use: `open_training`, after the encoding to train with. With `grow`, that has the new words."""
         holdout, reader = Holdout.parse(held_out, self.format), self._reader(targets=True)
         corpus = replace(reader, fields=[*reader.fields, *holdout.fields]).read(data, related)
         split, encoding = holdout.split(corpus, self.format, reader.fields, seed), self

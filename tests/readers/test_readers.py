@@ -13,7 +13,6 @@ from reading import jsonl, read, whole
 from rgm.errors import ConfigError, DataError, SampleError
 from rgm.ragged import Ragged
 from rgm.readers import Encoding, Field, Format, detect_format, load_vectors, read_records, rows, store
-from rgm.readers.corpus_reader import Related
 from rgm.readers.source import Batching
 
 LABEL = Field("label", target=True)
@@ -201,7 +200,7 @@ def test_held_out_samples_are_not_fitted(write):
     assert (len(held), sorted(kept + held)) == (5, list(range(20)))
     assert set(encoding.names("word")) == {"<unk>", *(f"w{n}" for n in kept)}
     assert encoding.to_json()["fits"]["x"]["mean"] == [pytest.approx(np.mean(np.square(kept)))]
-    again = Encoding.from_json(encoding.to_json()).continued(path, Related(), held_out=0.25)[1]
+    again = Encoding.from_json(encoding.to_json()).open_training(path, held_out=0.25)[0]
     assert whole(again).fields["word"].tolist() == whole(train).fields["word"].tolist()
 
 

@@ -9,7 +9,6 @@ from reading import by_id, whole
 
 from rgm.errors import ConfigError, DataError
 from rgm.readers import Encoding, Field, Format, overlap
-from rgm.readers.corpus_reader import Related
 
 BASKETS = Format("csv", group_by=["user", "day"], order_by="day")
 STEPS = Format("csv", group_by="user", order_by="day")
@@ -37,7 +36,7 @@ def test_the_last_basket_is_held_out(any_size):
     assert known(train, "next") == {"a": [1, 0], "b": [0], "c": [0]}
     assert known(dev, "next") == {"a": [0, 1, 0], "c": [1, 0]}
     assert "late" not in encoding.names("item")
-    _, *again = encoding.continued(ROWS, Related(), held_out="last")
+    again = encoding.open_training(ROWS, held_out="last")
     assert [by_id(whole(each)) for each in again] == [by_id(whole(each)) for each in (train, dev)]
 
 
