@@ -220,8 +220,7 @@ def _weights_shape(parameter: Parameter) -> str:
 
 def _sample_shape(kind: Type) -> str:
     row = {"ids": f"id < {kind.width}", "sparse": f"{kind.width} sparse"}.get(kind.kind, str(kind.width))
-    levels = len(kind.scope.chain) + kind.depth
-    return "* x " * levels + row
+    return "* x " * kind.levels + row
 
 
 def _format_lengths(lengths: RunningStatistics) -> str:

@@ -99,7 +99,7 @@ def _fields_by_level(graph: Graph, layer: str) -> list[str]:
     """For each level of a layer's nesting, from the outermost, the input that gives it its lengths, or else ''."""
     request, kind = Request((layer,)), graph.layers[layer].type
     if generates(graph, request):
-        return [""] * (len(kind.scope.chain) + kind.depth)
+        return [""] * kind.levels
     (value,) = vectorise(graph, request).layers.values()
     return [level.field for level in value.space.levels[1:]]
 

@@ -53,8 +53,7 @@ def _checked_links(model: Model, layer: str, module: nn.Module) -> list[_Link]:
     graph.layer(layer)  # which refuses an unknown name
     if not isinstance(module, nn.LSTM | nn.GRU | nn.Embedding | nn.Linear):
         raise ConfigError(f"the weights of an LSTM, a GRU, an Embedding or a Linear can be copied, but not of a {kind}")
-    read = (each.op.parameter_name for node in graph.nodes if node.layer == layer for each in node.inputs)
-    names = [name for name in dict.fromkeys(read) if name]
+    names = graph.parameters_by_layer().get(layer, [])
     if isinstance(module, nn.RNNBase):
         if module.proj_size or not module.bias:
             raise ConfigError(f"rgm's {kind.lower()} always has a bias, and never a projection")

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from rgm.inference.live.packing import WORD, places
+from rgm.inference.live.packing import WORD
 from rgm.ragged import Ragged
-from rgm.ragged.value import Array, offsets_of
+from rgm.ragged.value import Array, offsets_of, ranges_of
 from rgm.readers.batching import runs
 
 BLOCK = 2**15  # words or keys that are moved at a time, which bounds the scratch memory
@@ -59,7 +59,7 @@ class StateStore:
         _reserve(self._words, starts[-1])
         slots[is_new] = self._add(keys[is_new])
         self._starts[slots[moves]], self._sizes[slots], self._end = starts[:-1], sizes, int(starts[-1])
-        self._words[places(self._starts[slots], values.offsets[0])] = values.array
+        self._words[ranges_of(self._starts[slots], sizes)[1]] = values.array
         self._count += int(np.count_nonzero(sizes) - np.count_nonzero(before))
         self._used += int(sizes.sum() - before.sum())
         if (self._end - self._used) * WASTE > self._end:
@@ -92,8 +92,8 @@ class StateStore:
         return (self._take(slots[start:stop]) for start, stop in runs(self._sizes[slots].astype(np.int64), BLOCK))
 
     def _take(self, slots: Array) -> Ragged:
-        offsets = offsets_of(self._sizes[slots])
-        return Ragged.trusted(self._words[places(self._starts[slots], offsets)], [offsets])
+        offsets, positions = ranges_of(self._starts[slots], self._sizes[slots])
+        return Ragged.trusted(self._words[positions], [offsets])
 
     def _sizes_at(self, slots: Array) -> Array:
         sizes = np.zeros(len(slots), np.int64)
