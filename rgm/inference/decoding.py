@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, repeat
 from typing import Any
@@ -23,7 +24,33 @@ from rgm.spec.options import as_names
 MANY_LABELS, LIKELIEST = 100, 10  # of more labels than the first, only the likeliest get their probabilities written
 Record = dict[str, Any]
 Values = Mapping[str, Ragged]
-Columns = dict[str, list[Any]]  # by key, an item for each sample
+
+
+@dataclass(slots=True)
+class Probabilities:
+    """A column of each row's probabilities by label. It stays in arrays, since JSON can be written without any dict.
+
+    Args:
+        labels: The label of each id.
+        ids: Each row's likeliest ids, [n_rows, n_listed].
+        chances: Their probabilities, in the same shape.
+        nesting: A value whose rows are nested as these are.
+    """
+
+    labels: Sequence[Any]
+    ids: Array
+    chances: Array
+    nesting: Ragged
+
+    def __iter__(self) -> Iterator[Any]:
+        """An item for each sample: a dict, or nested lists of them."""
+        labels, (count, listed) = map(self.labels.__getitem__, self.ids.ravel().tolist()), self.ids.shape
+        # A list for each row would keep the garbage collector busy.
+        pairs = zip(labels, self.chances.ravel().tolist(), strict=True)
+        return iter(self.nesting.nest(list(map(dict, map(islice, repeat(pairs, count), repeat(listed))))))
+
+
+Decoded = dict[str, list[Any] | Probabilities]  # a column for each key, with an item for each sample
 
 
 class Decoder:
@@ -76,24 +103,28 @@ class Decoder:
 
     def records(self, ids: Iterable[Any], values: Values) -> list[Record]:
         """Make each sample's record. Raises `SampleError` for a value that is not finite."""
+        return by_sample(self.columns(ids, values))
+
+    def columns(self, ids: Iterable[Any], values: Values) -> Decoded:
+        """What `records` holds, with a column for each key."""
         for layer in self.layers:
             _require_finite(layer, values[layer])
-        columns: Columns = {"id": list(ids)}
+        columns: Decoded = {"id": list(ids)}
         for key, output in self.outputs.items():
             columns |= self._decoded(output.columns, key, values, output.layer, output.scores)
         if self.extra:
-            extra: Columns = {}
+            extra: Decoded = {}
             for name in self.extra:
                 extra |= self._decoded(self._plain, name, values, name)
-            columns["layers"] = _by_sample(extra)
-        return _by_sample(columns)
+            columns["layers"] = by_sample(extra)
+        return columns
 
-    def _plain(self, layer: str, values: Values) -> Columns:
+    def _plain(self, layer: str, values: Values) -> Decoded:
         return {layer: _to_lists(values[layer], self.extra[layer])}
 
     def _decoded(
-        self, decode: Callable[[str, Values], Columns], key: str, values: Values, layer: str, scores: str | None = None
-    ) -> Columns:
+        self, decode: Callable[[str, Values], Decoded], key: str, values: Values, layer: str, scores: str | None = None
+    ) -> Decoded:
         """Decode a layer: all of it, or with `last` the last step of each sample."""
         if not (self.last and (levels := self._steps[layer])):
             return decode(key, values)
@@ -152,33 +183,32 @@ class HeadDecoder:
         """The labels whose probabilities may be written."""
         return [each for id, each in enumerate(self.labels) if id != self._unknown or self._lists_unknown]
 
-    def _rows(self, key: str, values: Values) -> Columns:
+    def _rows(self, key: str, values: Values) -> Decoded:
         return {key: _to_lists(values[self.layer], self.names)}
 
-    def _numbers(self, key: str, values: Values) -> Columns:
+    def _numbers(self, key: str, values: Values) -> Decoded:
         if self._encoding and self._head.field:
             return {key: self._encoding.decode(self._head.field, values[self.layer])}
         return self._rows(key, values)
 
-    def _class(self, key: str, values: Values) -> Columns:
+    def _class(self, key: str, values: Values) -> Decoded:
         value = values[self.layer]
-        best, probabilities = self._likeliest(value)
-        labels = self.labels if self.names else range(self._width)
-        return {key: value.nest([labels[id] for id in best[:, 0].tolist()]), f"{key}_probabilities": probabilities}
+        best, labels = self._likeliest(value), self.labels if self.names else range(self._width)
+        return {key: value.nest([labels[id] for id in best.ids[:, 0].tolist()]), f"{key}_probabilities": best}
 
-    def _classes(self, key: str, values: Values) -> Columns:
+    def _classes(self, key: str, values: Values) -> Decoded:
         value = values[self.layer]
         chosen = [_named(np.flatnonzero(row), self.names) for row in applying_classes(value.array, self._unknown)]
-        return {key: value.nest(chosen), f"{key}_probabilities": self._likeliest(value)[1]}
+        return {key: value.nest(chosen), f"{key}_probabilities": self._likeliest(value)}
 
-    def _ranked(self, key: str, values: Values) -> Columns:
+    def _ranked(self, key: str, values: Values) -> Decoded:
         value = values[self.layer]
-        best, probabilities = self._likeliest(value)
-        chosen = [[self.labels[id] for id in ids if id != self._unknown] for ids in best[:, :LIKELIEST].tolist()]
-        return {key: value.nest(chosen), f"{key}_probabilities": probabilities}
+        best = self._likeliest(value)
+        chosen = [[self.labels[id] for id in ids if id != self._unknown] for ids in best.ids[:, :LIKELIEST].tolist()]
+        return {key: value.nest(chosen), f"{key}_probabilities": best}
 
-    def _likeliest(self, value: Ragged) -> tuple[Array, list[Any]]:
-        """The best columns of each row, and their probabilities by label, nested as the value is."""
+    def _likeliest(self, value: Ragged) -> Probabilities:
+        """The best columns of each row, with their probabilities."""
         if isinstance(listed := value.rows, Sparse):  # see `Shortlists`
             _, chances = likeliest(listed.values.reshape(-1, self.ranked), self.ranked)
             best = listed.ids.reshape(-1, self.ranked)
@@ -188,16 +218,14 @@ class HeadDecoder:
             unknown_last = np.argsort(best == self._unknown, axis=1, kind="stable")
             order = unknown_last if self._lists_unknown else unknown_last[:, :-1]
             best, chances = np.take_along_axis(best, order, 1), np.take_along_axis(chances, order, 1)
-        # A list for each row would keep the garbage collector busy.
-        pairs = zip(map(self.labels.__getitem__, best.ravel().tolist()), chances.ravel().tolist(), strict=True)
-        return best, value.nest(list(map(dict, map(islice, repeat(pairs, len(best)), repeat(best.shape[1])))))
+        return Probabilities(self.labels, best, chances, value)
 
-    def _ctc(self, key: str, values: Values) -> Columns:
+    def _ctc(self, key: str, values: Values) -> Decoded:
         value = values[self.layer]
         path = Ragged(value.array.argmax(axis=1), value.offsets)
         return {key: _to_lists(collapse_ctc(path, blank=self._width - 1), self.names)}
 
-    def _generated(self, key: str, values: Values) -> Columns:
+    def _generated(self, key: str, values: Values) -> Decoded:
         value = values[self.layer]
         results = _to_lists(keep_rows(value, value.array != self._head.end_id), self.names)
         if self.scores is None:
@@ -236,5 +264,6 @@ def _named(ids: Array, names: Sequence[str] | None) -> Any:
     return [names[id] if 0 <= id < len(names) else id for id in ids.tolist()]
 
 
-def _by_sample(columns: Columns) -> list[Record]:
+def by_sample(columns: Decoded) -> list[Record]:
+    """The record of each sample."""
     return list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))

@@ -32,6 +32,16 @@ def likeliest(rows: Array, count: int) -> tuple[Array, Array]:
     return columns, values
 
 
+def written(values: Array) -> list[str]:
+    """The `repr` of each of the values that `likeliest` gave, [n]."""
+    # Rounding to nine digits is twice as quick as finding the fewest. For most probabilities it gives the same text.
+    texts = ("%.9g " * len(values) % tuple(values.tolist())).split()
+    others = np.flatnonzero((values < 10.0 ** (9 - EXACT_POWERS)) | (values >= 1))
+    for place, value in zip(others.tolist(), values[others].tolist(), strict=True):
+        texts[place] = repr(value)
+    return texts
+
+
 @inline
 def _shorten(out: Doubles, value: float) -> None:
     out[0] = exact = np.float64(value)

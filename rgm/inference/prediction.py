@@ -1,7 +1,7 @@
 """Prediction: the loop over batches, and streams that carry their state from call to call."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from os import PathLike
@@ -11,13 +11,14 @@ from typing import Any
 from rgm.distributed.agreement import same_batches
 from rgm.errors import DataError, UsageError
 from rgm.files import replacing
-from rgm.inference.decoding import Decoder, Record
+from rgm.inference.decoding import Decoded, Decoder, Record, by_sample
 from rgm.inference.inputs import Columns, Data, Records, encode, is_in_memory, open_source, tables_of
-from rgm.inference.json_lines import json_lines
+from rgm.inference.json_lines import as_lines, json_lines, json_objects
 from rgm.inference.runner import Runner
 from rgm.inference.shortlists import Shortlists
 from rgm.inference.tables import PredictionTable
 from rgm.machine import RecurrentGradientMachine
+from rgm.ragged.value import Array
 from rgm.readers.continuation import Continuation
 from rgm.readers.dataset import Dataset
 from rgm.readers.id_lines import IdLines
@@ -60,6 +61,10 @@ class Predictions:
         """The records of each batch in turn. Only the first rank's lists hold any."""
         return self._batches
 
+    def lines(self) -> Iterator[bytes]:
+        """The same as JSON Lines."""
+        return map(json_lines, self._batches)
+
     def frame(self, library: str) -> Any:
         """The predictions as a data frame of pandas, Polars or Arrow."""
         with open_engine("make the table of predictions") as engine:
@@ -84,7 +89,7 @@ class Predictions:
         with replacing(path) as fresh:
             if file_kind(path) == "jsonl":
                 with fresh.open("wb") as file:
-                    file.writelines(map(json_lines, self._batches))
+                    file.writelines(self.lines())
                 return
             with open_engine(f"write {path}") as engine:
                 table = self._table(engine)
@@ -121,21 +126,26 @@ class Prediction(Predictions):
             # A print layer of the config may need labels, which prediction does not read.
             runner.prints = tuple(name for name in runner.prints if set(graph.inputs_needed_by([name])) <= set(fields))
         self._samples = open_source(runner.job, data, fields, keep_order=as_table and decoder.step_levels > 0)
-        super().__init__(runner.job, decoder, data, self._run(), self._samples, runner.ranks.is_first)
+        super().__init__(runner.job, decoder, data, self._run(by_sample), self._samples, runner.ranks.is_first)
         self._shortlists = Shortlists(decoder, runner.machine)
         self._batching = batching if batching.size or batching.tokens else self._usual_batching()
 
-    def _run(self) -> Iterator[list[Record]]:
+    def lines(self) -> Iterator[bytes]:
+        return map(as_lines, self._run(json_objects))
+
+    def _run(self, render: Callable[[Decoded], list[Any]]) -> Iterator[list[Any]]:
+        """For each batch, the item for each sample that `render` makes of its decoded columns."""
         runner, decoder, done = self._runner, self._decoder, 0
         for batch in same_batches(runner.ranks, self._cut(), "input"):
             local, result = runner.run(batch, self._shortlists.layers, first=done)
-            records = []
+            items = []
             if local:
                 with local.batch.located():
                     if local.batch:
-                        records = decoder.records(local.ids, self._shortlists.for_decoder(result.values))
-                    records = local.in_order(records)
-            yield self._with_cutoffs(records, done)
+                        columns = decoder.columns(local.ids, self._shortlists.for_decoder(result.values))
+                        items = render(self._with_cutoffs(columns, done + local.places))
+                    items = local.in_order(items)
+            yield items
             done += len(batch)
 
     def _usual_batching(self) -> Batching:
@@ -157,14 +167,13 @@ class Prediction(Predictions):
             return [Batch(source.fields, origin, source.ids)]
         return source.batches(batching)
 
-    def _with_cutoffs(self, records: list[Record], first: int) -> list[Record]:
+    def _with_cutoffs(self, columns: Decoded, places: Array) -> Decoded:
         """Where one id may be a sample at many times, each record also says which time it is for."""
         source = self._samples
         if not isinstance(source, Dataset) or len(source.corpus.keys) < 2:
-            return records
+            return columns
         _, cutoffs = source.corpus.keys.values()
-        times = cutoffs.take(source.samples[first : first + len(records)]).tolist()
-        return [{"id": record["id"], "cutoff": time, **record} for record, time in zip(records, times, strict=True)]
+        return {"id": columns["id"], "cutoff": cutoffs.take(source.samples[places]).tolist(), **columns}
 
 
 def file_kind(path: Path) -> str:

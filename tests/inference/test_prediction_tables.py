@@ -11,6 +11,7 @@ import pytest
 
 import rgm
 from rgm.errors import ConfigError
+from rgm.inference.digits import likeliest, written
 from rgm.inference.json_lines import json_lines
 
 CONFIG = """
@@ -197,3 +198,20 @@ def test_frames_train_and_are_scored_as_files_are(folder):
 @pytest.mark.parametrize("records", [[], [{"id": 1, "p": [{"id": 0.5}, {"id": 1}]}, {"id": '}, {"id": \n', "p": []}]])
 def test_each_record_is_one_line(records):
     assert list(map(json.loads, json_lines(records).splitlines())) == records
+
+
+@pytest.mark.parametrize("options", [{}, {"top": 1}, {"last": True}, {"layers": ["states", "item"], "batch_size": 1}])
+def test_lines_from_columns_are_those_of_the_records(by_user, folder, options):
+    events = EVENTS.assign(mood=['"%s"\n\\', "\u2028é", "id", '"%s"\n\\'])
+    by_mood = model_of(folder, EACH_BASKET, train_data=events)
+    for model, data, related in ((by_mood, events, {}), (by_user, USERS, {"events": EVENTS})):
+        model.predict_to_file(data, "out.jsonl", **options, **related)
+        assert (folder / "out.jsonl").read_bytes() == json_lines(model.predict(data, **options, **related))
+
+
+def test_probabilities_are_written_as_python_writes_them():
+    near_powers = (10.0 ** np.arange(-44, 39)).astype(np.float32).view(np.int32)[:, None] + np.arange(-5, 6)
+    bits = np.concatenate([[0], near_powers.ravel(), np.random.default_rng(0).integers(0, 0x7F800000, 100_000)])
+    given = bits.astype(np.int32).view(np.float32)
+    values = likeliest(np.append(given, -given)[:, None], 1)[1].ravel()
+    assert written(values) == list(map(repr, values.tolist()))
