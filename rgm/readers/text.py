@@ -14,7 +14,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+import numpy as np
 
 from rgm.errors import DataError
 from rgm.files import PathLike
@@ -63,7 +65,7 @@ class _Rewound(io.RawIOBase):
     Where it is the unzipped form of the stream `packed`, it refuses to expand beyond the limit.
     """
 
-    def __init__(self, head: bytes, rest: IO[bytes] | gzip.GzipFile, packed: _Rewound | None = None) -> None:
+    def __init__(self, head: bytes, rest: io.BufferedIOBase, packed: _Rewound | None = None) -> None:
         self.head, self.rest, self.packed = io.BytesIO(head), rest, packed
         self.count = 0
 
@@ -71,17 +73,16 @@ class _Rewound(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self.head.read(len(buffer)) or self.rest.read(len(buffer))
-        buffer[: len(data)] = data
-        self.count += len(data)
+        size = self.head.readinto(buffer) or self.rest.readinto(buffer)
+        self.count += size
         if self.packed and self.count > max(FREE_EXPANSION, MAX_EXPANSION * self.packed.count):
             raise OSError(f"it expands over {MAX_EXPANSION} times, the limit for gzip; unpack it if it really is data")
-        return len(data)
+        return size
 
 
 def _open(path: PathLike, encoding: str | None, files: ExitStack) -> io.TextIOWrapper:
     """A file as text, unzipped and decoded. What must be closed afterwards is added to `files`."""
-    file = sys.stdin.buffer if path == "-" else files.enter_context(io.BufferedReader(io.FileIO(path)))
+    file: Any = sys.stdin.buffer if path == "-" else files.enter_context(io.BufferedReader(io.FileIO(path)))
     magic = file.read(4)
     raw = _Rewound(magic, file)
     zipped = magic.startswith(b"\x1f\x8b")
@@ -139,12 +140,17 @@ def read_blocks(path: PathLike, encoding: str | None = None, strict: bool = True
                 if len(rest) + len(block) > MAX_LINE and len(rest) + (block + "\n").index("\n") > MAX_LINE:
                     raise DataError(f"{label}, line {done + 1}: longer than {MAX_LINE:,} characters, the limit")
                 lines, end, rest = (rest + block).rpartition("\n")
-                done += block.count("\n")
+                done += _count_lines(block)
                 yield lines + end
     except (OSError, EOFError, zlib.error, ValueError) as error:
         raise DataError(f"cannot read {label}: {getattr(error, 'strerror', None) or error}") from None
     if rest := rest.removesuffix("\x1a"):  # DOS's end of file
         yield rest + "\n"
+
+
+def _count_lines(block: str) -> int:
+    """The line feeds in a block, counted several times as quickly as by `str.count`."""
+    return int(np.count_nonzero(np.frombuffer(block.encode(errors="replace"), np.uint8) == ord("\n")))
 
 
 def _checked(block: str, label: str, done: int) -> str:

@@ -78,14 +78,15 @@ def _copy(blocks: Iterable[str], engine: Engine, dialect: Dialect) -> _Copy:
             elif has_quotes and '  "' in block:  # DuckDB allows only one space before a quote
                 block = re.sub(rf'(?<={re.escape(delimiter)}) +"', '"', block)
             encoded = block.encode()
-            ends = np.flatnonzero(np.frombuffer(encoded, np.uint8) == ord("\n"))
-            if len(empty := ends[np.diff(ends, prepend=-1) == 1]):  # each empty line gets its NUL
+            is_end = np.frombuffer(b"\n" + encoded, np.uint8) == ord("\n")  # after that of the line before
+            lines, empty = int(np.count_nonzero(is_end)) - 1, np.flatnonzero(is_end[:-1] & is_end[1:])
+            if len(empty):  # each empty line gets its NUL
                 encoded = np.insert(np.frombuffer(encoded, np.uint8), empty, 0).tobytes()
-            copy.lines += len(ends)
+            copy.lines += lines
             copy.has_quotes |= has_quotes
             if delimiter == "\t":
                 copy.has_stray_quote |= has_quotes and bool(STRAY_QUOTE.search(block))
-                copy.spare_tabs += block.count("\t") - (len(dialect.header) - 1) * (len(ends) - len(empty))
+                copy.spare_tabs += block.count("\t") - (len(dialect.header) - 1) * (lines - len(empty))
             copy.longest = max(copy.longest, file.write(encoded))
         file.write(b"\0\n")
         copy.size = file.tell()
@@ -162,8 +163,8 @@ def _require_every_line(engine: Engine, copy: _Copy, dialect: Dialect, label: st
             before = sum(file.read(min(_LONGEST_ROW, position - start)).count(b"\n") for start in starts)
         problem = _too_many_cells("more", dialect) if error == "TOO MANY COLUMNS" else _OPEN_QUOTE
         raise bad_line(label, dialect.line + before + 1, problem)
-    query = "SELECT coalesce(sum(span), 0), arg_max(span, rowid), arg_max(kind, rowid) FROM cells"
-    [(lines, last_span, last_kind)] = db.execute(query).fetchall()
+    [(count, lines)] = db.execute("SELECT count(*), coalesce(sum(span), 0) FROM cells").fetchall()
+    last_span, last_kind = db.execute(f"SELECT span, kind FROM cells WHERE rowid = {count - 1}").fetchone() or (0, DATA)
     if lines != copy.lines or last_kind != EMPTY_LINE:
         before = lines - last_span if lines and last_kind < 0 else lines  # any cells before the open one are a row
         raise bad_line(label, dialect.line + before + 1, _OPEN_QUOTE)
