@@ -89,7 +89,7 @@ def text_of_parts(cell: Any) -> str | None:
 
 def key_texts(cells: Sequence[Any]) -> list[str]:
     """Ids as text, with one spelling for each."""
-    return [canonical(text.strip()) for text in as_texts(cells)]
+    return list(map(canonical, map(str.strip, as_texts(cells))))
 
 
 def nesting_of(cells: Sequence[Any]) -> int:
@@ -260,7 +260,7 @@ class CellReader:
             texts = [unicodedata.normalize("NFC", text) for text in texts]
         if separator:
             texts = _descend((_parts(text.split(separator)) for text in texts), levels)
-        elif self.field.split:
+        elif self.field.split[:1] == ("characters",):  # the other splits drop spaces by themselves
             in_list = len(levels) > self.groups  # a listed word may be a space
             texts = [text.strip() or (text[:1] if in_list else "") for text in texts]
         for split in self.field.split:

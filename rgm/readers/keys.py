@@ -1,7 +1,7 @@
 """The columns that name rows and groups of rows. They are kept as the user has them, to go out with predictions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -61,7 +61,7 @@ class KeyReader:
         return Keys(tuple(self.cells), codes, self.type)  # the garbage collector would go over a list again and again
 
     def _codes(self, cells: Sequence[Any]) -> Ragged:
-        self.cells += map(str.strip if set(map(type, cells)) <= {str} else as_id, cells)
+        self.cells += _as_ids(cells)
         return Ragged.trusted(np.arange(len(self.cells) - len(cells), len(self.cells), dtype=np.int32))
 
 
@@ -92,7 +92,7 @@ class GroupReader(KeyReader):
             raise CellError(names.index(""), "the id is blank, so the row belongs to no sample")
         codes = numbered([(self._file, name) for name in names] if self.is_local else names, self.numbers)
         found, firsts = np.unique(codes, return_index=True)
-        self.cells += (as_id(cells[first]) for first in firsts[found >= len(self.cells)].tolist())
+        self.cells += _as_ids([cells[first] for first in firsts[found >= len(self.cells)].tolist()])
         return Ragged.trusted(codes)
 
 
@@ -102,6 +102,10 @@ class SeriesReader(GroupReader):
     def read(self, rows: Rows, file: int) -> Ragged:
         self.cells = [None]
         return Ragged.trusted(np.zeros(len(rows.lines), np.int32))
+
+
+def _as_ids(cells: Sequence[Any]) -> Iterator[Any]:
+    return map(str.strip if set(map(type, cells)) <= {str} else as_id, cells)
 
 
 def as_id(cell: Any) -> Any:

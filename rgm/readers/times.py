@@ -211,8 +211,9 @@ class TimeParser:
 
     def _settle(self, cells: Sequence[Any], blanks: Sequence[str]) -> None:
         """Set `holds_dates` by the first filled cell, if it is not yet known."""
-        if self.holds_dates is None and (filled := [cell for cell in cells[:CHUNK_ROWS] if not is_blank(cell, blanks)]):
-            self.holds_dates = self._as_stated(filled[0]) is not None or is_time(filled[0])
+        filled = (cell for cell in cells[:CHUNK_ROWS] if not is_blank(cell, blanks))
+        if self.holds_dates is None and (first := next(filled, None)) is not None:
+            self.holds_dates = self._as_stated(first) is not None or is_time(first)
 
     def _patterns(self, example: str) -> list[list[str]]:
         """The `strptime` patterns for such dates: with the month first, then the day first, while both may be."""
