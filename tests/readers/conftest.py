@@ -1,7 +1,7 @@
 import pytest
 
 from rgm.readers import rows, store
-from rgm.readers.tables import chunk
+from rgm.readers.tables import chunk, sorting
 
 
 @pytest.fixture
@@ -21,3 +21,5 @@ def any_size(request, monkeypatch):
         monkeypatch.setattr(store, "BLOCK", 50)
         monkeypatch.setattr(rows, "CHUNK_ROWS", 70)
         monkeypatch.setattr(chunk, "MOST_ROWS", 70)
+        monkeypatch.setattr(chunk, "FEW_ROWS", 0)
+        monkeypatch.setattr(sorting, "BLOCKS_IN_MEMORY", 1)

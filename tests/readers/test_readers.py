@@ -45,6 +45,9 @@ def test_lists_of_objects(write, dump):
         ("words", "नमस्ते दुनिया। 你好", ["नमस्ते", "दुनिया", "।", "你", "好"]),
         ("spaces", " a,  b ", ["a,", "b"]),
         ("characters", "e\u0301 b", ["é", " ", "b"]),
+        ("characters", "\t a ", ["a"]),
+        ("words", "\x1f a\u2003b. \n", ["a", "b", "."]),
+        ("sentences", "\n So.  Well \n", ["So.", "Well"]),
         ("sentences", 'Dr. Ng left. "Why?" No\nidea', ["Dr. Ng left.", '"Why?"', "No", "idea"]),
         (["sentences", "spaces", "characters"], "ab c. d", [[["a", "b"], ["c", "."]], [["d"]]]),
     ],
@@ -59,6 +62,7 @@ def test_interleaved_rows_group_and_sort(write, monkeypatch, on_disk):
         monkeypatch.setattr(store, "IN_MEMORY", 64)
         monkeypatch.setattr(store, "BLOCK", 16)
         monkeypatch.setattr(rows, "CHUNK_ROWS", 7)
+        monkeypatch.setattr("rgm.readers.tables.sorting.BLOCKS_IN_MEMORY", 1)
     draw, times, events, expected = random.Random(1), iter(range(10**4)), [], {}
     for user in range(30):
         expected[f"u{user}"] = visits = []
@@ -86,6 +90,7 @@ def test_a_corpus_on_disk_is_not_held_in_memory(write, monkeypatch):
     monkeypatch.setattr(store, "IN_MEMORY", 2**12)
     monkeypatch.setattr(store, "BLOCK", 2**11)
     monkeypatch.setattr(rows, "CHUNK_ROWS", 64)
+    monkeypatch.setattr("rgm.readers.tables.sorting.BLOCKS_IN_MEMORY", 1)
     path = write("user,time,text\n" + "".join(f"{n % 100},{-n},{'abcdefghij' * 20}\n" for n in range(10_000)))
     tracemalloc.start()
     _, train, _ = Encoding.fit(EVENTS, [Field("text", split="characters")], path)

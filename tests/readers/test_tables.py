@@ -19,7 +19,7 @@ import rgm
 from rgm.errors import DataError
 from rgm.readers import Encoding, Field, Format, dataset, keys, read_records, store, times
 from rgm.readers.source import Batching
-from rgm.readers.tables import chunk
+from rgm.readers.tables import chunk, dictionary, sorting
 from rgm.readers.tables.writing import Column, write_table
 
 FORMAT = Format("csv", group_by=["user", "basket"], order_by="time")
@@ -224,7 +224,7 @@ def test_files_and_polars_need_neither_pandas_nor_pyarrow(tmp_path):
         sys.modules.update(pandas=None, pyarrow=None)
         import polars
         from rgm.readers import Encoding, Field, Format, store
-        store.BLOCK = 50
+        store.BLOCK = 5
         for data in ("t.csv", "t.parquet", polars.read_parquet("t.parquet")):
             format = Format("csv", group_by="user", order_by="time")
             print(Encoding.fit(format, [Field("code"), Field("time", "time")], data)[1].sample_count)
@@ -256,6 +256,36 @@ def test_a_large_table_has_each_id_and_each_day_read_once(monkeypatch, write):
     train = Encoding.fit(Format("csv", group_by="user", order_by="time"), [Field("user")], path)[1]
     assert train.corpus.ids.tolist() == list(dict.fromkeys(users))
     assert sorted(seen) == ["2024-05-01 10:00", *sorted(set(users))]
+
+
+@pytest.mark.parametrize("form", ["csv", "frame"])
+@pytest.mark.parametrize("late", [[], ["b", "new", None, "a", "newer"]])
+def test_the_quick_ways_to_parse_a_column_agree_with_the_join(monkeypatch, tmp_path, form, late):
+    words = ["b", None, "a", "nan", "NULL", "it's", " a", "1", "1.0"] * 9 + late * 9
+    data = pd.DataFrame({"word": words, "text": words, "size": np.resize(["1", "$2", "NA"], len(words))})
+    if form == "csv":
+        data.to_csv(data := tmp_path / "t.csv", index=False)
+    fields = [Field("word"), Field("text", split="characters"), Field("size", "numbers", optional=True)]
+    monkeypatch.setattr(chunk, "MOST_ROWS", 20)
+    monkeypatch.setattr(dictionary, "_PART", 7)
+    quick = Encoding.fit(Format("csv"), fields, data)[1].corpus
+    monkeypatch.undo()
+    monkeypatch.setattr(dictionary, "FEW_CELLS", 0)
+    monkeypatch.setattr(chunk, "FEW_ROWS", 0)
+    joined = Encoding.fit(Format("csv"), fields, data)[1].corpus
+    assert quick.words == joined.words
+    assert_same_fields(quick.columns, joined.columns)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 255, 256, 3000])
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_rows_sort_as_numpy_sorts_them(monkeypatch, count, in_memory):
+    monkeypatch.setattr(store, "BLOCK", 1000 if in_memory else 15)
+    random = np.random.default_rng(count)
+    ids, seconds = random.integers(0, 9, count, np.int32), 1.7e9 + random.integers(0, 50, count)
+    extremes = random.choice([-3e38, -1.5, -5e-324, -0.0, 0.0, 5e-324, 0.1, 1, 2.0**53, 3e38], count)
+    for by in ([ids], [ids * 0], [ids, seconds], [ids, extremes, -seconds], [extremes, random.normal(size=count)]):
+        np.testing.assert_array_equal(sorting.stable_order(by), np.lexsort(by[::-1]))
 
 
 def test_a_later_chunk_has_its_blank_dates_found_and_its_faults_placed(monkeypatch, write):

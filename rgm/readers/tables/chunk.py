@@ -16,6 +16,7 @@ from rgm.readers.tables.engine import Engine
 
 MOST_ROWS = 2**19  # in a chunk
 MOST_BYTES = 2**26  # of text in a chunk, on average
+FEW_ROWS = 2**10  # parsing so many takes less time than finding the equal ones
 TEXTS = ("VARCHAR", "JSON")
 
 _INTEGERS = frozenset(f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT"))
@@ -77,6 +78,7 @@ class TableChunk(Rows):
     stop: int
     kept: Array
     lines: Sequence[int] | Array = ()
+    _heads: dict[str, list[Any]] = field(default_factory=dict, init=False)
 
     @property
     def header(self) -> Sequence[str]:
@@ -97,25 +99,30 @@ class TableChunk(Rows):
         return None if self.delimiter or self._nested_in(name) else self._find(name)[1]
 
     def head(self, name: str) -> list[Any]:
-        return self._cells(name, self.kept[:CHUNK_ROWS])
+        if name not in self._heads:
+            self._heads[name] = self._cells(name, self.kept[:CHUNK_ROWS])
+        return self._heads[name]
 
     def column(self, name: str) -> list[Any]:
         return self._cells(name, self.kept)
 
     def parse(self, name: str, parse: Parse, chosen: Array | None = None, reader: object = None) -> Ragged:
         rows = self.start + (self.kept if chosen is None else self.kept[chosen])
-        dictionary = self._dictionary(name, rows, reader)
-        known, (codes, firsts) = dictionary.count, dictionary.number(rows)
+        if reader is None and len(rows) <= FEW_ROWS:
+            known, values, codes, firsts = 0, list[Ragged](), np.arange(len(rows)), rows
+        else:
+            dictionary = self._dictionary(name, rows, reader)
+            known, values, (codes, firsts) = dictionary.count, dictionary.values, dictionary.number(rows)
         cells = self._cells_at(name, firsts)
         size = sum(map(len, filter(None, cells))) if self._find(name)[1] in TEXTS else 0
         step = 1 + len(cells) * CHUNK_CHARACTERS // (size + 1)
         for start in range(0, len(cells), step):  # since text that is split takes many times its size
             try:
-                dictionary.values.append(parse(self._decoded(name, cells[start : start + step])))
+                values.append(parse(self._decoded(name, cells[start : start + step])))
             except CellError as error:
                 first = int((codes == known + start + error.position).argmax())
                 raise CellError(first if chosen is None else int(chosen[first]), error.problem) from None
-        return Ragged.concatenate(dictionary.values).take(codes)
+        return Ragged.concatenate(values).take(codes)
 
     def plain_numbers(self, name: str, decimal: str | None, exact: bool = False) -> Array | None:
         column, kind = self._find(name)
@@ -133,23 +140,27 @@ class TableChunk(Rows):
             END"""
         else:
             return None
-        found = self.table.fetch(self.start, self.stop, *([value, remainder] if exact else [value]))
-        return np.column_stack([np.ma.filled(each, np.nan)[self.kept] for each in found])
+        found = self._fetch(*([value, remainder] if exact else [value]))
+        return np.column_stack([np.ma.filled(each, np.nan) for each in found])
 
     def plain_times(self, name: str, patterns: Sequence[str]) -> Array | None:
         column, kind = self._find(name)
         if kind.startswith(("TIMESTAMP", "DATE")):
-            [ticks] = self.table.fetch(self.start, self.stop, f"try(epoch_ns({column}))")
+            [ticks] = self._fetch(f"try(epoch_ns({column}))")
         elif kind == "VARCHAR" and patterns:
-            moment = f"try_strptime({column}, $patterns)"
-            [ticks] = self.table.fetch(self.start, self.stop, f"try(epoch_ns({moment}))", patterns=list(patterns))
+            [ticks] = self._fetch(f"try(epoch_ns(try_strptime({column}, $patterns)))", patterns=list(patterns))
         else:
             return None
-        found, nanoseconds = np.zeros((len(self.kept), 3)), np.ma.getdata(ticks)[self.kept]
-        found[:, 0] = seconds = nanoseconds // 10**9
-        found[:, 1] = (nanoseconds - seconds * 10**9) / 1e9
-        found[np.ma.getmaskarray(ticks)[self.kept], 0] = np.nan
+        found, nanoseconds = np.zeros((3, len(ticks))).T, np.ma.getdata(ticks)  # a column is contiguous
+        np.divmod(nanoseconds, 10**9, out=(found[:, 0], found[:, 1]))
+        found[:, 1] /= 1e9
+        found[np.ma.getmaskarray(ticks), 0] = np.nan
         return found
+
+    def _fetch(self, *expressions: str, **bound: Any) -> list[Array]:
+        """Some expressions' values for the rows that are kept."""
+        found = self.table.fetch(self.start, self.stop, *expressions, **bound)
+        return [values[self.kept] if len(self.kept) < len(values) else values for values in found]
 
     def _nested_in(self, name: str) -> str | None:
         """The column of lists or structs that a dotted name reaches into, if it names no column itself."""
@@ -176,11 +187,12 @@ class TableChunk(Rows):
 
     def _dictionary(self, name: str, rows: Array, reader: object) -> Dictionary:
         """The dictionary of a whole column that the table keeps for a reader, or with None a new one of some rows."""
-        engine, kept, column = self.table.engine, self.table.dictionaries, self._find(name)[0]
+        engine, kept, (column, kind) = self.table.engine, self.table.dictionaries, self._find(name)
         if reader is None:
             return Dictionary(engine, "codes", column, self._only(rows))
         if (name, reader) not in kept:
-            kept[name, reader] = Dictionary(engine, f"codes{len(kept)}", column, "FROM cells")
+            expected = dict.fromkeys(self.head(name) if kind == "VARCHAR" else ())
+            kept[name, reader] = Dictionary(engine, f"codes{len(kept)}", column, "FROM cells", expected)
         return kept[name, reader]
 
     def _cells_at(self, name: str, rows: Array) -> list[Any]:

@@ -1,6 +1,6 @@
-"""Sorting more rows than memory holds."""
+"""Sorting rows: in memory, or in the database where they may be more than memory holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,13 +8,62 @@ from rgm.ragged.value import Array
 from rgm.readers import store
 from rgm.readers.tables.engine import open_engine
 
+BLOCKS_IN_MEMORY = 16  # of rows; sorting them takes about 40 bytes for each
+
 
 def stable_order(keys: Sequence[Array]) -> Array:
     """The rows' numbers, sorted by the first key, then the second, and so on. Ties keep their order."""
-    count = len(keys[0])
-    if count <= store.BLOCK:
-        return np.lexsort(keys[::-1])
-    order = store.GrowingArray()
+    return _radix_order(keys) if len(keys[0]) <= BLOCKS_IN_MEMORY * store.BLOCK else _database_order(keys)
+
+
+def _radix_order(keys: Sequence[Array]) -> Array:
+    """A radix sort, least significant digit first, which is several times as quick as `np.lexsort`.
+
+    NumPy's quickest sort is of bare numbers, so a word holds a digit above its row's place, which also breaks ties.
+    """
+    order = places = np.arange(len(keys[0]))
+    place_bits = len(places).bit_length()
+    for digits in _digits(keys, 64 - place_bits):
+        words = digits if order is places else digits[order]
+        words <<= place_bits
+        words |= places.view(np.uint64)
+        words.sort()
+        words &= 2**place_bits - 1
+        order = words.view(np.int64) if order is places else order[words.view(np.int64)]
+    store.release(*keys)
+    return order
+
+
+def _digits(keys: Sequence[Array], width: int) -> Iterator[Array]:
+    """Each row's keys as digits of `width` bits, lowest first. Bits at either end that no row sets are left out."""
+    digits, filled = np.zeros(len(keys[0]), np.uint64), 0
+    for key in reversed(keys):
+        ranks = _as_unsigned(key)
+        used = int(np.bitwise_or.reduce(ranks))
+        low = max((used & -used).bit_length() - 1, 0)
+        while low < used.bit_length():
+            if filled == width:
+                yield digits
+                digits, filled = np.zeros_like(digits), 0
+            taken = min(used.bit_length() - low, width - filled)
+            digits |= (ranks >> low & 2**taken - 1) << filled
+            low, filled = low + taken, filled + taken
+    yield digits
+
+
+def _as_unsigned(key: Array) -> Array:
+    """Numbers from 0 up that sort as a key does. It holds whole numbers, or float64 that is not NaN."""
+    if key.dtype.kind == "f":
+        ranks = np.abs(key).view(np.int64)  # a positive float's bits rise with it
+        np.negative(ranks, out=ranks, where=key < 0)
+    else:
+        ranks = key.astype(np.int64)
+    ranks -= ranks.min(initial=2**63 - 1)
+    return ranks.view(np.uint64)
+
+
+def _database_order(keys: Sequence[Array]) -> Array:
+    order, count = store.GrowingArray(), len(keys[0])
     with open_engine("sort the rows") as (db, _):
         names = [f"k{number}" for number in range(len(keys))]
         for start, stop in store.blocks(count, *keys):
