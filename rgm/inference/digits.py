@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,13 +34,27 @@ def likeliest(rows: Array, count: int) -> tuple[Array, Array]:
 
 
 def written(values: Array) -> list[str]:
-    """The `repr` of each of the values that `likeliest` gave, [n]."""
-    # Rounding to nine digits is twice as quick as finding the fewest. For most probabilities it gives the same text.
-    texts = ("%.9g " * len(values) % tuple(values.tolist())).split()
-    others = np.flatnonzero((values < 10.0 ** (9 - EXACT_POWERS)) | (values >= 1))
+    """The `repr` of each of the values that `likeliest` gave, [n], several times as quickly."""
+    # Most probabilities are written as twelve decimals, less the zeros at their end. Those are looked up in fours.
+    is_plain = (values >= 1e-4) & (values < 1)
+    decimals = np.rint(np.where(is_plain, values, 0) * 1e12).astype(np.int64)
+    parts = np.empty(len(values), [("whole", "U2"), ("fours", "U4", 3)])
+    parts["whole"] = "0."
+    for group, unit in enumerate((10**8, 10**4, 1)):
+        four, decimals = np.divmod(decimals, unit)
+        parts["fours"][:, group] = _fours()[four + 10**4 * (decimals == 0)]
+    texts: list[str] = parts.view("U14").tolist()
+    others = np.flatnonzero(~is_plain)
     for place, value in zip(others.tolist(), values[others].tolist(), strict=True):
         texts[place] = repr(value)
     return texts
+
+
+@cache
+def _fours() -> Array:
+    """The texts from 0000 to 9999, and then the same without the zeros at their end."""
+    texts = [f"{number:04}" for number in range(10**4)]
+    return np.array(texts + [text.rstrip("0") for text in texts])
 
 
 @inline

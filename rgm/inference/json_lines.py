@@ -23,17 +23,15 @@ _encode_apart = json.JSONEncoder(ensure_ascii=False, separators=("\n", ": ")).en
 def json_lines(records: list[Record]) -> bytes:
     """A line of UTF-8 for each record."""
     # Encoding all at once is twice as quick. Each record starts with its id, which shows where to cut.
-    objects = _encode(records)[1:-1].replace('}, {"id": ', '}\n{"id": ').split("\n")
-    is_cut_well = len(objects) == len(records)  # not if there are none, or some label is called id
-    return as_lines(objects if is_cut_well else map(_encode, records))
+    text = _encode(records)[1:-1].replace('}, {"id": ', '}\n{"id": ') + "\n"
+    if text.count("\n") != len(records):  # there are none, or some label is called id
+        return as_lines(map(_encode, records))
+    return _safe_bytes(text)
 
 
 def as_lines(objects: Iterable[str]) -> bytes:
     """A line of UTF-8 for each JSON object."""
-    text = "\n".join([*objects, ""])
-    if not text.isascii() or "\x7f" in text:
-        text = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-    return text.encode()
+    return _safe_bytes("\n".join([*objects, ""]))
 
 
 def json_objects(columns: Decoded) -> list[str]:
@@ -68,3 +66,9 @@ def _probabilities(column: Probabilities) -> list[str]:
     for level in reversed(column.nesting.offsets):
         texts = [f"[{', '.join(texts[start:stop])}]" for start, stop in pairwise(level.tolist())]
     return texts
+
+
+def _safe_bytes(text: str) -> bytes:
+    if not text.isascii() or "\x7f" in text:
+        text = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return text.encode()
