@@ -35,19 +35,19 @@ def _radix_order(keys: Sequence[Array]) -> Array:
 
 
 def _digits(keys: Sequence[Array], width: int) -> Iterator[Array]:
-    """Each row's keys as digits of `width` bits, lowest first. Bits at either end that no row sets are left out."""
+    """Each row's keys as digits, lowest first, of which only the low `width` bits count."""
     digits, filled = np.zeros(len(keys[0]), np.uint64), 0
     for key in reversed(keys):
         ranks = _as_unsigned(key)
         used = int(np.bitwise_or.reduce(ranks))
-        low = max((used & -used).bit_length() - 1, 0)
-        while low < used.bit_length():
+        done = max((used & -used).bit_length() - 1, 0)  # bits at either end that no row sets are left out
+        while done < used.bit_length():
             if filled == width:
                 yield digits
                 digits, filled = np.zeros_like(digits), 0
-            taken = min(used.bit_length() - low, width - filled)
-            digits |= (ranks >> low & 2**taken - 1) << filled
-            low, filled = low + taken, filled + taken
+            digits |= ranks >> done << filled
+            taken = min(used.bit_length() - done, width - filled)
+            done, filled = done + taken, filled + taken
     yield digits
 
 
