@@ -7,6 +7,7 @@ from networks import dense, graph_of, ids
 import rgm
 from rgm import layers
 from rgm.errors import DataError
+from rgm.inference.json_lines import json_lines
 from rgm.machine import RecurrentGradientMachine
 from rgm.ops.classes import TopK
 
@@ -37,6 +38,12 @@ def test_a_shortlist_gives_the_same_records(monkeypatch, in_group, options):
     monkeypatch.setattr("rgm.inference.shortlists.CLASSES_FOR_EACH", np.inf)
     assert repr(found) == repr(whole.predict(WORDS, **options))
     assert listed.machine.peak_memory < whole.machine.peak_memory
+
+
+def test_a_shortlist_is_written_as_its_records_are(tmp_path):
+    model = next_item()
+    model.predict_to_file(WORDS, tmp_path / "out.jsonl")
+    assert (tmp_path / "out.jsonl").read_bytes() == json_lines(model.predict(WORDS))
 
 
 def test_a_shortlist_within_a_budget():
