@@ -15,6 +15,7 @@ from rgm.readers.rows import shown
 log = logging.getLogger("rgm")
 
 MOST_HASHES = 2**13  # the smallest are kept, which makes them a fair sample of any number of ids
+_HASHER = blake2b(digest_size=8)
 
 
 def sketch_ids(corpus: Corpus, format: Format, samples: Array) -> str:
@@ -43,8 +44,13 @@ def _hashes(corpus: Corpus, format: Format, samples: Array) -> Array:
     names = key_texts(corpus.ids.take(samples).tolist())
     if format.cutoff:
         names = [f"{name}\0{time}" for name, time in zip(names, corpus.cutoffs[samples].tolist(), strict=True)]
-    digests = (blake2b(name.encode(errors="replace"), digest_size=8).digest() if name else bytes(8) for name in names)
-    return np.frombuffer(b"".join(digests), "<u8")
+    return np.frombuffer(b"".join(map(_digest, names)), "<u8")
+
+
+def _digest(name: str) -> bytes:
+    hasher = _HASHER.copy()  # which is quicker than making one
+    hasher.update(name.encode(errors="replace"))
+    return hasher.digest() if name else bytes(8)
 
 
 def _are_row_numbers(corpus: Corpus, format: Format) -> bool:

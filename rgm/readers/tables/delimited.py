@@ -117,7 +117,8 @@ def _load(engine: Engine, copy: _Copy, dialect: Dialect, positions: Iterable[int
     # The NUL of an empty line is seen only within quotes, or where that line may be a row.
     cell = "replace(c{0}, chr(0), '')" if dialect.quotes or len(dialect.header) == 1 else "c{0}"
     span = f"1 + {_count_in_row(chr(10), columns)}" if dialect.quotes else "1"
-    selected = "".join(f", coalesce({cell.format(position)}, '') AS c{position}" for position in positions)
+    nameless = f"coalesce({cell}, '')"  # only such a cell may a row of data lack
+    selected = "".join(f", {(cell if dialect.header[n] else nameless).format(n)} AS c{n}" for n in positions)
     engine.db.execute(
         f"CREATE TABLE cells AS SELECT {_kind_of_row(dialect, columns)} AS kind, ({span})::INTEGER AS span{selected}"
         f" FROM read_csv($path, {', '.join(f'{name} = ${name}' for name in options)})",

@@ -40,14 +40,15 @@ def _digits(keys: Sequence[Array], width: int) -> Iterator[Array]:
     for key in reversed(keys):
         ranks = _as_unsigned(key)
         used = int(np.bitwise_or.reduce(ranks))
-        done = max((used & -used).bit_length() - 1, 0)  # bits at either end that no row sets are left out
-        while done < used.bit_length():
+        spent = max((used & -used).bit_length() - 1, 0)  # bits at either end that no row sets are left out
+        while used := used >> spent:
             if filled == width:
                 yield digits
                 digits, filled = np.zeros_like(digits), 0
-            digits |= ranks >> done << filled
-            taken = min(used.bit_length() - done, width - filled)
-            done, filled = done + taken, filled + taken
+            ranks >>= spent
+            digits |= ranks << filled if filled else ranks
+            spent = min(used.bit_length(), width - filled)
+            filled += spent
     yield digits
 
 
