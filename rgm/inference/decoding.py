@@ -50,7 +50,7 @@ class Probabilities:
         return iter(self.nesting.nest(list(map(dict, map(islice, repeat(pairs, count), repeat(listed))))))
 
 
-Decoded = dict[str, list[Any] | Probabilities]  # a column for each key, with an item for each sample
+Decoded = dict[str, Any]  # by key, a column with an item for each sample: a list, or `Probabilities`
 
 
 class Decoder:
