@@ -69,7 +69,7 @@ class Dictionary:
         """The place among the few texts of each cell that some clauses select, or -1."""
         query = f"SELECT list_position(?::VARCHAR[], {self.column}) AS place {source}"
         places = self.db.execute(query, [self._few]).fetchnumpy()["place"]
-        return np.asarray(np.subtract(np.ma.filled(places, 0), 1, dtype=np.intp))
+        return np.subtract(np.ma.filled(places, 0), 1, dtype=np.intp)
 
     def _take_in(self, entries: Array) -> Array:
         """Number the entries that are new. Returns the place where each of them is first."""
@@ -79,4 +79,4 @@ class Dictionary:
         firsts = new[self._numbers[unseen] == new]
         self._numbers[entries[firsts]] = self.count + np.arange(len(firsts))
         self.count += len(firsts)
-        return firsts
+        return np.asarray(firsts)
