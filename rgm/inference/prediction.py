@@ -62,7 +62,7 @@ class Predictions:
         return self._batches
 
     def lines(self) -> Iterator[bytes]:
-        """The same as JSON Lines."""
+        """The same as JSON Lines. All ranks must ask for the same one of the two."""
         return map(json_lines, self._batches)
 
     def frame(self, library: str) -> Any:
@@ -83,8 +83,8 @@ class Predictions:
         files = (each for each in chain(*tables_of(self._job, self._data)) if isinstance(each, str | PathLike))
         if any(Path(each).resolve() == path.resolve() for each in files):
             raise UsageError(f"the predictions would replace their own input, '{path}'. Write them to another file.")
-        if not self._writes:
-            deque(self._batches, maxlen=0)
+        if not self._writes:  # its part goes to the first rank, in the form that is written there
+            deque(self.lines() if file_kind(path) == "jsonl" else self._batches, maxlen=0)
             return
         with replacing(path) as fresh:
             if file_kind(path) == "jsonl":
