@@ -284,6 +284,10 @@ class Model:
         """
         return self._prediction(data, layers, False, **options).records()
 
+    def predict_lines(self, data: Data, layers: str | Sequence[str] = (), **options: Any) -> Iterator[bytes]:
+        """For rgm's own use: `predict_batches`, with each batch as JSON Lines."""
+        return self._prediction(data, layers, False, **options).lines()
+
     def predict_table(
         self, data: Data, layers: str | Sequence[str] = (), *, library: str | None = None, **options: Any
     ) -> Any:

@@ -62,7 +62,6 @@ def predict(
     share_standard_input(inputs or ["-"])
 
     from rgm.inference.inputs import TableData
-    from rgm.inference.json_lines import json_lines
     from rgm.inference.prediction import file_kind
     from rgm.metrics.reporters import Printer
 
@@ -82,6 +81,6 @@ def predict(
         opened.predict_to_file(data, output, layers, **options)
         note(f"Wrote {output}.")
         return
-    for records in opened.predict_batches(data, layers, **options):
-        sys.stdout.buffer.write(json_lines(records))
+    for lines in opened.predict_lines(data, layers, **options):
+        sys.stdout.buffer.write(lines)
         sys.stdout.buffer.flush()
