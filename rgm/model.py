@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -260,11 +260,13 @@ class Model:
         """
         if not options:  # the fast path for one sample
             decoder = self._decoder(layers, top, last)
-            with suppress(DataError):  # the batched path below reports it in the user's terms
+            try:
                 if (sample := one_sample(self.job, data, decoder.fields)) is not None:
                     chosen_seed = self.conditions.chosen_seed if seed is None else seed
                     result = self.machine.forward(sample.fields, decoder.layers, seed=chosen_seed)
                     return decoder.records(sample.ids or [0], result.values)
+            except DataError:
+                pass  # the batched path below reports it in the user's terms
         batches = self.predict_batches(data, layers, seed=seed, top=top, last=last, **options)
         return [record for batch in batches for record in batch]
 
@@ -557,7 +559,7 @@ class Model:
             setup.require_same_job(self._ranks, job, flags)
 
     def _decoder(self, layers: str | Sequence[str], top: int | None = None, last: bool = False) -> Decoder:
-        key = as_names(layers), top, last
+        key = as_names(layers) if layers else (), top, last
         if key not in self._decoders:
             self._decoders[key] = Decoder(self.job, key[0], require_count("top", top), last)
         return self._decoders[key]

@@ -44,10 +44,11 @@ class Probabilities:
 
     def __iter__(self) -> Iterator[Any]:
         """An item for each sample: a dict, or nested lists of them."""
-        labels, (count, listed) = map(self.labels.__getitem__, self.ids.ravel().tolist()), self.ids.shape
         # A list for each row would keep the garbage collector busy.
-        pairs = zip(labels, self.chances.ravel().tolist(), strict=True)
-        return iter(self.nesting.nest(list(map(dict, map(islice, repeat(pairs, count), repeat(listed))))))
+        pairs = zip(map(self.labels.__getitem__, self.ids.ravel().tolist()), self.chances.ravel().tolist(), strict=True)
+        count, listed = self.ids.shape
+        rows = [dict(pairs)] if count == 1 else list(map(dict, map(islice, repeat(pairs, count), repeat(listed))))
+        return iter(self.nesting.nest(rows))
 
 
 Decoded = dict[str, Any]  # by key, a column with an item for each sample: a list, or `Probabilities`
@@ -266,4 +267,6 @@ def _named(ids: Array, names: Sequence[str] | None) -> Any:
 
 def by_sample(columns: Decoded) -> list[Record]:
     """The record of each sample."""
+    if len(columns.get("id", ())) == 1:  # a lone prediction would notice the iterators
+        return [{key: item for key, (item,) in columns.items()}]
     return list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))

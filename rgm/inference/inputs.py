@@ -53,8 +53,10 @@ def tables_of(job: Job, data: Data) -> tuple[list[Any], list[Any]]:
 def one_sample(job: Job, data: Data, wanted: Collection[str]) -> Encoded | None:
     """Data that is plainly one sample, for the machine's fast path. None for any other data."""
     if type(data) is dict:
-        is_one = all(type(data.get(name)) is list and len(data[name]) == 1 for name in wanted)
-        return Encoded(data, None) if is_one else None
+        for name in wanted:
+            if type(data.get(name)) is not list or len(data[name]) != 1:
+                return None
+        return Encoded(data, None)
     return encode(job, data, wanted) if type(data) is list and len(data) == 1 and is_in_memory(job, data) else None
 
 

@@ -119,8 +119,11 @@ class Shard:
         parts: dict[int | str, array[int]] = {}
         try:
             for level in range(depth):
-                parts[level] = array("q", [*accumulate(map(list.__len__, items), initial=0)])
-                items = items[0] if len(items) == 1 else [*chain.from_iterable(items)]
+                if len(items) == 1:
+                    parts[level], items = array("q", (0, list.__len__(items[0]))), items[0]
+                else:
+                    parts[level] = array("q", [*accumulate(map(list.__len__, items), initial=0)])
+                    items = [*chain.from_iterable(items)]
             parts["rows"] = array("i", list.copy(items))
         except (TypeError, OverflowError):
             return None
@@ -189,7 +192,7 @@ class Shard:
     def read(self, output: OutputBuffer, batch: Mapping[str, Ragged]) -> Ragged:
         """A copy of a result. Sparse rows are held as positions in their field, which is read from `batch`."""
         count, start = self.number(self._planned[output.space.count]), self.number(output.rows.start)
-        levels = [self.offsets(level).copy() for level in output.space.levels[1:]]
+        levels = [self.offsets(level).copy() for level in output.space.levels[1:]] if output.space.parent else ()
         if output.type.kind == "dense":
             return Ragged.trusted(self._view(start, (count, output.type.width), output.rows.stride).copy(), levels)
         ids = self._arena[start - self._base :][: 8 * count].view(np.int64)
