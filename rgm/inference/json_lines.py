@@ -22,16 +22,15 @@ _encode_apart = json.JSONEncoder(ensure_ascii=False, separators=("\n", ": ")).en
 
 def json_lines(records: list[Record]) -> bytes:
     """A line of UTF-8 for each record."""
-    # Encoding all at once is twice as quick. Each record starts with its id, which shows where to cut.
-    text = _encode(records)[1:-1].replace('}, {"id": ', '}\n{"id": ') + "\n"
-    if text.count("\n") != len(records):  # there are none, or some label is called id
-        return as_lines(map(_encode, records))
-    return _safe_bytes(text)
+    return as_lines(map(_encode, records))
 
 
 def as_lines(objects: Iterable[str]) -> bytes:
     """A line of UTF-8 for each JSON object."""
-    return _safe_bytes("\n".join([*objects, ""]))
+    text = "\n".join([*objects, ""])
+    if not text.isascii() or "\x7f" in text:
+        text = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return text.encode()
 
 
 def json_objects(columns: Decoded) -> list[str]:
@@ -66,9 +65,3 @@ def _probabilities(column: Probabilities) -> list[str]:
     for level in reversed(column.nesting.offsets):
         texts = [f"[{', '.join(texts[start:stop])}]" for start, stop in pairwise(level.tolist())]
     return texts
-
-
-def _safe_bytes(text: str) -> bytes:
-    if not text.isascii() or "\x7f" in text:
-        text = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-    return text.encode()
