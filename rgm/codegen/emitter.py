@@ -26,9 +26,9 @@ from rgm.passes.vectorise import Request
 from rgm.quantization.packed import QuantizedMatrix
 from rgm.ragged.value import Array
 
-# A product is split between threads only if it has this many weights, and this many multiply-adds.
+# A product is split between threads only if it has this many weights, and this many multiply-adds for each.
 SMALLEST_WEIGHTS = 2**14
-SMALLEST_PRODUCT = 2**19  # handing it over costs about a twentieth of this
+SMALLEST_PART = 2**16  # handing it over costs about a third of this
 
 Range = tuple[Operand, Operand]  # the start and stop of some rows
 
@@ -179,7 +179,8 @@ class ProgramEmitter:
         if len(columns) > 1 and size >= SMALLEST_WEIGHTS:
             self.largest_split = max(self.largest_split, size)
             # One row takes as long as two, since it waits for the weights.
-            fewest_rows = 1 if 2 * size >= SMALLEST_PRODUCT else -(-SMALLEST_PRODUCT // size)
+            smallest = SMALLEST_PART * len(columns)
+            fewest_rows = 1 if 2 * size >= smallest else -(-smallest // size)
             fork = (self.own_job, self.bindings.part_jobs, start, stop, fewest_rows, parts, whole, done, len(columns))
             self.block.items += [Instruction(self.bindings.share_out, fork, self.node.layer, joins_at=done), parts]
             for column, workspace in zip(columns, workspaces, strict=False):

@@ -72,6 +72,14 @@ class Executor:
                 return outcomes
             answers = self._perform(work)
 
+    def run_assisted(self, shard: Shard) -> bool:
+        """Run a loaded shard while the other threads take parts of its products, and say whether it succeeded."""
+        self._jobs.words[:, STOP] = 0
+        self._jobs.set(0, shard.program.table, shard.registers)
+        shard.set(shard.program.own_job, self._jobs.address)
+        self._sharing.run(1, 1)
+        return not self._jobs.numbers[FAILED_AT]
+
     def begin(self, work: Sequence[WorkItem]) -> bool:
         """Plan a held item on each thread, and say whether all of them can run. Nothing is computed yet."""
         fits = all(answer is True for answer in self._perform(dict(enumerate(work))).values())

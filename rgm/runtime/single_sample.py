@@ -1,5 +1,6 @@
 """Low-latency prediction of one short sample, whose kernels take only microseconds."""
 
+import math
 from collections.abc import Mapping
 
 from rgm.ragged import InputType, Ragged
@@ -30,12 +31,12 @@ class SingleSamplePath:
         self._registers = self.shard.registers.data.cast("B")
         self._snapshot = self._registers.tobytes()
         # A longer sample gains from having its products split between threads.
-        self._most_rows = SMALLEST_RUN // max(program.largest_split, 1) if executor.pool.workers > 1 else ARENA
+        self._assisted_rows = SMALLEST_RUN / program.largest_split if program.largest_split else math.inf
 
     def run(self, batch: Batch) -> Result | None:
-        """Predict, or return None to fall back: for several samples, a long one, or one that fails a check."""
+        """Predict, or return None to fall back: for several samples, or one that fails a check or needs more memory."""
         fields: dict[str, Ragged] = {}
-        shard = self.shard
+        shard, is_long = self.shard, False
         self._registers[:] = self._snapshot
         for name, wanted in self._types.items():
             given = batch.get(name, ())
@@ -46,10 +47,12 @@ class SingleSamplePath:
                 fields |= feed.checked(batch, self._types, [name])
                 shard.bind(name, fields[name])
                 rows = len(fields[name].rows)
-            if rows > self._most_rows:
-                return None
+            is_long |= rows >= self._assisted_rows
         self._executor.pack(self._executable)
-        self._executor.pool.run(self._jobs, 1)
-        if self._jobs.numbers[FAILED_AT]:
+        if not (self._executor.run_assisted(shard) if is_long else self._run_alone()):
             return None
         return Result(values={name: shard.read(output, fields) for name, output in self._outputs.items()})
+
+    def _run_alone(self) -> bool:
+        self._executor.pool.run(self._jobs, 1)
+        return not self._jobs.numbers[FAILED_AT]

@@ -28,7 +28,7 @@ from rgm.runtime.resources import usable_cores
 
 # Each worker has a mailbox of one cache line: its state, the arguments of `_execute_each`, and whether to wake it.
 STATE, JOBS, FIRST, COUNT, STEP, MUST_WAKE = range(6)
-IDLE, POSTED, ASLEEP = range(3)
+IDLE, POSTED, RUNNING, ASLEEP = range(4)
 PAUSES, YIELDS = 64, 1000  # a worker spins this long, a millisecond or two, before it sleeps
 FEW_THREADS = 4  # work is divided for so many even where cores are fewer, so that a run repeats there
 WORTH_WAKING = 2**21  # multiply-adds; fewer are done before a sleeping thread would start
@@ -36,15 +36,16 @@ _CALL = struct.Struct("5q")  # the arguments of `run_jobs`, packed by hand for s
 
 
 @inline
-def _wait_while(state: Ints, value: int, yields: int) -> None:
-    """Spin until the state changes, or the core has been given up `yields` times. With -1 there is no limit."""
+def _wait_while(state: Ints, value: int, yields: int) -> bool:
+    """Spin until the state changes, and say if it did before the core was given up `yields` times. -1 is no limit."""
     while yields:
         for _ in range(PAUSES):
             if atomic_read(state) != value:
-                return
+                return True
             pause()
         give_way()
         yields -= 1
+    return False
 
 
 @inline
@@ -53,15 +54,20 @@ def _execute_each(jobs: Ints, first: int, count: int, step: int) -> None:
         execute(jobs + number * LINE)
 
 
+@inline
+def _claim(mailbox: Ints) -> None:
+    """Run the jobs that are posted in a mailbox, unless another thread has claimed them."""
+    if exchange_if(mailbox + STATE, POSTED, RUNNING):
+        _execute_each(words_at(mailbox[JOBS]), mailbox[FIRST], mailbox[COUNT], mailbox[STEP])
+        exchange(mailbox + STATE, IDLE)
+
+
 @kernel
 def serve(mailbox: Ints) -> None:
     """A worker's loop: run jobs as they come, and return once none has come for a while."""
-    while True:
-        _wait_while(mailbox + STATE, IDLE, YIELDS)
-        if exchange_if(mailbox + STATE, IDLE, ASLEEP):
-            return
-        _execute_each(words_at(mailbox[JOBS]), mailbox[FIRST], mailbox[COUNT], mailbox[STEP])
-        exchange(mailbox + STATE, IDLE)
+    while _wait_while(mailbox + STATE, IDLE, YIELDS) or not exchange_if(mailbox + STATE, IDLE, ASLEEP):
+        _claim(mailbox)
+        _wait_while(mailbox + STATE, RUNNING, -1)  # the caller may have claimed them
 
 
 @kernel
@@ -78,8 +84,10 @@ def run_jobs(mailboxes: Ints, jobs: int, count: int, workers: int, posted: bool)
         asleep += mailbox[MUST_WAKE]
     if not asleep:
         _execute_each(words_at(jobs), 0, count, workers)
+        for number in range(1, workers):  # a worker that is slow to wake, or has lost its core, is not waited for
+            _claim(mailboxes + number * LINE)
         for number in range(1, workers):
-            _wait_while(mailboxes + number * LINE + STATE, POSTED, -1)
+            _wait_while(mailboxes + number * LINE + STATE, RUNNING, -1)
     return asleep
 
 

@@ -18,7 +18,7 @@ from rgm.runtime.interpreter import CLOCK, LINE, REGISTERS, START, STOP, TABLE, 
 from rgm.runtime.threads import PAUSES, TaskList, ThreadPool
 
 MOST_PARTS = 8
-SMALLEST_RUN = 2**24  # multiply-adds; below this, waking more threads costs more than they save
+SMALLEST_RUN = 2**22  # multiply-adds; below this, waking more threads costs more than they save
 # The first line of `part_jobs` counts the threads with samples. Each other is a job for one part, then its state.
 BUSY, STATE = 0, LINE - 1
 FREE, OFFERED, TAKEN = range(3)

@@ -71,6 +71,17 @@ def test_small_work_wakes_no_worker(monkeypatch):
     assert len(set(threading.enumerate()) - before) == 1
 
 
+def test_a_worker_that_never_starts_is_not_waited_for(monkeypatch):
+    with_cores(monkeypatch, 2)
+    batch, found = words(900, 30, 5, 70), []
+    for _ in range(2):
+        machine = Tagger().machine(threads=2)
+        machine.backward(batch)
+        found.append([machine.gradients.dense(name).tobytes() for name in machine.parameters])
+        monkeypatch.setattr("rgm.runtime.threads._work", lambda *_: None)
+    assert found[0] == found[1]
+
+
 def test_a_few_threads_give_the_same_bits_on_any_cores(monkeypatch):
     found = []
     for cores in (1, 2, 3, 8):
@@ -177,6 +188,18 @@ def test_the_single_sample_path_gives_the_same_result():
     for bad, found in ((11, "11"), (-1, "-1"), (1.5, "1.5"), ("a", "'a'"), (2**40, "1099511627776"), ([1], r"\[1\]")):
         with pytest.raises(SampleError, match=rf"sample 1: field 'word'\[1\] is {found}"):
             machine.forward({"word": [[0, bad]]})
+
+
+def test_a_lone_sample_is_helped_only_if_it_is_long_and_no_bit_changes(monkeypatch):
+    with_cores(monkeypatch, 2)
+    before, (alone, helped) = set(threading.enumerate()), (Tagger(size=260).machine(threads=n) for n in (1, 2))
+    monkeypatch.setattr("rgm.runtime.threads.WORTH_WAKING", 2**40)  # so that packing the weights wakes none
+    for length, workers in ((3, 0), (100, 1), (3, 1)):
+        batch = {"word": [words(length)["word"][0].tolist()]}
+        assert np.array_equal(pooled(helped, batch), pooled(alone, batch))
+        assert len(set(threading.enumerate()) - before) == workers
+    with pytest.raises(SampleError, match=r"sample 1: field 'word'\[100\] is 11"):
+        helped.forward({"word": [[0] * 100 + [11]]})
 
 
 @pytest.mark.parametrize("steps", [0, -3, 2.5])
