@@ -22,8 +22,6 @@ GELU_SCALE, GELU_CUBE = 0.7978845608028654, 0.044715
 @inline
 def _rare(code: int, x: Vector) -> Vector:
     """The activations that have no loop of their own in `activate`."""
-    if code == RELU:
-        return maximum(x, 0.0)
     if code == BRELU:
         return minimum(maximum(x, 0.0), 24.0)
     if code == SOFTRELU:
@@ -62,6 +60,9 @@ def activate(code: int, out: Floats, x: Floats, count: int) -> None:
     elif code == SIGMOID:
         for at in range(0, count, LANES):
             store(out + at, sigmoid(load(x + at)), count - at)
+    elif code == RELU:
+        for at in range(0, count, LANES):
+            store(out + at, maximum(load(x + at), 0.0), count - at)
     else:
         for at in range(0, count, LANES):
             store(out + at, _rare(code, load(x + at)), count - at)
@@ -113,8 +114,21 @@ def slope(code: int, seen: Vector) -> Vector:
     return _rare_slope(code, seen)
 
 
+@inline
+def _times_slope(code: int, d_x: Floats, accumulate: bool, d_out: Floats, seen: Floats, count: int) -> None:
+    for at in range(0, count, LANES):
+        deposit(d_x + at, load(d_out + at) * slope(code, load(seen + at)), count - at, accumulate)
+
+
 @routine
 def activate_backward(code: int, d_x: Floats, accumulate: bool, d_out: Floats, seen: Floats, count: int) -> None:
     """d_x[:count] (+)= d_out * slope(seen)."""
-    for at in range(0, count, LANES):
-        deposit(d_x + at, load(d_out + at) * slope(code, load(seen + at)), count - at, accumulate)
+    # With a constant code, the common ones get loops that neither branch nor call.
+    if code == TANH:
+        _times_slope(TANH, d_x, accumulate, d_out, seen, count)
+    elif code == SIGMOID:
+        _times_slope(SIGMOID, d_x, accumulate, d_out, seen, count)
+    elif code == RELU:
+        _times_slope(RELU, d_x, accumulate, d_out, seen, count)
+    else:
+        _times_slope(code, d_x, accumulate, d_out, seen, count)

@@ -122,8 +122,11 @@ def activate_rows_backward(
     start: int, stop: int, d_x: Matrix, accumulate: bool, d_out: Matrix, seen: Matrix, width: int, function: int
 ) -> None:
     """The gradient of `activate_rows`. `seen` is the output for a function in `NAMES`, and else the input."""
-    for row in range(start, stop):
-        activate_backward(function, d_x[row], accumulate, d_out[row], seen[row], width)
+    if stride(d_x) == stride(d_out) == stride(seen) == width:
+        activate_backward(function, d_x[start], accumulate, d_out[start], seen[start], (stop - start) * width)
+    else:
+        for row in range(start, stop):
+            activate_backward(function, d_x[row], accumulate, d_out[row], seen[row], width)
 
 
 def plain_softmax(x: Array) -> Array:
@@ -160,10 +163,10 @@ class Softmax(RowOp, stored_as="Softmax"):
 @inline
 def row_maximum(x: Floats, width: int) -> float:
     """The largest of the `width` elements at `x`."""
-    top = splat(-INFINITY)
-    for column in range(0, width, LANES):
-        top = maximum(top, keep(load(x + column), width - column, -INFINITY))
-    return lane_maximum(top)
+    top, whole = splat(-INFINITY), width - width % LANES
+    for column in range(0, whole, LANES):
+        top = maximum(top, load(x + column))
+    return lane_maximum(maximum(top, keep(load(x + whole), width - whole, -INFINITY)))
 
 
 @routine
