@@ -24,7 +24,7 @@ class Program:
     table: Array
     instructions: dict[int, Instruction]  # by position
     planned_until: int  # here the batch is checked and its memory is known, and nothing has been computed
-    forward_until: int  # here all values are computed, and no gradient
+    forward_until: int  # here no gradient is computed yet, and in a program with no cost all values are
     plan: PlanEmitter
     results: ResultTable
     cotangents: dict[str, Operand]  # by layer, the register for the address of a gradient that the caller supplies

@@ -25,6 +25,14 @@ class _LoopNest:
     loops: tuple[Loop, ...]
     items: list[Node | _LoopNest]
 
+    @property
+    def nodes(self) -> list[Node]:
+        """Those that are in no inner loop."""
+        return [item for item in self.items if isinstance(item, Node)]
+
+
+_Items = list[Node | _LoopNest]
+
 
 def lower(graph: Graph, bindings: Bindings, request: Request, windowed: frozenset[str], reuse_buffers: bool) -> Program:
     """The program for a flat graph. `windowed` names the input fields of which a batch holds only a window."""
@@ -34,13 +42,14 @@ def lower(graph: Graph, bindings: Bindings, request: Request, windowed: frozense
     flowing = _flowing(graph, request.learns) if request.backward else set()
     emitter = ProgramEmitter(graph, bindings, plan, flowing, request)
     schedule = _schedule(emitter, [node for node in graph.nodes if not node.is_weights], ())
-    _forward(emitter, schedule)
+    turn = next((at for at, item in enumerate(schedule.items) if _runs_backward(emitter, item)), len(schedule.items))
+    _forward(emitter, schedule.items[:turn])
     emitter.block.items.append(emitter.end_of_forward)
     if request.learns:
         emitter.block.items += bindings.gradient_resets()
+    _forward(emitter, schedule.items[turn:])
     if request.backward:
-        emitter.is_backward = True
-        _backward(emitter, schedule)
+        _backward(emitter, schedule.items)
     return link(emitter, reuse_buffers=reuse_buffers)
 
 
@@ -93,28 +102,36 @@ def _loop(emitter: ProgramEmitter, nest: _LoopNest, *, backward: bool) -> Iterat
         outer.items += [body, *body.after]
 
 
-def _forward(emitter: ProgramEmitter, nest: _LoopNest) -> None:
-    for item in nest.items:
+def _runs_backward(emitter: ProgramEmitter, item: Node | _LoopNest) -> bool:
+    """Whether the item is a loop that holds its own backward pass."""
+    return isinstance(item, _LoopNest) and item.loops[-1].runs_backward and any(map(emitter.wants, item.nodes))
+
+
+def _forward(emitter: ProgramEmitter, items: _Items) -> None:
+    for item in items:
         if isinstance(item, _LoopNest):
             with _loop(emitter, item, backward=False):
-                _forward(emitter, item)
+                _forward(emitter, item.items)
+                if _runs_backward(emitter, item):
+                    _backward(emitter, item.items)
         else:
-            emitter.node = item
+            emitter.node, emitter.is_backward = item, False
             if rows := item.op.forward(emitter, item):
                 emitter.values[item] = rows
 
 
-def _backward(emitter: ProgramEmitter, nest: _LoopNest) -> None:
-    memories = [item for item in nest.items if isinstance(item, Node) and emitter.is_carried(item)]
+def _backward(emitter: ProgramEmitter, items: _Items) -> None:
+    emitter.is_backward = True
+    memories = [item for item in items if isinstance(item, Node) and emitter.is_carried(item)]
     for memory in memories:
         if emitter.wants(memory) and emitter.wants(emitter.graph.memories[memory]):
             emitter.node = memory
             emitter.holder.fetch_from_next_step(memory)
-    for item in reversed(nest.items):
-        if isinstance(item, _LoopNest):
-            with _loop(emitter, item, backward=True):
-                _backward(emitter, item)
-        elif emitter.wants(item):
+    for item in reversed(items):
+        if isinstance(item, Node) and emitter.wants(item):
             emitter.node = item
             # Only a total, or a cell of which just the state is used, has no gradient of its own.
             item.op.backward(emitter, item, emitter.holder.take(item) or emitter.constant([0.0] * item.width))
+        elif isinstance(item, _LoopNest) and not _runs_backward(emitter, item):
+            with _loop(emitter, item, backward=True):
+                _backward(emitter, item.items)

@@ -31,11 +31,13 @@ class Loop(NamedTuple):
         group: The group.
         number: Which of its loops this is.
         tiles: What it steps over in place of frames, if the `tile` pass made it. The group is then `ROOT`.
+        runs_backward: Whether each tile's backward pass follows its forward pass at once, in the same loop.
     """
 
     group: Group
     number: int = 0
     tiles: RowTiles | None = None
+    runs_backward: bool = False
 
 
 @dataclass(frozen=True)

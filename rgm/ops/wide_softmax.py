@@ -1,21 +1,23 @@
 """A softmax over very many classes, fused with its product and its cost. The `band` pass makes these ops.
 
-The scores are computed a band of classes at a time, and each row keeps only a summary of those so far. Backward
-computes each band again. That is four products in place of three, but the scores never leave the cache.
+The scores are computed a band of classes at a time, and each row keeps only a summary of those so far. Where a tile
+of rows goes backward at once, its bands are kept until then. Elsewhere backward computes each band again, which is four
+products in place of three.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import accumulate, starmap, zip_longest
+from typing import NamedTuple
 
 from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
-from rgm.kernels.functions import bounded_exp
+from rgm.kernels.functions import INFINITY, bounded_exp
 from rgm.kernels.jit import inline, kernel
-from rgm.kernels.simd import keep, lane_sum, load, maximum, splat, store
+from rgm.kernels.memory import round_up
+from rgm.kernels.simd import lane_sum, load, maximum, splat, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix, Vector
 from rgm.ops.activations import SOFTMAX_FLOOR, row_maximum
@@ -28,16 +30,27 @@ LARGEST, TOTAL, LABELLED, SUMMARY_SIZE = range(4)
 LOWEST = -3e38  # and not minus infinity, which a band may consist of
 
 
+class _Band(NamedTuple):
+    """`count` classes from `first`, with their part of the weights and of the bias."""
+
+    first: int
+    count: int
+    weights: Node
+    bias: Node | None
+
+
 class BandedCrossEntropy(Op):
     """The cross-entropy of `softmax(x @ weights + bias)`.
 
     Inputs: `x`, the labels, the bands of the weights, and then those of the bias if there is one.
 
     Args:
+        classes: The number of classes.
         bands: The number of bands.
         transposed: Multiply by the transpose of the weights.
     """
 
+    classes: int
     bands: int
     transposed: bool
     local_inputs = slice(None)
@@ -45,28 +58,43 @@ class BandedCrossEntropy(Op):
     def forward(self, emitter: Emitter, node: Node) -> Rows:
         labels, summary = emitter.value(node.inputs[1]), scratch(emitter, node.space, SUMMARY_SIZE)
         best = emitter.rows(replace(node, type=Type("ids", 1)))
-        emitter.saved[node] = summary, best
-        for scores, first, count, _, _ in self._scored_bands(emitter, node):
-            emitter.call(summarise_band, node.space, summary, best, scores, first, count, labels)
+        is_kept = emitter.wants(node) and any(loop.runs_backward for loop in node.loops)
+        bands = self._bands(node)
+        buffers = _buffers(emitter, node, bands, shared=not is_kept)
+        for band, scores in zip(bands, buffers, strict=True):
+            self._score(emitter, node, band, scores)
+            emitter.call(summarise_band, node.space, summary, best, scores, band.first, band.count, labels)
+        emitter.saved[node] = (summary, best, *buffers) if is_kept else (summary, best)
         return compute(emitter, summary_cost, summary, labels)
 
     def backward(self, emitter: Emitter, node: Node, d_out: Rows) -> None:
-        x, labels = node.inputs[:2]
-        summary, _ = emitter.saved[node]
-        for scores, first, count, weights, bias in self._scored_bands(emitter, node):
-            emitter.call(band_gradient, node.space, scores, first, count, summary, emitter.value(labels), d_out)
-            product_backward(emitter, x, weights, self.transposed, scores)
-            if bias:
-                emitter.share(bias, scores)
+        (x, labels), bands = node.inputs[:2], self._bands(node)
+        summary, _, *kept = emitter.saved[node]
+        for band, scores in zip(bands, kept or _buffers(emitter, node, bands, shared=True), strict=True):
+            if not kept:
+                self._score(emitter, node, band, scores)
+            operands = scores, bool(kept), band.first, band.count, summary, emitter.value(labels), d_out
+            emitter.call(band_gradient, node.space, *operands)
+            product_backward(emitter, x, band.weights, self.transposed, scores)
+            if band.bias:
+                emitter.share(band.bias, scores)
 
-    def _scored_bands(self, emitter: Emitter, node: Node) -> Iterator[tuple[Rows, int, int, Node, Node | None]]:
-        """Emit each band's product into one buffer. Yield that, its first class and count, its weights and its bias."""
-        x, bands, biases = node.inputs[0], node.inputs[2:][: self.bands], node.inputs[2 + self.bands :]
-        counts = [product_shape(band.type, self.transposed)[1] for band in bands]
-        scores = scratch(emitter, node.space, counts[0] + LANES)  # the last band may have one more
-        for number, (band, bias) in enumerate(zip_longest(bands, biases)):
-            multiply(emitter, scores, emitter.value(bias) if bias else None, emitter.value(x), band, self.transposed)
-            yield scores, number * counts[0], counts[number], band, bias
+    def _bands(self, node: Node) -> list[_Band]:
+        weights, biases = node.inputs[2:][: self.bands], node.inputs[2 + self.bands :]
+        counts = [product_shape(each.type, self.transposed)[1] for each in weights]
+        return list(starmap(_Band, zip_longest(accumulate(counts[:-1], initial=0), counts, weights, biases)))
+
+    def _score(self, emitter: Emitter, node: Node, band: _Band, scores: Rows) -> None:
+        bias = emitter.value(band.bias) if band.bias else None
+        multiply(emitter, scores, bias, emitter.value(node.inputs[0]), band.weights, self.transposed)
+
+
+def _buffers(emitter: Emitter, node: Node, bands: list[_Band], *, shared: bool) -> list[Rows]:
+    """A buffer for each band's scores, and a vector more. The last band may be one class wider than the first."""
+    width = round_up(bands[0].count + 1 + LANES, LANES)
+    if shared:
+        return [scratch(emitter, node.space, width)] * len(bands)
+    return [scratch(emitter, node.space, width) for _ in bands]
 
 
 class BestClass(Op):
@@ -89,7 +117,10 @@ def _shifted_exp(scores: Floats, largest: float) -> Vector:
 def summarise_band(
     start: int, stop: int, summary: Matrix, best: Ints, scores: Matrix, first: int, count: int, labels: Ints
 ) -> None:
-    """Bring each row's summary, and its `best` class, up to date with the scores of `count` classes from `first`."""
+    """Bring each row's summary, and its `best` class, up to date with the scores of `count` classes from `first`.
+
+    The scores become exp(score - shift). The shift is the row's largest score so far, and is put after them.
+    """
     for row in range(start, stop):
         own, band = summary[row], scores[row]
         if not first:
@@ -98,12 +129,16 @@ def summarise_band(
         if largest > own[LARGEST]:
             own[TOTAL] *= math.exp(own[LARGEST] - largest)
             own[LARGEST], best[row] = largest, first + first_at_least(band, count, largest)
-        total = splat(0.0)
-        for column in range(0, count, LANES):
-            total += keep(_shifted_exp(band + column, own[LARGEST]), count - column, 0.0)
-        own[TOTAL] += lane_sum(total)
         if first <= labels[row] < first + count:
             own[LABELLED] = band[labels[row] - first]
+        total, shift = splat(0.0), own[LARGEST]
+        store(band + count, -INFINITY, LANES)  # so that the last vector needs no mask
+        for column in range(0, count, LANES):
+            grown = _shifted_exp(band + column, shift)
+            store(band + column, grown, LANES)
+            total += grown
+        own[TOTAL] += lane_sum(total)
+        band[count] = shift
 
 
 @kernel
@@ -117,14 +152,27 @@ def summary_cost(start: int, stop: int, out: Matrix, summary: Matrix, labels: In
 
 @kernel
 def band_gradient(
-    start: int, stop: int, scores: Matrix, first: int, count: int, summary: Matrix, labels: Ints, d_out: Matrix
+    start: int,
+    stop: int,
+    scores: Matrix,
+    is_summarised: bool,
+    first: int,
+    count: int,
+    summary: Matrix,
+    labels: Ints,
+    d_out: Matrix,
 ) -> None:
-    """Replace the scores of `count` classes from `first` by their gradients."""
+    """Replace the scores of `count` classes from `first`, or what `summarise_band` left of them, by their gradients."""
     for row in range(start, stop):
         band = scores[row]
         weight = d_out[row][0] if labels[row] >= 0 else 0.0
         largest, share = summary[row][LARGEST], weight / summary[row][TOTAL]
-        for column in range(0, count, LANES):
-            store(band + column, _shifted_exp(band + column, largest) * share, count - column)
+        if is_summarised:
+            factor = splat(share * math.exp(band[count] - largest))
+            for column in range(0, count, LANES):
+                store(band + column, load(band + column) * factor, LANES)
+        else:
+            for column in range(0, count, LANES):
+                store(band + column, _shifted_exp(band + column, largest) * share, LANES)
         if first <= labels[row] < first + count:
             band[labels[row] - first] -= weight

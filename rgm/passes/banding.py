@@ -66,7 +66,7 @@ def _banded(cost: Node, scores: Node) -> Node:
     spans = list(pairwise([*range(0, classes - 1, size), classes]))
     bands = [_part(weights, *span, by_row=transposed) for span in spans]
     bands += [_part(each, *span, by_row=False) for each in bias for span in spans]
-    fused = sibling(cost, BandedCrossEntropy(len(spans), transposed), x, cost.inputs[1], *bands)
+    fused = sibling(cost, BandedCrossEntropy(classes, len(spans), transposed), x, cost.inputs[1], *bands)
     return replace(fused, layer=scores.layer)
 
 

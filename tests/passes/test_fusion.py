@@ -8,7 +8,7 @@ from random_graphs import Oracle
 from rgm import layers
 from rgm.graph import reference
 from rgm.machine import RecurrentGradientMachine
-from rgm.passes import banding
+from rgm.passes import banding, tiling
 from rgm.ragged import from_nested
 
 CLASSES = 41
@@ -61,7 +61,14 @@ def narrow_bands(monkeypatch):
     monkeypatch.setattr(banding, "BAND", 20)  # so that the last has 21
 
 
-@pytest.mark.usefixtures("narrow_bands")
+@pytest.fixture(params=["kept", "computed again"])
+def scores(request, monkeypatch):
+    if request.param != "kept":
+        monkeypatch.setattr(tiling, "MOST_SCORES", 0)
+    return request.param
+
+
+@pytest.mark.usefixtures("narrow_bands", "scores")
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("head", ["biased", "unbiased", "tied", "in a group"])
 def test_a_banded_softmax_equals_the_reference(head, threads):
@@ -74,21 +81,37 @@ def test_a_banded_softmax_equals_the_reference(head, threads):
     assert "band_gradient" in kernels_of(checked) and "softmax" not in kernels_of(checked)
 
 
-@pytest.mark.usefixtures("narrow_bands")
+@pytest.mark.usefixtures("narrow_bands", "scores")
 @pytest.mark.parametrize("bias", [-np.inf, -200.0, 200.0])
-def test_a_band_of_extreme_scores_costs_what_the_reference_says(bias):
+@pytest.mark.parametrize("band", [slice(20), slice(20, None)], ids=["first", "last"])
+def test_a_band_of_extreme_scores_gives_what_the_reference_does(bias, band):
     machine = predictor("biased")
     name, batch = next(name for name in machine.parameters if "bias" in name), sentences(machine, 30)
-    machine.parameters.region(machine.parameters.flat, name)[0, :20] = bias
+    machine.parameters.region(machine.parameters.flat, name)[0, band] = bias
     wanted = reference.cost(machine.graph, machine.parameters, batch)
     assert machine.backward(batch).cost == pytest.approx(wanted, rel=1e-5)
+    plain = RecurrentGradientMachine(machine.graph, machine.parameters, without_passes=["band", "tile"])
+    plain.backward(batch)
+    for each in machine.parameters:
+        np.testing.assert_allclose(machine.gradients.dense(each), plain.gradients.dense(each), atol=1e-5)
 
 
-def test_a_wide_softmax_never_holds_all_scores():
+def test_a_wide_softmax_never_holds_all_scores(scores):
     machine = predictor("tied", classes=5000)
     batch = sentences(machine, 1000, 1000)
     banded, whole = peaks(machine, "band", lambda each: each.backward(batch, ["best"]))
-    assert banded < 2**20 and whole > 4 * 2000 * 5000
+    of_one_tile = 4 * tiling.PRODUCT_ROWS * 5000 if scores == "kept" else 0
+    assert banded < 2**20 + of_one_tile and whole > 4 * 2000 * 5000
+    assert peaks(machine, "band", lambda each: each.forward(batch, ["best"], cost=True))[0] < 2**20
+
+
+@pytest.mark.usefixtures("narrow_bands")
+def test_a_band_that_is_kept_is_scored_once(scores):
+    machine = predictor("unbiased")
+    machine.backward(sentences(machine, 3))
+    (program,) = (each.program for each in machine._executables.values())
+    products = sum(each.kernel.name == "fused_linear" for each in program.instructions.values())
+    assert products == {"kept": 4, "computed again": 6}[scores]  # two bands, forward and for the input's gradient
 
 
 def test_an_embedding_is_pooled_without_being_held():
