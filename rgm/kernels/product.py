@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rgm.kernels.activations import LINEAR, activate
 from rgm.kernels.jit import Kernel, inline, kernel, routine
 from rgm.kernels.memory import WORKSPACE
-from rgm.kernels.rows import clear, put
+from rgm.kernels.rows import clear, is_zero, put
 from rgm.kernels.simd import keep, load, matrix, present, store, stride
 from rgm.kernels.target import LANES
 from rgm.kernels.tiles import PANEL, TILE_ROWS, add_transposed_strip, multiply_strip, transpose_square
@@ -175,6 +175,15 @@ _multiply_block = block_multiplier(multiply_strip)
 _add_gradient = gradient_adder(1, _load_row, pack_rows, add_transposed_strip)
 
 
+@inline
+def _first_nonzero(start: int, stop: int, x: Matrix, width: int) -> int:
+    """The first row that is not all zeros, or `stop`. Most memories are zeros in their first frame."""
+    for row in range(start, stop):
+        if x[row][0] != 0 or not is_zero(x[row], width):
+            return row
+    return stop
+
+
 @kernel
 def pack(packed: Floats, weights: Matrix, depth: int, width: int, transposed: bool) -> None:
     """Pack weights that are stored as [depth, width], or as [width, depth] when transposed."""
@@ -198,11 +207,12 @@ def multiply(
     rows: int, out: Matrix, initial: Matrix, x: Matrix, packed: Floats, depth: int, width: int, code: int
 ) -> None:
     """out[rows, width] = activation(initial + x[rows, depth] @ weights), blocked for the caches."""
+    needed = depth if _first_nonzero(0, rows, x, depth) < rows else 1  # one step still adds `initial` and activates
     for top in range(0, rows, ROW_BLOCK):
         count, block = min(ROW_BLOCK, rows - top), rows_from(out, top, 0)
-        for step in range(0, depth, DEPTH_BLOCK):
-            base, steps = block if step else rows_from(initial, top, 0), min(DEPTH_BLOCK, depth - step)
-            inputs, finish = rows_from(x, top, step), code if step + steps == depth else LINEAR
+        for step in range(0, needed, DEPTH_BLOCK):
+            base, steps = block if step else rows_from(initial, top, 0), min(DEPTH_BLOCK, needed - step)
+            inputs, finish = rows_from(x, top, step), code if step + steps == needed else LINEAR
             _multiply_block(count, block, base, inputs, packed + step * PANEL, depth, steps, width, finish)
 
 
@@ -223,4 +233,4 @@ def add_weight_gradient(
 
     `workspace` holds `WORKSPACE` floats.
     """
-    _add_gradient(start, stop, d_weights, x, d_out, height, width, workspace)
+    _add_gradient(_first_nonzero(start, stop, x, height), stop, d_weights, x, d_out, height, width, workspace)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rgm.kernels.jit import inline, kernel
 from rgm.kernels.memory import ALIGNMENT
-from rgm.kernels.simd import deposit, fma, load, prefetch, present, store
+from rgm.kernels.simd import absolute, deposit, fma, keep, lane_sum, load, prefetch, present, splat, store
 from rgm.kernels.target import LANES
 from rgm.kernels.types import Floats, Ints, Matrix
 
@@ -14,6 +14,15 @@ def clear(out: Floats, width: int) -> None:
     """out[:width] = 0."""
     for column in range(0, width, LANES):
         store(out + column, 0.0, width - column)
+
+
+@inline
+def is_zero(x: Floats, width: int) -> bool:
+    """Whether x[:width] is all zeros."""
+    total = splat(0.0)
+    for column in range(0, width, LANES):
+        total += keep(absolute(load(x + column)), width - column, 0.0)
+    return lane_sum(total) == 0
 
 
 @inline

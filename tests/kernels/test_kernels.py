@@ -36,6 +36,25 @@ def test_fused_linear_and_its_gradient(seed):
     assert_intact(d_whole)
 
 
+@pytest.mark.parametrize("depth", [1, 17, 600])
+@pytest.mark.parametrize("blank", [0, 3, 7])
+@pytest.mark.parametrize("last", [0.0, 1.5, np.nan])
+def test_rows_of_zeros_are_skipped_only_if_they_are_all_zeros(depth, blank, last):
+    random, width = np.random.default_rng(depth), 19
+    given = random.normal(size=(7, depth))
+    given[:blank], given[max(blank - 1, 0), -1] = 0, last
+    (_, x), (_, initial), (_, out), (_, weights), (_, d_weights) = (
+        padded(each) for each in (given, *random.normal(size=(2, 7, width)), *random.normal(size=(2, depth, width)))
+    )
+    packed = allocate(depth * round_up(width, PANEL))
+    product.pack(packed, weights, depth, width, False)
+    product.fused_linear(0, 7, out, initial, x, packed, depth, width, CODES["tanh"])
+    np.testing.assert_allclose(out, np.tanh(given @ weights + initial), atol=2e-7 * depth + 1e-6)
+    wanted = d_weights + given.T @ initial
+    product.add_weight_gradient(0, 7, d_weights, x, initial, depth, width, allocate(WORKSPACE))
+    np.testing.assert_allclose(d_weights, wanted, atol=3e-6)
+
+
 def test_the_gradient_is_added_in_place():
     (_, x), (_, d_out), (_, d_weights) = (
         padded(np.array(each)) for each in ([[1, 2], [3, 4]], [[1, 0, 2], [0, 1, 1]], [[1] * 3] * 2)
