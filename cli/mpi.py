@@ -17,7 +17,7 @@ import click
 
 from rgm.cli.terminal import note, warn
 from rgm.distributed import launch
-from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
+from rgm.distributed.sharing import current_ranks, end_job_unless_all_failed, joined, require_same_step
 from rgm.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -29,13 +29,6 @@ INPUT_LIMIT = (
     "MPICH's mpiexec ends the job or hangs if standard input is above 64 KB."
     " Name the file instead, with --input, --train_data or --test_data."
 )
-_KEY = "rgm.ranks"
-
-
-def current_ranks() -> Communicator:
-    """The communicator of the running command."""
-    ranks: Communicator = click.get_current_context().meta.get(_KEY, SINGLE_PROCESS)
-    return ranks
 
 
 @contextmanager
@@ -51,40 +44,30 @@ def joined_ranks(context: click.Context, words: Sequence[str]) -> Iterator[None]
             context.exit()
         yield
         return
-    try:
-        ranks = context.meta[_KEY] = launch.join(found)
-    except ConfigError as error:
-        raise click.ClickException(str(error)) from None
-    try:
-        with ExitStack() as stack:
-            if not ranks.is_first:
-                nowhere = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
-                stack.enter_context(redirect_stdout(nowhere))
-                stack.enter_context(redirect_stderr(nowhere))
-            yield
-        ranks.barrier()
-    except BaseException as error:
-        _fail(ranks, error)
-    ranks.finalize()
+    with ExitStack() as stack:
+        try:
+            ranks = stack.enter_context(joined(_fail))
+        except ConfigError as error:
+            raise click.ClickException(str(error)) from None
+        if not ranks.is_first:
+            nowhere = stack.enter_context(open(os.devnull, "w", encoding="utf-8"))
+            stack.enter_context(redirect_stdout(nowhere))
+            stack.enter_context(redirect_stderr(nowhere))
+        yield
 
 
 def require_same_command(command: str) -> None:
     """Refuse to go on unless every rank runs this command."""
-    if len(commands := set(current_ranks().all_gather(command))) > 1:
-        raise ConfigError(f"the ranks differ in their job: {' and '.join(sorted(commands))}")
+    require_same_step(current_ranks(), command)
 
 
 def _fail(ranks: MpiCommunicator, error: BaseException) -> None:
-    """Report an error once and end every rank, since the others would wait for ever for this one."""
+    """Report an error once, as a single process would, and exit with its status."""
     status, message = _exit_status_and_message(error)
-    messages = ranks.common_failure(message)
-    if messages is None:
-        note(f"Rank {ranks.rank} of {ranks.size}, on {ranks.host}, has stopped the job.\n{message}".rstrip())
-        ranks.abort(status or 1)
+    messages = end_job_unless_all_failed(ranks, message, status or 1)
     if ranks.is_first:
         for text in dict.fromkeys(filter(None, messages)):
             note(text if len(set(messages)) == 1 else f"Rank {messages.index(text)}: {text}")
-    ranks.finalize()
     raise click.exceptions.Exit(status)
 
 

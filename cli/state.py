@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rgm.cli.flags.parsing import PATH, given_among, option_group
-from rgm.cli.mpi import current_ranks
 from rgm.cli.terminal import note
+from rgm.distributed.sharing import current_ranks
 
 if TYPE_CHECKING:
     from rgm.model import Model

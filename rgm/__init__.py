@@ -15,6 +15,7 @@ _PUBLIC = {
     "rgm.checkpoint.files": ("CheckpointError",),
     "rgm.debug.divergence": ("Diverged",),
     "rgm.debug.gradient_check": ("GradientCheck",),
+    "rgm.distributed.sharing": ("Ranks", "mpi_ranks"),
     "rgm.errors": ("ConfigError", "DataError", "RgmError", "SampleError"),
     "rgm.explanation": ("Explanation",),
     "rgm.inference.live": ("LiveStreams",),
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from rgm.checkpoint.files import CheckpointError as CheckpointError
     from rgm.debug.divergence import Diverged as Diverged
     from rgm.debug.gradient_check import GradientCheck as GradientCheck
+    from rgm.distributed.sharing import Ranks as Ranks
+    from rgm.distributed.sharing import mpi_ranks as mpi_ranks
     from rgm.errors import ConfigError as ConfigError
     from rgm.errors import DataError as DataError
     from rgm.errors import RgmError as RgmError

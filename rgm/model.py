@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from rgm import checkpoint, onnx, plots
 from rgm.checkpoint import folders, tensors
@@ -16,6 +17,7 @@ from rgm.debug.gradient_check import GradientCheck, check_gradients
 from rgm.debug.summary import Summary, in_brief
 from rgm.distributed import agreement, setup
 from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
+from rgm.distributed.sharing import current_ranks, shared_call
 from rgm.errors import ConfigError, DataError, RgmError
 from rgm.explanation import Explainer, Explanation
 from rgm.files import PathLike
@@ -51,6 +53,22 @@ Size = int | str | None  # bytes, or as in '2G'
 
 FIT_SETTINGS = tuple(each.name for each in fields(Settings) if each.name not in ("learning_method", "memory_budget"))
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _shared(method: _Method) -> _Method:
+    """Mark a method that all ranks call together, within `rgm.mpi_ranks`."""
+
+    @wraps(method)
+    def call(self: Model, *arguments: Any, **options: Any) -> Any:
+        ranks = self._ranks
+        if ranks.size == 1:
+            return method(self, *arguments, **options)
+        with shared_call(ranks, method.__name__):
+            return method(self, *arguments, **options)
+
+    return cast(_Method, call)
+
 
 class Model:
     """A network with its parameters and its way of reading data.
@@ -84,13 +102,14 @@ class Model:
     ) -> None:
         """For rgm's own use. `internal` holds `start`, `ranks` and the other fields of `Conditions`."""
         self._start: Start = internal.pop("start", Start())
-        self._ranks: Communicator = internal.pop("ranks", SINGLE_PROCESS)
+        self._own_ranks: Communicator | None = internal.pop("ranks", None)
         budget = None if memory_budget is None else parse_size(memory_budget)
         self.job, self.conditions = job, Conditions(seed, threads, budget, **internal)
         self.reporter: Reporter | None = None
         self.quantization_outcomes: list[Outcome] = []
         self._parameters = parameters
         self._machine: RecurrentGradientMachine | None = None
+        self._machine_ranks = SINGLE_PROCESS  # those among which the machine's threads and budget were chosen
         self._decoders: dict[tuple[tuple[str, ...], int | None, bool], Decoder] = {}
 
     @property
@@ -105,11 +124,13 @@ class Model:
     def machine(self) -> RecurrentGradientMachine:
         """The machine that runs this model. It takes and gives arrays, and so is the quickest way to predict."""
         if self._machine is None:
-            self._machine = setup.new_machine(self._ranks, self.job, self.conditions, self.parameters)
+            self._machine = setup.new_machine(SINGLE_PROCESS, self.job, self.conditions, self.parameters)
+            self._machine_ranks = SINGLE_PROCESS
         return self._machine
 
     # Training
 
+    @_shared
     def fit(
         self,
         train: Data | None = None,
@@ -166,10 +187,12 @@ class Model:
                 self._load_weights(options.save_dir / folders.folder_name(options.start_pass - 1))
             self.job = replace(self.job, priors=job.priors)
             passes = conditions.passes(job.settings)
-            with training_progress(job, passes, options.print_format, False if has_log else progress) as display:
+            progress = progress if self._ranks.is_first and not has_log else False
+            with training_progress(job, passes, options.print_format, progress) as display:
                 runner = self._runner(job, options, display=display)
                 return TrainingLoop(runner, conditions, folder, callback).train(saved)
 
+    @_shared
     def check_gradients(self) -> list[GradientCheck]:
         """Compare gradients with differences of the float64 cost, on the start of the first training batch.
 
@@ -179,12 +202,11 @@ class Model:
         """
         self._require_agreement(self.job, Options())
         batch = next(endless_batches(self._runner(self.job, Options())))
-        if not self._ranks.is_first:
-            return []
-        return check_gradients(
-            self.job.graph, self.parameters, batch, self.conditions.chosen_seed, self.machine.threads
-        )
+        graph, seed, threads = self.job.graph, self.conditions.chosen_seed, self.machine.threads
+        checks = check_gradients(graph, self.parameters, batch, seed, threads) if self._ranks.is_first else []
+        return self._ranks.broadcast(checks)
 
+    @_shared
     def time_training(self, updates: int = 100, *, profile: bool = False) -> Report:
         """Time updates on the config's training data, after ten to warm up. They do change the parameters.
 
@@ -193,11 +215,13 @@ class Model:
             profile: Whether to print where the time went, by layer and kernel.
         """
         options = Options(profile=profile)
-        self._require_agreement(self.job, options)
-        return TrainingLoop(self._runner(self.job, options), self.conditions).time(require_count("updates", updates))
+        self._require_agreement(self.job, options, updates=updates)
+        loop = TrainingLoop(self._runner(self.job, options), self.conditions)
+        return self._ranks.broadcast(loop.time(require_count("updates", updates)))
 
     # Testing
 
+    @_shared
     def evaluate(
         self, data: Data | None = None, *, events: Tables = None, join: Tables = None, **options: Any
     ) -> dict[str, float]:
@@ -215,6 +239,7 @@ class Model:
         (report,) = self._test(with_related(data, events, join), chosen, detailed=False)
         return {"cost": report.cost, **report.evaluators}
 
+    @_shared
     def test(
         self, data: Data | None = None, *, events: Tables = None, join: Tables = None, **options: Any
     ) -> list[Report]:
@@ -270,6 +295,7 @@ class Model:
         batches = self.predict_batches(data, layers, seed=seed, top=top, last=last, **options)
         return [record for batch in batches for record in batch]
 
+    @_shared
     def predict_batches(self, data: Data, layers: str | Sequence[str] = (), **options: Any) -> Iterator[list[Record]]:
         """`predict` a batch at a time, so that the records of a large file need not all be in memory.
 
@@ -284,12 +310,15 @@ class Model:
         Returns:
             The records of each batch, in the order of the data.
         """
-        return self._prediction(data, layers, False, **options).records()
+        ranks, batches = self._ranks, self._prediction(data, layers, False, **options).records()
+        return batches if ranks.size == 1 else self._on_every_rank(ranks, batches)
 
+    @_shared
     def predict_lines(self, data: Data, layers: str | Sequence[str] = (), **options: Any) -> Iterator[bytes]:
-        """For rgm's own use: `predict_batches`, with each batch as JSON Lines."""
+        """For rgm's own use: `predict_batches`, with each batch as JSON Lines, which only the first rank gets."""
         return self._prediction(data, layers, False, **options).lines()
 
+    @_shared
     def predict_table(
         self, data: Data, layers: str | Sequence[str] = (), *, library: str | None = None, **options: Any
     ) -> Any:
@@ -305,8 +334,13 @@ class Model:
             customers.merge(model.predict_table(customers, events=orders), on="customer")
         """
         chosen = choose_library(library, data)
-        return self._prediction(data, layers, True, **options).frame(chosen)
+        ranks, prediction = self._ranks, self._prediction(data, layers, True, **options)
+        if ranks.is_first:
+            return ranks.broadcast(prediction.frame(chosen))
+        deque(prediction.records(), maxlen=0)
+        return ranks.broadcast(None)
 
+    @_shared
     def predict_to_file(self, data: Data, output: PathLike, layers: str | Sequence[str] = (), **options: Any) -> None:
         """`predict` into a file, as `rgm predict --output` does. The predictions need not fit in memory.
 
@@ -342,6 +376,8 @@ class Model:
             late: What becomes of an event that is older than its id's last: 'refuse' its whole feed, or 'skip' it,
                 and any that ties with the last, with a warning.
         """
+        if self._ranks.size > 1:
+            raise ConfigError("live streams are for one process: start them outside `rgm.mpi_ranks`, on one rank.")
         return LiveStreams(self.job, self.machine, self._decoder(layers, top, last=True), state, late)
 
     def encode(self, records: Records) -> dict[str, Ragged]:
@@ -447,7 +483,8 @@ class Model:
         """
         wanted, data = self.job.graph.inputs_needed_by([layer]), with_related(data, events, join)
         source = self.job.test if data is None else open_source(self.job, data, wanted)
-        plots.plot_layer(self.job, self.machine, layer, source, sample, Path(output))
+        if self._ranks.is_first:
+            plots.plot_layer(self.job, self.machine, layer, source, sample, Path(output))
 
     def plot_scores(
         self,
@@ -467,7 +504,10 @@ class Model:
             events, join: As for `fit`.
         """
         source = self._test_source(with_related(data, events, join))
-        plots.plot_scores(self._runner(self.job, Options()), source, target, Path(output))
+        if self._ranks.is_first:
+            seed = self.conditions.chosen_seed
+            runner = Runner(self.job, self.machine, SINGLE_PROCESS, seed, Options(), self.reporter)
+            plots.plot_scores(runner, source, target, Path(output))
 
     # Copies and files
 
@@ -499,7 +539,8 @@ class Model:
         Args:
             folder: A new or empty folder, or one that holds a checkpoint to replace.
         """
-        checkpoint.save(Path(folder), self.job, self.parameters)
+        if self._ranks.is_first:
+            checkpoint.save(Path(folder), self.job, self.parameters)
 
     def export(self, folder: PathLike, format: str | None = None) -> None:
         """Write the model in another format. Quantised parameters become the floats that they stand for.
@@ -509,6 +550,8 @@ class Model:
             format: 'legacy', the original trainer's one file for each parameter; or 'onnx', one file for ONNX Runtime
                 that holds the readers too, and needs the extra `onnx`. By default a name that ends in .onnx chooses it.
         """
+        if not self._ranks.is_first:
+            return
         path = Path(folder)
         if format == "onnx" or (format is None and path.suffix == ".onnx"):
             onnx.export(self.job, self.parameters, path)
@@ -550,7 +593,30 @@ class Model:
         if reporter is None and options.shows_something:
             reporter = Log(job, print, options.print_format, test_job=False)
         seed = self.conditions.chosen_seed if seed is None else seed
-        return Runner(job, self.machine, self._ranks, seed, options, reporter)
+        ranks = self._ranks
+        if ranks.size > 1:
+            agreement.require_same_weights(ranks, self.parameters)
+            is_unfit = self._machine is None or self._machine_ranks is not ranks
+            if any(ranks.all_gather(is_unfit)):
+                self._machine = setup.new_machine(ranks, self.job, self.conditions, self.parameters)
+                self._machine_ranks = ranks
+            # The others must compute whatever the first reports.
+            reporter = (reporter or Reporter()) if ranks.broadcast(reporter is not None) else None
+        return Runner(job, self.machine, ranks, seed, options, reporter)
+
+    @property
+    def _ranks(self) -> Communicator:
+        return self._own_ranks or current_ranks()
+
+    def _on_every_rank(self, ranks: Communicator, batches: Iterator[list[Record]]) -> Iterator[list[Record]]:
+        """Give all ranks the first's records. Each batch is a call of its own, since a rank may stop reading them."""
+        while self._ranks is ranks:
+            with shared_call(ranks, "a batch of predictions"):
+                batch = ranks.broadcast(next(batches, None))
+            if batch is None:
+                return
+            yield batch
+        raise ConfigError("these batches are shared among ranks, so read them within their `rgm.mpi_ranks` block.")
 
     def _require_agreement(self, job: Job, options: Options, **flags: Any) -> None:
         """Refuse to go on unless all ranks have the same job and flags."""
@@ -581,7 +647,7 @@ class Model:
     ) -> Prediction:
         chosen, decoder = Options.of("predict", options, PRINTING), self._decoder(layers, top, last)
         batching = Batching(require_count("batch_size", batch_size), require_count("batch_tokens", batch_tokens))
-        self._require_agreement(self.job, chosen, layer=layers, top=top, last=last)
+        self._require_agreement(self.job, chosen, layer=layers, top=top, last=last, table=as_table, sampling_seed=seed)
         runner = self._runner(self.job, chosen, seed)
         return Prediction(runner, decoder, with_related(data, events, join), batching, as_table)
 

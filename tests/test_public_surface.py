@@ -42,7 +42,7 @@ METHODS = {
 # Users receive these, and never construct them.
 RECEIVED = """
     rgm.Draft rgm.Explanation rgm.GradientCheck rgm.History rgm.Model rgm.Report rgm.Stream rgm.TargetReport
-    rgm.LiveStreams rgm.machine.Tape rgm.layers.Layer rgm.layers.LayerOutput
+    rgm.LiveStreams rgm.Ranks rgm.machine.Tape rgm.layers.Layer rgm.layers.LayerOutput
     rgm.machine.Gradients rgm.machine.LayerTotal rgm.machine.Microbatch rgm.machine.Profiler rgm.machine.Result
     rgm.machine.RowSparse rgm.machine.StreamingPredictor rgm.machine.Timing rgm.readers.Dataset rgm.readers.Encoding
 """

@@ -12,7 +12,6 @@ import click
 
 from rgm.cli.flags.common import lookup_tables
 from rgm.cli.flags.parsing import PATH, option_group
-from rgm.cli.mpi import current_ranks
 from rgm.errors import UsageError
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ class ModelFlags:
     join: tuple[str, ...] = ()
 
     def open(self, **arguments: Any) -> Model:
-        """Open the model on this command's ranks. The `arguments` go to `open_model`."""
+        """Open the model. The `arguments` go to `open_model`."""
         from rgm.layers.config.constructors import open_model
         from rgm.readers.corpus_reader import Related
         from rgm.spec.options import Start
@@ -40,7 +39,7 @@ class ModelFlags:
         start = Start(self.init_model_path, self.load_missing_parameter_strategy)
         arguments["related"] = Related(self.events or None, lookup_tables(self.join))
         try:
-            return open_model(self.config, self.config_args, self.overrides, start, ranks=current_ranks(), **arguments)
+            return open_model(self.config, self.config_args, self.overrides, start, **arguments)
         except UsageError as error:
             raise click.UsageError(str(error)) from None
 

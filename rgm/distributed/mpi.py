@@ -49,6 +49,11 @@ class MpiCommunicator(Communicator):
         self._has_network = neighbours.size < self.size and MPI.Query_thread() == MPI.THREAD_MULTIPLE
         neighbours.Free()
 
+    @property
+    def is_connected(self) -> bool:
+        """Whether MPI has not been shut down."""
+        return not MPI.Is_finalized()
+
     def start(self, collective: str, *arguments: Any) -> Request:
         """Begin a nonblocking collective, by the name of mpi4py's method. Every exchange goes through here."""
         self._pending += 1
@@ -132,10 +137,13 @@ class MpiCommunicator(Communicator):
             if time.monotonic() > deadline:
                 return None
             time.sleep(POLL_SECONDS)
-        messages, unfinished = zip(*self._failures.allgather((message, self._pending)), strict=True)
-        if any(unfinished) and not self.is_first:
-            time.sleep(GRACE_SECONDS)  # the first rank will abort
-        return None if any(unfinished) else messages
+        failures = self._failures.allgather((message, self._pending))
+        if any(unfinished for _, unfinished in failures):
+            if not self.is_first:
+                time.sleep(GRACE_SECONDS)  # the first rank will abort
+            return None
+        self._world = self._failures.Dup()  # the old one may hold what was sent to a rank that failed before taking it
+        return [message for message, _ in failures]
 
     def abort(self, status: int) -> NoReturn:
         """End all ranks, whatever they are doing."""

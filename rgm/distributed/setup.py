@@ -45,7 +45,6 @@ def new_machine(
     threads, budget = conditions.threads, conditions.memory_budget or job.settings.memory_budget
     if ranks.size > 1:
         _load_kernels(ranks)
-        agreement.require_same_weights(ranks, parameters)
         fair_threads, fair_budget = _fair_resources(ranks, parameters)
         threads, budget = threads or fair_threads, budget or fair_budget
     truncate = conditions.truncate or job.settings.truncate

@@ -11,6 +11,7 @@ from dataclasses import replace
 from rgm.checkpoint import tensors
 from rgm.checkpoint.run_folder import RunFolder, SavedRun
 from rgm.debug.statistics import parameter_statistics
+from rgm.distributed.sharing import require_same_step
 from rgm.errors import ConfigError, DataError
 from rgm.inference.evaluation import evaluate, finish_pass, scorecards
 from rgm.inference.runner import Runner
@@ -257,9 +258,15 @@ class TrainingLoop:
         is_saved = is_best or trained.pass_number % self.options.saving_period == 0 or self._is_over()
         if is_saved:  # before the callback, which may fail
             self.checkpointer.save()
-        self._was_stopped = bool(self.callback and self.callback(History(self.reports)))
+        self._was_stopped = self._call_back()
         if self._was_stopped and not is_saved:
             self.checkpointer.save()
+
+    def _call_back(self) -> bool:
+        """Call the callback, and say whether that of any rank stops the run."""
+        stops = bool(self.callback and self.callback(History(self.reports)))
+        require_same_step(self.ranks, "the end of fit's callback")
+        return any(self.ranks.all_gather_numbers(stops)[0])
 
     # After the last pass
 

@@ -17,6 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
+import mpi_program
 import mpi_scenarios
 import numpy as np
 import psutil
@@ -270,6 +271,79 @@ def test_one_failing_rank_ends_the_job(fault, cause, nested_rnn):
     assert "Stopped" not in cause or done.returncode == 128 + signal.SIGTERM
     assert "Pass=3" not in done.stderr and done.stderr.count("Pass=0") == 1
     assert rgm.load(nested_rnn / "out").parameters.flat.any()
+
+
+# Python
+
+
+@pytest.fixture
+def program(folder):
+    """Run a function of mpi_program.py on two ranks, in a folder with its data and config."""
+    labels = [("good", "bad")[number % 3 == 0] for number in range(60)]
+    rows = [f"the {'very ' * (number % 5)}{label} soup {number},{label}" for number, label in enumerate(labels)]
+    Path("notes.csv").write_text("\n".join(["text,label", *rows]))
+    rgm.init("notes.csv", "label")
+    command = MPIEXEC, "-n", 2, sys.executable, mpi_program.__file__
+    return lambda name: run(*command, name, input=Path("notes.csv").read_text())
+
+
+def stored(name):
+    return json.loads(Path(f"{name}.json").read_text())
+
+
+@needs_mpi
+def test_a_program_gets_on_every_rank_what_it_gets_alone(program):
+    done, (_, alone) = program("everything"), mpi_program.everything()
+    assert done.returncode == 0, done.stderr
+    found = stored("0-of-2")
+    assert found == stored("1-of-2") and len(found["costs"]) == 5 and len(found["records"]) == 60
+    np.testing.assert_allclose(found.pop("weights"), alone.pop("weights"), rtol=1e-4, atol=1e-6)
+    assert found == scored_tasks.close(alone)
+    assert sorted(map(str, Path().glob("*-1-of-2*"))) == []
+    assert sorted(os.listdir("run-0-of-2")) == sorted(os.listdir("run-0-of-1"))
+    assert rgm.load("saved-0-of-2").predict("notes.csv") == scored_tasks.close(alone["records"])
+    assert len(Path("predicted-0-of-2.jsonl").read_text().splitlines()) == 60
+
+
+@needs_mpi
+def test_ranks_of_a_program_that_go_different_ways_are_refused(program):
+    done = program("mistakes")
+    assert done.returncode == 0, done.stderr
+    wanted = {
+        "one calls": "rank 0 is at evaluate, but rank 1 is at the end of mpi_ranks",
+        "callback": "rank 0 is at evaluate, but rank 1 is at the end of fit's callback",
+        "settings": "at batch_size, rank 0 has 4, but rank 1 has 5",
+        "data": "ranks 0 and 1 have other values of 'text'",
+        "weights": "the ranks differ in their starting weights",
+        "stops reading": "rank 0 is at a batch of predictions, but rank 1 is at the end of mpi_ranks",
+        "live": "live streams are for one process",
+        "after the block": "read them within their `rgm.mpi_ranks` block",
+    }
+    assert stored(0) == stored(1)
+    for name, message in wanted.items():
+        assert message in stored(0)[name]
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("one_raises", "Rank 1 of 2.*the disk is on fire"),
+        ("one_catches", "Rank 0 of 2.*notes.csv is a file"),
+        ("one_has_input", "Rank 1 of 2.*only rank 0 has standard input"),
+        ("one_leaves", "Rank 0 of 2.*rank 1 is at the end of the program"),
+    ],
+)
+def test_one_failing_rank_ends_a_program(name, cause, program):
+    done = program(name)
+    assert done.returncode and re.search(cause, done.stderr, re.DOTALL), done
+
+
+@needs_mpi
+def test_a_program_that_does_not_ask_runs_as_separate_processes(program):
+    assert program("separate").returncode == 0
+    assert len(list(Path().glob("run-*/pass-00000"))) == 2
+    assert [stored(each.stem) for each in Path().glob("*.json")] == [False, False]
 
 
 # Launching
