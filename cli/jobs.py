@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -121,8 +120,9 @@ def _model_to_test(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
 def _with_vocabularies(model: ModelFlags, flags: dict[str, Any]) -> ModelFlags:
     """The flags, with a checkpoint to take vocabularies from where other flags choose the parameters."""
     if model.init_model_path is None and flags.get("model_list"):
-        listed = flags["model_list"].read_text("utf-8-sig", "surrogateescape").strip().splitlines()
-        return replace(model, init_model_path=Path(listed[0].strip())) if listed else model
+        from rgm.inference.evaluation import read_model_list
+
+        return replace(model, init_model_path=next(iter(read_model_list(flags["model_list"])), None))
     if model.init_model_path is None and (flags.get("test_pass", -1) >= 0 or flags.get("start_pass")):
         return replace(model, init_model_path=flags["save_dir"])
     return model

@@ -29,6 +29,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 from rgm.errors import ConfigError, DataError, suggest
 from rgm.explanation import Explanation
 from rgm.inference.inputs import TableData, open_source
+from rgm.inference.tables import unused_name
 from rgm.layers.base.directions import CellName
 from rgm.layers.config.drafting import draft_in_memory
 from rgm.layers.config.drafting.choices import Choices, StatedKind
@@ -158,13 +159,13 @@ class _SequenceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             text, target, column = self._read_config()
             table = table.assign(**{column: labels})
         else:
-            column = _unused(LABEL, table)
+            column = unused_name(LABEL, table)
             table = table.assign(**{column: labels})
             text = draft_in_memory(table, related, self._choices(X, table, column))
             target = next(iter(tomllib.loads(text)["targets"]))
         weight = None
         if sample_weight is not None:
-            weight = _unused(WEIGHT, table)
+            weight = unused_name(WEIGHT, table)
             table = table.assign(**{weight: _checked_weights(sample_weight)})
         path, overrides = self.config or "the drafted config.toml", written_overrides(self._overrides(target, weight))
         job = load_config(path, overrides=overrides, train_data=table, related=related, text=text)
@@ -370,10 +371,3 @@ def _checked_weights(sample_weight: ArrayLike) -> Array:
     if weights.ndim != 1 or (weights < 0).any() or not weights.any():
         raise ValueError("sample_weight needs a weight for each sample. None may be negative, and not all may be zero.")
     return np.asarray(weights / weights.mean())  # so that the learning rate and the regularisation keep their meaning
-
-
-def _unused(name: str, table: pd.DataFrame) -> str:
-    """A name for a new column, with as many underscores after it as it takes."""
-    while name in table:
-        name += "_"
-    return name

@@ -88,11 +88,16 @@ def finish_pass(runner: Runner, report: Report) -> Report:
     return report
 
 
+def read_model_list(file: Path) -> list[Path]:
+    """The paths that a `model_list` file names, one on each line that is not blank."""
+    lines = files.read(file).decode("utf-8-sig", "surrogateescape").splitlines()
+    return [Path(line.strip()) for line in lines if line.strip()]
+
+
 def checkpoints_to_test(options: Options, num_passes: int) -> list[Path]:
     """The checkpoints that `model_list` names, or those from `test_pass` on. With neither option, none."""
     if options.model_list:
-        lines = files.read(options.model_list).decode("utf-8-sig", "surrogateescape").splitlines()
-        found = [folders.resolve(line.strip()) for line in lines if line.strip()]
+        found = [folders.resolve(path) for path in read_model_list(options.model_list)]
         problem = f"{options.model_list} names no checkpoint"
     elif options.test_pass >= 0 and options.save_dir:
         passes = range(options.test_pass, num_passes)

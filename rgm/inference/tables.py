@@ -1,6 +1,6 @@
 """Predictions as a table, with a row for each sample or step under the user's own ids."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from operator import itemgetter
@@ -76,7 +76,7 @@ class PredictionTable:
         named = {name: keys.take(owners) for name, keys in self._sample_keys().items()}
         if self._depth:
             named |= self._step_keys(rows)
-            named[_unused("step", named)] = _numbers(np.arange(count) - starts[owners])
+            named[unused_name("step", named)] = _numbers(np.arange(count) - starts[owners])
         part = self._writer.add_part(
             [Column(name, each.type or type_of_cells(each.cells)) for name, each in named.items()]
         )
@@ -108,7 +108,7 @@ def _event_keys(steps: Steps, format: Format, level: int, rows: Array) -> dict[s
     is_event, names = level == steps.rows.depth, format.groups[1 : level + 1]
     names += format.order_by if is_event else format.order_by[:1] if format.window and WINDOW in names else ()
     named = {name: steps.keys[name].take(rows) for name in names if name in steps.keys}
-    return named | ({_unused("row", named): _numbers(rows)} if is_event and format.is_tabular else {})
+    return named | ({unused_name("row", named): _numbers(rows)} if is_event and format.is_tabular else {})
 
 
 def _item_offsets(value: Ragged, level: int) -> Array:
@@ -120,8 +120,11 @@ def _numbers(values: Array) -> Keys:
     return Keys(range(int(values.max(initial=0)) + 1), values, "BIGINT")
 
 
-def _unused(name: str, taken: dict[str, Keys]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+def unused_name(name: str, taken: Container[str]) -> str:
+    """A name for a new column, with as many underscores after it as it takes."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _outputs(decoder: Decoder) -> Iterator[_Output]:
