@@ -250,12 +250,14 @@ class Model:
             events, join: As for `fit`.
             **options: Those of `evaluate`, and flags of `rgm test`: `predict_output_dir`; and `model_list`, or
                 `test_pass` with `save_dir`, which choose checkpoints to score in place of the present parameters.
+                `num_passes` is the pass before which those of `test_pass` end.
 
         Returns:
             A report for each checkpoint, or else one for the present parameters. Its `targets` has each target's
             baselines, interval and table by class.
         """
-        return self._test(with_related(data, events, join), Options.of("test", options, TESTING), detailed=True)
+        chosen = Options.of("test", options, (*TESTING, "num_passes"))
+        return self._test(with_related(data, events, join), chosen, detailed=True, num_passes=options.get("num_passes"))
 
     # Prediction
 
@@ -651,14 +653,15 @@ class Model:
         runner = self._runner(self.job, chosen, seed)
         return Prediction(runner, decoder, with_related(data, events, join), batching, as_table)
 
-    def _test(self, data: Data | None, options: Options, detailed: bool) -> list[Report]:
+    def _test(self, data: Data | None, options: Options, detailed: bool, num_passes: int | None = None) -> list[Report]:
         """Score each checkpoint that the options choose, or else the present parameters."""
         job, ranks = self.job, self._ranks
         self._require_agreement(job, options)
         source = self._test_source(data)
         if self.reporter is None:  # which would put the warning beside the score
             warn_of_leaks(job)
-        passes = self.conditions.passes(job.settings)
+        conditions = self.conditions if num_passes is None else replace(self.conditions, num_passes=num_passes)
+        passes = conditions.passes(job.settings)
         checkpoints = ranks.broadcast(checkpoints_to_test(options, passes) if ranks.is_first else [])
         folder = options.predict_output_dir
         values = job.graph.outputs if folder else ()

@@ -112,6 +112,8 @@ def test_testing_several_checkpoints(tmp_path):
     costs = [each.cost for each in train(job, save_dir=tmp_path).reporter.reports if each.data == "test"]
     reports = Model(job, threads=1).test(save_dir=tmp_path, test_pass=1)
     assert [(each.pass_number, each.cost) for each in reports] == [(1, costs[1]), (2, costs[2])]
+    (report,) = Model(job, threads=1).test(save_dir=tmp_path, test_pass=1, num_passes=2)
+    assert (report.pass_number, report.cost) == (1, costs[1])
     (tmp_path / "models").write_text(f"{tmp_path}/pass-00002\n\n{tmp_path}/pass-00000\n")
     before = (model := Model(job, threads=1)).evaluate()
     reports = model.test(model_list=tmp_path / "models")
