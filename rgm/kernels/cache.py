@@ -31,9 +31,9 @@ import numpy as np
 import platformdirs
 
 from rgm.kernels import compiler, target
-from rgm.kernels.jit import KERNELS, Kernel, code_settings
+from rgm.kernels.lowering import ENTRY_POINTS, EntryPoint, code_settings
 
-_COMPILER = ("rgm.kernels.compiler", "rgm.kernels.jit", "rgm.kernels.target", "rgm.kernels.types")
+_COMPILER = [f"rgm.kernels.{name}" for name in ("compiler", "jit", "lowering", "target", "types")]
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _lock = threading.RLock()
 _built: dict[str, bytes] = {}
@@ -49,7 +49,7 @@ def folders() -> list[Path]:
     return [platformdirs.user_cache_path("rgm", appauthor=False), Path(tempfile.gettempdir(), f"rgm-{_user() or 0}")]
 
 
-def load(kernel: Kernel) -> int:
+def load(kernel: EntryPoint) -> int:
     """Load a kernel, and give its address.
 
     The first miss compiles all kernels, so that no later config waits. Only a module that sets `ON_DEMAND` is left
@@ -66,17 +66,17 @@ def load(kernel: Kernel) -> int:
         return _addresses[kernel.symbol]
 
 
-def all_kernels() -> dict[str, list[Kernel]]:
+def all_kernels() -> dict[str, list[EntryPoint]]:
     """Import every module that defines kernels, and give those kernels by module."""
     root = Path(__file__).parents[1]
     for file in sorted(root.rglob("*.py")):
         if b"\n@kernel" in file.read_bytes():
             importlib.import_module(".".join(("rgm", *file.relative_to(root).with_suffix("").parts)))
-    return {module: _kernels(module) for module in dict.fromkeys(each.function.__module__ for each in KERNELS)}
+    return {module: _kernels(module) for module in dict.fromkeys(each.function.__module__ for each in ENTRY_POINTS)}
 
 
-def _kernels(module: str) -> list[Kernel]:
-    return [each for each in KERNELS if each.function.__module__ == module]
+def _kernels(module: str) -> list[EntryPoint]:
+    return [each for each in ENTRY_POINTS if each.function.__module__ == module]
 
 
 def _usual_modules() -> list[str]:

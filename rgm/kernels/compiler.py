@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
 
 from rgm.kernels import target
-from rgm.kernels.jit import Kernel, jit_enabled, lower_function, native_context
+from rgm.kernels.lowering import EntryPoint, jit_enabled, lower_function, native_context
 from rgm.kernels.types import MATRIX, NUMBA_TYPES, WORD
 
 
@@ -19,7 +19,7 @@ def target_machine() -> Any:
     return target.machine(target.TRIPLE, target.CPU, target.FEATURES)
 
 
-def translate(kernels: Sequence[Kernel]) -> Any:
+def translate(kernels: Sequence[EntryPoint]) -> Any:
     """An LLVM module in which only the kernels' entry points are visible."""
     with global_compiler_lock, jit_enabled():
         module, *others = (_translate(kernel) for kernel in kernels)
@@ -32,12 +32,12 @@ def translate(kernels: Sequence[Kernel]) -> Any:
     return module
 
 
-def compile_object(kernels: Sequence[Kernel]) -> bytes:
+def compile_object(kernels: Sequence[EntryPoint]) -> bytes:
     """The object file of some kernels."""
     return bytes(target_machine().emit_object(translate(kernels)))
 
 
-def _translate(kernel: Kernel) -> Any:
+def _translate(kernel: EntryPoint) -> Any:
     result = lower_function(kernel.function)
     result.library.finalize()
     module = llvm.parse_assembly(result.library.get_llvm_str())
@@ -47,7 +47,7 @@ def _translate(kernel: Kernel) -> Any:
     return module
 
 
-def _entry_point(kernel: Kernel, signature: Any, descriptor: Any) -> Any:
+def _entry_point(kernel: EntryPoint, signature: Any, descriptor: Any) -> Any:
     """`int64 entry(int64 *words)`, which gives each word its type and calls the kernel."""
     context, module = native_context(), ir.Module()
     entry = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer()]), kernel.symbol)

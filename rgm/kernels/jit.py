@@ -1,4 +1,4 @@
-"""The four ways to write native code, and the only place that sets numba's options.
+"""The four ways to write native code.
 
 - `@kernel`: an entry point that an instruction, or Python, can call.
 - `@routine` and `@inline`: functions that kernels call.
@@ -11,18 +11,16 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cached_property
 from inspect import Parameter, Signature
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
-from numba.core import compiler, config
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from rgm.kernels import target
+from rgm.kernels.cache import load
+from rgm.kernels.lowering import ENTRY_POINTS, EntryPoint, annotations_of, lower_function
 from rgm.kernels.types import NUMBA_TYPES, convert
 
 Arguments = ParamSpec("Arguments")
@@ -31,7 +29,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Builder = Any  # llvmlite's IRBuilder, which has no annotations
 
 FAILED = -1  # a kernel returns this to stop the program, a position to jump there, or else 0 or nothing
-KERNELS: list[Kernel] = []
 # What each kind of pointer points at. Packed words are unsigned to numpy, and the same 32 bits to a kernel.
 ELEMENTS: dict[str, tuple[np.dtype[Any], ...]] = {
     "Floats": (np.dtype(np.float32),),
@@ -40,26 +37,6 @@ ELEMENTS: dict[str, tuple[np.dtype[Any], ...]] = {
     "Ints": (np.dtype(np.int64),),
     "StoredIds": (np.dtype(np.int32), np.dtype(np.uint32)),
 }
-# The names in `numba.config` that change the code that it generates, beside those of the processor.
-CODE_SETTINGS = (
-    "OPT",
-    "LOOP_VECTORIZE",
-    "SLP_VECTORIZE",
-    "USING_SVML",
-    "LLVM_REFPRUNE_PASS",
-    "LLVM_REFPRUNE_FLAGS",
-    "BOUNDSCHECK",
-    "DEBUGINFO_DEFAULT",
-    "DEBUG_JIT",
-    "DEBUG_NRT",
-    "EXTEND_VARIABLE_LIFETIMES",
-)
-
-
-def _annotations(function: Callable[..., Any]) -> tuple[list[str], str]:
-    """Type names of the parameters and of the result. `Vector | float` is a vector."""
-    names = [getattr(note, "__name__", str(note)).split(" | ")[0] for note in function.__annotations__.values()]
-    return names[:-1], names[-1]
 
 
 def float_bits(number: float) -> int:
@@ -86,26 +63,12 @@ def pointer_to(array: np.ndarray[Any, Any], kind: str) -> int:
     return address_of(array)
 
 
-class Kernel:
-    """A compiled function behind the one signature that the interpreter calls: `int64 f(int64 *words)`.
-
-    Each argument is one 64-bit word, except a `Matrix`, which is an address and a stride.
-
-    Args:
-        function: The Python source of the kernel, with annotations for its types.
-    """
-
-    def __init__(self, function: Callable[..., int | None]) -> None:
-        self.function = function
-        self.name = function.__name__
-        self.symbol = f"{function.__module__}.{self.name}"
-        self.parameters, self.result = _annotations(function)
+class Kernel(EntryPoint):
+    """An entry point with its native code, which an instruction can hold and Python can call."""
 
     @cached_property
     def address(self) -> int:
         """The address of the native code, which is loaded or compiled on first use."""
-        from rgm.kernels.cache import load  # the cache needs this module
-
         return load(self)
 
     @cached_property
@@ -128,46 +91,12 @@ class Kernel:
 
 def kernel(function: Callable[..., int | None]) -> Kernel:
     """Decorator for an entry point: a function that an instruction, or Python, can call."""
-    KERNELS.append(Kernel(function))
-    return KERNELS[-1]
-
-
-def code_settings() -> dict[str, Any]:
-    """The values of `CODE_SETTINGS` that a compilation would now use."""
-    config.reload_config()
-    return {name: getattr(config, name) for name in CODE_SETTINGS}
-
-
-@contextmanager
-def jit_enabled() -> Iterator[None]:
-    """Suspend NUMBA_DISABLE_JIT. Kernels cannot run as Python, and numba needs its own JIT to compile them."""
-    config.reload_config()  # or else the compiler would, if the environment has changed
-    was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
-    try:
-        yield
-    finally:
-        config.DISABLE_JIT = was_disabled
-
-
-@cache
-def native_context() -> Any:
-    """numba's context for compiling ahead of time. Its usual one would also build machine code that nothing runs."""
-    return cpu_target.target_context.with_aot_codegen("rgm", cpu_name=target.CPU)
-
-
-@cache
-def lower_function(function: Callable[..., Any], forceinline: bool = False) -> Any:
-    """Compile a function at the types of its annotations, and give numba's `CompileResult`."""
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.error_model, flags.nrt, flags.boundscheck, flags.forceinline = "numpy", False, False, forceinline
-    parameters, result = _annotations(function)
-    types, context = tuple(NUMBA_TYPES[name] for name in parameters), native_context()
-    return compiler.compile_extra(context.typing_context, context, function, types, NUMBA_TYPES[result], flags, {})
+    ENTRY_POINTS.append(made := Kernel(function))
+    return made
 
 
 def _jit(function: Function, *, forceinline: bool) -> Function:
-    parameters, result = _annotations(function)
+    parameters, result = annotations_of(function)
 
     # An intrinsic, because numba would compile a jitted function again for each literal argument.
     def define(_: Any, *given: Any) -> Any:
@@ -199,7 +128,7 @@ def primitive(function: Callable[Concatenate[Builder, Arguments], Result]) -> Ca
 
     Kernels call it without the builder. An argument annotated `Any` keeps its own type.
     """
-    (_, *parameters), result = _annotations(function)
+    (_, *parameters), result = annotations_of(function)
 
     def define(_: Any, *given: Any) -> Any:
         wanted = [NUMBA_TYPES.get(name, own) for name, own in zip(parameters, given, strict=True)]
