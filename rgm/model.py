@@ -120,6 +120,14 @@ class Model:
             self._parameters = new_parameters(self.job, seed) if path is None else self._read_parameters(path)
         return self._parameters
 
+    @parameters.setter
+    def parameters(self, parameters: Parameters) -> None:
+        if parameters.specifications != dict(self.job.graph.parameters):
+            raise ConfigError("these parameters are those of another model. Assign to `parameters[name]` to copy one.")
+        self._parameters = parameters
+        if self._machine and self._machine.parameters is not parameters:
+            self._machine = None
+
     @property
     def machine(self) -> RecurrentGradientMachine:
         """The machine that runs this model. It takes and gives arrays, and so is the quickest way to predict."""
@@ -127,6 +135,11 @@ class Model:
             self._machine = setup.new_machine(SINGLE_PROCESS, self.job, self.conditions, self.parameters)
             self._machine_ranks = SINGLE_PROCESS
         return self._machine
+
+    @machine.setter
+    def machine(self, machine: RecurrentGradientMachine) -> None:
+        self.parameters = machine.parameters
+        self._machine, self._machine_ranks = machine, SINGLE_PROCESS
 
     # Training
 

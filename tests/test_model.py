@@ -74,6 +74,18 @@ def test_two_models_share_nothing(model):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_model_takes_other_parameters_or_another_machine(model):
+    fresh, wanted = rgm.build(classifier, TYPES), chances(model.predict(DATA))
+    untrained = fresh.machine
+    fresh.parameters = model.parameters
+    np.testing.assert_allclose(chances(fresh.predict(DATA)), wanted, atol=1e-6)
+    fresh.machine = untrained
+    assert fresh.parameters is untrained.parameters
+    assert chances(fresh.predict(DATA)).tolist() == chances(rgm.build(classifier, TYPES).predict(DATA)).tolist()
+    with pytest.raises(rgm.ConfigError, match="another model"):
+        fresh.parameters = rgm.machine.Parameters({})
+
+
 def test_threads_and_forks_predict_rightly(model):
     parts = [{"frames": FRAMES[start : start + 5]} for start in range(40)]
     wanted = list(map(model.predict, parts))
