@@ -18,7 +18,7 @@ from rgm.readers.field import CUTOFF, Field, is_internal
 from rgm.readers.format import Format, Layout
 from rgm.readers.numbers import NumberParser
 from rgm.readers.rows import Absent, AbsentError, CellError, Rows, shown
-from rgm.readers.spelling import canonical
+from rgm.readers.spelling import all_canonical
 from rgm.readers.times import TimeParser
 from rgm.readers.written_lists import holds_written_lists, written_list
 
@@ -89,7 +89,7 @@ def text_of_parts(cell: Any) -> str | None:
 
 def key_texts(cells: Sequence[Any]) -> list[str]:
     """Ids as text, with one spelling for each."""
-    return list(map(canonical, map(str.strip, as_texts(cells))))
+    return all_canonical(list(map(str.strip, as_texts(cells))))
 
 
 def nesting_of(cells: Sequence[Any]) -> int:

@@ -1,7 +1,7 @@
 """The spellings that one value has, as different programs write it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"})  # in lower case
 MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"})  # as programs write it
@@ -14,6 +14,12 @@ def canonical(text: str) -> str:
     if text.endswith("0") and "." in text and (whole := _WHOLE.fullmatch(text)):
         return whole[1]
     return text.lower() if text in ("True", "TRUE", "False", "FALSE") else text
+
+
+def all_canonical(texts: Sequence[str]) -> list[str]:
+    """`canonical` for many texts. A few searches of them all usually show that none has another spelling."""
+    joined = "".join(texts).lower()
+    return list(map(canonical, texts) if any(part in joined for part in (".0", *BOOLEANS)) else texts)
 
 
 def typed_value(text: str) -> str:

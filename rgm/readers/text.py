@@ -24,7 +24,8 @@ from rgm.files import PathLike
 MAX_LINE = 2**26  # characters
 MAX_EXPANSION = 500  # text gzips about fivefold
 FREE_EXPANSION = 2**24  # bytes that may come from a gzip file of any size
-_BLOCK = 2**20
+_HEAD = 2**23  # bytes that show the encoding
+_BLOCK = 2**17  # characters, so few that a block stays in the processor's cache while it is checked and copied
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, or a byte that did not decode
 _OTHER_FORMATS = {  # by their first bytes
     b"PK\3\4": "a workbook (.xlsx, .ods) or a zip archive; save the sheet as CSV, or unpack it",
@@ -87,7 +88,7 @@ def _open(path: PathLike, encoding: str | None, files: ExitStack) -> io.TextIOWr
     raw = _Rewound(magic, file)
     zipped = magic.startswith(b"\x1f\x8b")
     stream = gzip.GzipFile(fileobj=io.BufferedReader(raw)) if zipped else io.BufferedReader(raw)
-    head = stream.read(8 * _BLOCK) + stream.readline(MAX_LINE)
+    head = stream.read(_HEAD) + stream.readline(MAX_LINE)
     if found := next((what for start, what in _OTHER_FORMATS.items() if head.startswith(start)), None):
         raise OSError(f"it is {found}")
     charset = _charset(_whole_characters(head) if stream.peek(1) else head, encoding)
@@ -130,22 +131,22 @@ def read_blocks(path: PathLike, encoding: str | None = None, strict: bool = True
         encoding: The character encoding of a file that is not Unicode.
         strict: Whether bytes that are not text are refused. Otherwise they become lone surrogates.
     """
-    label, done, rest = label_of(path), 0, ""
+    label, done = label_of(path), 0
     try:
         with ExitStack() as files:
             text = _open(path, encoding, files)
-            while block := text.read(_BLOCK):
+            while block := text.read(_BLOCK) + text.readline(MAX_LINE + 1):
+                last_start = block.rfind("\n", 0, -1) + 1
+                if len(block) - block.endswith("\n") - last_start > MAX_LINE:
+                    line = done + block.count("\n", 0, last_start) + 1
+                    raise DataError(f"{label}, line {line}: longer than {MAX_LINE:,} characters, the limit")
                 if not block.isascii() or "\0" in block:
                     block = _checked(block, label, done) if strict else block.replace("\ufeff", "")
-                if len(rest) + len(block) > MAX_LINE and len(rest) + (block + "\n").index("\n") > MAX_LINE:
-                    raise DataError(f"{label}, line {done + 1}: longer than {MAX_LINE:,} characters, the limit")
-                lines, end, rest = (rest + block).rpartition("\n")
                 done += _count_lines(block)
-                yield lines + end
+                block = block.removesuffix("\x1a")  # DOS's end of file
+                yield block + "\n" if block and not block.endswith("\n") else block
     except (OSError, EOFError, zlib.error, ValueError) as error:
         raise DataError(f"cannot read {label}: {getattr(error, 'strerror', None) or error}") from None
-    if rest := rest.removesuffix("\x1a"):  # DOS's end of file
-        yield rest + "\n"
 
 
 def _count_lines(block: str) -> int:

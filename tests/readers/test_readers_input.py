@@ -93,6 +93,7 @@ def test_an_option_settles_what_is_ambiguous(read, content, problem, option):
     ("written", "start"), [("utf-8", "\x1b#"), ("utf-16", ""), ("cp1251", ""), ("cp1251", "a\n" * 99)]
 )
 def test_unicode_wins_over_a_stated_encoding_which_holds_for_a_late_letter(tmp_path, monkeypatch, written, start):
+    monkeypatch.setattr(text, "_HEAD", 128)
     monkeypatch.setattr(text, "_BLOCK", 16)
     (path := tmp_path / "data").write_bytes(f"{start}чай\n".encode(written))
     assert "".join(text.read_blocks(path, "cp1251")) == f"{start}чай\n"
@@ -101,6 +102,7 @@ def test_unicode_wins_over_a_stated_encoding_which_holds_for_a_late_letter(tmp_p
 @pytest.mark.parametrize("written", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("line", ["\U0001f60a\n", "\U0001f600\u4e0a\u0a15\n", "чай\n"])
 def test_the_encoding_is_found_wherever_the_head_of_a_file_ends(tmp_path, monkeypatch, written, line):
+    monkeypatch.setattr(text, "_HEAD", 128)
     monkeypatch.setattr(text, "_BLOCK", 16)
     for shift in range(10):
         content = "a" * shift + line * 99

@@ -55,10 +55,10 @@ class Table:
         step = min(MOST_ROWS, 1 + count * MOST_BYTES // (self.size + 1))
         return ((start, min(start + step, count)) for start in range(0, max(count, 1), step))
 
-    def fetch(self, start: int, stop: int, *expressions: str, **bound: Any) -> list[Array]:
-        """Some expressions' values for a range of rows. NULLs are masked."""
+    def fetch(self, start: int, stop: int, *expressions: str, where: str = "true", **bound: Any) -> list[Array]:
+        """Some expressions' values for the rows of a range that meet the condition `where`. NULLs are masked."""
         selected = ", ".join(f"{expression} AS v{n}" for n, expression in enumerate(expressions))
-        query = f"SELECT {selected} FROM cells WHERE rowid >= {start} AND rowid < {stop}"
+        query = f"SELECT {selected} FROM cells WHERE rowid >= {start} AND rowid < {stop} AND ({where})"
         return [np.asanyarray(values) for values in self.engine.db.execute(query, bound).fetchnumpy().values()]
 
 
@@ -198,6 +198,9 @@ class TableChunk(Rows):
     def _cells_at(self, name: str, rows: Array) -> list[Any]:
         if not len(rows):
             return []
+        if rows[-1] - rows[0] < FEW_ROWS:  # fetching those between takes less time than listing these
+            [cells] = self.table.fetch(int(rows[0]), int(rows[-1]) + 1, self._as_cell(name))
+            return list(cells[rows - rows[0]].tolist())
         query = f"SELECT rowid AS position, {self._as_cell(name)} AS cell {self._only(rows)}"
         found = self.table.engine.db.execute(query).fetchnumpy()
         return list(found["cell"][np.argsort(found["position"], kind="stable")].tolist())

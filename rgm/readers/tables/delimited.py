@@ -119,12 +119,12 @@ def _load(engine: Engine, copy: _Copy, dialect: Dialect, positions: Iterable[int
     span = f"1 + {_count_in_row(chr(10), columns)}" if dialect.quotes else "1"
     nameless = f"coalesce({cell}, '')"  # only such a cell may a row of data lack
     selected = "".join(f", {(cell if dialect.header[n] else nameless).format(n)} AS c{n}" for n in positions)
-    engine.db.execute(
+    [(count,)] = engine.db.execute(
         f"CREATE TABLE cells AS SELECT {_kind_of_row(dialect, columns)} AS kind, ({span})::INTEGER AS span{selected}"
         f" FROM read_csv($path, {', '.join(f'{name} = ${name}' for name in options)})",
         {**options, "path": literal_path(copy.path), "header_cells": list(dialect.header)},
-    )
-    _require_every_line(engine, copy, dialect, label)
+    ).fetchall()
+    _require_every_line(engine, copy, count, dialect, label)
     copy.path.unlink()
 
 
@@ -153,7 +153,7 @@ def _kind_of_row(dialect: Dialect, columns: Sequence[str]) -> str:
     END"""
 
 
-def _require_every_line(engine: Engine, copy: _Copy, dialect: Dialect, label: str) -> None:
+def _require_every_line(engine: Engine, copy: _Copy, count: int, dialect: Dialect, label: str) -> None:
     """Refuse a file with a row that DuckDB rejected, or with a quote that swallowed the rest, as it does silently."""
     db = engine.db
     rejects = db.execute("SELECT line_byte_position, error_type FROM reject_errors ORDER BY line LIMIT 1").fetchall()
@@ -164,7 +164,7 @@ def _require_every_line(engine: Engine, copy: _Copy, dialect: Dialect, label: st
             before = sum(file.read(min(_LONGEST_ROW, position - start)).count(b"\n") for start in starts)
         problem = _too_many_cells("more", dialect) if error == "TOO MANY COLUMNS" else _OPEN_QUOTE
         raise bad_line(label, dialect.line + before + 1, problem)
-    [(count, lines)] = db.execute("SELECT count(*), coalesce(sum(span), 0) FROM cells").fetchall()
+    [(lines,)] = db.execute("SELECT coalesce(sum(span), 0) FROM cells").fetchall() if dialect.quotes else [(count,)]
     last_span, last_kind = db.execute(f"SELECT span, kind FROM cells WHERE rowid = {count - 1}").fetchone() or (0, DATA)
     if lines != copy.lines or last_kind != EMPTY_LINE:
         before = lines - last_span if lines and last_kind < 0 else lines  # any cells before the open one are a row
@@ -173,22 +173,31 @@ def _require_every_line(engine: Engine, copy: _Copy, dialect: Dialect, label: st
 
 def _chunks(table: Table, dialect: Dialect, label: str, keep_empty: bool) -> Iterator[TableChunk]:
     """The rows that hold data. One that does not fit the header is refused, and other unusual ones are reported."""
-    [(last,)] = table.engine.db.execute(f"SELECT coalesce(max(rowid), 0) FROM cells WHERE kind = {DATA}").fetchall()
-    next_line = dialect.line + 1
+    db, next_line = table.engine.db, dialect.line + 1
+    [(last,)] = db.execute(f"SELECT coalesce(max(rowid), 0) FROM cells WHERE kind = {DATA}").fetchall()
     unusual = {kind: list[int]() for kind in (BLANK_CELLS, HEADER, QUOTED_ROWS)}
     for start, stop in table.ranges():
-        kinds, spans = table.fetch(start, stop, "kind", "span")
-        lines = next_line + np.cumsum(spans, dtype=np.int64) - spans
-        next_line += int(spans.sum())
+        # Most rows are data on one line, so only the others are fetched.
+        places, kinds, spans = table.fetch(
+            start, stop, f"rowid - {start}", "kind", "span", where=f"kind <> {DATA} OR span > 1"
+        )
+        lines = np.arange(next_line, next_line + stop - start)
+        if (spans > 1).any():
+            further = np.zeros_like(lines)
+            further[places] = spans - 1
+            lines += np.cumsum(further) - further
+        next_line += stop - start + int((spans - 1).sum())
         if len(misfits := np.flatnonzero(kinds < 0)):
-            raise _misfit(-int(kinds[misfits[0]]), dialect, label, lines[misfits[0]])
-        is_inside = np.arange(start, stop) < last
-        unusual[BLANK_CELLS] += lines[(kinds == BLANK_CELLS) & is_inside].tolist()
+            raise _misfit(-int(kinds[misfits[0]]), dialect, label, lines[places[misfits[0]]])
+        is_inside = start + places < last
+        unusual[BLANK_CELLS] += lines[places[(kinds == BLANK_CELLS) & is_inside]].tolist()
         for kind in (HEADER, QUOTED_ROWS):
-            unusual[kind] += lines[kinds == kind].tolist()
+            unusual[kind] += lines[places[kinds == kind]].tolist()
         is_kept = (kinds == DATA) | (kinds == QUOTED_ROWS) | ((kinds == HEADER) & dialect.header_could_be_data)
-        kept = np.flatnonzero(is_kept | ((kinds == EMPTY_LINE) & is_inside & keep_empty))
-        yield TableChunk(table, start, stop, kept, lines[kept])
+        is_kept |= (kinds == EMPTY_LINE) & is_inside & keep_empty
+        keeps = np.ones(stop - start, bool)
+        keeps[places] = is_kept
+        yield TableChunk(table, start, stop, np.flatnonzero(keeps), lines[keeps])
     if found := unusual[BLANK_CELLS]:
         log.info("%s, line %d: rows whose cells are all blank are skipped: %d.", label, found[0], len(found))
     if found := unusual[HEADER]:
