@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,15 @@ class Table:
     delimiter: str = ""
     dictionaries: dict[tuple[str, object], Dictionary] = field(default_factory=dict)
 
+    @cached_property
+    def count(self) -> int:
+        """How many rows it has."""
+        [(count,)] = self.engine.db.execute("SELECT count(*) FROM cells").fetchall()
+        return int(count)
+
     def ranges(self) -> Iterator[tuple[int, int]]:
         """The (start, stop) of each chunk's rows. A table with no rows has one empty chunk, which shows its header."""
-        [(count,)] = self.engine.db.execute("SELECT count(*) FROM cells").fetchall()
+        count = self.count
         step = min(MOST_ROWS, 1 + count * MOST_BYTES // (self.size + 1))
         return ((start, min(start + step, count)) for start in range(0, max(count, 1), step))
 
@@ -186,12 +193,14 @@ class TableChunk(Rows):
         return self._decoded(name, cells[rows].tolist())
 
     def _dictionary(self, name: str, rows: Array, reader: object) -> Dictionary:
-        """The dictionary of a whole column that the table keeps for a reader, or with None a new one of some rows."""
+        """A reader's dictionary of a whole column, kept for later chunks, or with None a new one of some rows."""
         engine, kept, (column, kind) = self.table.engine, self.table.dictionaries, self._find(name)
         if reader is None:
-            return Dictionary(engine, "codes", column, self._only(rows))
+            return Dictionary(engine, None, column, self._only(rows))
         if (name, reader) not in kept:
             expected = dict.fromkeys(self.head(name) if kind == "VARCHAR" else ())
+            if self.stop - self.start == self.table.count:  # no other chunk will need it
+                return Dictionary(engine, None, column, "FROM cells", expected)
             kept[name, reader] = Dictionary(engine, f"codes{len(kept)}", column, "FROM cells", expected)
         return kept[name, reader]
 

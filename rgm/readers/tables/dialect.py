@@ -76,7 +76,8 @@ def take_head(blocks: Iterator[str]) -> tuple[list[str], str]:
 def find_dialect(head: Sequence[str], format: Format, wanted: Collection[str] = ()) -> Dialect:
     """The dialect that best fits a file's first lines and the columns that are wanted from it."""
     usual = "\t" if format.kind == "tsv" else ","
-    dialects = [_dialect(head, delimiter, format, wanted) for delimiter in format.delimiter or usual + _DELIMITERS]
+    delimiters = dict.fromkeys(format.delimiter or usual + _DELIMITERS)
+    dialects = [_dialect(head, delimiter, format, wanted) for delimiter in delimiters]
     return max(dialects, key=lambda dialect: dialect.score)
 
 

@@ -17,7 +17,7 @@ class Dictionary:
 
     Args:
         engine: The database.
-        name: A name for its own table. One that has it already is replaced.
+        name: A name for a table that keeps each row's entry, or None if `number` will be called only once.
         column: The column.
         source: The clauses that select all the rows that may be asked for, as in 'FROM cells'.
         expected: The texts that the column seems to hold. If they are few, there is no table until another appears.
@@ -26,7 +26,9 @@ class Dictionary:
         values: What a reader has made of the cells so far, in parts.
     """
 
-    def __init__(self, engine: Engine, name: str, column: str, source: str, expected: Collection[str] = ()) -> None:
+    def __init__(
+        self, engine: Engine, name: str | None, column: str, source: str, expected: Collection[str] = ()
+    ) -> None:
         self.db, self.name, self.column, self.source, self.count = engine.db, name, column, source, 0
         self.values: list[Ragged] = []
         self._few = list(expected) if len(expected) <= FEW_CELLS else []
@@ -46,12 +48,17 @@ class Dictionary:
         """Find the `entries`, which are the distinct cells, and that of each row. Returns how many there are."""
         db, column, source = self.db, self.column, self.source
         [(size,)] = db.execute(f"CREATE OR REPLACE TABLE entries AS SELECT DISTINCT {column} {source}").fetchall()
-        db.execute(
-            f"CREATE OR REPLACE TABLE {self.name} AS SELECT position, entries.rowid::INTEGER AS entry"
-            f" FROM (SELECT rowid AS position, {column} AS cell {source})"
-            f" JOIN entries ON cell IS NOT DISTINCT FROM entries.{column}"
-        )
+        if self.name:
+            db.execute(f"CREATE TABLE {self.name} AS {self._join()}")
         return int(size)
+
+    def _join(self) -> str:
+        """The query for the position and the entry of each row."""
+        return (
+            "(SELECT position, entries.rowid::INTEGER AS entry"
+            f" FROM (SELECT rowid AS position, {self.column} AS cell {self.source})"
+            f" JOIN entries ON cell IS NOT DISTINCT FROM entries.{self.column})"
+        )
 
     def _entries(self, rows: Array) -> Array:
         """The entry of each of some rows: in the table, or else among the few texts."""
@@ -59,9 +66,9 @@ class Dictionary:
         if self._few:
             entries = self._among_few(f"FROM cells WHERE rowid >= {start} AND rowid < {stop}")
         else:
-            query = f"SELECT (position - {start})::INTEGER AS place, entry FROM {self.name}"
+            query = f"SELECT (position - {start})::INTEGER AS place, entry FROM {self.name or self._join()}"
             found = self.db.execute(f"{query} WHERE position >= {start} AND position < {stop}").fetchnumpy()
-            entries = np.empty(stop - start, np.intp)
+            entries = np.empty(stop - start, np.int32)
             entries[found["place"]] = found["entry"]
         return entries[rows - start] if len(rows) < len(entries) else entries
 
