@@ -1,7 +1,6 @@
 """Checks of a corpus against what was fitted: for values that are blank, or that training never saw."""
 
 import logging
-import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from rgm.readers.corpus import Corpus
 from rgm.readers.field_encoder import BLANK, UNSEEN, FieldEncoder
 from rgm.readers.fitted_state import UNKNOWN
 from rgm.readers.rows import shown
+from rgm.readers.spelling import bare
 
 log = logging.getLogger("rgm")
 
@@ -106,17 +106,13 @@ def _warn_of_respelling(corpus: Corpus, encoder: FieldEncoder, is_unknown: Array
     field, names = encoder.field, encoder.fit.names
     if field.split or len(names) > _MOST_CATEGORIES:
         return
-    known, words = {_bare(name): name for name in names if _bare(name)}, corpus.words[field.name]
-    respelt = is_unknown & np.array([word != UNKNOWN and _bare(word) in known for word in words], bool)
+    known, words = {bare(name): name for name in names if bare(name)}, corpus.words[field.name]
+    respelt = is_unknown & np.array([word != UNKNOWN and bare(word) in known for word in words], bool)
     if len(rows := _rows_with(corpus, encoder, respelt)):
         word = words[corpus.columns[field.name].array[rows[0]]]
-        problem = f"field '{field.name}' has {shown(word)} where the training data has {shown(known[_bare(word)])}"
+        problem = f"field '{field.name}' has {shown(word)} where the training data has {shown(known[bare(word)])}"
         place = corpus.origin_of_row(field.name, rows[0], encoder.group_levels)
         log.warning("%s: %s. It is read as unknown.", place, problem)
-
-
-def _bare(word: str) -> str:
-    return unicodedata.normalize("NFKC", word).casefold().strip(" .")
 
 
 def _rows_with(corpus: Corpus, encoder: FieldEncoder, marked: Array) -> Array:

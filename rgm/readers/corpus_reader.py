@@ -19,6 +19,7 @@ from rgm.readers.format import Format, Layout
 from rgm.readers.joins import Lookup, read_lookups
 from rgm.readers.keys import GroupReader, KeyReader, SeriesReader
 from rgm.readers.rows import shown
+from rgm.readers.spelling import respelt
 from rgm.readers.table_inputs import Tables, listed
 
 log = logging.getLogger("rgm")
@@ -198,6 +199,8 @@ class CorpusReader:
         named = [format.id_column] if format.has_sentences else order_keys
         keys = [*groups, *(KeyReader(name) for name in named if name not in format.group_columns)]
         rows = self._columns(table, [*order, *fields], keys, required)
+        for group in groups:
+            _warn_of_respelt_ids(group, rows)
         has_unit = isinstance(format.window, str)
         if format.window is not None and rows.dated.get(order[0].name, has_unit) != has_unit:
             holds, example = ("numbers", "60") if has_unit else ("dates or times", '"2h"')
@@ -245,6 +248,15 @@ class CorpusReader:
         if not self.format.cutoff and len(ids.cells) < len(samples):
             message = "%s: rows that repeat an id: %d. Each is a sample with all of that id's events; see cutoff."
             log.warning(message, files, len(samples) - len(ids.cells))
+
+
+def _warn_of_respelt_ids(group: GroupReader, rows: Columns) -> None:
+    """Warn of ids such as 'ANN' beside 'ann', which may be one id that was typed in two ways."""
+    if not group.is_local and (pairs := respelt(group.numbers)):
+        name, first = pairs[0]
+        place = rows.origins[int(np.argmax(rows.keys[group.column].codes == group.numbers[name]))]
+        message = "%s: column %r has the id %s beside %s, and their rows are kept apart. Such ids: %d."
+        log.warning(message, place, group.column, shown(name), shown(first), len(pairs))
 
 
 def _words_in(value: Ragged, words: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The spellings that one value has, as different programs write it."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"})  # in lower case
@@ -17,9 +18,30 @@ def canonical(text: str) -> str:
 
 
 def all_canonical(texts: Sequence[str]) -> list[str]:
-    """`canonical` for many texts. A few searches of them all usually show that none has another spelling."""
+    """Many texts, `composed` and `canonical`. A few searches of them all usually show that they are so already."""
     joined = "".join(texts).lower()
+    if not joined.isascii():
+        texts = list(map(composed, texts))
     return list(map(canonical, texts) if any(part in joined for part in (".0", *BOOLEANS)) else texts)
+
+
+def composed(text: str) -> str:
+    """Text in Unicode's composed form. Some programs write an accent as a character of its own."""
+    return unicodedata.normalize("NFC", text)
+
+
+def bare(text: str) -> str:
+    """Text without what varies as people type it: letter case, the width of letters, and periods at its ends."""
+    return unicodedata.normalize("NFKC", text).casefold().strip(" .")
+
+
+def respelt(names: Collection[str]) -> list[tuple[str, str]]:
+    """Each of some distinct names that is the same as an earlier one when `bare`, followed by that earlier one."""
+    joined = "".join(names)
+    if joined.isascii() and "." not in joined and joined in (joined.lower(), joined.upper()):
+        return []
+    firsts: dict[str, str] = {}
+    return [(name, first) for name in names if (first := firsts.setdefault(bare(name), name)) != name]
 
 
 def typed_value(text: str) -> str:

@@ -12,6 +12,7 @@ from rgm.files import PathLike
 from rgm.ragged.value import Array
 from rgm.readers.numbers import NumberParser, as_number
 from rgm.readers.rows import CellError, bad_line
+from rgm.readers.spelling import composed
 from rgm.readers.text import label_of, read_lines
 
 log = logging.getLogger("rgm")
@@ -31,6 +32,7 @@ def load_vectors(path: PathLike, names: Sequence[str], seed: int = 1) -> Array:
     Returns:
         The table, float32 [len(names), width].
     """
+    names = list(map(composed, names))
     label, wanted, numbers = label_of(path), {name.lower() for name in names}, NumberParser(".")
     exact: dict[str, Array] = {}
     other_case: dict[str, Array] = {}
@@ -74,8 +76,8 @@ def _entries(path: PathLike, wanted: set[str]) -> Iterator[tuple[int, str, list[
         count += 1
         if not line.isascii() and _NOT_UTF8.search(line):  # word2vec cuts long words, even within a character
             lost.append(number)
-        elif line.partition(" ")[0].lower() in starts:
-            word, *cells = line.rsplit(None, width)
+        elif composed(line.partition(" ")[0]).lower() in starts:
+            word, *cells = composed(line).rsplit(None, width)
             if len(cells) < width:
                 problem = f"expected a word and {width} numbers, found {len(cells)}"
                 raise bad_line(label_of(path), number, problem)

@@ -187,3 +187,28 @@ def test_an_input_that_tells_little_is_reported(caplog, cells, count):
     encoding = Encoding.fit(TABLE, [Field("x")], pd.DataFrame({"x": ["a", "b"]}))[0]
     encoding.open(pd.DataFrame({"x": cells}))
     assert "field 'x' has values that are blank or new" in caplog.text and count in caplog.text
+
+
+def test_an_id_is_one_however_its_accents_are_written(write):
+    events, format = write("u,x\nZo\xe9,a\nZoe\u0301,b\n"), Format("csv", group_by="u")
+    towns = write("u,town\nZoe\u0301,Oslo\n", "towns.csv")
+    found = read(events, format, Field("x"), Field("town"), join=towns)[2]
+    assert found == {"x": [["a", "b"]], "town": [["Oslo", "Oslo"]]}
+
+
+@pytest.mark.parametrize("typed", ["ANN", "ann.", "\uff41nn"])
+def test_ids_that_may_be_one_are_kept_apart_with_a_warning(write, caplog, typed):
+    path = write(f"u,x\nann,a\nbob,b\n{typed},c\n")
+    assert read(path, Format("csv", group_by="u"), Field("x"))[2] == {"x": [["a"], ["b"], ["c"]]}
+    assert f"line 4: column 'u' has the id '{typed}' beside 'ann'" in caplog.text
+
+
+def test_a_word_finds_its_vector_however_its_accents_are_written(write):
+    path = write("cafe\u0301 1 2\nth\xe9 3 4\n")
+    assert load_vectors(path, ["caf\xe9", "the\u0301"]).tolist() == [[1, 2], [3, 4]]
+
+
+def test_rows_keep_their_lines_among_long_cells_and_skipped_rows(write, any_size):
+    path = write("x,y\n" + 'a,1\n"b\nb",2\n\n,\n' * 40)
+    lines = [line for line, _ in read_records(path, TABLE)]
+    assert lines == [first + step for first in range(2, 202, 5) for step in (0, 1)]
