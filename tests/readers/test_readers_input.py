@@ -211,6 +211,18 @@ def test_limits(read, monkeypatch):
         read(gzip.compress(b"\n" * 2**21), *lines)
 
 
+@pytest.mark.parametrize("end", ["", "\n", "\r\n", "\n\x1a"])
+def test_a_line_may_reach_the_limit_across_blocks(tmp_path, monkeypatch, end):
+    monkeypatch.setattr(text, "_BLOCK", 16)
+    monkeypatch.setattr(text, "MAX_LINE", 40)
+    for before in range(20):
+        (path := tmp_path / "data").write_bytes(("\n" * before + "b" * 40 + end).encode())
+        assert list(text.read_lines(path)) == [""] * before + ["b" * 40]
+        path.write_bytes(("\n" * before + "b" * 41 + end).encode())
+        with pytest.raises(DataError, match=f"line {before + 1}: longer than 40"):
+            list(text.read_lines(path))
+
+
 SAMPLES = {
     "csv": (CLEAN, {"group_by": "user_id", "order_by": "day"}, [*FIELDS, Field("user_id", target=True, per="sample")]),
     "jsonl": (
