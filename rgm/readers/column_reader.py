@@ -191,7 +191,7 @@ class ColumnReader:
     def _append(self, field: Field, value: Ragged) -> None:
         if field.kind == "time":
             self.shifts.append({field.name: Ragged.trusted(value.array[:, 2].astype(np.int32))})
-            value = Ragged.trusted(np.column_stack(value.array.T[:2]), value.offsets)
+            value = Ragged.trusted(np.column_stack([value.array[:, 0], value.array[:, 1]]), value.offsets)
         self.values.append({field.name: value})
 
     def _report_guesses(self, label: str, parsers: CellParsers) -> None:
