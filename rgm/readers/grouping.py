@@ -40,6 +40,8 @@ def first_filled(value: Ragged, starts: Array, blank: Array) -> Array:
         CellError: A row has another value than its group.
     """
     count = len(value)
+    if not value.depth and _same(value, value.take(np.repeat(starts[:-1], np.diff(starts)))):
+        return starts[:-1]  # as is usual, every row repeats its group's value
     filled = np.diff(offsets_of(~blank)[value.row_offsets()]) > 0
     first = np.minimum.reduceat(np.where(filled, np.arange(count), count), starts[:-1])
     chosen = np.where(first < count, first, starts[:-1])

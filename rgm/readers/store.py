@@ -74,26 +74,30 @@ class GrowingArray:
     """An array that is appended to, and spills to a nameless file, which vanishes however the process ends."""
 
     def __init__(self) -> None:
-        self.buffer = bytearray()  # which grows in place, so that no part is kept or copied again
+        self.buffer, self.size = np.empty(0, np.uint8), 0  # of which the first `size` bytes are filled
         self.file: IO[bytes] | None = None
         self.empty: Array | None = None  # no rows, of the parts' type and width
 
     def append(self, part: Array) -> None:
-        self.empty, content = part[:0].copy(), np.ascontiguousarray(part).reshape(-1).data
-        if self.file is None and len(self.buffer) + part.nbytes <= IN_MEMORY:
-            self.buffer += content
+        self.empty, content = part[:0].copy(), np.ascontiguousarray(part).reshape(-1).view(np.uint8)
+        filled, size = self.buffer[: self.size], self.size + len(content)
+        if self.file is None and size <= IN_MEMORY:
+            if size > len(self.buffer):  # spare room takes no memory until it is written to
+                self.buffer = np.empty(min(2 * size, IN_MEMORY), np.uint8)
+                self.buffer[: self.size] = filled
+            self.buffer[self.size : size], self.size = content, size
             return
         with _on_disk():
             self.file = self.file or tempfile.TemporaryFile()  # noqa: SIM115
-            self.file.writelines([self.buffer, content])
+            self.file.writelines([filled.data, content.data])
             self.file.flush()
-        self.buffer = bytearray()
+        self.buffer, self.size = np.empty(0, np.uint8), 0
 
     def finish(self) -> Array:
         """All the parts as one array, memory-mapped if it has spilled."""
         assert self.empty is not None
         if self.file is None:
-            rows = np.frombuffer(self.buffer, self.empty.dtype)
+            rows = self.buffer[: self.size].view(self.empty.dtype)
         else:
             with _on_disk(), self.file:
                 rows = np.asarray(np.memmap(self.file, self.empty.dtype, "r+"))

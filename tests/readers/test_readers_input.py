@@ -163,6 +163,7 @@ def test_a_header_is_found_with_no_fields_to_look_for(tmp_path, content):
     [
         ("-3.25", "lots", "line 3: field 'cost': 'lots' is not a number"),
         ("-3.25", "1_000", "line 3: field 'cost': '1_000' is not a number"),
+        ("-3.25", "+-1", r"line 3: field 'cost': '\+-1' is not a number"),
         ("-3.25", "1e99", "line 3: field 'cost': .* too large"),
         ("-3.25", "nan", "line 3: field 'cost': .*optional = true"),
         ("-3.25", '"3,25"', "line 3: field 'cost': .*decimal mark"),

@@ -19,10 +19,11 @@ MOST_ROWS = 2**19  # in a chunk
 MOST_BYTES = 2**26  # of text in a chunk, on average
 FEW_ROWS = 2**10  # parsing so many takes less time than finding the equal ones
 TEXTS = ("VARCHAR", "JSON")
+FALSE_NUMBERS = ("_", "+-")  # DuckDB would take 1_000 and +-1
 
 _INTEGERS = frozenset(f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT"))
-_TEXT_AS_NUMBER = {  # DuckDB would take 1_000 and +-1
-    ".": "CASE WHEN NOT (contains({0}, '_') OR contains({0}, '+-')) THEN try_cast({0} AS DOUBLE) END",
+_TEXT_AS_NUMBER = {
+    ".": "try_cast({0} AS DOUBLE)",
     ",": r"CASE WHEN regexp_full_match({0}, '-?\d+(,\d+)?') THEN try_cast(replace({0}, ',', '.') AS DOUBLE) END",
     None: r"CASE WHEN regexp_full_match({0}, '-?\d+') THEN try_cast({0} AS DOUBLE) END",
 }
@@ -39,6 +40,7 @@ class Table:
         heading: The header's place, for messages, as in 'train.csv, line 1'.
         size: How many bytes of text it has, at most.
         delimiter: The character between the cells of a text file. It is empty for a table that has types of its own.
+        may_have_false_numbers: False if no cell holds any of the `FALSE_NUMBERS`, so that none needs searching.
         dictionaries: Those that last from chunk to chunk, by column and reader.
     """
 
@@ -48,6 +50,7 @@ class Table:
     heading: str
     size: int
     delimiter: str = ""
+    may_have_false_numbers: bool = True
     dictionaries: dict[tuple[str, object], Dictionary] = field(default_factory=dict)
 
     @cached_property
@@ -141,6 +144,9 @@ class TableChunk(Rows):
         elif kind == "VARCHAR" or kind.startswith("DECIMAL"):
             text = f"{column}::VARCHAR"
             value = _TEXT_AS_NUMBER[decimal if kind == "VARCHAR" else "."].format(text)
+            if decimal == "." and self.table.may_have_false_numbers:
+                is_false = " OR ".join(f"contains({text}, '{mark}')" for mark in FALSE_NUMBERS)
+                value = f"CASE WHEN NOT ({is_false}) THEN {value} END"
             remainder = rf"""CASE
                 WHEN strlen({text}) <= 15 OR ({value})::VARCHAR = {text} THEN 0::DOUBLE
                 WHEN regexp_full_match({text}, '-?\d{{1,30}}') THEN ({text}::HUGEINT - ({value})::HUGEINT)::DOUBLE
@@ -198,11 +204,15 @@ class TableChunk(Rows):
         if reader is None:
             return Dictionary(engine, None, column, self._only(rows))
         if (name, reader) not in kept:
-            expected = dict.fromkeys(self.head(name) if kind == "VARCHAR" else ())
+            expected = dict.fromkeys(self._expected(name) if kind == "VARCHAR" else ())
             if self.stop - self.start == self.table.count:  # no other chunk will need it
                 return Dictionary(engine, None, column, "FROM cells", expected)
             kept[name, reader] = Dictionary(engine, f"codes{len(kept)}", column, "FROM cells", expected)
         return kept[name, reader]
+
+    def _expected(self, name: str) -> list[Any]:
+        """A column's first cells: its head if that was fetched, or else few, since ids soon show that they are many."""
+        return self._heads.get(name) or self._cells(name, self.kept[:FEW_ROWS])
 
     def _cells_at(self, name: str, rows: Array) -> list[Any]:
         if not len(rows):

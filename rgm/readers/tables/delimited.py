@@ -12,7 +12,7 @@ import numpy as np
 from rgm.errors import DataError
 from rgm.readers.format import Format
 from rgm.readers.rows import bad_line, wanted_positions
-from rgm.readers.tables.chunk import Table, TableChunk
+from rgm.readers.tables.chunk import FALSE_NUMBERS, Table, TableChunk
 from rgm.readers.tables.dialect import STRAY_QUOTE, Dialect, find_dialect, take_head
 from rgm.readers.tables.engine import Engine, literal_path, open_engine
 
@@ -38,6 +38,7 @@ class _Copy:
     longest: int = 0  # bytes in a block of lines
     has_quotes: bool = False
     has_stray_quote: bool = False
+    has_false_numbers: bool = False  # whether it has any of the `FALSE_NUMBERS`
     spare_tabs: int = 0  # in a TSV, the tabs beyond those that a row on each line would have
 
 
@@ -64,7 +65,7 @@ def read_delimited(
         types = dict.fromkeys(wanted_positions(dialect.header, wanted), "VARCHAR")
         _load(engine, copy, dialect, types, label)
         heading = f"{label}, line {dialect.first_line}" if dialect.line else label
-        table = Table(engine, dialect.header, types, heading, copy.size, dialect.delimiter)
+        table = Table(engine, dialect.header, types, heading, copy.size, dialect.delimiter, copy.has_false_numbers)
         yield from _chunks(table, dialect, label, keep_empty and len(dialect.header) == 1)
 
 
@@ -73,6 +74,7 @@ def _copy(blocks: Iterable[str], engine: Engine, dialect: Dialect) -> _Copy:
     with copy.path.open("wb") as file:
         for block in blocks:
             has_quotes = '"' in block  # one character is found many times faster than two
+            copy.has_false_numbers |= any(mark[0] in block and mark in block for mark in FALSE_NUMBERS)
             if delimiter == " ":
                 block = re.sub(r"(?m)(?:^|(?<= )) +", "", block)
             elif has_quotes and '  "' in block:  # DuckDB allows only one space before a quote
@@ -156,6 +158,10 @@ def _kind_of_row(dialect: Dialect, columns: Sequence[str]) -> str:
 def _require_every_line(engine: Engine, copy: _Copy, count: int, dialect: Dialect, label: str) -> None:
     """Refuse a file with a row that DuckDB rejected, or with a quote that swallowed the rest, as it does silently."""
     db = engine.db
+    [(lines,)] = db.execute("SELECT coalesce(sum(span), 0) FROM cells").fetchall() if dialect.quotes else [(count,)]
+    last_span, last_kind = db.execute(f"SELECT span, kind FROM cells WHERE rowid = {count - 1}").fetchone() or (0, DATA)
+    if lines == copy.lines and last_kind == EMPTY_LINE:
+        return
     rejects = db.execute("SELECT line_byte_position, error_type FROM reject_errors ORDER BY line LIMIT 1").fetchall()
     if rejects:
         [(position, error)] = rejects
@@ -164,17 +170,14 @@ def _require_every_line(engine: Engine, copy: _Copy, count: int, dialect: Dialec
             before = sum(file.read(min(_LONGEST_ROW, position - start)).count(b"\n") for start in starts)
         problem = _too_many_cells("more", dialect) if error == "TOO MANY COLUMNS" else _OPEN_QUOTE
         raise bad_line(label, dialect.line + before + 1, problem)
-    [(lines,)] = db.execute("SELECT coalesce(sum(span), 0) FROM cells").fetchall() if dialect.quotes else [(count,)]
-    last_span, last_kind = db.execute(f"SELECT span, kind FROM cells WHERE rowid = {count - 1}").fetchone() or (0, DATA)
-    if lines != copy.lines or last_kind != EMPTY_LINE:
-        before = lines - last_span if lines and last_kind < 0 else lines  # any cells before the open one are a row
-        raise bad_line(label, dialect.line + before + 1, _OPEN_QUOTE)
+    before = lines - last_span if lines and last_kind < 0 else lines  # any cells before the open one are a row
+    raise bad_line(label, dialect.line + before + 1, _OPEN_QUOTE)
 
 
 def _chunks(table: Table, dialect: Dialect, label: str, keep_empty: bool) -> Iterator[TableChunk]:
     """The rows that hold data. One that does not fit the header is refused, and other unusual ones are reported."""
-    db, next_line = table.engine.db, dialect.line + 1
-    [(last,)] = db.execute(f"SELECT coalesce(max(rowid), 0) FROM cells WHERE kind = {DATA}").fetchall()
+    [(last,)] = table.engine.db.execute(f"SELECT coalesce(max(rowid), 0) FROM cells WHERE kind = {DATA}").fetchall()
+    next_line = dialect.line + 1
     unusual = {kind: list[int]() for kind in (BLANK_CELLS, HEADER, QUOTED_ROWS)}
     for start, stop in table.ranges():
         # Most rows are data on one line, so only the others are fetched.
