@@ -93,6 +93,7 @@ def test_an_option_settles_what_is_ambiguous(read, content, problem, option):
     ("written", "start"), [("utf-8", "\x1b#"), ("utf-16", ""), ("cp1251", ""), ("cp1251", "a\n" * 99)]
 )
 def test_unicode_wins_over_a_stated_encoding_which_holds_for_a_late_letter(tmp_path, monkeypatch, written, start):
+    monkeypatch.setattr(text, "_HEAD", 128)
     monkeypatch.setattr(text, "_BLOCK", 16)
     (path := tmp_path / "data").write_bytes(f"{start}чай\n".encode(written))
     assert "".join(text.read_blocks(path, "cp1251")) == f"{start}чай\n"
@@ -101,6 +102,7 @@ def test_unicode_wins_over_a_stated_encoding_which_holds_for_a_late_letter(tmp_p
 @pytest.mark.parametrize("written", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("line", ["\U0001f60a\n", "\U0001f600\u4e0a\u0a15\n", "чай\n"])
 def test_the_encoding_is_found_wherever_the_head_of_a_file_ends(tmp_path, monkeypatch, written, line):
+    monkeypatch.setattr(text, "_HEAD", 128)
     monkeypatch.setattr(text, "_BLOCK", 16)
     for shift in range(10):
         content = "a" * shift + line * 99
@@ -161,6 +163,7 @@ def test_a_header_is_found_with_no_fields_to_look_for(tmp_path, content):
     [
         ("-3.25", "lots", "line 3: field 'cost': 'lots' is not a number"),
         ("-3.25", "1_000", "line 3: field 'cost': '1_000' is not a number"),
+        ("-3.25", "+-1", r"line 3: field 'cost': '\+-1' is not a number"),
         ("-3.25", "1e99", "line 3: field 'cost': .* too large"),
         ("-3.25", "nan", "line 3: field 'cost': .*optional = true"),
         ("-3.25", '"3,25"', "line 3: field 'cost': .*decimal mark"),
@@ -207,6 +210,18 @@ def test_limits(read, monkeypatch):
     monkeypatch.setattr(text, "FREE_EXPANSION", 1000)
     with pytest.raises(DataError, match="expands over 500 times"):
         read(gzip.compress(b"\n" * 2**21), *lines)
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\r\n", "\n\x1a"])
+def test_a_line_may_reach_the_limit_across_blocks(tmp_path, monkeypatch, end):
+    monkeypatch.setattr(text, "_BLOCK", 16)
+    monkeypatch.setattr(text, "MAX_LINE", 40)
+    for before in range(20):
+        (path := tmp_path / "data").write_bytes(("\n" * before + "b" * 40 + end).encode())
+        assert list(text.read_lines(path)) == [""] * before + ["b" * 40]
+        path.write_bytes(("\n" * before + "b" * 41 + end).encode())
+        with pytest.raises(DataError, match=f"line {before + 1}: longer than 40"):
+            list(text.read_lines(path))
 
 
 SAMPLES = {
