@@ -24,7 +24,7 @@ TILE_FLOATS = 2**15  # of a chain's widest value, so that a few such fit in the 
 PRODUCT_ROWS = GRADIENT_ROWS  # a product needs more rows, to pay for reading its weights
 MOST_FLOATS = 2**23
 # A tile keeps at most so many scores of a banded softmax. If that leaves fewer rows, computing them again costs less.
-MOST_SCORES, FEWEST_ROWS = 2**21, 48
+MOST_SCORES, FEWEST_ROWS = 2**22, 48
 
 
 def tile(graph: Graph) -> Graph:
