@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from rgm.checkpoint import files, folders
+from rgm.checkpoint import folders
 from rgm.checkpoint.files import CheckpointError
 from rgm.errors import DataError
 from rgm.inference.runner import Runner
@@ -18,6 +18,7 @@ from rgm.metrics.targets import Scorecards, targets_of
 from rgm.readers.dataset import Dataset
 from rgm.readers.memory_source import Samples
 from rgm.readers.source import Source
+from rgm.readers.text import read_lines
 from rgm.spec.job import Job
 from rgm.spec.options import Options
 
@@ -90,8 +91,7 @@ def finish_pass(runner: Runner, report: Report) -> Report:
 
 def read_model_list(file: Path) -> list[Path]:
     """The paths that a `model_list` file names, one on each line that is not blank."""
-    lines = files.read(file).decode("utf-8-sig", "surrogateescape").splitlines()
-    return [Path(line.strip()) for line in lines if line.strip()]
+    return [Path(line.strip()) for line in read_lines(file) if line.strip()]
 
 
 def checkpoints_to_test(options: Options, num_passes: int) -> list[Path]:

@@ -148,7 +148,10 @@ class TextPrinter(_BatchPrinter):
             return None
         # Bytes pass through to the result unchanged, whatever their encoding.
         with open(self.options["dict_file"], encoding="utf-8-sig", errors="surrogateescape") as file:
-            return [line.removesuffix("\n") for line in file]
+            words = [line.removesuffix("\n") for line in file]
+        if any("\0" in word for word in words):
+            raise DataError(f"{self.options['dict_file']} holds a NUL, as UTF-16 does. Save it as UTF-8.")
+        return words
 
     def add(self, result: Result) -> None:
         ids, scores, labels = (result.values.get(self.layers.get(role, "")) for role in self.read)

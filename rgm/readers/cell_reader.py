@@ -1,7 +1,6 @@
 """From a column of cells to flat arrays: lists and splits become levels, and words become numbers."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
@@ -18,7 +17,7 @@ from rgm.readers.field import CUTOFF, Field, is_internal
 from rgm.readers.format import Format, Layout
 from rgm.readers.numbers import NumberParser
 from rgm.readers.rows import Absent, AbsentError, CellError, Rows, shown
-from rgm.readers.spelling import all_canonical
+from rgm.readers.spelling import all_canonical, composed
 from rgm.readers.times import TimeParser
 from rgm.readers.written_lists import holds_written_lists, written_list
 
@@ -257,7 +256,7 @@ class CellReader:
     def _split(self, texts: Sequence[str], levels: list[Array]) -> Sequence[str]:
         separator = self.field.separator
         if self.field.split and not "".join(texts).isascii():
-            texts = [unicodedata.normalize("NFC", text) for text in texts]
+            texts = list(map(composed, texts))
         if separator:
             texts = _descend((_parts(text.split(separator)) for text in texts), levels)
         elif self.field.split[:1] == ("characters",):  # the other splits drop spaces by themselves

@@ -1,13 +1,12 @@
 """`Field`: how a column of a file becomes an input of the model."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from rgm.readers.description import Description
-from rgm.readers.spelling import canonical
+from rgm.readers.spelling import canonical, composed
 
 Tokeniser = Literal["sentences", "words", "spaces", "characters"]
 CUTOFF, HELD_OUT = "#cutoff", "#held out"  # the names of internal fields
@@ -165,7 +164,7 @@ class Field(Description):
         if "characters" not in self.split:
             word = word.strip()
         if not word.isascii():
-            word = unicodedata.normalize("NFC", word)
+            word = composed(word)
             word = word if self.target else word.translate(TYPED)
         if self.missing and canonical(word) in map(canonical, self.missing):
             return ""

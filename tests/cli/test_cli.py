@@ -155,6 +155,7 @@ def test_every_way_to_name_a_checkpoint_gives_the_cost_that_training_saw(cli, ne
     seen = [float(cost) for cost in re.findall(r"Test samples=3 cost=(\S+)", log)]
     (nested_rnn / "models").write_text("model/pass-00002\nmodel/pass-00000\n")
     (nested_rnn / "marked").write_text("model/pass-00001\n", "utf-8-sig")
+    (nested_rnn / "wide").write_text("model/pass-00001\r\n", "utf-16")
     for flags, expected in [
         (["--init_model_path=model"], seen[2:]),
         (["--save_dir=model"], seen[2:]),
@@ -162,6 +163,7 @@ def test_every_way_to_name_a_checkpoint_gives_the_cost_that_training_saw(cli, ne
         (["--save_dir=model", "--test_pass=1", "--num_passes=3"], seen[1:]),
         (["--model_list=models"], seen[::-2]),
         (["--model_list=marked"], seen[1:2]),
+        (["--model_list=wide"], seen[1:2]),
     ]:
         assert costs(cli("test", *QUIET, *flags).stdout) == expected
         scores = map(json.loads, cli("test", *QUIET, *flags, "--json").stdout.splitlines())

@@ -345,6 +345,10 @@ def test_text_printer(tmp_path):
     evaluators, graph = model(lambda data: L.seqtext_printer_evaluator(data.text, result, data.number, words), types)
     scored(evaluators, graph, [{"text": [1, 0], "number": [7]}])
     assert result.read_bytes() == b"7\t caf\xe9 a\n"
+    words.write_text("a\nb\n", "utf-16")
+    with pytest.raises(DataError, match="as UTF-16 does"):
+        scored(evaluators, graph, [{"text": [1, 0], "number": [7]}])
+    words.write_text("a\nb\n")
     with pytest.raises(DataError, match="has 2 lines, so it has no word for the id 2"):
         scored(evaluators, graph, [{"text": [2], "number": [7]}])
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -69,7 +68,7 @@ class Feed:
 
 def names_of(ids: Sequence[Any]) -> list[str]:
     """Ids as text, in which 7, 7.0 and '7' are one. Accents are composed, as two programs may differ in that."""
-    return [unicodedata.normalize("NFC", text) for text in key_texts([as_id(each) for each in ids])]
+    return key_texts([as_id(each) for each in ids])
 
 
 def empty_feed(fields: LiveFields, ids: Sequence[Any]) -> Feed:
