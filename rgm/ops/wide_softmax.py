@@ -31,10 +31,10 @@ LOWEST = -3e38  # and not minus infinity, which a band may consist of
 
 
 class _Band(NamedTuple):
-    """`count` classes from `first`, with their part of the weights and of the bias."""
+    """`size` classes from `first`, with their part of the weights and of the bias."""
 
     first: int
-    count: int
+    size: int
     weights: Node
     bias: Node | None
 
@@ -63,7 +63,7 @@ class BandedCrossEntropy(Op):
         buffers = _buffers(emitter, node, bands, shared=not is_kept)
         for band, scores in zip(bands, buffers, strict=True):
             self._score(emitter, node, band, scores)
-            emitter.call(summarise_band, node.space, summary, best, scores, band.first, band.count, labels)
+            emitter.call(summarise_band, node.space, summary, best, scores, band.first, band.size, labels)
         emitter.saved[node] = (summary, best, *buffers) if is_kept else (summary, best)
         return compute(emitter, summary_cost, summary, labels)
 
@@ -73,7 +73,7 @@ class BandedCrossEntropy(Op):
         for band, scores in zip(bands, kept or _buffers(emitter, node, bands, shared=True), strict=True):
             if not kept:
                 self._score(emitter, node, band, scores)
-            operands = scores, bool(kept), band.first, band.count, summary, emitter.value(labels), d_out
+            operands = scores, bool(kept), band.first, band.size, summary, emitter.value(labels), d_out
             emitter.call(band_gradient, node.space, *operands)
             product_backward(emitter, x, band.weights, self.transposed, scores)
             if band.bias:
@@ -91,7 +91,7 @@ class BandedCrossEntropy(Op):
 
 def _buffers(emitter: Emitter, node: Node, bands: list[_Band], *, shared: bool) -> list[Rows]:
     """A buffer for each band's scores, and a vector more. The last band may be one class wider than the first."""
-    width = round_up(bands[0].count + 1 + LANES, LANES)
+    width = round_up(bands[0].size + 1 + LANES, LANES)
     if shared:
         return [scratch(emitter, node.space, width)] * len(bands)
     return [scratch(emitter, node.space, width) for _ in bands]
