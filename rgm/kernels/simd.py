@@ -195,7 +195,9 @@ def emit_prefetch(builder: Builder, at: Any) -> None:
 @inline
 def dot(a: Floats, b: Floats, count: int) -> float:
     """The dot product of a[:count] and b[:count]."""
-    total = splat(0.0)
-    for column in range(0, count, LANES):
-        total += keep(load(a + column) * load(b + column), count - column, 0.0)
+    total, whole = splat(0.0), count - count % LANES
+    for column in range(0, whole, LANES):
+        total += load(a + column) * load(b + column)
+    if whole < count:
+        total += keep(load(a + whole) * load(b + whole), count - whole, 0.0)
     return lane_sum(total)

@@ -14,7 +14,7 @@ from rgm.graph.emitter import Emitter, Rows
 from rgm.graph.nodes import Node, Type
 from rgm.graph.vectoriser import Vectoriser
 from rgm.kernels.jit import inline, kernel
-from rgm.kernels.rows import add_multiple, clear, slot_of
+from rgm.kernels.rows import add_multiple, clear, fetch, slot_of
 from rgm.kernels.simd import dot, present
 from rgm.kernels.sums import add_to_row
 from rgm.kernels.types import Floats, Ints, Matrix
@@ -23,6 +23,7 @@ from rgm.ragged.value import Array
 
 LIMIT = 40.0  # of a node's score, as in the original trainer
 MAX_NOISE_CLASSES = 2**24  # a random number has 24 bits
+AHEAD = 8  # candidates lie all over a table, so each row is prefetched this many places early
 
 
 class CandidateCost(RowOp):
@@ -128,9 +129,11 @@ def score_rows(
     for row in range(start, stop):
         if not accumulate:
             clear(scores[row], count)
+        chosen = candidates + row * count
         for place in range(count):
-            if candidates[row * count + place] >= 0:
-                scores[row][place] += dot(x[row], table[candidates[row * count + place]], width)
+            if chosen[place] >= 0:
+                fetch(table[chosen[min(place + AHEAD, count - 1)]], width)
+                scores[row][place] += dot(x[row], table[chosen[place]], width)
 
 
 @kernel
@@ -147,10 +150,11 @@ def add_table_rows(
 ) -> None:
     """The gradient of `score_rows` for `x`. `slopes` are those of a row's cost in its candidates' scores."""
     for row in range(start, stop):
+        chosen = candidates + row * count
         for place in range(count):
-            if candidates[row * count + place] >= 0:
-                table_row = table[candidates[row * count + place]]
-                add_multiple(d_x[row], table_row, d_out[row][0] * slopes[row][place], width)
+            if chosen[place] >= 0:
+                fetch(table[chosen[min(place + AHEAD, count - 1)]], width)
+                add_multiple(d_x[row], table[chosen[place]], d_out[row][0] * slopes[row][place], width)
 
 
 @kernel
@@ -171,9 +175,12 @@ def add_to_table(
 ) -> None:
     """The gradient of `score_rows` for the table, of which the six operands after `stop` are the `Sums`."""
     for row in range(start, stop):
+        chosen = candidates + row * count
         for place in range(count):
-            if candidates[row * count + place] >= 0:
-                slot = slot_of(d_table, used, height, width, candidates[row * count + place])
+            if chosen[place] >= 0:
+                later = max(chosen[min(place + AHEAD, count - 1)], 0)
+                fetch(d_table[used[1 + later] - 1 if present(used) else later], width)
+                slot = slot_of(d_table, used, height, width, chosen[place])
                 add_to_row(d_table, counts, spilled, slot, x[row], d_out[row][0] * slopes[row][place], width)
 
 
