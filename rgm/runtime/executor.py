@@ -40,8 +40,8 @@ class Executor:
         self.clocks: dict[Program, Array] | None = None  # while profiling: ticks by thread and position
         self._row_work = ROW_WORK + sum(each.size for each in graph.parameters.values())  # tables make it too high
         self._jobs = ThreadJobs(self.pool.size)
-        self._sharing = WorkSharing(self.pool, self._jobs)
-        self._bindings = MachineBindings(parameters, self.gradients, self._sharing)
+        self.sharing = WorkSharing(self.pool)
+        self._bindings = MachineBindings(parameters, self.gradients, self.sharing)
 
     def compile(self, graph: Graph, request: Request, windowed: frozenset[str] = frozenset()) -> Executable:
         """Vectorise a graph, run the passes and lower it. `windowed` names the fields that come a window at a time."""
@@ -72,14 +72,6 @@ class Executor:
                 return outcomes
             answers = self._perform(work)
 
-    def run_assisted(self, shard: Shard) -> bool:
-        """Run a loaded shard while the other threads take parts of its products, and say whether it succeeded."""
-        self._jobs.words[:, STOP] = 0
-        self._jobs.set(0, shard.program.table, shard.registers)
-        shard.set(shard.program.own_job, self._jobs.address)
-        self._sharing.run(1, 1)
-        return not self._jobs.numbers[FAILED_AT]
-
     def begin(self, work: Sequence[WorkItem]) -> bool:
         """Plan a held item on each thread, and say whether all of them can run. Nothing is computed yet."""
         fits = all(answer is True for answer in self._perform(dict(enumerate(work))).values())
@@ -109,7 +101,7 @@ class Executor:
             for thread in waiting:
                 self._load(thread, work[thread], share)
             if share:
-                self._sharing.run(len(waiting), waiting[-1] + 1)
+                self.sharing.run(self._jobs, waiting[-1] + 1, len(waiting))
             else:
                 self.pool.run(self._jobs, waiting[-1] + 1, rows * self._row_work)
             for thread in waiting:

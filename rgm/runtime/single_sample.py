@@ -17,7 +17,10 @@ ARENA = 1 << 22
 
 
 class SingleSamplePath:
-    """Fast path for a batch of one. The registers are loaded once, and restored from a snapshot at each call."""
+    """Fast path for a batch of one. The registers are loaded once, and restored from a snapshot at each call.
+
+    It has a shard and a job of its own, so a `Tape` that waits for its backward pass is left as it was.
+    """
 
     def __init__(self, executor: Executor, executable: Executable, types: Mapping[str, InputType], budget: int) -> None:
         self._executor, self._executable = executor, executable
@@ -49,10 +52,11 @@ class SingleSamplePath:
                 rows = len(fields[name].rows)
             is_long |= rows >= self._assisted_rows
         self._executor.pack(self._executable)
-        if not (self._executor.run_assisted(shard) if is_long else self._run_alone()):
+        if is_long:
+            shard.set(shard.program.own_job, self._jobs.address)
+            self._executor.sharing.run(self._jobs, 1, busy=1)
+        else:
+            self._executor.pool.run(self._jobs, 1)
+        if self._jobs.numbers[FAILED_AT]:
             return None
         return Result(values={name: shard.read(output, fields) for name, output in self._outputs.items()})
-
-    def _run_alone(self) -> bool:
-        self._executor.pool.run(self._jobs, 1)
-        return not self._jobs.numbers[FAILED_AT]

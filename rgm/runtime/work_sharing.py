@@ -22,6 +22,7 @@ SMALLEST_RUN = 2**22  # multiply-adds; below this, waking more threads costs mor
 # The first line of `part_jobs` counts the threads with samples. Each other is a job for one part, then its state.
 BUSY, STATE = 0, LINE - 1
 FREE, OFFERED, TAKEN = range(3)
+JOBS, COUNT = range(2)  # the registers of the calls of `work_then_assist`
 
 
 @inline
@@ -78,18 +79,20 @@ def work_then_assist(part_jobs: Ints, jobs: Ints, count: int, thread: int, worke
 class WorkSharing:
     """Runs jobs as the pool does, but a thread that has finished takes parts of the last one's products."""
 
-    def __init__(self, pool: ThreadPool, jobs: ThreadJobs) -> None:
+    def __init__(self, pool: ThreadPool) -> None:
         self.size = min(pool.workers, MOST_PARTS)
         self.part_jobs = allocate((1 + MOST_PARTS) * LINE, np.int64)
         self._pool, self._busy = pool, self.part_jobs.data
-        shared = self.part_jobs, jobs.words, pool.size
+        shared = self.part_jobs, TaskList.register(JOBS), TaskList.register(COUNT)
         calls = ((*shared, thread, pool.workers, self.size) for thread in range(pool.workers))
-        self._tasks = TaskList([[Instruction(work_then_assist, operands)] for operands in calls])
+        self._tasks = TaskList([[Instruction(work_then_assist, operands)] for operands in calls], registers=2)
 
-    def run(self, busy: int, threads: int) -> None:
-        """Run the first `threads` jobs, of which `busy` are not empty."""
+    def run(self, jobs: ThreadJobs, count: int, busy: int) -> None:
+        """Run the first `count` jobs, of which `busy` are not empty."""
+        self._tasks.set(JOBS, jobs.address)
+        self._tasks.set(COUNT, count)
         self._busy[BUSY] = busy
         try:
-            self._pool.run(self._tasks.jobs, min(max(threads, self.size), self._pool.workers))
+            self._pool.run(self._tasks.jobs, min(max(count, self.size), self._pool.workers))
         finally:
             self._busy[BUSY] = 0  # after an interrupt too, or the others would spin for ever

@@ -202,6 +202,19 @@ def test_a_lone_sample_is_helped_only_if_it_is_long_and_no_bit_changes(monkeypat
         helped.forward({"word": [[0] * 100 + [11]]})
 
 
+@pytest.mark.parametrize("length", [3, 100])
+def test_a_lone_sample_leaves_a_waiting_tape_as_it_was(monkeypatch, length):
+    with_cores(monkeypatch, 2)
+    machine, found = Tagger(size=260).machine(threads=2), []
+    for is_interrupted in (False, True):
+        tape = machine.record(words(9, 5), ["pooled"])
+        if is_interrupted:
+            pooled(machine, {"word": [[1] * length]})
+        tape.backward({"pooled": tape.values["pooled"].rows})
+        found.append([machine.gradients.dense(name).tobytes() for name in machine.parameters])
+    assert found[0] == found[1]
+
+
 @pytest.mark.parametrize("steps", [0, -3, 2.5])
 def test_truncate_is_checked_whenever_it_is_set(steps):
     machine = Tagger().machine(threads=1, truncate=4)
