@@ -13,6 +13,7 @@ import struct
 import threading
 import weakref
 from collections.abc import Sequence
+from queue import SimpleQueue
 
 import numpy as np
 
@@ -137,35 +138,39 @@ class ThreadPool:
         workers = min(count, self.workers) if count and work >= WORTH_WAKING else 1
         if workers > 1 and self._process != os.getpid():
             self._start()
-        if run_jobs.entry(_CALL.pack(self._address, jobs.address, count, workers, False)):
-            try:
-                for number in range(1, workers):
-                    if self._mailboxes[number, MUST_WAKE]:
-                        self._alarms[number].release()
-                run_jobs.entry(_CALL.pack(self._address, jobs.address, count, workers, True))
-            except BaseException:
-                # An interrupt may leave a worker asleep on its job, so these workers are not used again.
-                self._process = 0
-                raise
+        try:
+            if run_jobs.entry(_CALL.pack(self._address, jobs.address, count, workers, False)):
+                self._wake_and_run(jobs, count, workers)
+        except BaseException:
+            # An interrupt waits for posted jobs, as it does in native code. Else a worker could sleep on, or run late.
+            if workers > 1 and np.isin(self._mailboxes[:, STATE], (POSTED, RUNNING)).any():
+                self._wake_and_run(jobs, count, workers)
+            raise
+
+    def _wake_and_run(self, jobs: ThreadJobs, count: int, workers: int) -> None:
+        for number in range(1, workers):
+            if self._mailboxes[number, MUST_WAKE]:
+                self._alarms[number].put(True)
+        run_jobs.entry(_CALL.pack(self._address, jobs.address, count, workers, True))
 
     def _start(self) -> None:
         self._mailboxes = allocate(self.workers * LINE, np.int64).reshape(self.workers, LINE)
         self._mailboxes[:, STATE] = ASLEEP
         self._address = address_of(self._mailboxes)
-        self._alarms = [threading.Semaphore(0) for _ in range(self.workers)]
-        dismissed = threading.Event()
+        # True wakes a worker, and False dismisses it. An interrupt cannot break into `put`, as it can into a semaphore.
+        self._alarms = [SimpleQueue[bool]() for _ in range(self.workers)]
+        weakref.finalize(self, _dismiss, self._alarms).atexit = False
         for mailbox, alarm in zip(self._mailboxes[1:], self._alarms[1:], strict=True):
-            threading.Thread(target=_work, args=(mailbox, alarm, dismissed), name="rgm worker", daemon=True).start()
-        weakref.finalize(self, _dismiss, self._alarms, dismissed).atexit = False
+            threading.Thread(target=_work, args=(mailbox, alarm), name="rgm worker", daemon=True).start()
         self._process = os.getpid()
 
 
-def _work(mailbox: Array, alarm: threading.Semaphore, dismissed: threading.Event) -> None:
-    while alarm.acquire() and not dismissed.is_set():
-        serve(mailbox)
+def _work(mailbox: Array, alarm: SimpleQueue[bool]) -> None:
+    while alarm.get():
+        if mailbox[STATE] != ASLEEP:  # after an interrupt, it may have been woken twice
+            serve(mailbox)
 
 
-def _dismiss(alarms: list[threading.Semaphore], dismissed: threading.Event) -> None:
-    dismissed.set()
+def _dismiss(alarms: list[SimpleQueue[bool]]) -> None:
     for alarm in alarms:
-        alarm.release()
+        alarm.put(False)

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from rgm.kernels import compiler
 from rgm.machine import RecurrentGradientMachine
 from rgm.quantization.graphs import possible_forms, with_forms
 from rgm.ragged import InputType, Ragged, from_nested
-from rgm.runtime.threads import WORTH_WAKING
+from rgm.runtime.threads import WORTH_WAKING, run_jobs
 
 
 def pooled(machine, batch):
@@ -80,6 +81,26 @@ def test_a_worker_that_never_starts_is_not_waited_for(monkeypatch):
         found.append([machine.gradients.dense(name).tobytes() for name in machine.parameters])
         monkeypatch.setattr("rgm.runtime.threads._work", lambda *_: None)
     assert found[0] == found[1]
+
+
+def test_an_interrupt_before_a_worker_is_woken_leaves_it_usable(monkeypatch):
+    with_cores(monkeypatch, 2)
+    machine, batch, found = Tagger(size=260).machine(threads=2), words(60, 40), []
+    wanted = pooled(machine, batch)
+
+    def interrupted(arguments):
+        if run_jobs.entry(arguments):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("rgm.runtime.threads.run_jobs", SimpleNamespace(entry=interrupted))
+        while True:
+            time.sleep(0.02)  # in which the worker falls asleep
+            pooled(machine, batch)
+    caller = threading.Thread(target=lambda: found.append(pooled(machine, batch)), daemon=True)
+    caller.start()
+    caller.join(20)
+    assert np.array_equal(found, [wanted])
 
 
 def test_a_few_threads_give_the_same_bits_on_any_cores(monkeypatch):
@@ -206,9 +227,9 @@ def test_a_lone_sample_is_helped_only_if_it_is_long_and_no_bit_changes(monkeypat
 def test_a_lone_sample_leaves_a_waiting_tape_as_it_was(monkeypatch, length):
     with_cores(monkeypatch, 2)
     machine, found = Tagger(size=260).machine(threads=2), []
-    for is_interrupted in (False, True):
+    for predicts_between in (False, True):
         tape = machine.record(words(9, 5), ["pooled"])
-        if is_interrupted:
+        if predicts_between:
             pooled(machine, {"word": [[1] * length]})
         tape.backward({"pooled": tape.values["pooled"].rows})
         found.append([machine.gradients.dense(name).tobytes() for name in machine.parameters])
