@@ -20,7 +20,6 @@ class Listener:
         return [(name,) for name in finals]
 
     def hear(self, bucket):
-        self.gradients.reached.update(self.names)
         self.order.append(self.names[bucket])
         self.heard[self.names[bucket]] = self.gradients.dense(self.names[bucket])
         self.at_first = self.at_first or {name: self.gradients.dense(name) for name in self.names}

@@ -139,6 +139,7 @@ class BudgetedRun:
         if any(map(self._outlasts_truncation, parts)) or not (work := self.begin(parts)):
             return None
         executor, finals = self.executor, self.executable.program.finals
+        executor.gradients.reached.update(finals)  # or the listener would find them absent
         for number, names in enumerate(listener.buckets(finals)):
             executor.advance(work, finals[names[-1]])
             if len(parts) > 1:
