@@ -73,7 +73,6 @@ def test_two_models_share_nothing(model):
     assert other.predict(DATA) != before == model.predict(DATA)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_model_takes_other_parameters_or_another_machine(model):
     fresh, wanted = rgm.build(classifier, TYPES), chances(model.predict(DATA))
     untrained = fresh.machine
@@ -86,6 +85,7 @@ def test_a_model_takes_other_parameters_or_another_machine(model):
         fresh.parameters = rgm.machine.Parameters({})
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_threads_and_forks_predict_rightly(model):
     parts = [{"frames": FRAMES[start : start + 5]} for start in range(40)]
     wanted = list(map(model.predict, parts))
