@@ -21,7 +21,7 @@ from rgm.metrics.targets import targets_of
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching, Source
-from rgm.readers.spelling import canonical
+from rgm.readers.spelling import canonical, composed
 from rgm.spec.job import Job
 
 ACCURACY = 0.02  # the share of the change by which attributions may miss it before that is warned of
@@ -108,10 +108,10 @@ class Explainer:
                 return 0
             positives = (each.positive for each in targets_of(self._job) if each.head.layer == self._output.layer)
             return next(positives, None)
-        spelt = [canonical(str(each)) for each in labels]
-        if canonical(str(label)) not in spelt:
+        spelt = [_spelling(each) for each in labels]
+        if _spelling(label) not in spelt:
             raise ConfigError(f"'{self._name}' has no label '{label}'. {suggest(str(label), list(map(str, labels)))}")
-        return labels.index(label) if label in labels else spelt.index(canonical(str(label)))
+        return labels.index(label) if label in labels else spelt.index(_spelling(label))
 
     def _integrate(self, batch: Batch) -> tuple[Integral, int]:
         """The attributions for a batch of one sample, and the column that they are for."""
@@ -172,10 +172,15 @@ def _evenly_spaced(source: Source, most: int) -> Iterator[Batch]:
     return (batch for number, batch in enumerate(batches) if number in chosen)
 
 
+def _spelling(name: Any) -> str:
+    """An id or a label as the readers compare it."""
+    return canonical(composed(str(name)))
+
+
 def _find(source: Source, id: Any) -> tuple[int, Batch]:
     """The number of the sample that has an id, and a batch of that alone."""
     samples = enumerate(source.batches(Batching(1)))
-    named = ((at, batch) for at, batch in samples if canonical(str(batch.names(at)[0])) == canonical(str(id)))
+    named = ((at, batch) for at, batch in samples if _spelling(batch.names(at)[0]) == _spelling(id))
     found = list(islice(samples if id is None else named, 2))
     if not found:
         raise DataError("the data has no samples" if id is None else f"the data has no sample with the id '{id}'")

@@ -19,10 +19,11 @@ def canonical(text: str) -> str:
 
 def all_canonical(texts: Sequence[str]) -> list[str]:
     """Many texts, `composed` and `canonical`. A few searches of them all usually show that they are so already."""
-    joined = "".join(texts).lower()
+    joined = "".join(texts)
     if not joined.isascii():
         texts = list(map(composed, texts))
-    return list(map(canonical, texts) if any(part in joined for part in (".0", *BOOLEANS)) else texts)
+    lowered = joined.lower()
+    return list(map(canonical, texts) if any(part in lowered for part in (".0", *BOOLEANS)) else texts)
 
 
 def composed(text: str) -> str:

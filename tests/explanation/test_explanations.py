@@ -161,6 +161,14 @@ def test_words_are_shown_as_the_file_spells_them(folder):
     assert [row["value"] for row in model.explain(["was bad"]).rows()] == ["was", "bad"]
 
 
+def test_an_id_and_a_label_are_found_however_their_accents_are_written(folder):
+    rows = [f"Zoe\u0301{n}{m[0]},day {n} was {m},{m}\n" for n in range(30) for m in ("g\xe9nial", "bad")]
+    Path("moods.csv").write_text("id,text,label\n" + "".join(rows), "utf-8")
+    model = rgm.from_config(rgm.init("moods.csv"))
+    wanted = model.explain("moods.csv", "Zoe\u03017g", label="g\xe9nial").rows()
+    assert model.explain("moods.csv", "Zo\xe97g", label="ge\u0301nial").rows() == wanted
+
+
 def test_what_no_gate_can_fade_is_named(caplog):
     def define():
         item = L.data_layer("item", 9)

@@ -6,6 +6,7 @@ from reading import jsonl, read, whole
 
 from rgm.errors import DataError
 from rgm.readers import Encoding, Field, Format, load_vectors, read_records
+from rgm.readers.cell_reader import key_texts
 
 TABLE, LABEL = Format("csv"), Field("y", target=True)
 
@@ -194,6 +195,10 @@ def test_an_id_is_one_however_its_accents_are_written(write):
     towns = write("u,town\nZoe\u0301,Oslo\n", "towns.csv")
     found = read(events, format, Field("x"), Field("town"), join=towns)[2]
     assert found == {"x": [["a", "b"]], "town": [["Oslo", "Oslo"]]}
+
+
+def test_an_id_is_composed_whatever_others_come_with_it():
+    assert key_texts(["\u212a"]) == key_texts(["\u212a", "\xe9"])[:1] == ["K"]  # the kelvin sign's lower case is ASCII
 
 
 @pytest.mark.parametrize("typed", ["ANN", "ann.", "\uff41nn"])
