@@ -111,8 +111,9 @@ def test_an_id_goes_on_in_another_spelling(model):
     wanted = live.preview(rows)
     got = live.feed(rows.replace({"zoë": "zoe\u0308", "17": "17.0"}))
     assert list(chances(got).values()) == list(chances(wanted).values()) and len(live) == 3
-    with pytest.raises(rgm.DataError, match=r"row 2: the id .* has accents in two encodings"):
-        live.feed(rows[1:3].assign(customer=["zoë", "zoe\u0308"]))
+    live, rows = model.live(state="monday.state"), rows[1::2]
+    wanted, got = (live.preview(rows.assign(customer=["zoë", again])) for again in ("zoë", "zoe\u0308"))
+    assert got == wanted and len(got) == 1
 
 
 def test_a_forgotten_id_is_not_in_the_file(model):

@@ -145,8 +145,7 @@ def _of_rows(fields: LiveFields, corpus: Corpus, values: Values) -> Feed:
     names = names_of(ids)
     if len(known := set(names)) < len(names):
         again = int(np.setdiff1d(np.arange(len(names)), np.unique(keys_of(names), return_index=True)[1])[0])
-        problem = "has a second row in the table of samples" if corpus.layout.events else "has accents in two encodings"
-        raise DataError(f"{corpus.origin(again)}: the id {shown(ids[again])} {problem}")
+        raise DataError(f"{corpus.origin(again)}: the id {shown(ids[again])} has a second row in the table of samples")
 
     def place(event: int) -> str:
         return steps.origins[steps.rows.array[event]]
