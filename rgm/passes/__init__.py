@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from rgm.errors import ConfigError, suggest
 from rgm.graph.nodes import Graph
 from rgm.passes.banding import band
+from rgm.passes.chaining import chain
 from rgm.passes.distinct import project_distinct
 from rgm.passes.fuse import defer, fuse, localise
 from rgm.passes.loops import fission, hoist
@@ -18,6 +19,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "fuse": fuse,
     "band": band,
     "distinct": project_distinct,
+    "chain": chain,
     "localise": localise,
     "defer": defer,
     "tile": tile,

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from random_graphs import Oracle, random_case
+from oracle import Oracle
+from random_graphs import random_case
 
 from rgm import ops
 from rgm.builder import Builder

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 from networks import dense, graph_of, ids, machine_of, predict
-from random_graphs import Oracle, assert_same
+from oracle import Oracle, assert_same
 
 import rgm
 from rgm import layers as L

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from networks import check_against_reference, dense, graph_of, ids, machine_of, predict
-from random_graphs import assert_same
+from oracle import assert_same
 
 from rgm import layers as L
 from rgm.errors import ConfigError

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 from networks import dense, graph_of, ids, machine_of, predict
-from random_graphs import assert_same
+from oracle import assert_same
 
 from rgm import layers
 from rgm.checkpoint import graphs

@@ -5,7 +5,8 @@ import os
 import numpy as np
 import pytest
 from networks import graph_of, ids
-from random_graphs import Maker, assert_same, random_case, random_search
+from oracle import assert_same
+from random_graphs import Maker, random_case, random_search
 
 from rgm import layers as L
 from rgm import ops

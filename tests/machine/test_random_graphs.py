@@ -3,7 +3,8 @@
 import os
 
 import pytest
-from random_graphs import Oracle, assert_same, random_case, random_search
+from oracle import Oracle, assert_same
+from random_graphs import random_case, random_search
 
 from rgm import ops
 from rgm.graph import reference

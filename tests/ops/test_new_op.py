@@ -4,7 +4,7 @@ from dataclasses import FrozenInstanceError
 
 import numpy as np
 import pytest
-from random_graphs import Oracle
+from oracle import Oracle
 
 import rgm
 from rgm import checkpoint, ops

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from networks import dense, ids, machine_of, predict
-from random_graphs import Oracle
+from oracle import Oracle
 
 from rgm import layers
 from rgm.graph import reference
@@ -165,6 +165,47 @@ def test_a_value_that_a_tile_reads_both_by_row_and_by_index_gets_both_gradients(
 
     machine = machine_of(define, words=ids(CLASSES, 1), label=ids(CLASSES, 1))
     Oracle(machine.graph, machine.parameters, sentences(machine, 4, 0, 6)).check(threads=1, guarded=True)
+
+
+UPDATES = {  # each with the number of element-wise instructions that a step takes forward
+    "towards": (1, lambda old, gate, new: old + gate * (new - old)),
+    "mixed": (2, lambda old, gate, new: (1 - gate) * old + gate * new),
+    "less": (1, lambda old, gate, new: new - old),
+    "squared": (1, lambda old, gate, new: 0.3 * old * old + new),
+    "repeated": (1, lambda old, gate, new: (old + old) * gate + old),
+    "three terms": (2, lambda old, gate, new: layers.addto_layer([new, gate * old, gate])),
+    "two factors": (2, lambda old, gate, new: (old + new) * gate * gate),
+    "shared": (2, lambda old, gate, new: (kept := old * gate) * kept + new),
+    "shifted": (1, lambda old, gate, new: (0.5 - old) * gate + new),
+}
+
+
+@pytest.mark.parametrize("width", [3, 17])
+@pytest.mark.parametrize("learning", ["gate new", "gate", "new"])
+@pytest.mark.parametrize("name", UPDATES)
+def test_a_chain_in_a_recurrence_is_fused_and_equals_the_reference(name, learning, width):
+    count, update = UPDATES[name]
+
+    def define(x):
+        def step(x):
+            old = layers.memory("state", width)
+            gate, new = (
+                layers.fc_layer([x, old], width) if each in learning else layers.math.tanh(x)
+                for each in ("gate", "new")
+            )
+            return layers.addto_layer([update(old, gate, new)], layers.TanhActivation(), name="state")
+
+        return layers.sum_cost(layers.fc_layer(layers.recurrent_group(step, x), 2))
+
+    machine, random = machine_of(define, x=dense(width, 1)), np.random.default_rng(0)
+    batch = {"x": from_nested([random.normal(size=(n, width)) for n in (5, 0, 1, 3)], dense(width, 1))}
+    Oracle(machine.graph, machine.parameters, batch).check(threads=1, guarded=True)
+    if learning == "gate new":
+        machine.forward(batch)
+        (program,) = (each.program for each in machine._executables.values())
+        kernels = [each.kernel.name for each in program.instructions.values()]
+        assert "multiply_add" in kernels
+        assert sum(map(kernels.count, ["multiply_add", "multiply_rows", "add_pair", "add_rows"])) == count
 
 
 def test_a_very_long_chain_may_feed_a_loop():

@@ -1,7 +1,7 @@
 """Building and running small networks from layer functions."""
 
 import numpy as np
-from random_graphs import Oracle
+from oracle import Oracle
 
 from rgm.layers import Network, data_layer, outputs
 from rgm.machine import Parameters, RecurrentGradientMachine

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from random_graphs import assert_same
+from oracle import assert_same
 
 import rgm
 from rgm.layers.config.drafting import recipe
