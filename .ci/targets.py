@@ -23,7 +23,7 @@ PROCESSORS = {
     "znver4": (X86, 16, ["vdpbf16ps", "vcvtne2ps2bf16", "vpdpbusd"]),
     "skylake-avx512": (X86, 16, ["vpmaddubsw"]),
     "alderlake": (X86, 8, ["vpdpbusd"]),
-    "haswell": (X86, 8, ["vpmaddubsw", "vpsignb"]),
+    "haswell": (X86, 8, ["vpmaddubsw"]),
     "neoverse-n1": (ARM, 4, ["sdot"]),
 }
 

@@ -2,6 +2,9 @@
 
 Each row of the input is rounded by itself, in blocks with a scale each, so a result depends on no other row. The
 weights are read where they lie, in the layout of `rgm.kernels.quantized`.
+
+With weights of 8 bits, a scale also covers the sum of each pair of neighbouring inputs. That is a little coarser, and
+lets AVX2 multiply exactly with no work on signs. Every processor rounds so, to give the same predictions.
 """
 
 # mypy: no-warn-return-any
@@ -36,6 +39,7 @@ ON_DEMAND = True  # see `rgm.kernels.cache.load`
 BLOCK = 256  # the most inputs that share a scale
 DEPTH_BLOCK = 8 * BLOCK
 STRIP_ROWS = most_rows()
+HIGHEST = 127  # level
 SMALLEST = 1e-30  # the least maximum of a block, so that its inverse is finite
 ROUNDER = 1.5 * 2**23  # adding this leaves no fraction
 assert ROW_BLOCK * (DEPTH_BLOCK // 4 + 2 * DEPTH_BLOCK // 32) <= WORKSPACE
@@ -53,6 +57,12 @@ def _store_levels(builder: Builder, at: Floats, first: Vector, second: Vector, b
     builder.store(levels, builder.bitcast(at, levels.type.as_pointer()), align=1)
 
 
+@primitive
+def _pair_sums(builder: Builder, x: Vector) -> Vector:
+    """The sum of each even lane and the one after it, in both."""
+    return builder.fadd(x, builder.shuffle_vector(x, x, LANE_BITS([lane ^ 1 for lane in range(LANES)])))
+
+
 @inline
 def _levels(x: Floats, remaining: int, factor: float) -> Vector:
     """`x * factor`, rounded to nearest. It is 0 after the `remaining` numbers, and where it is not finite."""
@@ -65,14 +75,17 @@ def _round_block(levels: Floats, scale_and_sum: Floats, x: Floats, count: int, b
     """Round x[:count] to levels, with zeros up to a multiple of PANEL. A NaN or an infinity makes the scale NaN."""
     largest, faults, total = splat(SMALLEST), splat(0.0), splat(0.0)
     for at in range(0, count, LANES):
-        value = keep(load(x + at), count - at, 0.0)
-        largest, faults = maximum(largest, absolute(value)), faults + value * 0.0
+        half = keep(load(x + at), count - at, 0.0) * 0.5  # so that a pair's sum is finite
+        largest, faults = maximum(largest, absolute(half)), faults + half * 0.0
+        if bits == 8:
+            largest = maximum(largest, absolute(_pair_sums(half)))
     top = lane_maximum(largest)
+    factor = HIGHEST / 2 / top
     for at in range(0, count, PANEL):
-        first, second = _levels(x + at, count - at, 127 / top), _levels(x + at + LANES, count - at - LANES, 127 / top)
+        first, second = _levels(x + at, count - at, factor), _levels(x + at + LANES, count - at - LANES, factor)
         _store_levels(levels + at // 4, first, second, bits)
         total += first + second
-    scale_and_sum[0], scale_and_sum[1] = top / 127 + lane_sum(faults), lane_sum(total)
+    scale_and_sum[0], scale_and_sum[1] = top / (HIGHEST / 2) + lane_sum(faults), lane_sum(total)
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The tiles of a product of 8-bit integers, and each processor's way to multiply the four bytes of a word and add them.
 
-VNNI multiplies unsigned bytes by signed ones. The weights then go in as level + 128, and a sum starts at -128 times the
+x86 multiplies unsigned bytes by signed ones. The weights then go in as level + 128, and a sum starts at -128 times the
 sum of its inputs. Levels of 4 bits always go in as level + 8. All sums are exact, so every way gives the same ones.
 """
 
@@ -37,7 +37,7 @@ define i32 @dot(<32 x i8> %x, <32 x i8> %y) {
 class Dot(IntEnum):
     """A way to multiply bytes. `AVX2` is also that of AVX-512 without VNNI.
 
-    `PLAIN` needs no special instruction, and emulates `AVX2` and `NEON`. `PLAIN_UNSIGNED` emulates `VNNI`.
+    `PLAIN` needs no special instruction, and emulates `NEON`. `PLAIN_UNSIGNED` emulates `VNNI` and `AVX2`.
     """
 
     PLAIN, PLAIN_UNSIGNED, VNNI, AVX2, NEON = range(5)
@@ -45,7 +45,7 @@ class Dot(IntEnum):
     @property
     def is_unsigned(self) -> bool:
         """Whether it takes the weights as unsigned bytes."""
-        return self in (Dot.PLAIN_UNSIGNED, Dot.VNNI)
+        return self in (Dot.PLAIN_UNSIGNED, Dot.VNNI, Dot.AVX2)
 
 
 def best_dot(triple: str, cpu: str, features: str, lanes: int) -> Dot:
@@ -68,10 +68,11 @@ def most_rows() -> int:
     return 4 if DOT is Dot.AVX2 and target.VECTOR_REGISTERS == 16 else TILE_ROWS
 
 
-def _emit_dot(builder: Builder, weights: Any, x: Any, total: Any, bits: int) -> Any:
+def _emit_dot(builder: Builder, weights: Any, x: Any, total: Any) -> Any:
     """IR that adds to each lane of `total` the products of the four bytes in that lane of `weights` and of `x`.
 
-    The bytes of `x` are signed, and above -128. With 4 `bits`, those of `weights` are from 0 to 15.
+    The bytes of `x` are signed. AVX2 adds each two products in 16 bits, which saturate. So unless the weights have only
+    4 bits, each two bytes of `x` must add up to between -128 and 128.
     """
     if DOT is Dot.VNNI:
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", LANE_BITS, total, weights, x)
@@ -80,12 +81,6 @@ def _emit_dot(builder: Builder, weights: Any, x: Any, total: Any, bits: int) -> 
     weights, x = builder.bitcast(weights, BYTES), builder.bitcast(x, BYTES)
     if DOT is Dot.NEON:
         return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", LANE_BITS, total, weights, x)
-    if bits == 8:  # with the weights' signs moved to the inputs, a pair's sum cannot saturate its 16 bits
-        if LANES == 8:
-            x = call(builder, "llvm.x86.avx2.psign.b", BYTES, x, weights)
-        else:
-            x = builder.select(builder.icmp_signed("<", weights, BYTES(None)), builder.sub(BYTES(None), x), x)
-        weights = call(builder, f"llvm.abs.v{BYTES.count}i8", BYTES, weights, cgutils.false_bit)
     names = ("avx2.pmadd.ub.sw", "avx2.pmadd.wd") if LANES == 8 else ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
     pairs = call(builder, f"llvm.x86.{names[0]}", SHORTS, weights, x)
     return builder.add(total, call(builder, f"llvm.x86.{names[1]}", LANE_BITS, pairs, SHORTS(1)))
@@ -126,8 +121,11 @@ class _Strip(Strip):
             for (row, _), total in exact.items():
                 builder.store(builder.fptosi(builder.fmul(of_input(row, 1), VECTOR(-float(offset))), LANE_BITS), total)
             bottom = call(builder, "llvm.smin.i64", WORD, builder.add(top, self.block), self.depth)
-            with cgutils.for_range_slice(builder, top, bottom, WORD(1)) as (step, _):
-                self.step(exact, first, step)
+            steps = 8 // self.bits  # that read one word of weights, so that their shifts are constants
+            words = (builder.udiv(each, WORD(steps)) for each in (top, bottom))
+            with cgutils.for_range_slice(builder, *words, WORD(1)) as (word, _):
+                for place in range(steps):
+                    self.step(exact, first, builder.add(builder.mul(word, WORD(steps)), WORD(place)))
             scales = builder.gep(row_of(builder, self.scales, block), [column])
             for (row, at), total in sums.items():
                 scale = builder.fmul(of_input(row, 0), emit_load(builder, builder.gep(scales, [WORD(at * LANES)])))
@@ -135,7 +133,7 @@ class _Strip(Strip):
                 builder.store(emit_fma(builder, term, scale, builder.load(total)), total)
 
     def multiply_add(self, x: Any, weights: Any, total: Any) -> Any:
-        return _emit_dot(self.builder, weights, self.builder.bitcast(x, LANE_BITS), total, self.bits)
+        return _emit_dot(self.builder, weights, self.builder.bitcast(x, LANE_BITS), total)
 
     def load_weights(self, first: Any, step: Any, at: int) -> Any:
         """Four rows of levels as bytes. A word of 4-bit levels serves two steps: its even rows, then its odd ones."""

@@ -40,7 +40,7 @@ def test_the_product_is_that_of_the_rounded_factors(seed):
     x, initial = random.normal(seed % 3 == 0, 1, (rows, depth)), random.normal(size=(rows, width)) * (seed % 5 > 0)
     levels, scales = to_levels(random.normal(0, depth**-0.5, (depth, width)), form.bits, form.group_size)
     found = product(x, levels, scales, form, initial if seed % 5 else None, function)
-    rounded = in_int8(x, BLOCK if form.group_size == -1 else form.group_size)
+    rounded = in_int8(x, BLOCK if form.group_size == -1 else form.group_size, form.bits)
     wanted = PLAIN[function](rounded @ to_floats(levels, scales, form.group_size) + initial)
     np.testing.assert_allclose(found, wanted, atol=2e-6, rtol=2e-6)
     if width > PANEL and rows:  # neither a thread's share of the columns nor the other rows change a bit
@@ -48,17 +48,33 @@ def test_the_product_is_that_of_the_rounded_factors(seed):
         assert np.array_equal(alone, found[-1:, PANEL:])
 
 
-@pytest.mark.parametrize("bits", [8, 4])
-def test_the_largest_sums_do_not_saturate(bits):
+@pytest.mark.parametrize(
+    ("bits", "pair", "rounded"),
+    [
+        (4, (127, 127), (127, 127)),
+        (8, (127, 0), (127, 0)),
+        (8, (127, -127), (127, -127)),
+        (8, (127, 127), (128, 128)),  # levels of 64 with a scale of 2
+        (8, (125.5, 1.5), (126, 2)),  # both round up
+    ],
+)
+def test_the_largest_sums_do_not_saturate(bits, pair, rounded):
     lowest = -(2 ** (bits - 1))  # which rgm never chooses, but a checkpoint may hold
-    levels, x = np.tile(np.int8([lowest, -lowest - 1]), (2 * BLOCK, 1)), np.tile([[127.0], [-127.0]], 2 * BLOCK)
-    assert np.array_equal(product(x, levels, np.ones((1, 2)), Quantization(bits)), x @ levels)
+    levels, signs = np.tile(np.int8([lowest, -lowest - 1]), (2 * BLOCK, 1)), np.array([[1.0], [-1.0]])
+    found = product(signs * np.tile(pair, BLOCK), levels, np.ones((1, 2)), Quantization(bits))
+    assert np.array_equal(found, signs * np.tile(rounded, BLOCK) @ levels)
+
+
+def test_a_pair_whose_sum_is_beyond_float32_is_rounded():
+    found = product(np.full((1, 2), 3e38), np.int8([[1], [0]]), np.ones((1, 1)), Quantization(8))
+    assert found.item() == pytest.approx(64 * 6e38 / 127, rel=1e-6)
 
 
 def test_an_outlier_coarsens_only_its_own_block():
-    x = np.hstack([[1e6], np.zeros(BLOCK - 1), np.arange(128)])[None]
+    small = np.column_stack([np.arange(128), np.zeros(128)]).ravel()
+    x = np.hstack([[1e6], np.zeros(BLOCK - 1), small])[None]
     levels = (np.arange(x.size) >= BLOCK).astype(np.int8)[:, None]
-    assert product(x, levels, np.ones((1, 1)), Quantization(8)).item() == np.arange(128).sum()
+    assert product(x, levels, np.ones((1, 1)), Quantization(8)).item() == small.sum()
 
 
 @pytest.mark.parametrize(

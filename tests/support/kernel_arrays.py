@@ -27,9 +27,16 @@ def in_bfloat16(values):
     return np.ldexp(np.rint(fraction * 256), exponent - 8)
 
 
-def in_int8(values, block):
-    """The nearest multiples of 1/127 of the largest magnitude in each block of each row, as float64."""
+def in_int8(values, block, bits=8):
+    """Each block of each row in multiples of 1/127 of its largest magnitude, as float64.
+
+    For weights of 8 `bits`, the sums of the first two values, the next two and so on count towards that.
+    """
+
+    def rounded(part):
+        sums = np.add.reduceat(part, range(0, part.shape[1], 2), axis=1) if bits == 8 else part
+        top = np.abs(np.hstack([part, sums])).max(axis=1, keepdims=True, initial=1e-30)
+        return np.rint(part * (np.float32(127) / top)) * top.astype(np.float64) / 127
+
     parts = np.split(np.asarray(values, np.float32), range(block, values.shape[1], block), axis=1)
-    tops = [np.abs(part).max(axis=1, keepdims=True, initial=1e-30) for part in parts]
-    levels = [np.rint(part * (np.float32(127) / top)) for part, top in zip(parts, tops, strict=True)]
-    return np.hstack([each * top.astype(np.float64) / 127 for each, top in zip(levels, tops, strict=True)])
+    return np.hstack(list(map(rounded, parts)))
