@@ -11,9 +11,9 @@ from rgm.runtime.interpreter import FAILED_AT, ThreadJobs
 from rgm.runtime.results import Result
 from rgm.runtime.shard import Randomness, Shard
 from rgm.runtime.work import ONLY_SAMPLE, Executable
-from rgm.runtime.work_sharing import SMALLEST_RUN
 
 ARENA = 1 << 22
+SMALLEST_ASSISTED = 2**19  # multiply-adds in a product, from which a second thread saves more than waking it costs
 
 
 class SingleSamplePath:
@@ -34,7 +34,7 @@ class SingleSamplePath:
         self._registers = self.shard.registers.data.cast("B")
         self._snapshot = self._registers.tobytes()
         # A longer sample gains from having its products split between threads.
-        self._assisted_rows = SMALLEST_RUN / program.largest_split if program.largest_split else math.inf
+        self._assisted_rows = SMALLEST_ASSISTED / program.largest_split if program.largest_split else math.inf
 
     def run(self, batch: Batch) -> Result | None:
         """Predict, or return None to fall back: for several samples, or one that fails a check or needs more memory."""
