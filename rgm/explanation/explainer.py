@@ -21,7 +21,7 @@ from rgm.metrics.targets import targets_of
 from rgm.ragged import Ragged
 from rgm.ragged.value import Array
 from rgm.readers.source import Batch, Batching, Source
-from rgm.readers.spelling import canonical, composed
+from rgm.readers.spelling import all_canonical
 from rgm.spec.job import Job
 
 ACCURACY = 0.02  # the share of the change by which attributions may miss it before that is warned of
@@ -174,7 +174,7 @@ def _evenly_spaced(source: Source, most: int) -> Iterator[Batch]:
 
 def _spelling(name: Any) -> str:
     """An id or a label as the readers compare it."""
-    return canonical(composed(str(name)))
+    return all_canonical([str(name)])[0]
 
 
 def _find(source: Source, id: Any) -> tuple[int, Batch]:

@@ -113,6 +113,12 @@ class CandidateCost(RowOp):
         return parts
 
 
+@inline
+def _upcoming(chosen: Ints, place: int, count: int) -> int:
+    """The row to prefetch while the candidate at `place` is read."""
+    return max(chosen[min(place + AHEAD, count - 1)], 0)
+
+
 @kernel
 def score_rows(
     start: int,
@@ -132,7 +138,7 @@ def score_rows(
         chosen = candidates + row * count
         for place in range(count):
             if chosen[place] >= 0:
-                fetch(table[chosen[min(place + AHEAD, count - 1)]], width)
+                fetch(table[_upcoming(chosen, place, count)], width)
                 scores[row][place] += dot(x[row], table[chosen[place]], width)
 
 
@@ -153,7 +159,7 @@ def add_table_rows(
         chosen = candidates + row * count
         for place in range(count):
             if chosen[place] >= 0:
-                fetch(table[chosen[min(place + AHEAD, count - 1)]], width)
+                fetch(table[_upcoming(chosen, place, count)], width)
                 add_multiple(d_x[row], table[chosen[place]], d_out[row][0] * slopes[row][place], width)
 
 
@@ -178,7 +184,7 @@ def add_to_table(
         chosen = candidates + row * count
         for place in range(count):
             if chosen[place] >= 0:
-                later = max(chosen[min(place + AHEAD, count - 1)], 0)
+                later = _upcoming(chosen, place, count)
                 fetch(d_table[used[1 + later] - 1 if present(used) else later], width)
                 slot = slot_of(d_table, used, height, width, chosen[place])
                 add_to_row(d_table, counts, spilled, slot, x[row], d_out[row][0] * slopes[row][place], width)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,6 +37,7 @@ class Table:
         header: The names of all columns.
         types: By position, the DuckDB types of the columns that were loaded. Lists and structs are held as JSON.
         heading: The header's place, for messages, as in 'train.csv, line 1'.
+        count: How many rows it has.
         size: How many bytes of text it has, at most.
         delimiter: The character between the cells of a text file. It is empty for a table that has types of its own.
         may_have_false_numbers: False if no cell holds any of the `FALSE_NUMBERS`, so that none needs searching.
@@ -48,16 +48,11 @@ class Table:
     header: Sequence[str]
     types: Mapping[int, str]
     heading: str
+    count: int
     size: int
     delimiter: str = ""
     may_have_false_numbers: bool = True
     dictionaries: dict[tuple[str, object], Dictionary] = field(default_factory=dict)
-
-    @cached_property
-    def count(self) -> int:
-        """How many rows it has."""
-        [(count,)] = self.engine.db.execute("SELECT count(*) FROM cells").fetchall()
-        return int(count)
 
     def ranges(self) -> Iterator[tuple[int, int]]:
         """The (start, stop) of each chunk's rows. A table with no rows has one empty chunk, which shows its header."""

@@ -63,9 +63,11 @@ def read_delimited(
         is_plain_tsv = format.quotes is None and copy.has_stray_quote and not copy.spare_tabs
         dialect = dialect._replace(quotes=dialect.quotes and copy.has_quotes and not is_plain_tsv)
         types = dict.fromkeys(wanted_positions(dialect.header, wanted), "VARCHAR")
-        _load(engine, copy, dialect, types, label)
+        count = _load(engine, copy, dialect, types, label)
         heading = f"{label}, line {dialect.first_line}" if dialect.line else label
-        table = Table(engine, dialect.header, types, heading, copy.size, dialect.delimiter, copy.has_false_numbers)
+        table = Table(
+            engine, dialect.header, types, heading, count, copy.size, dialect.delimiter, copy.has_false_numbers
+        )
         yield from _chunks(table, dialect, label, keep_empty and len(dialect.header) == 1)
 
 
@@ -95,8 +97,8 @@ def _copy(blocks: Iterable[str], engine: Engine, dialect: Dialect) -> _Copy:
     return copy
 
 
-def _load(engine: Engine, copy: _Copy, dialect: Dialect, positions: Iterable[int], label: str) -> None:
-    """Make the table `cells`, in which each row also has its `kind`, and the `span` of lines that it takes."""
+def _load(engine: Engine, copy: _Copy, dialect: Dialect, positions: Iterable[int], label: str) -> int:
+    """Make the table `cells` and count its rows. Each also has its `kind`, and the `span` of lines that it takes."""
     columns = [f"c{position}" for position in range(dialect.widest + _SPARE_COLUMNS)]
     quote, longest = '"' if dialect.quotes else "", max(_LONGEST_ROW, copy.longest)
     options = {
@@ -128,6 +130,7 @@ def _load(engine: Engine, copy: _Copy, dialect: Dialect, positions: Iterable[int
     ).fetchall()
     _require_every_line(engine, copy, count, dialect, label)
     copy.path.unlink()
+    return int(count)
 
 
 def _count_in_row(character: str, columns: Sequence[str]) -> str:

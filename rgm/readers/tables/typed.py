@@ -87,11 +87,11 @@ def _chunks(
     header = header or [name for name, *_ in described]
     loaded = {position: _loaded(position, described[position][1]) for position in wanted_positions(header, wanted)}
     columns = "".join(f", {expression} AS c{position}" for position, (expression, _) in loaded.items())
-    db.execute(f"CREATE TABLE cells AS SELECT true AS present{columns} FROM {source}", bound)
+    [(count,)] = db.execute(f"CREATE TABLE cells AS SELECT true AS present{columns} FROM {source}", bound).fetchall()
     types = {position: kind for position, (_, kind) in loaded.items()}
     sizes = "".join(f" + coalesce(sum(strlen(c{position})), 0)" for position in types if types[position] in TEXTS)
     [(size,)] = db.execute(f"SELECT 0{sizes}{' FROM cells' if sizes else ''}").fetchall()
-    table = Table(engine, header, types, label, size)
+    table = Table(engine, header, types, label, count, size)
     for start, stop in table.ranges():
         yield TableChunk(table, start, stop, np.arange(stop - start), np.arange(start, stop) + 1)
 
