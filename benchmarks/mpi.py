@@ -22,24 +22,20 @@ def train(name: str, data: Path | None, quick: bool, threads: int) -> None:
     """As one of the ranks: a pass to warm up and then some more, of which the first rank prints the fastest."""
     from benchmarks import rgm_models
     from rgm import Model
-    from rgm.distributed import launch
-    from rgm.distributed.communicator import SINGLE_PROCESS
+    from rgm.distributed.sharing import joined
     from rgm.readers.memory_source import Samples
     from rgm.runtime import feed
 
-    mpi = launch.join(found) if (found := launch.detect()) else None
     workload = workloads.load(name, data, quick)
     job = rgm_models.build(workload).job
     source = Samples(job.graph.inputs, feed.checked(workload.columns, job.graph.inputs, list(workload.columns)))
-    model = Model(replace(job, train=source), threads=threads, ranks=mpi or SINGLE_PROCESS)
-    reports = model.fit(num_passes=2 if quick else 4)
-    updates = sum(report.batches for report in reports)
-    received = sum(mpi.all_gather(mpi.received)) / mpi.size / updates if mpi else 0
-    if not mpi or mpi.is_first:
+    with joined() as ranks:
+        reports = Model(replace(job, train=source), threads=threads).fit(num_passes=2 if quick else 4)
+        updates = sum(report.batches for report in reports)
+        received = sum(ranks.all_gather(getattr(ranks, "received", 0))) / ranks.size / updates
+    if ranks.is_first:
         seconds = min(report.seconds / report.batches for report in reports[1:])
         print(json.dumps({"seconds": seconds, "bytes": received, "cost": reports[-1].cost}))
-    if mpi:
-        mpi.finalize()
 
 
 def launched(name: str, options: argparse.Namespace, ranks: int, threads: int) -> dict[str, float]:

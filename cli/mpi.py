@@ -4,31 +4,24 @@ from __future__ import annotations
 
 import io
 import os
-import shutil
 import sys
-import tempfile
-import threading
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from typing import TYPE_CHECKING, TextIO
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import TYPE_CHECKING
 
 import click
 
-from rgm.cli.terminal import note, warn
+from rgm.cli.terminal import note
 from rgm.distributed import launch
 from rgm.distributed.sharing import current_ranks, end_job_unless_all_failed, joined, require_same_step
+from rgm.distributed.standard_input import shared_input
 from rgm.errors import ConfigError
 
 if TYPE_CHECKING:
     from rgm.distributed.mpi import MpiCommunicator
 
 MPI_COMMANDS = ("train", "test", "predict")
-INPUT_CHUNK = 1 << 22
-INPUT_LIMIT = (
-    "MPICH's mpiexec ends the job or hangs if standard input is above 64 KB."
-    " Name the file instead, with --input, --train_data or --test_data."
-)
 
 
 @contextmanager
@@ -84,25 +77,5 @@ def _exit_status_and_message(error: BaseException) -> tuple[int, str]:
 def share_standard_input(paths: Iterable[str]) -> None:
     """Give each rank a copy of the first rank's standard input, if `paths` include '-'."""
     ranks = current_ranks()
-    if ranks.size == 1 or not any(ranks.all_gather("-" in paths)):
-        return
-    if launch.limits_standard_input():
-        warn(INPUT_LIMIT)
-    copy = tempfile.TemporaryFile()  # noqa: SIM115
-    if ranks.is_first:
-        shutil.copyfileobj(sys.stdin.buffer, copy)  # all of it first, as a launcher may fail if reading pauses
-        copy.seek(0)
-    else:
-        threading.Thread(target=_discard, args=(sys.stdin,), name="rgm input", daemon=True).start()
-    while piece := ranks.broadcast(copy.read(INPUT_CHUNK) if ranks.is_first else b""):
-        if not ranks.is_first:
-            copy.write(piece)
-    copy.seek(0)
-    sys.stdin = io.TextIOWrapper(copy)
-
-
-def _discard(stream: TextIO) -> None:
-    """Read a stream to its end, if it has one. srun sends input to every rank, and stalls on one that leaves it."""
-    with suppress(OSError):
-        while os.read(stream.fileno(), INPUT_CHUNK):
-            pass
+    if ranks.size > 1 and any(ranks.all_gather("-" in paths)):
+        sys.stdin = shared_input(ranks)

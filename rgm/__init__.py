@@ -20,8 +20,10 @@ _PUBLIC = {
     "rgm.explanation": ("Explanation",),
     "rgm.inference.live": ("LiveStreams",),
     "rgm.inference.prediction": ("Stream",),
+    "rgm.inference.quantization_report": ("QuantizationReport",),
     "rgm.layers.config.drafting": ("Draft", "init"),
     "rgm.layers.config.constructors": ("build", "from_config", "load"),
+    "rgm.layers.config.examples": ("copy_example",),
     "rgm.machine": ("RecurrentGradientMachine",),
     "rgm.metrics.history": ("History",),
     "rgm.metrics.reports": ("Report", "TargetReport"),
@@ -49,11 +51,13 @@ if TYPE_CHECKING:
     from rgm.explanation import Explanation as Explanation
     from rgm.inference.live import LiveStreams as LiveStreams
     from rgm.inference.prediction import Stream as Stream
+    from rgm.inference.quantization_report import QuantizationReport as QuantizationReport
     from rgm.layers.config.constructors import build as build
     from rgm.layers.config.constructors import from_config as from_config
     from rgm.layers.config.constructors import load as load
     from rgm.layers.config.drafting import Draft as Draft
     from rgm.layers.config.drafting import init as init
+    from rgm.layers.config.examples import copy_example as copy_example
     from rgm.machine import RecurrentGradientMachine as RecurrentGradientMachine
     from rgm.metrics.history import History as History
     from rgm.metrics.reports import Report as Report

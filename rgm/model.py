@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from rgm import checkpoint, onnx, plots
 from rgm.checkpoint import folders, tensors
@@ -16,8 +15,8 @@ from rgm.checkpoint.weights import require_one_form
 from rgm.debug.gradient_check import GradientCheck, check_gradients
 from rgm.debug.summary import Summary, in_brief
 from rgm.distributed import agreement, setup
-from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
-from rgm.distributed.sharing import current_ranks, shared_call
+from rgm.distributed.communicator import SINGLE_PROCESS
+from rgm.distributed.sharing import broadcast_batches, collective, current_ranks
 from rgm.errors import ConfigError, DataError, RgmError
 from rgm.explanation import Explainer, Explanation
 from rgm.files import PathLike
@@ -27,6 +26,7 @@ from rgm.inference.inputs import Data, Records, one_sample, open_source, with_re
 from rgm.inference.live import LiveStreams
 from rgm.inference.output_rows import output_writer
 from rgm.inference.prediction import Prediction, Stream, file_kind
+from rgm.inference.quantization_report import QuantizationReport
 from rgm.inference.quantize import Outcome, quantize
 from rgm.inference.runner import Runner
 from rgm.machine import Parameters, RecurrentGradientMachine
@@ -52,22 +52,6 @@ from rgm.training.resuming import open_run, resumed
 Size = int | str | None  # bytes, or as in '2G'
 
 FIT_SETTINGS = tuple(each.name for each in fields(Settings) if each.name not in ("learning_method", "memory_budget"))
-
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
-
-def _shared(method: _Method) -> _Method:
-    """Mark a method that all ranks call together, within `rgm.mpi_ranks`."""
-
-    @wraps(method)
-    def call(self: Model, *arguments: Any, **options: Any) -> Any:
-        ranks = self._ranks
-        if ranks.size == 1:
-            return method(self, *arguments, **options)
-        with shared_call(ranks, method.__name__):
-            return method(self, *arguments, **options)
-
-    return cast(_Method, call)
 
 
 class Model:
@@ -100,9 +84,8 @@ class Model:
         memory_budget: Size = None,
         **internal: Any,
     ) -> None:
-        """For rgm's own use. `internal` holds `start`, `ranks` and the other fields of `Conditions`."""
+        """For rgm's own use. `internal` holds `start` and the other fields of `Conditions`."""
         self._start: Start = internal.pop("start", Start())
-        self._own_ranks: Communicator | None = internal.pop("ranks", None)
         budget = None if memory_budget is None else parse_size(memory_budget)
         self.job, self.conditions = job, Conditions(seed, threads, budget, **internal)
         self.reporter: Reporter | None = None
@@ -143,7 +126,7 @@ class Model:
 
     # Training
 
-    @_shared
+    @collective
     def fit(
         self,
         train: Data | None = None,
@@ -186,13 +169,14 @@ class Model:
             job = replace(job, test=None)
         stated = {name: value for name, value in changes.items() if name in vars(self.conditions)}
         conditions = replace(self.conditions, **stated)
+        ranks = current_ranks()
         self._require_agreement(job, options)
         job = replace(job, priors=training_priors(job, training_source(job)))
         warn_of_departures(job)
         warn_of_leaks(job)
-        with open_run(options, self._ranks) as (folder, saved):
+        with open_run(options, ranks) as (folder, saved):
             if saved:
-                job, conditions = resumed(job, conditions, saved, self._ranks)
+                job, conditions = resumed(job, conditions, saved, ranks)
                 self._adopt_resumed(job, conditions)
             elif options.start_pass and self._start.path in (None, options.save_dir):
                 if options.save_dir is None:
@@ -200,12 +184,12 @@ class Model:
                 self._load_weights(options.save_dir / folders.folder_name(options.start_pass - 1))
             self.job = replace(self.job, priors=job.priors)
             passes = conditions.passes(job.settings)
-            progress = progress if self._ranks.is_first and not has_log else False
+            progress = progress if ranks.is_first and not has_log else False
             with training_progress(job, passes, options.print_format, progress) as display:
                 runner = self._runner(job, options, display=display)
                 return TrainingLoop(runner, conditions, folder, callback).train(saved)
 
-    @_shared
+    @collective
     def check_gradients(self) -> list[GradientCheck]:
         """Compare gradients with differences of the float64 cost, on the start of the first training batch.
 
@@ -216,10 +200,10 @@ class Model:
         self._require_agreement(self.job, Options())
         batch = next(endless_batches(self._runner(self.job, Options())))
         graph, seed, threads = self.job.graph, self.conditions.chosen_seed, self.machine.threads
-        checks = check_gradients(graph, self.parameters, batch, seed, threads) if self._ranks.is_first else []
-        return self._ranks.broadcast(checks)
+        ranks = current_ranks()
+        return ranks.broadcast(check_gradients(graph, self.parameters, batch, seed, threads) if ranks.is_first else [])
 
-    @_shared
+    @collective
     def time_training(self, updates: int = 100, *, profile: bool = False) -> Report:
         """Time updates on the config's training data, after ten to warm up. They do change the parameters.
 
@@ -230,11 +214,11 @@ class Model:
         options = Options(profile=profile)
         self._require_agreement(self.job, options, updates=updates)
         loop = TrainingLoop(self._runner(self.job, options), self.conditions)
-        return self._ranks.broadcast(loop.time(require_count("updates", updates)))
+        return current_ranks().broadcast(loop.time(require_count("updates", updates)))
 
     # Testing
 
-    @_shared
+    @collective
     def evaluate(
         self, data: Data | None = None, *, events: Tables = None, join: Tables = None, **options: Any
     ) -> dict[str, float]:
@@ -252,7 +236,7 @@ class Model:
         (report,) = self._test(with_related(data, events, join), chosen, detailed=False)
         return {"cost": report.cost, **report.evaluators}
 
-    @_shared
+    @collective
     def test(
         self, data: Data | None = None, *, events: Tables = None, join: Tables = None, **options: Any
     ) -> list[Report]:
@@ -310,7 +294,7 @@ class Model:
         batches = self.predict_batches(data, layers, seed=seed, top=top, last=last, **options)
         return [record for batch in batches for record in batch]
 
-    @_shared
+    @collective
     def predict_batches(self, data: Data, layers: str | Sequence[str] = (), **options: Any) -> Iterator[list[Record]]:
         """`predict` a batch at a time, so that the records of a large file need not all be in memory.
 
@@ -325,15 +309,15 @@ class Model:
         Returns:
             The records of each batch, in the order of the data.
         """
-        ranks, batches = self._ranks, self._prediction(data, layers, False, **options).records()
-        return batches if ranks.size == 1 else self._on_every_rank(ranks, batches)
+        ranks, batches = current_ranks(), self._prediction(data, layers, False, **options).records()
+        return batches if ranks.size == 1 else broadcast_batches(ranks, batches)
 
-    @_shared
+    @collective
     def predict_lines(self, data: Data, layers: str | Sequence[str] = (), **options: Any) -> Iterator[bytes]:
         """For rgm's own use: `predict_batches`, with each batch as JSON Lines, which only the first rank gets."""
         return self._prediction(data, layers, False, **options).lines()
 
-    @_shared
+    @collective
     def predict_table(
         self, data: Data, layers: str | Sequence[str] = (), *, library: str | None = None, **options: Any
     ) -> Any:
@@ -349,13 +333,9 @@ class Model:
             customers.merge(model.predict_table(customers, events=orders), on="customer")
         """
         chosen = choose_library(library, data)
-        ranks, prediction = self._ranks, self._prediction(data, layers, True, **options)
-        if ranks.is_first:
-            return ranks.broadcast(prediction.frame(chosen))
-        deque(prediction.records(), maxlen=0)
-        return ranks.broadcast(None)
+        return current_ranks().broadcast(self._prediction(data, layers, True, **options).frame(chosen))
 
-    @_shared
+    @collective
     def predict_to_file(self, data: Data, output: PathLike, layers: str | Sequence[str] = (), **options: Any) -> None:
         """`predict` into a file, as `rgm predict --output` does. The predictions need not fit in memory.
 
@@ -391,7 +371,7 @@ class Model:
             late: What becomes of an event that is older than its id's last: 'refuse' its whole feed, or 'skip' it,
                 and any that ties with the last, with a warning.
         """
-        if self._ranks.size > 1:
+        if current_ranks().size > 1:
             raise ConfigError("live streams are for one process: start them outside `rgm.mpi_ranks`, on one rank.")
         return LiveStreams(self.job, self.machine, self._decoder(layers, top, last=True), state, late)
 
@@ -498,7 +478,7 @@ class Model:
         """
         wanted, data = self.job.graph.inputs_needed_by([layer]), with_related(data, events, join)
         source = self.job.test if data is None else open_source(self.job, data, wanted)
-        if self._ranks.is_first:
+        if current_ranks().is_first:
             plots.plot_layer(self.job, self.machine, layer, source, sample, Path(output))
 
     def plot_scores(
@@ -519,7 +499,7 @@ class Model:
             events, join: As for `fit`.
         """
         source = self._test_source(with_related(data, events, join))
-        if self._ranks.is_first:
+        if current_ranks().is_first:
             seed = self.conditions.chosen_seed
             runner = Runner(self.job, self.machine, SINGLE_PROCESS, seed, Options(), self.reporter)
             plots.plot_scores(runner, source, target, Path(output))
@@ -548,13 +528,34 @@ class Model:
         copy.quantization_outcomes = outcomes
         return copy.ready()
 
+    def quantization_report(
+        self, original: Model | None = None, data: Data | None = None, *, events: Tables = None, join: Tables = None
+    ) -> QuantizationReport:
+        """What `rgm quantize` reports, for a model that `quantized` returned.
+
+        Args:
+            original: The model that this one was made from. With it, the report also has the scores of both.
+            data: Labelled data to score them on. By default the config's test data.
+            events, join: As for `fit`.
+
+        Example:
+            print(model.quantized(bits=4).quantization_report(model, "test.csv"))
+        """
+        if not self.quantization_outcomes:
+            raise ConfigError("only a model that `quantized` returned has this report. A checkpoint does not hold it.")
+        data = with_related(data, events, join)
+        if original is None and data is not None:
+            raise ConfigError("scores need the original model too, as in quantization_report(model, data).")
+        scores = {} if original is None else {"before": original.evaluate(data), "after": self.evaluate(data)}
+        return QuantizationReport(self.quantization_outcomes, scores)
+
     def save(self, folder: PathLike) -> None:
         """Write a checkpoint, for `rgm.load` and for `--init_model_path`.
 
         Args:
             folder: A new or empty folder, or one that holds a checkpoint to replace.
         """
-        if self._ranks.is_first:
+        if current_ranks().is_first:
             checkpoint.save(Path(folder), self.job, self.parameters)
 
     def export(self, folder: PathLike, format: str | None = None) -> None:
@@ -565,7 +566,7 @@ class Model:
             format: 'legacy', the original trainer's one file for each parameter; or 'onnx', one file for ONNX Runtime
                 that holds the readers too, and needs the extra `onnx`. By default a name that ends in .onnx chooses it.
         """
-        if not self._ranks.is_first:
+        if not current_ranks().is_first:
             return
         path = Path(folder)
         if format == "onnx" or (format is None and path.suffix == ".onnx"):
@@ -608,7 +609,7 @@ class Model:
         if reporter is None and options.shows_something:
             reporter = Log(job, print, options.print_format, test_job=False)
         seed = self.conditions.chosen_seed if seed is None else seed
-        ranks = self._ranks
+        ranks = current_ranks()
         if ranks.size > 1:
             agreement.require_same_weights(ranks, self.parameters)
             is_unfit = self._machine is None or self._machine_ranks is not ranks
@@ -619,25 +620,11 @@ class Model:
             reporter = (reporter or Reporter()) if ranks.broadcast(reporter is not None) else None
         return Runner(job, self.machine, ranks, seed, options, reporter)
 
-    @property
-    def _ranks(self) -> Communicator:
-        return self._own_ranks or current_ranks()
-
-    def _on_every_rank(self, ranks: Communicator, batches: Iterator[list[Record]]) -> Iterator[list[Record]]:
-        """Give all ranks the first's records. Each batch is a call of its own, since a rank may stop reading them."""
-        while self._ranks is ranks:
-            with shared_call(ranks, "a batch of predictions"):
-                batch = ranks.broadcast(next(batches, None))
-            if batch is None:
-                return
-            yield batch
-        raise ConfigError("these batches are shared among ranks, so read them within their `rgm.mpi_ranks` block.")
-
     def _require_agreement(self, job: Job, options: Options, **flags: Any) -> None:
         """Refuse to go on unless all ranks have the same job and flags."""
-        if self._ranks.size > 1:
+        if (ranks := current_ranks()).size > 1:
             flags |= {**vars(self.conditions), **vars(options), "load_missing_parameter_strategy": self._start.missing}
-            setup.require_same_job(self._ranks, job, flags)
+            setup.require_same_job(ranks, job, flags)
 
     def _decoder(self, layers: str | Sequence[str], top: int | None = None, last: bool = False) -> Decoder:
         key = as_names(layers) if layers else (), top, last
@@ -668,7 +655,7 @@ class Model:
 
     def _test(self, data: Data | None, options: Options, detailed: bool, num_passes: int | None = None) -> list[Report]:
         """Score each checkpoint that the options choose, or else the present parameters."""
-        job, ranks = self.job, self._ranks
+        job, ranks = self.job, current_ranks()
         self._require_agreement(job, options)
         source = self._test_source(data)
         if self.reporter is None:  # which would put the warning beside the score
@@ -744,7 +731,7 @@ class Model:
         def load_each() -> Iterator[tuple[int, Path]]:
             for place, path in enumerate(checkpoints):
                 self._load_weights(path)
-                agreement.require_same_weights(self._ranks, self.parameters)
+                agreement.require_same_weights(current_ranks(), self.parameters)
                 position = folders.position(path)
                 yield position[0] if position else place, path
 

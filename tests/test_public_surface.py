@@ -25,7 +25,9 @@ METHODS = {
     "rgm.History": "to_frame",
     "rgm.LiveStreams": "feed feed_table feed_to_file forget ids predict preview save",
     "rgm.Model": "check_gradients encode evaluate explain explain_fields export fit inspect live machine parameters"
-    " plot plot_scores predict predict_batches predict_table predict_to_file quantized save stream test time_training",
+    " plot plot_scores predict predict_batches predict_table predict_to_file quantization_report quantized save stream"
+    " test time_training",
+    "rgm.QuantizationReport": "to_json",
     "rgm.Ragged": "concatenate depth slice take tolist",
     "rgm.RecurrentGradientMachine": "backward forward gradients memory_plan profile record stream",
     "rgm.Stream": "feed reset",
@@ -42,7 +44,7 @@ METHODS = {
 # Users receive these, and never construct them.
 RECEIVED = """
     rgm.Draft rgm.Explanation rgm.GradientCheck rgm.History rgm.Model rgm.Report rgm.Stream rgm.TargetReport
-    rgm.LiveStreams rgm.Ranks rgm.machine.Tape rgm.layers.Layer rgm.layers.LayerOutput
+    rgm.LiveStreams rgm.QuantizationReport rgm.Ranks rgm.machine.Tape rgm.layers.Layer rgm.layers.LayerOutput
     rgm.machine.Gradients rgm.machine.LayerTotal rgm.machine.Microbatch rgm.machine.Profiler rgm.machine.Result
     rgm.machine.RowSparse rgm.machine.StreamingPredictor rgm.machine.Timing rgm.readers.Dataset rgm.readers.Encoding
 """

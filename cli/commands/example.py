@@ -2,15 +2,12 @@
 
 import json
 import shlex
-import shutil
 from collections.abc import Iterator
 from contextlib import chdir
-from itertools import count
 from pathlib import Path
 
 import click
 
-from rgm.cli import example_data
 from rgm.cli.commands.explain import explain
 from rgm.cli.commands.init import init
 from rgm.cli.commands.predict import predict
@@ -20,12 +17,8 @@ from rgm.cli.commands.train import train
 from rgm.cli.flags.model import ModelFlags
 from rgm.cli.flags.parsing import PATH, POSITIVE, command, switch
 from rgm.cli.terminal import note, say
-from rgm.errors import RgmError
-from rgm.files import replacing
 
-# `cli` and `data` are siblings both in a checkout and where they are installed.
-EXAMPLES = Path(__file__).parents[2] / "data"
-COPY_ONLY = {"dialogue": "dialogue", "tutorial": "tutorial", "configs": "examples"}  # not run; and their folders
+COPY_ONLY = ("dialogue", "tutorial", "configs")
 STARTS = {  # where to start in an example that has no config.py
     "baskets": "Its purchases.sql says what train.csv and test.csv hold, and whose data it is.",
     "tutorial": "Start with `rgm init visits.csv --label admitted` there.",
@@ -51,19 +44,9 @@ def example(name: str, folder: Path | None, num_passes: int | None, copy_only: b
       tutorial    The tutorial's made-up clinic visits, only copied.
       configs     Tuned configs for tagging, dialogues, reviews, speech frames and spelling, only copied.
     """
-    folder = folder or _unused_folder(f"{name}-example")
-    if folder.exists() and any(folder.iterdir()):
-        raise RgmError(f"{folder} is not empty; give a new folder.")
-    treebank = example_data.treebank_files() if name == "tagger" else None
-    journey = example_data.journey_folder() if name == "baskets" else None
-    folder.mkdir(parents=True, exist_ok=True)
-    for file in filter(Path.is_file, (EXAMPLES / COPY_ONLY.get(name, name)).iterdir()):
-        with replacing(folder / file.name) as fresh:
-            shutil.copyfile(file, fresh)
-    if treebank:
-        example_data.write_splits(treebank, folder)
-    if journey:
-        example_data.write_purchases(journey, folder)
+    from rgm.layers.config.examples import copy_example
+
+    folder = copy_example(name, folder)
     note(f"The example is in {folder}. {STARTS.get(name, 'Start with its config.py.')}")
     if copy_only or name in COPY_ONLY:
         return
@@ -71,11 +54,6 @@ def example(name: str, folder: Path | None, num_passes: int | None, copy_only: b
     runs = {"baskets": _run_baskets, "tagger": _run_tagger, "nested_rnn": _run_nested_rnn, "adapter": _run_adapter}
     with chdir(folder):
         runs[name](passes)
-
-
-def _unused_folder(stem: str) -> Path:
-    names = (Path(stem if number == 1 else f"{stem}-{number}") for number in count(1))
-    return next(name for name in names if not name.exists())
 
 
 def _run(step: click.Command, *arguments: str) -> None:

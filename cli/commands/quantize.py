@@ -63,7 +63,6 @@ def quantize(
     if model.init_model_path is None or save_dir is None:
         raise click.UsageError("name a trained model with --init_model_path, and a new folder with --save_dir.")
 
-    from rgm.cli import quantize_report
     from rgm.quantization.formulas import chosen_form
 
     chosen_form(bits, group_size)  # before any long wait
@@ -71,10 +70,9 @@ def quantize(
     with redirect_stdout(sys.stderr):  # a config or a provider may print
         floats = model.open(**opening)
         quantized = floats.quantized(bits, group_size, exclude, activations=activations)
-        scores = {} if floats.job.test is None else {"before": floats.evaluate(), "after": quantized.evaluate()}
+        report = quantized.quantization_report(None if floats.job.test is None else floats)
     quantized.save(save_dir)
-    report = quantize_report.as_json if as_json else quantize_report.as_text
-    say(report(quantized.quantization_outcomes, scores))
+    say(report.to_json() if as_json else str(report))
     note(f"Wrote {save_dir}")
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import atexit
-import io
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, NoReturn
+from functools import cache, wraps
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from rgm.distributed import launch
 from rgm.distributed.communicator import SINGLE_PROCESS, Communicator
+from rgm.distributed.standard_input import own_input, shared_input
 from rgm.errors import ConfigError
 from rgm.escapes import escape_controls
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from rgm.distributed.mpi import MpiCommunicator
 
 Handler = Callable[["MpiCommunicator", BaseException], None]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -54,26 +56,20 @@ class _Block:
             self.common_error = error
 
 
-class _NoInput(io.RawIOBase):
-    """Standard input on any rank but the first, where MPICH's would never end."""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: object) -> NoReturn:
-        raise OSError("within `rgm.mpi_ranks`, only rank 0 has standard input. Name a file instead")
-
-
 _block: ContextVar[_Block | None] = ContextVar("rgm.ranks", default=None)
 
 
 @contextmanager
-def mpi_ranks() -> Iterator[Ranks]:
+def mpi_ranks(*, share_input: bool = False) -> Iterator[Ranks]:
     """A `with` block in which the processes that `mpiexec` or `srun` started share their work.
 
     Within it, `fit`, `evaluate`, `test` and the `predict` methods of any `Model` divide each batch among the ranks.
     Every rank must make the same calls with the same data, and gets the whole result. Only rank 0 writes a model's
     files. An error on only some of the ranks ends the job. Without a launcher, the block changes nothing.
+
+    Args:
+        share_input: Whether every rank gets a copy of rank 0's standard input, to read as the file '-'. The block then
+            starts by waiting for the end of that input.
 
     Example:
         with rgm.mpi_ranks() as ranks:
@@ -83,9 +79,9 @@ def mpi_ranks() -> Iterator[Ranks]:
                 print(history[-1])
     """
     with joined() as ranks:
-        stdin = sys.stdin
-        if not ranks.is_first:
-            sys.stdin = io.TextIOWrapper(io.BufferedReader(_NoInput()), "utf-8")
+        if ranks.size > 1 and len(set(ranks.all_gather(bool(share_input)))) > 1:
+            raise ConfigError("the ranks differ in their job: all or none must set share_input.")
+        stdin, sys.stdin = sys.stdin, shared_input(ranks) if share_input else own_input(ranks)
         try:
             yield Ranks(ranks.rank, ranks.size)
         finally:
@@ -122,8 +118,32 @@ def current_ranks() -> Communicator:
     return block.ranks if block else SINGLE_PROCESS
 
 
+def collective(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Mark a method that all the `current_ranks` call together."""
+
+    @wraps(method)
+    def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        if (ranks := current_ranks()).size == 1:
+            return method(*arguments, **options)
+        with _collective_call(ranks, method.__name__):
+            return method(*arguments, **options)
+
+    return call
+
+
+def broadcast_batches(ranks: Communicator, batches: Iterator[_Result]) -> Iterator[_Result]:
+    """Give all ranks the first's batches of predictions. Each is a call of its own, since a rank may stop reading."""
+    while current_ranks() is ranks:
+        with _collective_call(ranks, "a batch of predictions"):
+            batch = ranks.broadcast(next(batches, None))
+        if batch is None:
+            return
+        yield batch
+    raise ConfigError("these batches are shared among ranks, so read them within their `rgm.mpi_ranks` block.")
+
+
 @contextmanager
-def shared_call(ranks: Communicator, name: str) -> Iterator[None]:
+def _collective_call(ranks: Communicator, name: str) -> Iterator[None]:
     """A call that all ranks begin and end together.
 
     An error that only some have ends the job here. Were it caught, the others would wait for ever within the call.

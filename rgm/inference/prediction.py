@@ -42,7 +42,7 @@ class Predictions:
         data: The samples, as the caller gave them.
         batches: The records of each batch.
         source: The samples as they were read, whose columns name the rows of a table.
-        writes: Whether this rank writes the file.
+        is_first: Whether this is the rank that gets the records.
     """
 
     def __init__(
@@ -52,10 +52,10 @@ class Predictions:
         data: Data,
         batches: Iterator[list[Record]],
         source: Source | None = None,
-        writes: bool = True,
+        is_first: bool = True,
     ) -> None:
-        self._job, self._decoder, self._data, self._source, self._writes = job, decoder, data, source, writes
-        self._batches = batches
+        self._job, self._decoder, self._data, self._source = job, decoder, data, source
+        self._batches, self._is_first = batches, is_first
 
     def records(self) -> Iterator[list[Record]]:
         """The records of each batch in turn. Only the first rank's lists hold any."""
@@ -66,7 +66,10 @@ class Predictions:
         return map(json_lines, self._batches)
 
     def frame(self, library: str) -> Any:
-        """The predictions as a data frame of pandas, Polars or Arrow."""
+        """The predictions as a data frame of pandas, Polars or Arrow. On any rank but the first, None."""
+        if not self._is_first:
+            deque(self._batches, maxlen=0)  # its part goes to the first
+            return None
         with open_engine("make the table of predictions") as engine:
             frame = self._table(engine).to_frame(library)
         job = self._job
@@ -83,7 +86,7 @@ class Predictions:
         files = (each for each in chain(*tables_of(self._job, self._data)) if isinstance(each, str | PathLike))
         if any(Path(each).resolve() == path.resolve() for each in files):
             raise UsageError(f"the predictions would replace their own input, '{path}'. Write them to another file.")
-        if not self._writes:  # its part goes to the first rank, in the form that is written there
+        if not self._is_first:  # its part goes to the first rank, in the form that is written there
             deque(self.lines() if file_kind(path) == "jsonl" else self._batches, maxlen=0)
             return
         with replacing(path) as fresh:

@@ -100,3 +100,16 @@ def test_threads_budgets_streams_and_other_samples_change_no_bit():
     stream = rgm.RecurrentGradientMachine(graph).stream()
     parts = [stream.feed({"words": [part]}).values["y"].rows for part in (words[:7], words[7:])]
     assert np.array_equal(np.concatenate(parts), alone)
+
+
+def test_python_gives_the_report_of_the_command(cli, chats):
+    plain = rgm.load("plain")
+    small = plain.quantized(activations="int8")
+    assert str(small.quantization_report()) + "\n" == cli(*QUANTIZE).stdout
+    report, flags = small.quantization_report(plain, "chats.csv"), (*QUANTIZE, "--overwrite", "--test_data=chats.csv")
+    assert f"{report}\n" == cli(*flags).stdout and "on the test data" in str(report)
+    assert json.loads(report.to_json()) == json.loads(cli(*flags, "--json").stdout)
+    with pytest.raises(rgm.ConfigError, match="need the original model"):
+        small.quantization_report(data="chats.csv")
+    with pytest.raises(rgm.ConfigError, match="only a model that `quantized` returned"):
+        rgm.load("out").quantization_report()

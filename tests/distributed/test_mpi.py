@@ -26,7 +26,6 @@ import scored_tasks
 import without_posix
 
 import rgm
-from rgm.distributed.communicator import SINGLE_PROCESS
 from rgm.distributed.launch import Launch, detect
 from rgm.kernels import target
 
@@ -92,7 +91,7 @@ def assert_alike(found, wanted):
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     one, four = tmp_path_factory.mktemp("one"), tmp_path_factory.mktemp("four")
-    alone = {name: getattr(mpi_scenarios, name)(SINGLE_PROCESS, one) for name in ALIKE}
+    alone = {name: getattr(mpi_scenarios, name)(one) for name in ALIKE}
     cut_short(one / "run", four / "other")
     ranks = scenarios(four, 4, *ALIKE, "resumed", "disagreements")
     cut_short(four / "run", one / "other")
@@ -134,7 +133,7 @@ def test_early_stopping_leaves_the_same_checkpoints(runs):
 @needs_mpi
 def test_a_run_resumes_on_another_number_of_ranks(runs):
     whole = runs.alone["resumable"]
-    for found in (runs.ranks[0]["resumed"], mpi_scenarios.resumed(SINGLE_PROCESS, runs.one)):
+    for found in (runs.ranks[0]["resumed"], mpi_scenarios.resumed(runs.one)):
         assert_alike({**found, "figures": found["figures"][:4]}, {**whole, "figures": whole["figures"][:4]})
 
 
@@ -306,6 +305,13 @@ def test_a_program_gets_on_every_rank_what_it_gets_alone(program):
 
 
 @needs_mpi
+def test_a_program_may_share_its_standard_input(program):
+    done = program("shared_input")
+    assert done.returncode == 0, done.stderr
+    assert stored(0) == stored(1) == scored_tasks.close(mpi_program.opened().predict("notes.csv"))
+
+
+@needs_mpi
 def test_ranks_of_a_program_that_go_different_ways_are_refused(program):
     done = program("mistakes")
     assert done.returncode == 0, done.stderr
@@ -331,6 +337,7 @@ def test_ranks_of_a_program_that_go_different_ways_are_refused(program):
         ("one_raises", "Rank 1 of 2.*the disk is on fire"),
         ("one_catches", "Rank 0 of 2.*notes.csv is a file"),
         ("one_has_input", "Rank 1 of 2.*only rank 0 has standard input"),
+        ("one_shares_input", "all or none must set share_input"),
         ("one_leaves", "Rank 0 of 2.*rank 1 is at the end of the program"),
     ],
 )

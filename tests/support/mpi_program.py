@@ -97,6 +97,18 @@ def one_has_input():
         opened().predict("-")
 
 
+def shared_input():
+    with rgm.mpi_ranks(share_input=True) as ranks:
+        return ranks.rank, opened().predict("-")
+
+
+def one_shares_input():
+    from mpi4py import MPI
+
+    with rgm.mpi_ranks(share_input=MPI.COMM_WORLD.rank == 0):
+        pass
+
+
 def one_leaves():
     with rgm.mpi_ranks() as ranks:
         pass

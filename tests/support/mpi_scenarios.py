@@ -15,16 +15,17 @@ import numpy as np
 from training_jobs import Recorder, Samples, classifier, fitted, job_of, sentences
 
 from rgm import layers as L
-from rgm.distributed import launch, reduction
+from rgm.distributed import reduction
+from rgm.distributed.sharing import current_ranks, joined
 from rgm.errors import RgmError
 from rgm.kernels import cache, target
 from rgm.ragged import InputType
 from rgm.training.optimiser import METHODS
 
 
-def trained(job, ranks, **options):
+def trained(job, **options):
     recorder = Recorder()
-    model, reports = fitted(job, recorder, ranks=ranks, **{"threads": 1, "log_period": 2, **options})
+    model, reports = fitted(job, recorder, **{"threads": 1, "log_period": 2, **options})
     reports = [*reports, *(recent for _, recent in recorder.logs)]
     figures = [(each.data, each.samples, [each.cost, *each.evaluators.values()]) for each in reports]
     printed = [value.array for pair in recorder.prints for values in pair for value in values.values()]
@@ -49,60 +50,60 @@ def tagger(lengths, quantised=False, **settings):
     return job_of(network, types, train=data, test=data)
 
 
-def five_samples(ranks, folder):
-    return trained(classifier(count=5, batch_size=5, drop_rate=0.3, test=sentences(7, 1)), ranks)
+def five_samples(folder):
+    return trained(classifier(count=5, batch_size=5, drop_rate=0.3, test=sentences(7, 1)))
 
 
-def one_sample(ranks, folder):
-    return trained(classifier(count=1, test=sentences(1, 1)), ranks)
+def one_sample(folder):
+    return trained(classifier(count=1, test=sentences(1, 1)))
 
 
-def lazy_rows(ranks, folder):
-    return trained(classifier(table={"sparse_update": True, "l2_rate": 0.1}, average_window=0.5), ranks)
+def lazy_rows(folder):
+    return trained(classifier(table={"sparse_update": True, "l2_rate": 0.1}, average_window=0.5))
 
 
-def large_catalogue(ranks, folder):
+def large_catalogue(folder):
     """The table's updates are deferred, and the softmax is computed in bands."""
     types = {"words": InputType("ids", 8192, 1), "label": InputType("ids", 4100)}
     with L.Network() as network:
         L.settings(batch_size=5, learning_rate=0.01, num_passes=2, learning_method=L.MomentumOptimizer(0.9))
         bag = L.pooling_layer(L.embedding_layer(L.data_layer("words", 8192), 32), L.AvgPooling())
         L.outputs(L.classification_cost(L.fc_layer(bag, 4100, L.SoftmaxActivation()), L.data_layer("label", 4100)))
-    return trained(job_of(network, types, train=Samples(sentences(16).samples, types)), ranks)
+    return trained(job_of(network, types, train=Samples(sentences(16).samples, types)))
 
 
-def threads_and_clipping(ranks, folder):
+def threads_and_clipping(folder):
     job = tagger([3, 9, 0, 1, 4, 6] * 5, batch_size=13, gradient_clipping_norm=0.5)
-    return trained(job, ranks, threads=1 + ranks.rank % 3)
+    return trained(job, threads=1 + current_ranks().rank % 3)
 
 
-def windows(ranks, folder):
+def windows(folder):
     """One rank has to cut its sample, while the others pause at each bucket."""
-    return trained(tagger([600, 2, 3, 4, 5], learning_rate=1e-4), ranks, memory_budget=100_000)
+    return trained(tagger([600, 2, 3, 4, 5], learning_rate=1e-4), memory_budget=100_000)
 
 
-def quantised(ranks, folder):
-    return trained(tagger([3, 9, 2, 1, 4, 6], quantised=True), ranks)
+def quantised(folder):
+    return trained(tagger([3, 9, 2, 1, 4, 6], quantised=True))
 
 
-def printing(ranks, folder):
-    return trained(classifier(count=6), ranks, print_layers=("hidden",), print_gradients=("scores",))
+def printing(folder):
+    return trained(classifier(count=6), print_layers=("hidden",), print_gradients=("scores",))
 
 
-def early_stopping(ranks, folder):
+def early_stopping(folder):
     job = classifier(dev=sentences(9, shift=1), num_passes=30, early_stopping=2)
-    return trained(job, ranks, save_dir=folder / "stopped")
+    return trained(job, save_dir=folder / "stopped")
 
 
-def resumable(ranks, folder):
-    return trained(tagger([3, 9, 2, 1, 4, 6] * 3), ranks, save_dir=folder / "run", saving_period_by_batches=3)
+def resumable(folder):
+    return trained(tagger([3, 9, 2, 1, 4, 6] * 3), save_dir=folder / "run", saving_period_by_batches=3)
 
 
-def resumed(ranks, folder):
-    return trained(tagger([3, 9, 2, 1, 4, 6] * 3), ranks, save_dir=folder / "other", resume=True)
+def resumed(folder):
+    return trained(tagger([3, 9, 2, 1, 4, 6] * 3), save_dir=folder / "other", resume=True)
 
 
-def lopsided(ranks, folder):
+def lopsided(folder):
     """One token of cost 10 and nine of cost 0. Only the first sample has any row for the second cost's layer."""
     types = {"x": InputType("dense", 1, 1), "rare": InputType("dense", 1, 1)}
     with L.Network() as network:
@@ -112,10 +113,10 @@ def lopsided(ranks, folder):
         rare = L.fc_layer(L.data_layer("rare", 1), 1, L.LinearActivation(), param_attr=weight, bias_attr=False)
         L.outputs(L.sum_cost(x), L.sum_cost(rare))
     data = Samples([{"x": [[10.0]], "rare": [[3.0]]}, {"x": [[0.0]] * 9, "rare": []}], types)
-    return trained(job_of(network, types, train=data), ranks)
+    return trained(job_of(network, types, train=data))
 
 
-def event_layers(ranks, folder):
+def event_layers(folder):
     """A sample draws the same items on whichever rank it lands."""
     types = {"item": InputType("ids", 30, 1), "price": InputType("dense", 1, 1), "next": InputType("ids", 30, 1)}
     with L.Network() as network:
@@ -128,10 +129,10 @@ def event_layers(ranks, folder):
         L.outputs(L.item_cost(L.item_softmax(state, 30, item, param_attr=table), wanted, weight, sampled=4))
     lists = [np.random.default_rng(seed).integers(30, size=1 + seed % 6) for seed in range(13)]
     samples = [{"item": x[:-1].tolist(), "price": (x[1:, None] / 30).tolist(), "next": x[1:].tolist()} for x in lists]
-    return trained(job_of(network, types, train=Samples(samples, types)), ranks)
+    return trained(job_of(network, types, train=Samples(samples, types)))
 
 
-def cells(ranks, folder):
+def cells(folder):
     types = {"x": InputType("dense", 2, 1), "gap": InputType("dense", 1, 1)}
     with L.Network() as network:
         L.settings(batch_size=5, learning_rate=0.001, num_passes=2)
@@ -141,10 +142,10 @@ def cells(ranks, folder):
         L.outputs(L.regression_cost(L.fc_layer(states, 1), gap))
     rows = [np.random.default_rng(seed).random((seed * 7 % 40, 3)) for seed in range(13)]
     samples = [{"x": each[:, :2].tolist(), "gap": each[:, 2:].tolist()} for each in rows]
-    return trained(job_of(network, types, train=Samples(samples, types)), ranks)
+    return trained(job_of(network, types, train=Samples(samples, types)))
 
 
-def processors(ranks, folder):
+def processors(folder):
     """The weights after each method, for ranks that may have unlike processors."""
     load = cache.load
 
@@ -157,11 +158,11 @@ def processors(ranks, folder):
     jobs["shrinking"] = classifier(learning_method="momentum", weight=shrinking, gradient_clipping_norm=0.5)
     jobs["lazy"] = classifier(learning_method="adagrad", table=lazy, average_window=0.5)
     with patch.object(cache, "load", load_alone):
-        return target.CPU, {name: trained(job, ranks)["weights"] for name, job in jobs.items()}
+        return target.CPU, {name: trained(job)["weights"] for name, job in jobs.items()}
 
 
-def disagreements(ranks, folder):
-    is_odd, job, messages = ranks.rank == 2, classifier(), {}
+def disagreements(folder):
+    is_odd, job, messages = current_ranks().rank == 2, classifier(), {}
     changed = sentences(22)
     changed.samples[5]["label"] ^= changed.samples[5]["label"] or 1
     for name, odd_job, options in (
@@ -173,29 +174,24 @@ def disagreements(ranks, folder):
         ("length", replace(job, train=sentences(3)), {}),
     ):
         try:
-            trained(odd_job if is_odd else job, ranks, **options if is_odd else {})
+            trained(odd_job if is_odd else job, **options if is_odd else {})
         except RgmError as error:
             messages[name] = str(error)
     return messages
 
 
 def main(folder, *names):
-    ranks, calls = launch.join(launch.detect()), []
-    start, reduction.BUCKET_BYTES = ranks.start, 400
+    with joined() as ranks:
+        start, calls, reduction.BUCKET_BYTES = ranks.start, [], 400
 
-    def dawdle(collective, *arguments):
-        calls.append(collective)
-        time.sleep(random.random() / 500 if random.random() < 0.2 else 0)
-        return start(collective, *arguments)
+        def dawdle(collective, *arguments):
+            calls.append(collective)
+            time.sleep(random.random() / 500 if random.random() < 0.2 else 0)
+            return start(collective, *arguments)
 
-    ranks.start = dawdle
-    try:
-        found = {name: globals()[name](ranks, Path(folder)) for name in names}
-    except Exception:
-        sys.excepthook(*sys.exc_info())
-        ranks.abort(1)
+        ranks.start = dawdle
+        found = {name: globals()[name](Path(folder)) for name in names}
     Path(folder, f"{ranks.rank}.pickle").write_bytes(pickle.dumps({**found, "calls": calls, "hash": hash("seed")}))
-    ranks.finalize()
 
 
 if __name__ == "__main__":

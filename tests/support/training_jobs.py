@@ -77,7 +77,7 @@ class Recorder(Reporter):
 
 def fitted(job, reporter=None, **options):
     """A model and its reports after training. Options that open a model go to it, and the rest to `fit`."""
-    opening = {name: options.pop(name) for name in [*options] if name in (*vars(Conditions()), "ranks")}
+    opening = {name: options.pop(name) for name in [*options] if name in vars(Conditions())}
     model = Model(job, **opening)
     model.reporter = reporter or Recorder()
     return model, model.fit(**options)

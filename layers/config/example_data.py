@@ -1,4 +1,4 @@
-"""The real data of `rgm example`: finding the packages that hold it, and writing its splits."""
+"""The real data of the examples: finding the packages that hold it, and writing its splits."""
 
 import importlib.metadata
 from importlib.util import find_spec
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rgm.errors import RgmError
 from rgm.files import replacing
+from rgm.readers.tables.engine import literal_path, open_engine
 
 SPLITS = ("train",) * 8 + ("dev", "test")  # the treebank's own, by a sentence's place in its file
 
@@ -22,8 +23,6 @@ def journey_folder() -> Path:
 
 def write_purchases(journey: Path, folder: Path) -> None:
     """Run the example's query, and divide its households into train.csv and test.csv."""
-    from rgm.readers.tables.engine import literal_path, open_engine
-
     with open_engine("prepare the purchases") as engine:
         for table in ("transactions", "products", "coupon_redemptions"):
             engine.db.read_parquet(literal_path(journey / f"{table}.parquet")).create_view(table)
