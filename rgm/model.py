@@ -544,9 +544,12 @@ class Model:
         if not self.quantization_outcomes:
             raise ConfigError("only a model that `quantized` returned has this report. A checkpoint does not hold it.")
         data = with_related(data, events, join)
-        if original is None and data is not None:
-            raise ConfigError("scores need the original model too, as in quantization_report(model, data).")
-        scores = {} if original is None else {"before": original.evaluate(data), "after": self.evaluate(data)}
+        if original is None and data is None:
+            return QuantizationReport(self.quantization_outcomes, {})
+        if not isinstance(original, Model):
+            raise ConfigError("scores need the original model first, as in quantization_report(model, data).")
+        source = original._test_source(data)  # once, since it may be a pipe
+        scores = {"before": original.evaluate(source), "after": self.evaluate(source)}
         return QuantizationReport(self.quantization_outcomes, scores)
 
     def save(self, folder: PathLike) -> None:
@@ -676,7 +679,7 @@ class Model:
         source = self.job.test if data is None else self._labelled(data)
         if source is None:
             raise DataError(
-                "there is no test data. Give it to `evaluate`, or name it in the config or with --test_data."
+                "there is no test data. Give it to this call, or name it in the config or with --test_data."
             )
         return source
 

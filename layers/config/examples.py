@@ -19,7 +19,7 @@ def copy_example(name: str, folder: PathLike | None = None) -> Path:
 
     Args:
         name: 'baskets', 'tagger', 'nested_rnn', 'adapter', 'dialogue', 'tutorial' or 'configs'.
-        folder: A new or empty folder. By default, NAME-example.
+        folder: A new or empty folder. By default NAME-example, with a number after it if that is taken.
 
     Example:
         visits = rgm.copy_example("tutorial") / "visits.csv"
@@ -29,7 +29,7 @@ def copy_example(name: str, folder: PathLike | None = None) -> Path:
         raise ConfigError(f"there is no example {name!r}. {suggest(name, FOLDERS)}")
     target = _unused_folder(f"{name}-example") if folder is None else Path(folder)
     if target.is_file() or (target.exists() and any(target.iterdir())):
-        raise RgmError(f"{target} is not empty; give a new folder.")
+        raise RgmError(f"{target} is {'a file' if target.is_file() else 'not empty'}; give a new folder.")
     # Found first, so that a missing package leaves no half-made folder.
     treebank = example_data.treebank_files() if name == "tagger" else None
     journey = example_data.journey_folder() if name == "baskets" else None

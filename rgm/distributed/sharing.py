@@ -69,7 +69,7 @@ def mpi_ranks(*, share_input: bool = False) -> Iterator[Ranks]:
 
     Args:
         share_input: Whether every rank gets a copy of rank 0's standard input, to read as the file '-'. The block then
-            starts by waiting for the end of that input.
+            starts by waiting for the end of that input, which under MPICH may be at most 64 KB.
 
     Example:
         with rgm.mpi_ranks() as ranks:

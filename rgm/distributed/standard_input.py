@@ -16,10 +16,7 @@ from rgm.distributed.communicator import Communicator
 log = logging.getLogger("rgm")
 
 CHUNK = 1 << 22
-LIMIT = (
-    "MPICH's mpiexec ends the job or hangs if standard input is above 64 KB."
-    " Name the file instead, with --input, --train_data or --test_data."
-)
+LIMIT = "MPICH's mpiexec ends the job or hangs if standard input is above 64 KB. Name a file instead."
 
 
 def shared_input(ranks: Communicator) -> TextIO:

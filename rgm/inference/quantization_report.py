@@ -14,10 +14,14 @@ from rgm.runtime.resources import format_size
 
 @dataclass(frozen=True, repr=False)
 class QuantizationReport:
-    """Each parameter's size and error, and any change in the scores. It prints as the table of `rgm quantize`."""
+    """Each parameter's size and error, and any change in the scores. It prints as the table of `rgm quantize`.
+
+    Attributes:
+        scores: What `evaluate` gave for each model, under 'before' and 'after'. It is empty if they were not scored.
+    """
 
     outcomes: Sequence[Outcome]
-    scores: Mapping[str, Mapping[str, float]]  # 'before' and 'after', each by the score's name; or neither
+    scores: Mapping[str, Mapping[str, float]]
 
     def __repr__(self) -> str:
         rows = [_row(each) for each in self.outcomes if each.left_because != VECTOR]

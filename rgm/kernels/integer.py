@@ -3,8 +3,8 @@
 Each row of the input is rounded by itself, in blocks with a scale each, so a result depends on no other row. The
 weights are read where they lie, in the layout of `rgm.kernels.quantized`.
 
-With weights of 8 bits, a scale also covers the sum of each pair of neighbouring inputs. That is a little coarser, and
-lets AVX2 multiply exactly with no work on signs. Every processor rounds so, to give the same predictions.
+With weights of 8 bits, a scale also covers the sum of each pair of neighbouring inputs. That is up to twice as
+coarse, and lets AVX2 multiply exactly with no work on signs. Every processor rounds so, to give the same predictions.
 """
 
 # mypy: no-warn-return-any

@@ -1,5 +1,6 @@
 """Models whose activations are rounded to int8, from the command and from Python."""
 
+import io
 import json
 import pickle
 import shutil
@@ -102,14 +103,17 @@ def test_threads_budgets_streams_and_other_samples_change_no_bit():
     assert np.array_equal(np.concatenate(parts), alone)
 
 
-def test_python_gives_the_report_of_the_command(cli, chats):
+def test_python_gives_the_report_of_the_command(cli, chats, monkeypatch):
     plain = rgm.load("plain")
     small = plain.quantized(activations="int8")
     assert str(small.quantization_report()) + "\n" == cli(*QUANTIZE).stdout
     report, flags = small.quantization_report(plain, "chats.csv"), (*QUANTIZE, "--overwrite", "--test_data=chats.csv")
     assert f"{report}\n" == cli(*flags).stdout and "on the test data" in str(report)
     assert json.loads(report.to_json()) == json.loads(cli(*flags, "--json").stdout)
-    with pytest.raises(rgm.ConfigError, match="need the original model"):
-        small.quantization_report(data="chats.csv")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path("chats.csv").read_bytes())))
+    assert small.quantization_report(plain, "-").scores == report.scores
+    for original in (None, "chats.csv"):
+        with pytest.raises(rgm.ConfigError, match="need the original model"):
+            small.quantization_report(original, "chats.csv")
     with pytest.raises(rgm.ConfigError, match="only a model that `quantized` returned"):
         rgm.load("out").quantization_report()

@@ -197,7 +197,7 @@ def test_predictions_of_standard_input_keep_their_order(nested_rnn, cli):
     found, wanted = ([float(each) for each in re.findall(r"[\d.]+", text)] for text in (done.stdout, alone))
     assert done.returncode == 0 and len(done.stdout.splitlines()) == 9
     np.testing.assert_allclose(found, wanted, rtol=1e-5)
-    assert done.stderr.count("above 64 KB. Name the file instead, with --input") == is_mpich()
+    assert done.stderr.count("above 64 KB. Name a file instead") == is_mpich()
     assert run(MPIEXEC, "-n", 2, *RGM, *flags, "--output=found.jsonl", input=lines).returncode == 0
     assert Path("found.jsonl").read_text("utf-8") == done.stdout
 

@@ -17,8 +17,8 @@ def test_it_writes_what_the_command_does_and_never_over_anything(cli, folder):
     cli("example", "nested_rnn", "--copy_only")
     copy = rgm.copy_example("nested_rnn")
     assert copy == Path("nested_rnn-example-2") and contents(copy) == contents("nested_rnn-example")
-    for used in (copy, copy / "config.py"):
-        with pytest.raises(rgm.RgmError, match="is not empty"):
+    for used, cause in {copy: "is not empty", copy / "config.py": "is a file"}.items():
+        with pytest.raises(rgm.RgmError, match=cause):
             rgm.copy_example("tutorial", used)
     assert contents(copy) == contents("nested_rnn-example")
 
